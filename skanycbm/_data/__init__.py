@@ -1,0 +1,1 @@
+"""Layer stacks, concept tables, extraction and file reading."""

@@ -1,0 +1,1 @@
+"""The maps ψc and ψy as torch modules, trained through skorch."""

@@ -1,0 +1,1 @@
+"""Array maths: batched solvers and metrics."""

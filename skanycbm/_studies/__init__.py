@@ -1,0 +1,1 @@
+"""Probing studies, intervention curves and audits."""
