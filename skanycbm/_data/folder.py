@@ -8,6 +8,7 @@ the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or
 import json
 import re
 import shutil
+import tokenize
 import uuid
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -92,17 +93,22 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
         raise FileExistsError(
             f"path '{path}' already exists. Choose another path, or pass overwrite=True."
         )
-    foreign = sorted(
-        entry.name
-        for entry in path.iterdir()
-        if entry.is_dir()
-        or not (entry.suffix == ".npy" or entry.name in (MANIFEST, CONCEPTS, ".DS_Store"))
-    )
+    own = {*_layer_files(path), MANIFEST, CONCEPTS, ".DS_Store"}
+    foreign = sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in own)
     if foreign:
         raise FileExistsError(
             f"path '{path}' holds {listing(foreign)}, which is no part of a layer folder and would "
             "be lost. Move it away, or choose another path."
         )
+
+
+def _layer_files(folder: Path) -> list[str]:
+    """The files that the manifest lists or, without a readable one, every ``.npy`` file."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        return [entry["file"] for entry in manifest["layers"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return [file.name for file in folder.glob("*.npy")]
 
 
 def write_layers(folder: Path, layers: Mapping[str, Embeddings]) -> None:
@@ -158,10 +164,13 @@ def _write_concepts(folder: Path, table: pd.DataFrame) -> list[dict[str, Any]]:
     return columns
 
 
-def _read_concepts(folder: Path, columns: list[dict[str, Any]]) -> pd.DataFrame:
+def _read_concepts(folder: Path, columns: list[dict[str, Any]], n_samples: int) -> pd.DataFrame:
     table = {}
     with (folder / CONCEPTS).open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
         for index, column in enumerate(columns):
+            # No number takes more than 16 bytes, so a larger column is not worth unpacking.
+            if archive.zip.getinfo(f"arr_{index}.npy").file_size > 16 * n_samples + 4096:
+                raise ValueError(f"{CONCEPTS} is too large for {n_samples} rows.")
             cells = archive[f"arr_{index}"]
             if "levels" in column:
                 ordered = column.get("ordered", False)
@@ -174,12 +183,25 @@ def map_layer(file: Path) -> np.ndarray:
     """Memory-map one ``.npy`` file, read-only."""
     try:
         return np.lib.format.open_memmap(file, mode="r")
-    except (OSError, ValueError, EOFError) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        OverflowError,
+        SyntaxError,
+        tokenize.TokenError,
+    ) as error:
         raise ValueError(
             f"'{file}' is missing, cut short, or not a plain array of numbers ({error}). Save it "
             "again with numpy.save, as floats of shape (n_samples, n_features). Pickled arrays "
             "are never loaded."
         ) from error
+
+
+def file_token(file: Path) -> str:
+    """What changes when a file is written again, found without reading it."""
+    status = file.stat()
+    return f"{file.name}:{status.st_size}:{status.st_mtime_ns};"
 
 
 def read_folder(folder: Path) -> Contents:
@@ -195,7 +217,8 @@ def read_folder(folder: Path) -> Contents:
         raise ValueError(
             f"path '{folder}' holds no .npy file. Pass the folder that has one file per layer."
         )
-    return Contents({name: map_layer(files[name]) for name in natural_order(files)})
+    layers = {name: map_layer(files[name]) for name in natural_order(files)}
+    return Contents(layers, token="".join(file_token(files[name]) for name in layers))
 
 
 def _read_saved(folder: Path) -> Contents:
@@ -221,6 +244,6 @@ def _read_format_1(folder: Path, manifest: dict[str, Any]) -> Contents:
         layer = layers[entry["name"]] = map_layer(folder / Path(entry["file"]).name)
         if list(layer.shape) != entry["shape"]:
             raise ValueError(f"{entry['file']} has shape {layer.shape}, not {entry['shape']}.")
-    columns = manifest["concepts"]
-    concepts = None if columns is None else _read_concepts(folder, columns)
+    columns, n_samples = manifest["concepts"], max(map(len, layers.values()))
+    concepts = None if columns is None else _read_concepts(folder, columns, n_samples)
     return Contents(layers, concepts, manifest["ids"], manifest["token"])

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data import folder
+from skanycbm._data.archives import read_archive
 from skanycbm._data.embeddings import Embeddings, from_tensor
 from skanycbm._data.messages import choices, listing
 from skanycbm._data.tables import as_table, check_alignment, with_fixed_levels
@@ -76,13 +77,17 @@ class LayerStack:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "LayerStack":
-        """Open embeddings on disk. Nothing is unpickled.
+        """Open embeddings on disk. No code in a file is ever run.
 
         Parameters
         ----------
         path : path-like
             A folder written by `save` or `extract_layers`, or any folder of ``.npy`` files, which
-            are memory-mapped and sorted naturally (``block2`` before ``block10``).
+            are memory-mapped and sorted naturally (``block2`` before ``block10``). Or one
+            ``.npz``, ``.safetensors`` or ``.pt`` file of up to 16 GiB unpacked, which is read into
+            memory. It holds (n_samples, n_features) arrays by layer name, or one array of shape
+            (n_samples, n_layers, n_features), as a lone ``.npy`` file may too. bfloat16 widens to
+            float32.
 
         Returns
         -------
@@ -92,7 +97,7 @@ class LayerStack:
         location = Path(path).expanduser().resolve()
         if not location.exists():
             raise FileNotFoundError(f"path '{path}' does not exist. Check its spelling.")
-        contents = folder.read_folder(location)
+        contents = folder.read_folder(location) if location.is_dir() else read_archive(location)
         try:
             stack = cls(contents.layers, concepts=contents.concepts, ids=contents.ids)
         except (ValueError, TypeError) as error:
@@ -217,11 +222,14 @@ class LayerStack:
         vars(self).update({part: vars(stored)[part] for part in self._stored})
 
 
-def check_ids(ids: Any, n_samples: int) -> np.ndarray:
-    """Ids as an array of unique strings, one per row."""
+def check_ids(ids: Any, n_samples: int | None = None) -> np.ndarray:
+    """Ids as an array of unique strings, one per row if the number of rows is known."""
     values = np.asarray(from_tensor(ids), dtype=object)
-    if values.shape != (n_samples,):
-        raise ValueError(f"ids has shape {values.shape}. Give one id for each of {n_samples} rows.")
+    if values.ndim != 1 or n_samples not in (None, len(values)):
+        rows = "row" if n_samples is None else f"of {n_samples} rows"
+        raise ValueError(f"ids has shape {values.shape}. Give a list of one id for each {rows}.")
+    if (blank := pd.isna(values)).any():
+        raise ValueError(f"ids is blank in row {blank.argmax()}. Give each row its own id.")
     text = pd.Index([str(value) for value in values], dtype=object)
     if text.has_duplicates:
         raise ValueError(
@@ -239,7 +247,9 @@ def _check_layers(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndar
     for name in () if names is None else names:
         if name not in layers:
             raise ValueError(f"names has {name!r}, which is no layer. {choices(name, layers)}")
-    arrays = {name: _check_layer(name, layers[name]) for name in (layers if names is None else names)}
+    arrays = {
+        name: _check_layer(name, layers[name]) for name in (layers if names is None else names)
+    }
     if not arrays:
         raise ValueError("layers is empty. Pass at least one array of embeddings.")
     first, *others = arrays
@@ -274,7 +284,12 @@ def _split_cube(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarra
 def _check_layer(name: object, values: Any) -> np.ndarray:
     if not isinstance(name, str) or not name:
         raise TypeError(f"layers has the name {name!r}. Name layers with non-empty strings.")
-    array = np.asanyarray(from_tensor(values))
+    try:
+        array = np.asanyarray(from_tensor(values))
+    except ValueError as error:
+        raise ValueError(
+            f"layers[{name!r}] has rows that differ in length. Pool each sample into one vector."
+        ) from error
     if array.dtype.kind not in "biuf":
         raise ValueError(f"layers[{name!r}] has dtype {array.dtype}. Pass real numbers.")
     if array.ndim != 2 or array.shape[1] == 0:
