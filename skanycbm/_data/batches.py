@@ -1,0 +1,106 @@
+"""What a batch holds: the module's inputs, its number of rows and its attention masks."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+MASKS = ("attention_mask", "decoder_attention_mask")
+
+
+def check_batches(batches: Any) -> None:
+    """Refuse what is no series of batches, and loaders that would reorder or lose samples."""
+    samples = isinstance(batches, data.Dataset) and not isinstance(batches, data.IterableDataset)
+    single = isinstance(batches, torch.Tensor | np.ndarray | Mapping | str)
+    if samples or single or not isinstance(batches, Iterable):
+        raise TypeError(
+            f"batches is a {type(batches).__name__}, not a series of batches. Pass a DataLoader, "
+            "tensor.split(64), a generator, or [batch] for a single batch."
+        )
+    if not isinstance(batches, data.DataLoader):
+        return
+    sampler: Any = getattr(batches.batch_sampler, "sampler", batches.sampler)
+    shuffling = data.RandomSampler | data.SubsetRandomSampler | data.WeightedRandomSampler
+    if isinstance(sampler, shuffling) or getattr(sampler, "shuffle", False) is True:
+        raise ValueError(
+            "batches is a DataLoader that shuffles, so its rows could not be matched with their "
+            "concepts. Build it with shuffle=False and no random sampler."
+        )
+    if batches.drop_last:
+        raise ValueError(
+            "batches is a DataLoader that drops its last rows. Build it with drop_last=False."
+        )
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """The tensors in nested tuples, lists and mappings, in order; scalars are passed over."""
+    if isinstance(value, torch.Tensor):
+        if value.ndim:
+            yield value
+    elif isinstance(value, Mapping | tuple | list):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(part)
+
+
+def count_rows(batch: Any) -> int | None:
+    """The number of samples in a batch, or None when its layout does not tell."""
+    if isinstance(batch, list | tuple) and batch:
+        if all(isinstance(item, str) for item in batch):
+            return len(batch)
+        # A list of tensors may hold one per sample as well as one per argument.
+        if isinstance(batch, list) and isinstance(batch[0], torch.Tensor):
+            return None
+        return count_rows(batch[0])
+    first = next(tensors_in(batch), None)
+    return None if first is None else first.size(0)
+
+
+def masks_in(batch: Any) -> dict[str, torch.Tensor]:
+    """The attention masks of a mapping, or of the first part of a pair, by name."""
+    if isinstance(batch, list | tuple) and batch:
+        batch = batch[0]
+    if not isinstance(batch, Mapping):
+        return {}
+    return {key: batch[key] for key in MASKS if isinstance(batch.get(key), torch.Tensor)}
+
+
+def inputs_of(batch: Any) -> torch.Tensor | Mapping[str, Any]:
+    """The part of a batch that the module is called with."""
+    inputs = batch[0] if isinstance(batch, list | tuple) and len(batch) in (1, 2) else batch
+    if not isinstance(inputs, torch.Tensor | Mapping) or count_rows(inputs) is None:
+        raise TypeError(
+            f"batches gave a {type(batch).__name__} that is no tensor, mapping of tensors or "
+            "(inputs, labels) pair. Convert it (a tokenizer needs return_tensors='pt'), or pass "
+            "forward=lambda module, batch: ... to call the module yourself."
+        )
+    if inputs is not batch and len(batch) == 2 and _is_mask_for(batch[1], inputs):
+        raise ValueError(
+            "batches gave a pair that looks like (input_ids, attention_mask), whose second part "
+            "would be ignored as labels. Yield a mapping with those keys, or the inputs alone."
+        )
+    return inputs
+
+
+def _is_mask_for(second: Any, first: Any) -> bool:
+    if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
+        return False
+    tokens = first.ndim == 2 and not first.is_floating_point() and first.shape == second.shape
+    return tokens and bool(((second == 0) | (second == 1)).all())
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    """Move a batch's tensors, keeping its containers' types and leaving the caller's as it is."""
+    if isinstance(batch, torch.Tensor):
+        return batch.to(device)
+    if all(tensor.device == device for tensor in tensors_in(batch)):
+        return batch
+    if isinstance(batch, Mapping):
+        moved = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
+        for key, value in batch.items():
+            moved[key] = to_device(value, device)
+        return moved
+    parts = [to_device(part, device) for part in batch]
+    return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
