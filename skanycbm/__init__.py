@@ -1,9 +1,23 @@
 """Probe a trained model's layers for concepts, and correct it through them."""
 
+from skanycbm._data.extraction import extract_layers
+from skanycbm._data.sheets import read_concepts
 from skanycbm._data.stack import LayerStack
+from skanycbm._estimators.classifier import AnyCBMClassifier
+from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._estimators.regressor import AnyCBMRegressor
+from skanycbm._estimators.scorer import concept_scorer
+from skanycbm._estimators.selector import LayerSelector
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AnyCBMClassifier",
+    "AnyCBMRegressor",
+    "ConceptProbe",
+    "LayerSelector",
     "LayerStack",
+    "concept_scorer",
+    "extract_layers",
+    "read_concepts",
 ]

@@ -74,6 +74,7 @@ class Embeddings:
             )
         return block
 
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Every row, a block at a time, with the block's position."""
-        return ((rows, self.read(rows)) for rows in row_blocks(len(self), self.width))
+    def blocks(self, dtype: Any = None, width: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+        """Every row, a block at a time; `width` is that of anything wider made from a block."""
+        cuts = row_blocks(len(self), max(self.width, width))
+        return ((rows, self.read(rows, dtype)) for rows in cuts)

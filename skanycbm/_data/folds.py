@@ -1,0 +1,114 @@
+"""Seeds, groups of related rows, and the folds that keep those rows together."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._data.embeddings import from_tensor
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def make_rng(random_state: Any) -> np.random.Generator:
+    """A generator of our own: even None leaves NumPy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"random_state={random_state!r} cannot seed a generator. Pass an integer from 0, a "
+            "RandomState, a Generator or None."
+        ) from error
+
+
+def check_groups(groups: Any, n_samples: int) -> np.ndarray | None:
+    """Groups of related rows as integer codes from 0."""
+    if groups is None:
+        return None
+    values = np.asarray(from_tensor(groups), dtype=object if isinstance(groups, list) else None)
+    if values.shape != (n_samples,):
+        raise ValueError(
+            f"groups has shape {values.shape}, but X has {n_samples} rows. Give one label per row, "
+            "equal for related rows."
+        )
+    codes = pd.factorize(values)[0]
+    if (codes < 0).any():
+        raise ValueError(
+            f"groups is blank in row {np.argmin(codes)}. Give every row a group; an unrelated row "
+            "gets one of its own."
+        )
+    return codes
+
+
+def deal_folds(
+    n_samples: int,
+    n_folds: int,
+    groups: np.ndarray | None,
+    rng: np.random.Generator,
+    strata: np.ndarray | None = None,
+) -> np.ndarray:
+    """A random fold for each row: whole groups go together, else `strata` are spread evenly."""
+    units = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
+    order = rng.permutation(units.max() + 1)
+    if groups is not None:
+        order = order[np.argsort(-np.bincount(units)[order], kind="stable")]
+    elif strata is not None:
+        order = order[np.argsort(strata[order], kind="stable")]
+    folds = np.empty(len(order), dtype=int)
+    folds[order] = np.arange(len(order)) % n_folds
+    return folds[units]
+
+
+def hold_out(
+    n_samples: int, fraction: float, groups: np.ndarray | None, rng: np.random.Generator
+) -> Split:
+    """Set aside about `fraction` of the groups, or rows: at least one, unless it is the only one."""
+    units = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
+    n_units = units.max() + 1
+    held = rng.permutation(n_units)[units] < min(max(round(fraction * n_units), 1), n_units - 1)
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def check_cv(cv: Any) -> None:
+    if isinstance(cv, Integral):
+        valid = int(cv) >= 2
+    else:
+        valid = not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+    if not valid:
+        raise ValueError(
+            f"cv={cv!r} gives no folds. Pass a number from 2, a splitter, or (train, test) pairs."
+        )
+
+
+def make_splits(
+    cv: Any,
+    rows: np.ndarray,
+    strata: np.ndarray,
+    groups: np.ndarray | None,
+    rng: np.random.Generator,
+) -> list[Split]:
+    """Splits of the given `rows` of X, as positions in `rows`; those with an empty side are dropped.
+
+    `strata` and `groups` cover every row of X, as do the indices of a splitter or of given splits.
+    """
+    if isinstance(cv, Integral):
+        related = None if groups is None else groups[rows]
+        folds = deal_folds(len(rows), int(cv), related, rng, strata[rows])
+        splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(int(cv))]
+    else:
+        position = np.full(len(strata), -1)
+        position[rows] = np.arange(len(rows))
+        try:
+            pairs = cv.split(position[:, None], strata, groups) if hasattr(cv, "split") else cv
+            splits = [(position[train], position[test]) for train, test in pairs]
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"cv cannot split the {len(strata)} rows of X ({error}). Pass a number of folds, "
+                "or a splitter or splits that suit these rows and groups."
+            ) from error
+        splits = [(train[train >= 0], test[test >= 0]) for train, test in splits]
+    return [(train, test) for train, test in splits if len(train) and len(test)]

@@ -1,0 +1,248 @@
+"""The concept probe."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+
+from skanycbm._data.folds import make_rng
+from skanycbm._data.messages import listing
+from skanycbm._data.schema import Schema
+from skanycbm._estimators import encoder
+from skanycbm._estimators.base import ConceptEstimator
+from skanycbm._estimators.inputs import find_layer, find_table
+from skanycbm._estimators.parameters import layer_sizes
+from skanycbm._solvers.maps import forward
+
+
+class ConceptProbe(ConceptEstimator):
+    """Read human concepts from one layer's embeddings.
+
+    The linear probe minimises ``C * sum_i w_i loss(x_i·β + b, c_i) + |β|² / 2`` for every concept
+    at once, on standardised features and over that concept's labelled rows. The loss is logistic,
+    or half the squared error for continuous concepts. With hidden layers it is an MLP instead.
+
+    Parameters
+    ----------
+    layer : str, default=None
+        The layer of a `LayerStack` to read; by default its last.
+    C : float or "auto", default="auto"
+        Inverse strength of the linear probe's penalty, as in `LogisticRegression`. "auto" gives
+        each concept the power of ten from 1e-4 to 100 with the least held-out loss.
+    cv : int, splitter or list of splits, default=3
+        The folds for ``C="auto"``. A number shuffles the rows, and keeps `groups` together.
+    concept_types : str or dict, default=None
+        "binary", "categorical" or "continuous", for all columns or by column name. Otherwise
+        values in [0, 1], booleans and yes/no are binary, and text is categorical.
+    hidden_layer_sizes : tuple of int, default=()
+        The MLP's hidden widths. The parameters from `alpha` to `callbacks` apply to nets only.
+    alpha : float or "auto", default="auto"
+        AdamW's weight decay. "auto" takes 1 for 3,000 rows, more for fewer and less for more.
+    batch_size : int or "auto", default="auto"
+        Rows per step. "auto" takes from 32 to 256, by the number of rows.
+    learning_rate_init : float, default=0.01
+        The peak of the learning rate, which warms up and then falls along a cosine.
+    max_iter : int or "auto", default="auto"
+        Epochs. "auto" takes 25 for 3,000 rows, more for fewer rows and fewer for more.
+    dropout : float, default=0.2
+        The share of the embedding's features dropped at each step.
+    early_stopping : bool, default=False
+        Hold out rows, stop when their loss no longer falls, and keep the best epoch.
+    validation_fraction : float, default=0.1
+        The share of rows, or of `groups`, held out for early stopping.
+    n_iter_no_change : int, default=10
+        Epochs without improvement before stopping early.
+    tol : float, default=1e-4
+        The relative fall in held-out loss that counts as improvement.
+    callbacks : list, default=None
+        skorch callbacks, copied for each fit. An `LRScheduler` replaces the built-in schedule.
+    device : str or torch.device, default="cpu"
+        Where to fit, such as "cuda". Prediction always runs in NumPy.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the folds and the net. Global random state is neither read nor changed.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    concept_names_ : ndarray of shape (n_concepts,)
+        A categorical column gives one concept per level, named ``column::level``.
+    concept_groups_ : dict of str to list of str
+        The concepts of each concept group.
+    coef_ : ndarray of shape (n_concepts, n_features)
+        A linear probe's weights, in the embedding's own units.
+    intercept_ : ndarray of shape (n_concepts,)
+        A linear probe's intercepts.
+    C_ : ndarray of shape (n_concepts,) or None
+        Each concept's C; None for a net.
+    layer_ : str or None
+        The layer that was read; None if X was an array.
+    n_features_in_ : int
+        That layer's width.
+    n_iter_ : int
+        The solver's iterations for the slowest concept, or the net's epochs.
+    history_ : list of dict
+        A net's losses, one record per epoch.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skanycbm import ConceptProbe
+    >>> X = np.random.default_rng(0).normal(size=(300, 8))
+    >>> concepts = X[:, :2] > 0
+    >>> probe = ConceptProbe(random_state=0).fit(X[:200], concepts[:200])
+    >>> probe.score(X[200:], concepts[200:]) > 0.99
+    True
+    """
+
+    __metadata_request__score: ClassVar = {"concepts": True}
+
+    def __init__(
+        self,
+        *,
+        layer: str | None = None,
+        C: float | str = "auto",
+        cv: Any = 3,
+        concept_types: str | Mapping[str, str] | None = None,
+        hidden_layer_sizes: Sequence[int] = (),
+        alpha: float | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate_init: float = 0.01,
+        max_iter: int | str = "auto",
+        dropout: float = 0.2,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-4,
+        callbacks: Sequence[Any] | None = None,
+        device: Any = "cpu",
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.layer = layer
+        self.C = C
+        self.cv = cv
+        self.concept_types = concept_types
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.alpha = alpha
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.max_iter = max_iter
+        self.dropout = dropout
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        concepts: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit the probe. Rows without any label are never read.
+
+        Parameters
+        ----------
+        X : LayerStack or array of shape (n_samples, n_features)
+            Embeddings.
+        y : DataFrame or array of shape (n_samples, n_columns) or (n_samples,), default=None
+            The concept table, used if neither `concepts` nor the stack gives one.
+        sample_weight : array of shape (n_samples,), default=None
+            How many times each row counts.
+        concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+            The concept table, aligned with X by position. A blank cell is not labelled.
+        groups : array of shape (n_samples,), default=None
+            Marks related rows, which stay together wherever rows are held out.
+
+        Returns
+        -------
+        self
+        """
+        settings, rng = self._begin_fit(), make_rng(self.random_state)
+        source, name = find_layer(X, self.layer)
+        self._note_source(X, source, name)
+        table = self._table(X, y, concepts)
+        everything, rows = self._examples(X, (source, source), table, sample_weight, groups)
+        data, hidden = everything.take(rows), layer_sizes(self.hidden_layer_sizes)
+        C = 1.0 if hidden else self._strength(everything, rows, rng)
+        self._warn_of_constants(data)
+        self._end_fit(encoder.fit_encoder(data, hidden, C, settings, rng), data)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each original column's own labels, ``(n_samples, n_columns)``; 1-D for a 1-D y."""
+        return self._schema().labels(self._apply(encoder.read, X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return probabilities, ``(n_samples, n_concepts)``; two columns for a 1-D binary y."""
+        schema = self._schema()
+        if schema.continuous.any():
+            raise ValueError(
+                f"Continuous concepts have no probability: "
+                f"{listing(self.concept_names_[schema.continuous])}. Use transform or predict."
+            )
+        values = self._apply(encoder.read, X)
+        single = schema.one_d and schema.columns[0]["kind"] == "binary"
+        return np.hstack([1 - values, values]) if single else values
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores, ``(n_samples, n_concepts)``; 1-D for a 1-D y with two classes.
+
+        A linear probe's are ``X @ coef_.T + intercept_``, and a net's are log-odds.
+        """
+        schema = self._schema()
+        if schema.one_d and len(schema.names) <= 2:
+            return self._apply(encoder.rank, X)[:, -1]
+        return self._apply(_linear_scores if self.C_ is not None else encoder.rank, X)
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, concepts: Any = None
+    ) -> float:
+        """Return the mean ROC AUC over concepts, with the table found as in `fit`.
+
+        Blank cells and concepts with one observed value are left out, soft labels are cut at 0.5,
+        and a continuous concept scores its concordance, (Somers' D + 1) / 2.
+        """
+        return self._concept_score(X, self._table(X, y, concepts), sample_weight)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        self._schema()
+        if self.C_ is None:
+            raise AttributeError("Only a linear probe has coef_. Fit with hidden_layer_sizes=().")
+        return self._encoder["map"]["weights"][0]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        shift = self.coef_ @ self._encoder["map"]["mean"]
+        return self._encoder["map"]["biases"][0] - shift
+
+    @staticmethod
+    def _table(X: Any, y: Any, concepts: Any) -> tuple[Any, str]:
+        table, argument = find_table(X, concepts, y)
+        if table is None:
+            raise ValueError(
+                "ConceptProbe requires y to be passed, but the target y is None. Give the concept "
+                "table as y, as concepts=, or in the LayerStack. A search hands concepts= on to "
+                "score only with sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return table, argument
+
+    def __sklearn_tags__(self) -> Tags:
+        # Not a classifier: scikit-learn would stratify on blanks and encode NaN as a class.
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+
+def _linear_scores(fitted: encoder.Encoder, schema: Schema, block: np.ndarray) -> np.ndarray:
+    return forward(fitted["map"], block)

@@ -1,0 +1,131 @@
+"""Fit ψc, ψy or both as nets, and hand them back as plain arrays in the data's own units."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from skanycbm._data.examples import Examples, Map
+from skanycbm._data.scaling import fit_scaling
+from skanycbm._nets.modules import Bottleneck, Decoder, Encoder, Perceptron
+from skanycbm._nets.settings import Settings
+from skanycbm._nets.training import seeded, train
+
+History = list[dict[str, Any]]
+Arrays = dict[str, np.ndarray]
+
+
+class _Reading:
+    """ψc's side of training: its data, its module and the way back to original units."""
+
+    def __init__(self, data: Examples, hidden: Sequence[int], dropout: float) -> None:
+        self.data, self.scaling = data, fit_scaling(data.source, data.weights)
+        self.centre, self.spread = np.zeros((2, data.labels.shape[1]))
+        for index in np.flatnonzero(data.schema.continuous & data.varies):
+            self.centre[index] = np.nanmean(data.labels[:, index])
+            self.spread[index] = np.nanstd(data.labels[:, index])
+        self.spread[self.spread == 0] = 1
+        sizes = [data.source.width, *hidden, data.labels.shape[1]]
+        self.module = Encoder(sizes, data.schema, dropout)
+        # Starting from the base rates spares rare concepts the first epochs.
+        rates = data.rates.clip(0.01, 0.99)
+        bias = np.where(data.schema.continuous, 0, np.log(rates / (1 - rates)))
+        self.module.net.layers[-1].load_state_dict({"bias": torch.tensor(bias)}, strict=False)
+
+    def load(self, rows: np.ndarray) -> Arrays:
+        labels = (self.data.labels[rows] - self.centre) / self.spread
+        known = ~np.isnan(labels)
+        inputs = self.scaling.apply(self.data.source.read(rows))
+        return {"inputs": inputs, "labels": np.where(known, labels, 0), "known": known}
+
+    def export(self) -> Map:
+        fitted = _export(self.module.net, self.scaling.mean, self.scaling.gain, self.spread)
+        fitted["biases"][-1] = fitted["biases"][-1] + self.centre
+        return fitted
+
+
+class _Writing:
+    """ψy's side of training. One scale serves all outputs, so the loss is the share unexplained."""
+
+    def __init__(self, data: Examples, hidden: Sequence[int], intervention_prob: float) -> None:
+        self.data, scaling = data, fit_scaling(data.target, data.weights)
+        self.centre, self.spread = scaling.mean, np.sqrt(scaling.variance.mean()) or 1.0
+        sizes = [data.labels.shape[1], *hidden, data.target.width]
+        self.module = Decoder(sizes, data.schema, torch.tensor(data.rates), intervention_prob)
+
+    def load(self, rows: np.ndarray) -> Arrays:
+        targets = self.data.target.read(rows)
+        targets -= self.centre
+        targets /= self.spread
+        truth = {"truth": self.data.labels[rows]} if self.module.intervention_prob else {}
+        return {"targets": targets} | truth
+
+    def export(self) -> Map:
+        fitted = _export(self.module.net, self.data.rates, 1.0, self.spread)
+        fitted["biases"][-1] = fitted["biases"][-1] + self.centre
+        return fitted
+
+
+def _weights(data: Examples) -> Callable[[np.ndarray], Arrays]:
+    weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
+    return lambda rows: {"weights": weights[rows, None]}
+
+
+def _export(net: Perceptron, mean: np.ndarray, gain: Any, spread: Any) -> Map:
+    """Fold the inputs' `gain` into the first layer and the outputs' `spread` into the last."""
+    arrays = [parameter.detach().cpu().numpy().copy() for parameter in net.parameters()]
+    weights, biases = arrays[::2], arrays[1::2]
+    weights[0] *= gain
+    weights[-1] *= np.reshape(spread, (-1, 1))
+    biases[-1] *= spread
+    return Map(mean=mean, weights=weights, biases=biases)
+
+
+def _merged(*loaders: Callable[[np.ndarray], Arrays]) -> Callable[[np.ndarray], Arrays]:
+    return lambda rows: {name: cells for load in loaders for name, cells in load(rows).items()}
+
+
+def fit_encoder(
+    data: Examples, hidden: Sequence[int], settings: Settings, rng: np.random.Generator
+) -> tuple[Map, History]:
+    """Train ψc alone."""
+    with seeded(rng, settings.device):
+        reading = _Reading(data, hidden, settings.dropout)
+        load = _merged(reading.load, _weights(data))
+        history = train("encoder", reading.module, load, len(data), data.groups, settings, rng)
+    return reading.export(), history
+
+
+def fit_decoder(
+    data: Examples,
+    concepts: np.ndarray,
+    hidden: Sequence[int],
+    intervention_prob: float,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[Map, History]:
+    """Train ψy alone, from the given concept values."""
+    with seeded(rng, settings.device):
+        writing = _Writing(data, hidden, intervention_prob)
+        load = _merged(lambda rows: {"inputs": concepts[rows]}, writing.load, _weights(data))
+        history = train("decoder", writing.module, load, len(data), data.groups, settings, rng)
+    return writing.export(), history
+
+
+def fit_jointly(
+    data: Examples,
+    hidden: tuple[Sequence[int], Sequence[int]],
+    reconstruction_weight: float,
+    intervention_prob: float,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[Map, Map, History]:
+    """Train ψc and ψy as one net."""
+    with seeded(rng, settings.device):
+        reading = _Reading(data, hidden[0], settings.dropout)
+        writing = _Writing(data, hidden[1], intervention_prob)
+        module = Bottleneck(reading.module, writing.module, reconstruction_weight)
+        load = _merged(reading.load, writing.load, _weights(data))
+        history = train("joint", module, load, len(data), data.groups, settings, rng)
+    return reading.export(), writing.export(), history

@@ -1,0 +1,43 @@
+"""What a net's training is told. This module does not import torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, sqrt
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimators' parameters of the same names."""
+
+    alpha: float | str
+    batch_size: int | str
+    learning_rate_init: float
+    max_iter: int | str
+    dropout: float
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    tol: float
+    callbacks: Sequence[Any] | None
+    device: Any
+    verbose: bool
+
+    def rows_per_batch(self, n_samples: int) -> int:
+        if self.batch_size == "auto":
+            return int(np.clip(n_samples // 8, 32, 128 if n_samples < 20_000 else 256))
+        return int(self.batch_size)
+
+    def n_epochs(self, n_samples: int) -> int:
+        """By default 25 epochs for 3,000 rows, with the work growing as the root of the rows."""
+        if self.max_iter == "auto":
+            return min(ceil(25 * sqrt(3000 / n_samples)), 150)
+        return int(self.max_iter)
+
+    def weight_decay(self, n_samples: int, per_epoch: float) -> float:
+        """By default the same decay per epoch, which regularises small data sets the most."""
+        if self.alpha == "auto":
+            return per_epoch / ceil(n_samples / self.rows_per_batch(n_samples))
+        return float(self.alpha)

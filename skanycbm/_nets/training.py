@@ -1,0 +1,151 @@
+"""The skorch training loop, without the defaults that do not suit an estimator's `fit`."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from threading import RLock
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import Callback, EarlyStopping, LRScheduler
+from skorch.helper import predefined_split
+from tqdm.auto import tqdm
+
+from skanycbm._data.folds import hold_out
+from skanycbm._nets.batches import Batches, Rows, Tensors
+from skanycbm._nets.modules import Bottleneck, Decoder, Encoder
+from skanycbm._nets.settings import Settings
+
+WARM_UP = 0.15
+"""The share of all steps over which the learning rate rises, before it falls along a cosine."""
+
+_GENERATOR_LOCK = RLock()
+
+
+@contextmanager
+def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
+    """Seed weights, shuffling and dropout, and put torch's global state back afterwards.
+
+    Threads share that state, so they take turns.
+    """
+    device, seed = torch.device(device), int(rng.integers(2**63))
+    devices = [] if device.type == "cpu" else [device]
+    kind = device.type if devices else "cuda"
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
+        # torch.manual_seed would also reseed devices that fork_rng does not restore.
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield
+
+
+class _Net(NeuralNet):
+    """Takes its loss from the module, and lets Ctrl-C through."""
+
+    interrupt: KeyboardInterrupt | None = None
+
+    def get_loss(self, y_pred: torch.Tensor, y_true: Tensors, **_: Any) -> torch.Tensor:
+        return self.module_.loss(y_pred, y_true)
+
+    def fit_loop(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().fit_loop(*args, **kwargs)
+        except KeyboardInterrupt as interrupt:
+            # skorch swallows every KeyboardInterrupt, because EarlyStopping raises one to stop.
+            stoppers = [c for _, c in self.callbacks_ if isinstance(c, EarlyStopping)]
+            if not any(stopper.misses_ >= stopper.patience for stopper in stoppers):
+                self.interrupt = interrupt
+            raise
+
+
+class _Progress(Callback):
+    def __init__(self, bar: tqdm) -> None:
+        self.bar = bar
+
+    def on_epoch_end(self, net: NeuralNet, **_: Any) -> None:
+        loss = net.history[-1, "train_loss"]
+        if not math.isfinite(loss):
+            raise ValueError(
+                f"Training diverged: the loss is {loss}. Use a smaller learning_rate_init."
+            )
+        self.bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
+        self.bar.update()
+
+
+def _callbacks(settings: Settings, n_steps: int) -> list[Any]:
+    def rate(step: int) -> float:
+        rising = (step + 1) / (WARM_UP * n_steps + 1)
+        falling = (step / n_steps - WARM_UP) / (1 - WARM_UP)
+        return min(rising, (1 + math.cos(math.pi * max(falling, 0))) / 2)
+
+    callbacks = list(copy.deepcopy(settings.callbacks or []))
+    bare = [entry[-1] if isinstance(entry, tuple | list) else entry for entry in callbacks]
+    if not any(isinstance(callback, LRScheduler) for callback in bare):
+        schedule = LRScheduler("LambdaLR", lr_lambda=rate, step_every="batch", event_name=None)
+        callbacks.append(("one_cycle", schedule))
+    if settings.early_stopping:
+        stopper = EarlyStopping(
+            patience=settings.n_iter_no_change, threshold=settings.tol, load_best=True
+        )
+        callbacks.append(("validation_stop", stopper))
+    return callbacks
+
+
+def train(
+    name: str,
+    module: Encoder | Decoder | Bottleneck,
+    load: Callable[[np.ndarray], dict[str, np.ndarray]],
+    n_samples: int,
+    groups: np.ndarray | None,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> list[dict[str, Any]]:
+    """Train `module` in place on the rows that `load` reads, and return a record per epoch."""
+    rows, split = np.arange(n_samples), None
+    if settings.early_stopping:
+        rows, held = hold_out(n_samples, settings.validation_fraction, groups, rng)
+        if len(held) == 0:
+            raise ValueError(
+                "early_stopping needs rows to hold out, but X has 1 sample or 1 group with labels. "
+                "Add some, or set early_stopping=False."
+            )
+        split = predefined_split(Rows(load, held, settings.device))
+    n_epochs, batch_size = settings.n_epochs(n_samples), settings.rows_per_batch(n_samples)
+    callbacks = _callbacks(settings, n_epochs * math.ceil(len(rows) / batch_size))
+    with tqdm(total=n_epochs, desc=name, unit="epoch", disable=not settings.verbose) as bar:
+        net = _Net(
+            module.float(),
+            criterion=torch.nn.Identity,
+            optimizer=torch.optim.AdamW,
+            optimizer__weight_decay=settings.weight_decay(n_samples, module.decay),
+            optimizer__betas=(0.9, 0.99),
+            optimizer__fused=torch.device(settings.device).type in ("cpu", "cuda"),
+            lr=settings.learning_rate_init,
+            max_epochs=n_epochs,
+            batch_size=batch_size,
+            iterator_train=Batches,
+            iterator_train__shuffle=True,
+            iterator_valid=Batches,
+            train_split=split,
+            callbacks=[("progress", _Progress(bar)), *callbacks],
+            callbacks__print_log=None,
+            device=settings.device,
+            verbose=0,
+        )
+        net.fit(Rows(load, rows, settings.device))
+    if net.interrupt is not None:
+        raise net.interrupt
+    return [
+        {"net": name, "epoch": epoch["epoch"]}
+        | {
+            key: float(value)
+            for key, value in epoch.items()
+            if isinstance(value, Real) and key != "epoch" and not key.endswith(("_best", "_count"))
+        }
+        for epoch in net.history
+    ]

@@ -1,0 +1,55 @@
+"""Where a solver's arrays live. NumPy and torch spell every operation used here alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A NumPy array, or a torch tensor on the backend's device."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """NumPy when `device` is None, else torch on that device."""
+
+    device: Any = None
+
+    @classmethod
+    def on(cls, device: Any) -> "Backend":
+        """The backend for an estimator's `device`. Only the string "cpu" means NumPy."""
+        if isinstance(device, str) and device == "cpu":
+            return cls()
+        import torch
+
+        try:
+            return cls(torch.zeros(1, device=torch.device(device)).cpu().to(device).device)
+        # torch reports a missing device through any of these, depending on its build.
+        except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+            raise ValueError(
+                f"device={device!r} is not available ({str(error).splitlines()[0]}). Use "
+                "device='cpu', or run on a machine with that device and a torch built for it."
+            ) from error
+
+    @property
+    def xp(self) -> Any:
+        if self.device is None:
+            return np
+        import torch
+
+        return torch
+
+    def put(self, array: np.ndarray, dtype: Any = None) -> Array:
+        """Move an array to the device; it may share memory with the original."""
+        array = np.ascontiguousarray(array, dtype=dtype)
+        if self.device is None:
+            return array
+        return self.xp.as_tensor(np.require(array, requirements="W"), device=self.device)
+
+    def get(self, array: Array) -> np.ndarray:
+        return array if self.device is None else array.cpu().numpy()
+
+
+def row_dot(left: Array, right: Array) -> Array:
+    """The dot product of each pair of rows, through BLAS and without a temporary."""
+    return (left[:, None, :] @ right[:, :, None])[:, 0, 0]

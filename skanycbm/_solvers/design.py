@@ -1,0 +1,158 @@
+"""Standardised features in the eigenbasis of their Gram matrix, shared by all concepts and all C.
+
+The basis is orthonormal, so it leaves the L2 penalty as it is and makes the Hessian nearly
+diagonal. Coefficients are laid out as ``(n_concepts, rank + 1)`` with the intercept last, and
+anything per sample as ``(n_concepts, n_samples)``, so that each concept is one contiguous row.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._solvers.backend import Array, Backend
+from skanycbm._data.scaling import Scaling, fit_scaling, standardised_copy
+
+MAX_RANK = 16_384
+"""The longest side of a Gram matrix; decomposing this one takes minutes and about 8 GB."""
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Features too large to hold, standardised block by block at every use."""
+
+    embeddings: Embeddings
+    scaling: Scaling
+    dtype: Any
+    backend: Backend
+
+    def __len__(self) -> int:
+        return len(self.embeddings)
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        for rows, block in self.embeddings.blocks(self.dtype):
+            yield rows, self.backend.put(self.scaling.apply(block))
+
+    def load(self, rows: np.ndarray) -> Array:
+        return self.backend.put(self.scaling.apply(self.embeddings.read(rows, self.dtype)))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The linear map from coefficients to scores, ``features @ rotation``, and its transpose."""
+
+    features: Array | Streamed
+    rotation: Array | None
+    spectrum: Array
+    """Variance along each direction, then 1 for the intercept."""
+    dtype: Any
+    backend: Backend
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def scores(self, coef: Array) -> Array:
+        """``(n_concepts, n_samples)`` decision values."""
+        slopes = coef[:, :-1] if self.rotation is None else coef[:, :-1] @ self.rotation.T
+        if isinstance(self.features, Streamed):
+            scores = self.backend.put(np.empty((len(coef), len(self)), self.dtype))
+            for rows, block in self.features:
+                scores[:, rows] = slopes @ block.T
+        else:
+            scores = slopes @ self.features.T
+        scores += coef[:, -1:]
+        return scores
+
+    def gradient(self, residuals: Array) -> Array:
+        """The transpose of `scores`, applied to one residual per concept and sample."""
+        if isinstance(self.features, Streamed):
+            slopes = sum(residuals[:, rows] @ block for rows, block in self.features)
+        else:
+            slopes = residuals @ self.features
+        if self.rotation is not None:
+            slopes = slopes @ self.rotation
+        return self.backend.xp.hstack([slopes, residuals.sum(1)[:, None]])
+
+    def take(self, rows: np.ndarray) -> "Design":
+        """Some rows, in memory and in the same basis."""
+        if isinstance(self.features, Streamed):
+            return replace(self, features=self.features.load(rows))
+        return replace(self, features=self.features[self.backend.put(rows)])
+
+    def rotated(self) -> "Design":
+        """Rotate features that are in memory once, which pays when many iterations follow."""
+        if self.rotation is None or isinstance(self.features, Streamed):
+            return self
+        return replace(self, features=self.features @ self.rotation, rotation=None)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The way back from a design's coefficients to the embedding's own units."""
+
+    scaling: Scaling
+    factors: tuple[Array, ...]
+    backend: Backend
+
+    def slopes(self, coef: np.ndarray) -> np.ndarray:
+        """``(n_concepts, n_features)`` weights on the centred embedding."""
+        slopes = self.backend.put(coef[:, :-1])
+        for factor in self.factors:
+            slopes = slopes @ factor
+        return self.backend.get(slopes) * self.scaling.gain
+
+
+def decompose(
+    embeddings: Embeddings, weights: np.ndarray | None, backend: Backend, dtype: Any
+) -> tuple[Design, Basis]:
+    """Standardise with positive sample `weights`, and diagonalise the smaller Gram matrix."""
+    n_samples, n_features = len(embeddings), embeddings.width
+    if min(n_samples, n_features) > MAX_RANK:
+        raise ValueError(
+            f"X has {n_samples} labelled rows and {n_features} features, and the exact solver "
+            f"needs one of the two to be at most {MAX_RANK}. Reduce the features first (pooling "
+            "or PCA), or use a net by setting hidden layer sizes such as (256,)."
+        )
+    share = np.full(n_samples, 1 / n_samples) if weights is None else weights / weights.sum()
+    roots = backend.put(np.sqrt(share)[:, None], dtype)
+    features: Array | Streamed
+    if embeddings.fits_in_memory or n_samples < n_features:
+        copy, scaling = standardised_copy(embeddings, weights, dtype)
+        features = backend.put(copy)
+        if n_samples < n_features:
+            return _decompose_wide(features, roots, scaling, backend, dtype)
+        gram = _gram(features, roots) if weights is not None else features.T @ features / n_samples
+    else:
+        scaling = fit_scaling(embeddings, weights)
+        features = Streamed(embeddings, scaling, dtype, backend)
+        gram = sum(_gram(block, roots[rows]) for rows, block in features)
+    variances, rotation = backend.xp.linalg.eigh(gram)
+    design = Design(features, rotation, _spectrum(variances, backend, dtype), dtype, backend)
+    return design, Basis(scaling, (rotation.T,), backend)
+
+
+def _gram(block: Array, roots: Array) -> Array:
+    weighted = block * roots
+    return weighted.T @ weighted
+
+
+def _decompose_wide(
+    features: Array, roots: Array, scaling: Scaling, backend: Backend, dtype: Any
+) -> tuple[Design, Basis]:
+    """With more features than rows, the optimum lies in the span of the rows."""
+    features *= roots
+    variances, vectors = backend.xp.linalg.eigh(features @ features.T)
+    # A direction at the level of rounding error is no direction of the data.
+    real = variances > variances[-1].clip(min=0) * np.finfo(dtype).eps
+    variances, vectors = variances[real], vectors[:, real]
+    lengths = variances**0.5
+    spectrum = _spectrum(variances, backend, dtype)
+    design = Design(vectors * lengths / roots, None, spectrum, dtype, backend)
+    return design, Basis(scaling, ((vectors / lengths).T, features), backend)
+
+
+def _spectrum(variances: Array, backend: Backend, dtype: Any) -> Array:
+    spectrum = np.append(backend.get(variances), 1.0)
+    return backend.put(spectrum.clip(min=spectrum.max() * np.finfo(dtype).eps), dtype)

@@ -1,0 +1,78 @@
+"""The two losses of the linear solver, on ``(n_concepts, n_samples)`` arrays of scores z."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from skanycbm._solvers.backend import Array, row_dot
+
+
+class Loss(Protocol):
+    """What the solver needs of a loss. `weights` is None when every cell counts once."""
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        """The constant score that predicts this mean."""
+
+    def cells(self, xp: Any, scores: Array, targets: Array) -> Array:
+        """The loss of each cell."""
+
+    def derivatives(
+        self, xp: Any, scores: Array, targets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        """The weighted first and second derivative of each cell's loss."""
+
+    def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
+        """A cheap lower estimate of the objective near its optimum; `mass` sums `second`."""
+
+
+class Logistic:
+    """``log(1 + exp(z)) - y z`` for y in [0, 1]."""
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        mean = mean.clip(1e-7, 1 - 1e-7)
+        return np.log(mean / (1 - mean))
+
+    def cells(self, xp: Any, scores: Array, targets: Array) -> Array:
+        return xp.log(1 + xp.exp(-abs(scores))) + scores.clip(min=0) - targets * scores
+
+    def derivatives(
+        self, xp: Any, scores: Array, targets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        # Subnormal probabilities would slow the matrix products that follow.
+        first = xp.negative(scores)
+        xp.clip(first, -50, 50, out=first)
+        xp.exp(first, out=first)
+        first += 1
+        xp.reciprocal(first, out=first)
+        second = 1 - first
+        second *= first
+        first -= targets
+        if weights is not None:
+            first *= weights
+            second *= weights
+        return first, second
+
+    def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
+        # By duality the optimum is the predictions' entropy less the penalty, and entropy is at
+        # least 4 log(2) p (1 - p). So no iteration has to take a logarithm.
+        return xp.maximum(2.77 * mass - penalty, penalty)
+
+
+class Squared:
+    """``(z - y)² / 2``, which with the penalty is ridge regression with ``alpha = 1 / C``."""
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def cells(self, xp: Any, scores: Array, targets: Array) -> Array:
+        return (scores - targets) ** 2 / 2
+
+    def derivatives(
+        self, xp: Any, scores: Array, targets: Array, weights: Array | None
+    ) -> tuple[Array, Array]:
+        if weights is None:
+            return scores - targets, xp.ones_like(scores)
+        return (scores - targets) * weights, weights + 0
+
+    def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
+        return row_dot(first, first / second.clip(min=1e-30)) / 2 + penalty
