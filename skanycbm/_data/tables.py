@@ -38,12 +38,15 @@ def as_table(concepts: Any, argument: str = "concepts") -> tuple[pd.DataFrame, b
                 "n_concepts), as an array or a DataFrame; read_concepts reads one from a file."
             )
     one_d = concepts.ndim == 1
-    table = pd.DataFrame(concepts).infer_objects()
+    table = pd.DataFrame(concepts)
+    if any(dtype.kind == "O" for dtype in table.dtypes.tolist()):
+        table = table.infer_objects()
     if table.shape[1] == 0:
         raise ValueError(f"{argument} has no columns. Pass one column per concept.")
-    unnamed = list(table.columns) == list(range(table.shape[1]))
-    names = default_names(table.shape[1]) if unnamed else [str(name) for name in table.columns]
-    table.columns = pd.Index(names)
+    given = table.columns.tolist()
+    unnamed = given == list(range(len(given)))
+    names = default_names(table.shape[1]) if unnamed else [str(name) for name in given]
+    table.columns = pd.Index(names, dtype=object)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique()
         raise ValueError(f"{argument} repeats the column {listing(repeated)}. Rename one copy.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 Array = Any
 """A NumPy array, or a torch tensor on the backend's device."""
@@ -48,6 +49,12 @@ class Backend:
 
     def get(self, array: Array) -> np.ndarray:
         return array if self.device is None else array.cpu().numpy()
+
+    def eigh(self, matrix: Array) -> tuple[Array, Array]:
+        """Ascending eigenvalues and their vectors. NumPy's own would widen to double precision."""
+        if self.device is None:
+            return scipy.linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
+        return self.xp.linalg.eigh(matrix)
 
 
 def row_dot(left: Array, right: Array) -> Array:

@@ -5,14 +5,15 @@ diagonal. Coefficients are laid out as ``(n_concepts, rank + 1)`` with the inter
 anything per sample as ``(n_concepts, n_samples)``, so that each concept is one contiguous row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.embeddings import Embeddings, row_blocks
 from skanycbm._solvers.backend import Array, Backend
+from skanycbm._solvers.threads import Spread
 from skanycbm._data.scaling import Scaling, fit_scaling, standardised_copy
 
 MAX_RANK = 16_384
@@ -27,16 +28,18 @@ class Streamed:
     scaling: Scaling
     dtype: Any
     backend: Backend
+    spread: Spread
 
     def __len__(self) -> int:
         return len(self.embeddings)
 
-    def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        for rows, block in self.embeddings.blocks(self.dtype):
-            yield rows, self.backend.put(self.scaling.apply(block))
-
-    def load(self, rows: np.ndarray) -> Array:
+    def load(self, rows: slice | np.ndarray) -> Array:
         return self.backend.put(self.scaling.apply(self.embeddings.read(rows, self.dtype)))
+
+    def total(self, term: Callable[[slice, Array], Array]) -> Array:
+        """The sum of ``term(rows, block)`` over all blocks of rows."""
+        cuts = row_blocks(len(self), 4 * self.embeddings.width)
+        return sum(self.spread(lambda rows: term(rows, self.load(rows)), cuts))
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,12 @@ class Design:
         slopes = coef[:, :-1] if self.rotation is None else coef[:, :-1] @ self.rotation.T
         if isinstance(self.features, Streamed):
             scores = self.backend.put(np.empty((len(coef), len(self)), self.dtype))
-            for rows, block in self.features:
+
+            def fill(rows: slice, block: Array) -> int:
                 scores[:, rows] = slopes @ block.T
+                return 0
+
+            self.features.total(fill)
         else:
             scores = slopes @ self.features.T
         scores += coef[:, -1:]
@@ -68,12 +75,13 @@ class Design:
     def gradient(self, residuals: Array) -> Array:
         """The transpose of `scores`, applied to one residual per concept and sample."""
         if isinstance(self.features, Streamed):
-            slopes = sum(residuals[:, rows] @ block for rows, block in self.features)
+            slopes = self.features.total(lambda rows, block: residuals[:, rows] @ block)
         else:
             slopes = residuals @ self.features
         if self.rotation is not None:
             slopes = slopes @ self.rotation
-        return self.backend.xp.hstack([slopes, residuals.sum(1)[:, None]])
+        xp = self.backend.xp
+        return xp.hstack([slopes, xp.einsum("ij->i", residuals)[:, None]])
 
     def take(self, rows: np.ndarray) -> "Design":
         """Some rows, in memory and in the same basis."""
@@ -81,11 +89,12 @@ class Design:
             return replace(self, features=self.features.load(rows))
         return replace(self, features=self.features[self.backend.put(rows)])
 
-    def rotated(self) -> "Design":
+    def rotated(self, spread: Spread) -> "Design":
         """Rotate features that are in memory once, which pays when many iterations follow."""
         if self.rotation is None or isinstance(self.features, Streamed):
             return self
-        return replace(self, features=self.features @ self.rotation, rotation=None)
+        parts = spread(lambda rows: self.features[rows] @ self.rotation, _halves(len(self)))
+        return replace(self, features=self.backend.xp.vstack(list(parts)), rotation=None)
 
 
 @dataclass(frozen=True)
@@ -105,7 +114,7 @@ class Basis:
 
 
 def decompose(
-    embeddings: Embeddings, weights: np.ndarray | None, backend: Backend, dtype: Any
+    embeddings: Embeddings, weights: np.ndarray | None, backend: Backend, dtype: Any, spread: Spread
 ) -> tuple[Design, Basis]:
     """Standardise with positive sample `weights`, and diagonalise the smaller Gram matrix."""
     n_samples, n_features = len(embeddings), embeddings.width
@@ -122,28 +131,38 @@ def decompose(
         copy, scaling = standardised_copy(embeddings, weights, dtype)
         features = backend.put(copy)
         if n_samples < n_features:
-            return _decompose_wide(features, roots, scaling, backend, dtype)
-        gram = _gram(features, roots) if weights is not None else features.T @ features / n_samples
+            return _decompose_wide(features, roots, scaling, backend, dtype, spread)
+        if weights is None:
+            gram = _gram(features, spread) / n_samples
+        else:
+            gram = _gram(features * roots, spread)
     else:
         scaling = fit_scaling(embeddings, weights)
-        features = Streamed(embeddings, scaling, dtype, backend)
-        gram = sum(_gram(block, roots[rows]) for rows, block in features)
-    variances, rotation = backend.xp.linalg.eigh(gram)
+        features = Streamed(embeddings, scaling, dtype, backend, spread)
+        gram = features.total(lambda rows, block: _scatter(block * roots[rows]))
+    variances, rotation = backend.eigh(gram)
     design = Design(features, rotation, _spectrum(variances, backend, dtype), dtype, backend)
     return design, Basis(scaling, (rotation.T,), backend)
 
 
-def _gram(block: Array, roots: Array) -> Array:
-    weighted = block * roots
-    return weighted.T @ weighted
+def _halves(length: int) -> list[slice]:
+    return [slice(length // 2), slice(length // 2, length)]
+
+
+def _scatter(block: Array) -> Array:
+    return block.T @ block
+
+
+def _gram(features: Array, spread: Spread) -> Array:
+    return sum(spread(lambda rows: _scatter(features[rows]), _halves(len(features))))
 
 
 def _decompose_wide(
-    features: Array, roots: Array, scaling: Scaling, backend: Backend, dtype: Any
+    features: Array, roots: Array, scaling: Scaling, backend: Backend, dtype: Any, spread: Spread
 ) -> tuple[Design, Basis]:
     """With more features than rows, the optimum lies in the span of the rows."""
     features *= roots
-    variances, vectors = backend.xp.linalg.eigh(features @ features.T)
+    variances, vectors = backend.eigh(_gram(features.T, spread))
     # A direction at the level of rounding error is no direction of the data.
     real = variances > variances[-1].clip(min=0) * np.finfo(dtype).eps
     variances, vectors = variances[real], vectors[:, real]

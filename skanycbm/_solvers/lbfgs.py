@@ -5,7 +5,7 @@ design's scores and ``strength = 1 / C``. An iteration costs two matrix products
 batch, and a concept leaves the batch when it has converged.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from skanycbm._solvers.backend import Array, row_dot
 from skanycbm._solvers.design import Design
 from skanycbm._solvers.losses import Loss
 
-MEMORY = 10
+MEMORY = 8
 MAX_ITERATIONS = 2000
 MAX_STEP_TRIALS = 30
 
@@ -29,19 +29,30 @@ class _Batch:
     strength: Array
     """The penalty's weight on each coefficient: 0 for the intercept."""
     coef: Array
+    gradient: Array
     scores: Array
     first: Array
     second: Array
-    gradient: Array
+    direction: Array
+    slope: Array
     last_gain: Array
-    history: list[tuple[Array, Array, Array]] = field(default_factory=list)
-    """Recent steps, changes of gradient, and the reciprocals of their products."""
+    steps: Array
+    """The last `MEMORY` steps s, in a ring; `changes` are those of the gradient, y."""
+    changes: Array
+    products: Array
+    """``s_i · y_i``."""
+    inverse: Array
+    """The inverse of the matrix with ``s_i · y_j`` wherever step j is no older than step i."""
 
-    def keep(self, rows: Array) -> None:
-        self.history = [(step[rows], change[rows], rho[rows]) for step, change, rho in self.history]
-        for name in (part.name for part in fields(self) if part.name != "history"):
-            if getattr(self, name) is not None:
-                setattr(self, name, getattr(self, name)[rows])
+    def keep(self, xp: Any, kept: Array) -> None:
+        """Drop rows by moving the last ones into their places, so that few are copied."""
+        n_kept = int(kept.sum())
+        (holes,), (movers,) = xp.where(~kept[:n_kept]), xp.where(kept[n_kept:])
+        movers = movers + n_kept
+        for name, array in vars(self).items():
+            if array is not None:
+                array[holes] = array[movers]
+                setattr(self, name, array[:n_kept])
 
 
 def minimise(
@@ -55,33 +66,32 @@ def minimise(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return coefficients within a share `tol` of each optimum, and the iterations they took.
 
-    `targets` and `weights` are ``(n_concepts, n_samples)`` on the design's device, `strength` is
-    ``(n_concepts,)`` and `start` is ``(n_concepts, rank + 1)``.
+    `targets` and `weights` are ``(n_concepts, n_samples)`` on the design's device, and get
+    reordered. `strength` is ``(n_concepts,)`` and `start` is ``(n_concepts, rank + 1)``.
     """
     backend, xp = design.backend, design.backend.xp
     batch = _begin(design, loss, targets, weights, strength, start)
-    solution = xp.zeros_like(batch.coef)
-    n_iter = np.zeros(len(start), dtype=int)
+    solution, n_iter = xp.zeros_like(batch.coef), np.full(len(start), MAX_ITERATIONS)
+    ones = backend.put(np.ones(len(design), design.dtype))
     for iteration in range(MAX_ITERATIONS):
-        mass = batch.second.sum(1)
-        direction = _direction(
-            batch, 1 / (mass[:, None] * design.spectrum + batch.strength + 1e-20)
-        )
-        slope = row_dot(batch.gradient, direction)
+        mass = batch.second @ ones
+        _find_direction(batch, mass[:, None] * design.spectrum + batch.strength + 1e-20)
         penalty = row_dot(batch.coef * batch.strength, batch.coef) / 2
         # The Newton decrement, -slope / 2, estimates what is left to gain. It is too hopeful on
         # badly conditioned problems, which are those that take many iterations or still move fast.
-        floor = loss.floor(xp, batch.first, batch.second, mass, penalty)
-        allowed = tol * floor / (1.5 + iteration / 5)
-        unfinished = (-slope / 2 > allowed) | ((batch.last_gain > 15 * allowed) & (slope < 0))
-        solution[batch.index] = batch.coef
+        allowed = loss.floor(xp, batch.first, batch.second, mass, penalty)
+        allowed *= tol / (1.5 + iteration / 6)
+        moving = (batch.last_gain > 15 * allowed) & (batch.slope < 0)
+        unfinished = (batch.slope < -2 * allowed) | moving
         if not unfinished.all():
-            batch.keep(unfinished)
-            direction, slope = direction[unfinished], slope[unfinished]
+            done = batch.index[~unfinished]
+            solution[done], n_iter[backend.get(done)] = batch.coef[~unfinished], iteration
+            batch.keep(xp, unfinished)
         if len(batch.index) == 0:
             break
-        n_iter[backend.get(batch.index)] += 1
-        _advance(batch, design, loss, direction, slope)
+        length = _line_search(xp, batch, loss, design.scores(batch.direction))
+        _advance(batch, design, length, iteration % MEMORY)
+    solution[batch.index] = batch.coef
     return backend.get(solution), n_iter
 
 
@@ -93,59 +103,78 @@ def _begin(
     strength: np.ndarray,
     start: np.ndarray,
 ) -> _Batch:
-    backend, xp = design.backend, design.backend.xp
-    penalised = np.arange(start.shape[1]) < start.shape[1] - 1
-    strengths = backend.put(np.outer(strength, penalised), design.dtype)
+    backend, (n_concepts, width) = design.backend, start.shape
+
+    def zeros(*shape: int) -> Array:
+        return backend.put(np.zeros((n_concepts, *shape), design.dtype))
+
+    strengths = backend.put(np.outer(strength, np.arange(width) < width - 1), design.dtype)
     coef = backend.put(start.astype(design.dtype))
-    scores = design.scores(coef) if start[:, :-1].any() else xp.zeros_like(targets) + coef[:, -1:]
-    first, second = loss.derivatives(xp, scores, targets, weights)
-    gradient = design.gradient(first) + strengths * coef
-    index, gain = backend.put(np.arange(len(start))), xp.full_like(coef[:, 0], float("inf"))
-    return _Batch(index, targets, weights, strengths, coef, scores, first, second, gradient, gain)
+    scores = design.scores(coef) if start[:, :-1].any() else zeros(len(design)) + coef[:, -1:]
+    first, second = backend.xp.empty_like(scores), backend.xp.empty_like(scores)
+    loss.derivatives(backend.xp, scores, targets, weights, first, second)
+    return _Batch(
+        index=backend.put(np.arange(n_concepts)),
+        targets=targets,
+        weights=weights,
+        strength=strengths,
+        coef=coef,
+        gradient=design.gradient(first) + strengths * coef,
+        scores=scores,
+        first=first,
+        second=second,
+        direction=zeros(width),
+        slope=zeros(),
+        last_gain=zeros() + float("inf"),
+        steps=zeros(MEMORY, width),
+        changes=zeros(MEMORY, width),
+        products=zeros(MEMORY, 1),
+        inverse=zeros(MEMORY, MEMORY),
+    )
 
 
-def _direction(batch: _Batch, inverse_diagonal: Array) -> Array:
-    """The two-loop recursion, from a first Hessian that gives every sample the mean curvature."""
-    direction = -batch.gradient
-    alphas = []
-    for step, change, rho in reversed(batch.history):
-        alphas.append(rho * row_dot(step, direction))
-        direction -= alphas[-1][:, None] * change
-    direction *= inverse_diagonal
-    for (step, change, rho), alpha in zip(batch.history, reversed(alphas), strict=True):
-        direction += (alpha - rho * row_dot(change, direction))[:, None] * step
-    return direction
+def _find_direction(batch: _Batch, diagonal: Array) -> None:
+    """The two-loop recursion as a few matrix products (Byrd, Nocedal and Schnabel 1994).
+
+    It starts from a `diagonal` Hessian that gives every sample the mean curvature.
+    """
+    descent = -batch.gradient[:, :, None]
+    alpha = batch.inverse @ (batch.steps @ descent)
+    direction = (descent - batch.changes.swapaxes(1, 2) @ alpha) / diagonal[:, :, None]
+    beta = batch.inverse.swapaxes(1, 2) @ (batch.products * alpha - batch.changes @ direction)
+    batch.direction = (direction + batch.steps.swapaxes(1, 2) @ beta)[:, :, 0]
+    batch.slope = row_dot(batch.gradient, batch.direction)
 
 
-def _advance(batch: _Batch, design: Design, loss: Loss, direction: Array, slope: Array) -> None:
-    """Step along `direction`, and update the gradient and the history."""
-    xp = design.backend.xp
-    length = _line_search(xp, batch, loss, direction, design.scores(direction), slope)
-    step = length[:, None] * direction
-    batch.coef = batch.coef + step
+def _advance(batch: _Batch, design: Design, length: Array, slot: int) -> None:
+    """Take the step, and put it in the history in place of the oldest."""
+    step = length[:, None] * batch.direction
+    batch.coef += step
     gradient = design.gradient(batch.first) + batch.strength * batch.coef
     change = gradient - batch.gradient
-    product = row_dot(step, change)
+    batch.gradient, batch.last_gain = gradient, batch.slope * length / -2
+    batch.steps[:, slot], batch.changes[:, slot] = step, change
+    column = batch.steps @ change[:, :, None]
+    product = batch.products[:, slot] = column[:, slot]
     # A convex objective makes the product positive; where rounding does not, the pair is ignored.
-    rho = (product > 1e-30) / product.clip(min=1e-30)
-    batch.history = [*batch.history[1 - MEMORY :], (step, change, rho)]
-    batch.gradient, batch.last_gain = gradient, -slope * length / 2
+    rho = (product > 1e-30) / (abs(product) + 1e-30)
+    batch.inverse[:, slot] = batch.inverse[:, :, slot] = 0
+    batch.inverse[:, :, slot] = (batch.inverse @ column)[:, :, 0] * -rho
+    batch.inverse[:, slot, slot] = rho[:, 0]
 
 
-def _line_search(
-    xp: Any, batch: _Batch, loss: Loss, direction: Array, motion: Array, slope: Array
-) -> Array:
+def _line_search(xp: Any, batch: _Batch, loss: Loss, motion: Array) -> Array:
     """Move the scores by a Newton step along `motion`, and return the step's length.
 
     Nearly separable concepts can make that step far too long or short. Those alone are tried
     again, inside a bracket that closes on the point where the slope is zero.
     """
-    pull = batch.strength * direction
-    penalty_slope, penalty_bend = row_dot(pull, batch.coef), row_dot(pull, direction)
+    slope, pull = batch.slope, batch.strength * batch.direction
+    penalty_slope, penalty_bend = row_dot(pull, batch.coef), row_dot(pull, batch.direction) + 1e-30
     batch.second *= motion
-    length = -slope / (row_dot(batch.second, motion) + penalty_bend + 1e-30)
-    batch.scores += length[:, None] * motion
-    batch.first, batch.second = loss.derivatives(xp, batch.scores, batch.targets, batch.weights)
+    length = -slope / (row_dot(batch.second, motion) + penalty_bend)
+    batch.scores += xp.multiply(motion, length[:, None], out=batch.second)
+    loss.derivatives(xp, batch.scores, batch.targets, batch.weights, batch.first, batch.second)
     reached = row_dot(batch.first, motion) + penalty_slope + length * penalty_bend
     low, high = xp.zeros_like(length), xp.full_like(length, float("inf"))
     for _ in range(MAX_STEP_TRIALS):
@@ -153,15 +182,15 @@ def _line_search(
         if len(rows) == 0:
             break
         tried, along, past = length[rows], motion[rows], reached[rows] > 0
+        first, second = batch.first[rows], batch.second[rows]
         low[rows], high[rows] = xp.where(past, low[rows], tried), xp.where(past, tried, high[rows])
-        bend = row_dot(batch.second[rows] * along, along) + penalty_bend[rows] + 1e-30
-        newton = tried - reached[rows] / bend
+        newton = tried - reached[rows] / (row_dot(second * along, along) + penalty_bend[rows])
         inside = (newton > low[rows]) & (newton < xp.minimum(high[rows], 8 * tried))
         fallback = xp.where(high[rows] < float("inf"), (3 * low[rows] + high[rows]) / 4, 8 * tried)
         length[rows] = xp.where(inside, newton, fallback)
         scores = batch.scores[rows] + (length[rows] - tried)[:, None] * along
         weights = None if batch.weights is None else batch.weights[rows]
-        first, second = loss.derivatives(xp, scores, batch.targets[rows], weights)
+        loss.derivatives(xp, scores, batch.targets[rows], weights, first, second)
         batch.scores[rows], batch.first[rows], batch.second[rows] = scores, first, second
         reached[rows] = row_dot(first, along) + penalty_slope[rows] + (length * penalty_bend)[rows]
     return length

@@ -17,9 +17,9 @@ class Loss(Protocol):
         """The loss of each cell."""
 
     def derivatives(
-        self, xp: Any, scores: Array, targets: Array, weights: Array | None
-    ) -> tuple[Array, Array]:
-        """The weighted first and second derivative of each cell's loss."""
+        self, xp: Any, scores: Array, targets: Array, weights: Array | None, first: Array, second: Array
+    ) -> None:
+        """Write the weighted derivatives of each cell's loss into `first` and `second`."""
 
     def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
         """A cheap lower estimate of the objective near its optimum; `mass` sums `second`."""
@@ -36,21 +36,18 @@ class Logistic:
         return xp.log(1 + xp.exp(-abs(scores))) + scores.clip(min=0) - targets * scores
 
     def derivatives(
-        self, xp: Any, scores: Array, targets: Array, weights: Array | None
-    ) -> tuple[Array, Array]:
+        self, xp: Any, scores: Array, targets: Array, weights: Array | None, first: Array, second: Array
+    ) -> None:
         # Subnormal probabilities would slow the matrix products that follow.
-        first = xp.negative(scores)
-        xp.clip(first, -50, 50, out=first)
+        xp.clip(scores, -50, 50, out=first)
         xp.exp(first, out=first)
-        first += 1
-        xp.reciprocal(first, out=first)
-        second = 1 - first
-        second *= first
+        xp.add(first, 1, out=second)
+        first /= second
+        xp.divide(first, second, out=second)
         first -= targets
         if weights is not None:
             first *= weights
             second *= weights
-        return first, second
 
     def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
         # By duality the optimum is the predictions' entropy less the penalty, and entropy is at
@@ -68,11 +65,11 @@ class Squared:
         return (scores - targets) ** 2 / 2
 
     def derivatives(
-        self, xp: Any, scores: Array, targets: Array, weights: Array | None
-    ) -> tuple[Array, Array]:
-        if weights is None:
-            return scores - targets, xp.ones_like(scores)
-        return (scores - targets) * weights, weights + 0
+        self, xp: Any, scores: Array, targets: Array, weights: Array | None, first: Array, second: Array
+    ) -> None:
+        second[:] = 1 if weights is None else weights
+        xp.subtract(scores, targets, out=first)
+        first *= second
 
     def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
         return row_dot(first, first / second.clip(min=1e-30)) / 2 + penalty
