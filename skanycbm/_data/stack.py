@@ -199,7 +199,8 @@ class LayerStack:
         layers = [f"{name!r} ({array.shape[1]})" for name, array in self._arrays.items()]
         if len(layers) > 6:
             layers = [*layers[:3], f"… {len(layers) - 5} more", *layers[-2:]]
-        table = "" if self._concepts is None else f"; {self._concepts.shape[1]} concept columns"
+        width = 0 if self._concepts is None else self._concepts.shape[1]
+        table = f"; {width} concept column{'s' * (width > 1)}" if width else ""
         return f"LayerStack({len(self)} rows; layers {', '.join(layers)}{table})"
 
     def __getstate__(self) -> dict[str, Any]:

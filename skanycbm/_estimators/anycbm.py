@@ -51,7 +51,7 @@ class AnyCBM(ConceptEstimator, ABC):
         trust: str = "full",
         alpha: float | str = "auto",
         batch_size: int | str = "auto",
-        learning_rate_init: float = 0.01,
+        learning_rate_init: float = 0.02,
         max_iter: int | str = "auto",
         dropout: float = 0.2,
         early_stopping: bool = False,

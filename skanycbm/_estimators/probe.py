@@ -38,10 +38,10 @@ class ConceptProbe(ConceptEstimator):
     hidden_layer_sizes : tuple of int, default=()
         The MLP's hidden widths. The parameters from `alpha` to `callbacks` apply to nets only.
     alpha : float or "auto", default="auto"
-        AdamW's weight decay. "auto" takes 1 for 3,000 rows, more for fewer and less for more.
+        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few rows.
     batch_size : int or "auto", default="auto"
         Rows per step. "auto" takes from 32 to 256, by the number of rows.
-    learning_rate_init : float, default=0.01
+    learning_rate_init : float, default=0.02
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
         Epochs. "auto" takes 25 for 3,000 rows, more for fewer rows and fewer for more.
@@ -108,7 +108,7 @@ class ConceptProbe(ConceptEstimator):
         hidden_layer_sizes: Sequence[int] = (),
         alpha: float | str = "auto",
         batch_size: int | str = "auto",
-        learning_rate_init: float = 0.01,
+        learning_rate_init: float = 0.02,
         max_iter: int | str = "auto",
         dropout: float = 0.2,
         early_stopping: bool = False,

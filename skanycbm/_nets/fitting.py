@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import entr
 
 from skanycbm._data.examples import Examples, Map
 from skanycbm._data.scaling import fit_scaling
@@ -28,6 +29,9 @@ class _Reading:
         self.spread[self.spread == 0] = 1
         sizes = [data.source.width, *hidden, data.labels.shape[1]]
         self.module = Encoder(sizes, data.schema, dropout)
+        sample = data.labels[:: len(data) // 2000 + 1, ~data.schema.continuous]
+        entropy = np.nansum(entr(sample) + entr(1 - sample))
+        self.module.floor = float(entropy) / len(sample) / sizes[-1]
         # Starting from the base rates spares rare concepts the first epochs.
         rates = data.rates.clip(0.01, 0.99)
         bias = np.where(data.schema.continuous, 0, np.log(rates / (1 - rates)))

@@ -3,7 +3,8 @@
 Each module maps a batch's inputs to outputs, and its `loss` compares those with the rest of the
 batch: ``labels`` (0 where blank), ``known``, ``weights`` (one column, mean 1) and ``targets``.
 ``truth`` holds the labels, NaN where blank, that training may swap in for predicted concepts.
-`decay` is the weight decay per epoch that ``alpha="auto"`` gives a module.
+For ``alpha="auto"``, `decay` is the most that weights shrink in an epoch, on a log scale, and
+`floor` is the loss of a perfect fit.
 """
 
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ class Perceptron(nn.Module):
 class Encoder(nn.Module):
     """ψc: from a standardised embedding to concept logits."""
 
-    decay = 24.0
+    decay, floor = 1.3, 0.0
     members: Tensor
     padding: Tensor
     binary: Tensor
@@ -85,7 +86,7 @@ class Encoder(nn.Module):
 class Decoder(nn.Module):
     """ψy: from concept probabilities to a centred embedding of unit mean variance."""
 
-    decay = 6.0
+    decay, floor = 0.1, 0.0
     centre: Tensor
     group_index: Tensor
 
@@ -111,11 +112,12 @@ class Decoder(nn.Module):
 class Bottleneck(nn.Module):
     """ψc and ψy trained jointly: concept loss plus a weight times the reconstruction error."""
 
-    decay = 12.0
+    decay = 0.3
 
     def __init__(self, encoder: Encoder, decoder: Decoder, reconstruction_weight: float) -> None:
         super().__init__()
         self.encoder, self.decoder, self.weight = encoder, decoder, reconstruction_weight
+        self.floor = encoder.floor
 
     def forward(self, inputs: Tensor, truth: Tensor | None = None) -> tuple[Tensor, Tensor]:
         logits = self.encoder(inputs)

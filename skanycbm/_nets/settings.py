@@ -27,7 +27,7 @@ class Settings:
 
     def rows_per_batch(self, n_samples: int) -> int:
         if self.batch_size == "auto":
-            return int(np.clip(n_samples // 8, 32, 128 if n_samples < 20_000 else 256))
+            return int(np.clip(n_samples // 15, 32, 256))
         return int(self.batch_size)
 
     def n_epochs(self, n_samples: int) -> int:
@@ -35,9 +35,3 @@ class Settings:
         if self.max_iter == "auto":
             return min(ceil(25 * sqrt(3000 / n_samples)), 150)
         return int(self.max_iter)
-
-    def weight_decay(self, n_samples: int, per_epoch: float) -> float:
-        """By default the same decay per epoch, which regularises small data sets the most."""
-        if self.alpha == "auto":
-            return per_epoch / ceil(n_samples / self.rows_per_batch(n_samples))
-        return float(self.alpha)

@@ -77,7 +77,29 @@ class _Progress(Callback):
         self.bar.update()
 
 
-def _callbacks(settings: Settings, n_steps: int) -> list[Any]:
+class _AutoDecay(Callback):
+    """Weight decay in proportion to the share of the loss that the last epoch left unexplained.
+
+    A penalty should grow with the noise: noisy labels need a strong one, which would blur clean
+    ones. It is set per epoch and not per step, so that fewer rows get more of it.
+    """
+
+    def __init__(self, n_batches: int) -> None:
+        self.n_batches = n_batches
+
+    def on_epoch_begin(self, net: NeuralNet, dataset_train: Rows, **_: Any) -> None:
+        share, floor = 1.0, net.module_.floor
+        if len(net.history) > 1:
+            start, last = net.history[0, "batches", 0, "train_loss"], net.history[-2, "train_loss"]
+            # A few rows are soon memorised, and then their loss says nothing of the noise.
+            share = min(max((last - floor) / max(start - floor, 1e-12), 60 / len(dataset_train)), 1)
+        for group in net.optimizer_.param_groups:
+            group["weight_decay"] = net.module_.decay * share / (max(self.n_batches, 8) * net.lr)
+
+
+def _callbacks(settings: Settings, n_epochs: int, n_batches: int) -> list[Any]:
+    n_steps = n_epochs * n_batches
+
     def rate(step: int) -> float:
         rising = (step + 1) / (WARM_UP * n_steps + 1)
         falling = (step / n_steps - WARM_UP) / (1 - WARM_UP)
@@ -88,6 +110,8 @@ def _callbacks(settings: Settings, n_steps: int) -> list[Any]:
     if not any(isinstance(callback, LRScheduler) for callback in bare):
         schedule = LRScheduler("LambdaLR", lr_lambda=rate, step_every="batch", event_name=None)
         callbacks.append(("one_cycle", schedule))
+    if settings.alpha == "auto":
+        callbacks.append(("auto_decay", _AutoDecay(n_batches)))
     if settings.early_stopping:
         stopper = EarlyStopping(
             patience=settings.n_iter_no_change, threshold=settings.tol, load_best=True
@@ -116,13 +140,13 @@ def train(
             )
         split = predefined_split(Rows(load, held, settings.device))
     n_epochs, batch_size = settings.n_epochs(n_samples), settings.rows_per_batch(n_samples)
-    callbacks = _callbacks(settings, n_epochs * math.ceil(len(rows) / batch_size))
+    callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
     with tqdm(total=n_epochs, desc=name, unit="epoch", disable=not settings.verbose) as bar:
         net = _Net(
             module.float(),
             criterion=torch.nn.Identity,
             optimizer=torch.optim.AdamW,
-            optimizer__weight_decay=settings.weight_decay(n_samples, module.decay),
+            optimizer__weight_decay=0.0 if settings.alpha == "auto" else settings.alpha,
             optimizer__betas=(0.9, 0.99),
             optimizer__fused=torch.device(settings.device).type in ("cpu", "cuda"),
             lr=settings.learning_rate_init,

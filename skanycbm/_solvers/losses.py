@@ -17,7 +17,13 @@ class Loss(Protocol):
         """The loss of each cell."""
 
     def derivatives(
-        self, xp: Any, scores: Array, targets: Array, weights: Array | None, first: Array, second: Array
+        self,
+        xp: Any,
+        scores: Array,
+        targets: Array,
+        weights: Array | None,
+        first: Array,
+        second: Array,
     ) -> None:
         """Write the weighted derivatives of each cell's loss into `first` and `second`."""
 
@@ -36,7 +42,13 @@ class Logistic:
         return xp.log(1 + xp.exp(-abs(scores))) + scores.clip(min=0) - targets * scores
 
     def derivatives(
-        self, xp: Any, scores: Array, targets: Array, weights: Array | None, first: Array, second: Array
+        self,
+        xp: Any,
+        scores: Array,
+        targets: Array,
+        weights: Array | None,
+        first: Array,
+        second: Array,
     ) -> None:
         # Subnormal probabilities would slow the matrix products that follow.
         xp.clip(scores, -50, 50, out=first)
@@ -65,7 +77,13 @@ class Squared:
         return (scores - targets) ** 2 / 2
 
     def derivatives(
-        self, xp: Any, scores: Array, targets: Array, weights: Array | None, first: Array, second: Array
+        self,
+        xp: Any,
+        scores: Array,
+        targets: Array,
+        weights: Array | None,
+        first: Array,
+        second: Array,
     ) -> None:
         second[:] = 1 if weights is None else weights
         xp.subtract(scores, targets, out=first)

@@ -1,0 +1,77 @@
+"""One self-contained HTML page of sentences, plots and tables."""
+
+import base64
+import io
+import os
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+
+SIGNATURE = '<meta name="generator" content="skanycbm">'
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, then paragraphs of plain text, then a plot and a table if there are any."""
+
+    heading: str
+    paragraphs: Sequence[str] = ()
+    plot: Axes | None = None
+    table: pd.DataFrame | None = None
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    title: str,
+    lead: str,
+    sections: Sequence[Section],
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Write the page whole or not at all. Only an earlier report is replaced unasked."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise IsADirectoryError(f"path '{path}' is a folder. Name the HTML file to write.")
+    if file.exists() and file.stat().st_size and not overwrite:
+        with file.open("rb") as stream:
+            if SIGNATURE.encode() not in stream.read(500):
+                raise FileExistsError(
+                    f"path '{path}' exists and is no skanycbm report. Choose another path, or pass "
+                    "overwrite=True."
+                )
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    pages.filters.update(image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype)
+    page = pages.get_template("report.html").render(title=title, lead=lead, sections=sections)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_text(page, encoding="utf-8")
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _image(plot: Axes) -> str:
+    stream = io.BytesIO()
+    figure: Any = plot.figure
+    # Text is left to the browser, whose fonts cover scripts that matplotlib's do not.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "skanycbm"}):
+        figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.1e}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
+    return str(value)
