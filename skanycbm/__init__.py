@@ -8,6 +8,8 @@ from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._estimators.regressor import AnyCBMRegressor
 from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._estimators.selector import LayerSelector
+from skanycbm._studies.auditing import audit
+from skanycbm._studies.curve import intervention_curve
 
 __version__ = "0.1.0"
 
@@ -17,7 +19,9 @@ __all__ = [
     "ConceptProbe",
     "LayerSelector",
     "LayerStack",
+    "audit",
     "concept_scorer",
     "extract_layers",
+    "intervention_curve",
     "read_concepts",
 ]

@@ -53,7 +53,7 @@ class AnyCBM(ConceptEstimator, ABC):
         batch_size: int | str = "auto",
         learning_rate_init: float = 0.02,
         max_iter: int | str = "auto",
-        dropout: float = 0.2,
+        dropout: float | str = "auto",
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,

@@ -52,7 +52,7 @@ RULES: dict[str, Rule] = {
     "max_iter": _AUTO_COUNT,
     "n_iter_no_change": (_count, "a positive integer"),
     "learning_rate_init": (lambda v: _real(v) and v > 0, "a positive number"),
-    "dropout": (lambda v: _real(v) and 0 <= v < 1, "a number from 0 to below 1"),
+    "dropout": (lambda v: _auto(v) or (_real(v) and 0 <= v < 1), "'auto' or a share below 1"),
     "validation_fraction": (lambda v: _real(v) and 0 < v < 1, "a number between 0 and 1"),
     "intervention_prob": (lambda v: _real(v) and 0 <= v <= 1, "a number from 0 to 1"),
     "early_stopping": _FLAG,

@@ -45,8 +45,8 @@ class ConceptProbe(ConceptEstimator):
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
         Epochs. "auto" takes 25 for 3,000 rows, more for fewer rows and fewer for more.
-    dropout : float, default=0.2
-        The share of the embedding's features dropped at each step.
+    dropout : float or "auto", default="auto"
+        The share of features dropped at each step. "auto" is 0.2, or less below 256 features.
     early_stopping : bool, default=False
         Hold out rows, stop when their loss no longer falls, and keep the best epoch.
     validation_fraction : float, default=0.1
@@ -110,7 +110,7 @@ class ConceptProbe(ConceptEstimator):
         batch_size: int | str = "auto",
         learning_rate_init: float = 0.02,
         max_iter: int | str = "auto",
-        dropout: float = 0.2,
+        dropout: float | str = "auto",
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,

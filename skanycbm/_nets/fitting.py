@@ -20,7 +20,7 @@ Arrays = dict[str, np.ndarray]
 class _Reading:
     """ψc's side of training: its data, its module and the way back to original units."""
 
-    def __init__(self, data: Examples, hidden: Sequence[int], dropout: float) -> None:
+    def __init__(self, data: Examples, hidden: Sequence[int], settings: Settings) -> None:
         self.data, self.scaling = data, fit_scaling(data.source, data.weights)
         self.centre, self.spread = np.zeros((2, data.labels.shape[1]))
         for index in np.flatnonzero(data.schema.continuous & data.varies):
@@ -28,7 +28,7 @@ class _Reading:
             self.spread[index] = np.nanstd(data.labels[:, index])
         self.spread[self.spread == 0] = 1
         sizes = [data.source.width, *hidden, data.labels.shape[1]]
-        self.module = Encoder(sizes, data.schema, dropout)
+        self.module = Encoder(sizes, data.schema, settings.dropout_rate(sizes[0]))
         sample = data.labels[:: len(data) // 2000 + 1, ~data.schema.continuous]
         entropy = np.nansum(entr(sample) + entr(1 - sample))
         self.module.floor = float(entropy) / len(sample) / sizes[-1]
@@ -95,7 +95,7 @@ def fit_encoder(
 ) -> tuple[Map, History]:
     """Train ψc alone."""
     with seeded(rng, settings.device):
-        reading = _Reading(data, hidden, settings.dropout)
+        reading = _Reading(data, hidden, settings)
         load = _merged(reading.load, _weights(data))
         history = train("encoder", reading.module, load, len(data), data.groups, settings, rng)
     return reading.export(), history
@@ -127,7 +127,7 @@ def fit_jointly(
 ) -> tuple[Map, Map, History]:
     """Train ψc and ψy as one net."""
     with seeded(rng, settings.device):
-        reading = _Reading(data, hidden[0], settings.dropout)
+        reading = _Reading(data, hidden[0], settings)
         writing = _Writing(data, hidden[1], intervention_prob)
         module = Bottleneck(reading.module, writing.module, reconstruction_weight)
         load = _merged(reading.load, writing.load, _weights(data))

@@ -16,7 +16,7 @@ class Settings:
     batch_size: int | str
     learning_rate_init: float
     max_iter: int | str
-    dropout: float
+    dropout: float | str
     early_stopping: bool
     validation_fraction: float
     n_iter_no_change: int
@@ -29,6 +29,12 @@ class Settings:
         if self.batch_size == "auto":
             return int(np.clip(n_samples // 15, 32, 256))
         return int(self.batch_size)
+
+    def dropout_rate(self, n_features: int) -> float:
+        """A narrow layer has no redundant features to spare, so by default it loses fewer."""
+        return (
+            0.2 * min(n_features / 256, 1) ** 2 if self.dropout == "auto" else float(self.dropout)
+        )
 
     def n_epochs(self, n_samples: int) -> int:
         """By default 25 epochs for 3,000 rows, with the work growing as the root of the rows."""

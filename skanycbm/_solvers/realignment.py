@@ -19,7 +19,7 @@ from skanycbm._data.schema import Schema
 
 MAX_CELLS = 400
 SHARPNESS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
-EVIDENCE = (0.25, 0.5, 1.0, 2.0)
+EVIDENCE = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 class Cells(TypedDict):
@@ -86,16 +86,12 @@ def _affinity(cells: Cells, predicted: np.ndarray) -> np.ndarray:
 def _evidence(cells: Cells, given: np.ndarray, credit: np.ndarray | float) -> np.ndarray:
     """Each cell's log-likelihood of the given values, with one made-up row for smoothing."""
     sizes = cells["sizes"][:, None]
-    rates = (sizes * cells["rates"] + PRIOR * _base_rates(cells)) / (sizes + PRIOR)
+    rates = (sizes * cells["rates"] + _base_rates(cells)) / (sizes + 1)
     rates = rates.clip(1e-4, 1 - 1e-4)
     known = ~np.isnan(given)
     yes = np.where(known, given, 0)
     counts = np.hstack([yes * credit, (known - yes) * credit]).astype(np.float32)
     return counts @ np.log(np.hstack([rates, 1 - rates])).T
-
-
-PRIOR = 1
-OVERLAP = 1
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
@@ -110,7 +106,7 @@ def _shift(
     logits = cells["sharpness"] * affinity + np.log(cells["sizes"])
     prior, posterior = _softmax(logits), _softmax(logits + cells["evidence"] * evidence)
     # What ψc saw beyond the cells' rates holds only as far as the row stays in the same cells.
-    overlap = np.minimum(prior, posterior).sum(axis=1, keepdims=True) if OVERLAP else 1
+    overlap = np.minimum(prior, posterior).sum(axis=1, keepdims=True)
     return (posterior - overlap * prior) @ cells["rates"] - (1 - overlap) * predicted
 
 

@@ -1,0 +1,142 @@
+"""The plots and the report of an audit."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from skanycbm._display import style
+from skanycbm._display.report import Section, write_report
+
+# Each sentence has a form for classifiers and one for regressors.
+OF_MODEL = {
+    "fidelity": (
+        "Fidelity: going through the concepts gives the original model's answer in {score:.1%} of "
+        "cases. Always giving its commonest answer would match {baseline:.1%}.",
+        "Fidelity: going through the concepts reproduces the original model's outputs with an R² of "
+        "{score:.3f}, where 1 is perfect and 0 is no better than their average.",
+    ),
+    "leakage": (
+        "Leakage: rounding every concept to yes or no costs {score:.1%} of cases their agreement "
+        "with the original model. Near 0 is good; more means that the concepts' fine shades carry "
+        "information that a person cannot see or correct.",
+        "Leakage: rounding every concept to yes or no lowers that R² by {score:.3f}. Near 0 is good; "
+        "more means that the concepts' fine shades carry information that a person cannot see.",
+    ),
+    "steering": (
+        "Steering: given another case's concepts, the model gives the original model's answer for "
+        "that case {score:.1%} of the time. Well below the fidelity, the concepts do not control it.",
+        "Steering: given another case's concepts, the model follows the original model's output for "
+        "that case with an R² of {score:.3f}. Well below the fidelity, the concepts do not control it.",
+    ),
+    "fixed": (
+        "Fixed: correcting every concept turns a wrong answer right in {score:.1%} of all cases.",
+        "Fixed: correcting every concept lowers the error in {score:.1%} of cases.",
+    ),
+    "broken": (
+        "Broken: it turns a right answer wrong in {score:.1%} of all cases.",
+        "Broken: it raises the error in {score:.1%} of cases.",
+    ),
+    "residual_share": (
+        "Residual share: the concepts leave {score:.1%} of the variation in the model's inner "
+        "representation unexplained. Much of that may not matter for its answers.",
+    )
+    * 2,
+}
+
+OF_CONCEPTS = {
+    "concept_auc": (
+        "Is each concept read correctly?",
+        "ROC AUC",
+        "The chance that a case with the concept is rated higher than one without: 1 is perfect, "
+        "and the baseline of 0.5 is guessing.",
+    ),
+    "concept_brier": (
+        "Is the confidence honest?",
+        "Brier score (lower is better)",
+        "The mean squared gap between the stated probability and the truth: 0 is perfect. The "
+        "baseline always states the concept's usual rate, so a score above it is overconfidence.",
+    ),
+    "influence": (
+        "Is each concept used, or only encoded?",
+        "change in the output",
+        "How far the output moves when the concept is switched from no to yes. The baseline is a "
+        "random change of the same size inside the model, so a concept that does not beat it is "
+        "not singled out by the model.",
+    ),
+}
+
+
+def _selection(table: pd.DataFrame, check: str | None) -> tuple[pd.DataFrame, str, str]:
+    """The rows to draw, the column that names them and the axis label."""
+    whole = table[table["check"].isin(OF_MODEL) if check is None else table["check"] == check]
+    if check in OF_MODEL or (check is None and len(whole)):
+        return whole, "check", "score"
+    check = check or "influence"
+    rows = table[table["check"] == check].sort_values("score", ascending=check == "concept_brier")
+    return rows, "concept", OF_CONCEPTS[check][1]
+
+
+def _size(table: pd.DataFrame, check: str | None) -> tuple[float, float]:
+    rows, names, _ = _selection(table, check)
+    longest = min(rows[names].str.len().max(), style.LONGEST_LABEL)
+    return 5 + 0.075 * longest, 1.3 + len(rows) * (0.3 if len(rows) < 15 else 0.17)
+
+
+def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
+    ax = style.user_axes(ax, _size(table, check))
+    rows, names, meaning = _selection(table, check)
+    places, colour = range(len(rows)), style.PALETTE[0]
+    ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
+    ax.plot(rows["score"], places, "o", color=colour, markersize=4, label="score, 95% interval")
+    ax.plot(rows["baseline"], places, "|", color=style.PALETTE[1], mew=1.8, label="baseline")
+    style.name_ticks(ax.yaxis, list(rows[names]), fontsize=10 if len(rows) < 15 else 8)
+    ax.set(xlabel=meaning, ylim=(len(rows) - 0.4, -0.6))
+    style.tidy(ax, "x")
+    ax.grid(axis="y", color="#f1f1f1", linewidth=0.6)
+    tall = len(rows) > 30
+    ax.tick_params(axis="x", labeltop=tall)
+    ax.legend(
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=2,
+        frameon=False,
+        borderaxespad=1.6 * tall,
+    )
+    return ax
+
+
+def write(
+    path: str | os.PathLike[str], table: pd.DataFrame, facts: Mapping[str, Any], overwrite: bool
+) -> None:
+    def drawn(check: str | None) -> Axes:
+        return plot(style.report_axes(_size(table, check)), table, check)
+
+    lead = (
+        f"A model was made to predict through named concepts, and checked on {facts['n_samples']:,} "
+        "cases. There is no single verdict: each check answers one question. In the plots a dot is "
+        "the score, its line a 95% interval, and the orange tick a baseline to compare it with."
+    )
+    sentences = [
+        OF_MODEL[row["check"]][not facts["classifies"]].format(**row)
+        for row in table.dropna(subset="score").to_dict("records")
+        if row["check"] in OF_MODEL
+    ]
+    if "fixed" not in facts["not_run"]:
+        kept = "kept" if facts["residual"] == "keep" else "dropped"
+        sentences.append(
+            f"For fixed and broken, what the concepts do not explain was {kept}"
+            + (", and corrections also updated related concepts." if facts["realign"] else ".")
+        )
+    sections = [Section("The whole model", sentences, plot=drawn(None))] if sentences else []
+    for check, (question, _, explanation) in OF_CONCEPTS.items():
+        if check not in facts["not_run"]:
+            sections.append(Section(question, [explanation], plot=drawn(check)))
+    if facts["not_run"]:
+        reasons = [f"{check} needs {need}." for check, need in facts["not_run"].items()]
+        sections.append(Section("Checks that were not run", reasons))
+    note = "low and high bound the 95% interval. A dash means that the score is not defined."
+    sections.append(Section("Table", [note], table=table))
+    write_report(path, "Can these concepts be trusted?", lead, sections, overwrite=overwrite)

@@ -1,0 +1,212 @@
+"""Checks of whether a concept bottleneck, and corrections to it, deserve trust."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from skanycbm._data.folds import check_groups, make_rng
+from skanycbm._data.messages import check_option
+from skanycbm._estimators.anycbm import RESIDUALS, AnyCBM
+from skanycbm._estimators.inputs import find_table, read_labels
+from skanycbm._estimators.parameters import check_flag
+from skanycbm._solvers import intervals
+from skanycbm._solvers.intervals import Estimate
+from skanycbm._solvers.ranking import pair_counts
+from skanycbm._studies.evidence import Terms, Witness
+from skanycbm._studies.models import find_anycbm
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+NEEDS = {
+    "fidelity": "the target layer in X",
+    "concept_auc": "concepts",
+    "concept_brier": "concepts",
+    "influence": "",
+    "leakage": "the target layer in X",
+    "steering": "the target layer in X",
+    "fixed": "concepts and y",
+    "broken": "concepts and y",
+    "residual_share": "the target layer in X",
+}
+"""The checks in the table's order, and what each needs."""
+
+Finding = tuple[str, str, Estimate, float]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit:
+    """The result of `audit`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per `check` and `concept` ("" for the whole model), with `score`, its 95% interval
+        from `low` to `high`, and the `baseline` to read it against.
+    """
+
+    table: pd.DataFrame
+    _facts: dict[str, Any]
+
+    def plot(self, ax: "Axes | None" = None, *, check: str | None = None) -> "Axes":
+        """Draw scores with their intervals and baselines, and return the Axes.
+
+        By default the checks of the whole model are drawn. With `check`, such as "influence", that
+        check is drawn for each concept.
+        """
+        from skanycbm._display import audit
+
+        if check is not None:
+            check_option("check", check, list(self.table["check"].unique()))
+        return audit.plot(ax, self.table, check)
+
+    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
+        from skanycbm._display import audit
+
+        audit.write(path, self.table, self._facts, overwrite)
+
+    def __repr__(self) -> str:
+        lines = [f"Audit of {self._facts['n_samples']} rows"]
+        for check, rows in self.table.groupby("check", sort=False):
+            first, scores = rows.iloc[0], rows["score"]
+            detail = f"95% interval {first['low']:.3f} to {first['high']:.3f}"
+            if len(rows) > 1:
+                detail = f"mean of {scores.count()}, from {scores.min():.3f} to {scores.max():.3f}"
+            baseline = f"baseline {rows['baseline'].mean():.3f}"
+            lines.append(f"{check:15}{scores.mean():6.3f}   {baseline:17}{detail}")
+        lines += [
+            f"{check:15}not run: needs {need}" for check, need in self._facts["not_run"].items()
+        ]
+        return "\n".join(lines)
+
+
+def audit(
+    model: Any,
+    X: Any,
+    concepts: Any = None,
+    y: Any = None,
+    *,
+    residual: str = "drop",
+    realign: bool = False,
+    groups: Any = None,
+    random_state: Any = None,
+) -> Audit:
+    """Check how faithful a concept bottleneck is, which concepts it uses and whether they steer it.
+
+    The checks are ``fidelity``, ``concept_auc``, ``concept_brier``, ``influence``, ``leakage``,
+    ``steering``, ``fixed``, ``broken`` and ``residual_share``. There is no overall verdict. A check
+    whose inputs are missing is left out of the table, and the result says so.
+
+    Parameters
+    ----------
+    model : AnyCBMClassifier, AnyCBMRegressor or a fitted search over one
+        The fitted model.
+    X : LayerStack or array of shape (n_samples, n_features)
+        Rows that the model was not fitted on.
+    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+        The true concepts; by default the stack's table, if it has one.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+        The true targets, which ``fixed`` and ``broken`` need.
+    residual, realign
+        As in `intervene`. They affect only ``fixed`` and ``broken``.
+    groups : array of shape (n_samples,), default=None
+        Marks related rows, which then count as one unit in the intervals.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the random moves of the ``influence`` baseline; by default the model's seed.
+
+    Returns
+    -------
+    Audit
+        With `table`, `plot` and `to_html`.
+
+    Examples
+    --------
+    >>> from skanycbm import AnyCBMClassifier, audit
+    >>> from skanycbm.datasets import load_even_odd
+    >>> data = load_even_odd()
+    >>> model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0).fit(data.train)
+    >>> table = audit(model, data.test, y=data.y_test).table
+    >>> print(table.query("check == 'broken'")["score"].item())
+    0.0
+    """
+    model = find_anycbm(model)
+    check_option("residual", residual, RESIDUALS)
+    check_flag("realign", realign)
+    source, (given, _) = model._source(X), find_table(X, concepts)
+    has_target = residual == "keep" or model._has_target(X)
+    target = model._target(X, source, "residual='keep'") if has_target else None
+    labels = None if given is None else read_labels(model._schema(), X, len(source), given)
+    y = None if y is None else model._truth(y, model.predict(X))
+    units = check_groups(groups, len(source))
+    rng = make_rng(model.random_state if random_state is None else random_state)
+    terms = Witness(model, source, target, labels, y, residual == "keep", realign, rng).collect()
+    findings = [*_of_model(terms, units), *_of_concepts(model, terms, labels, units)]
+    findings.sort(key=lambda finding: list(NEEDS).index(finding[0]))
+    table = pd.DataFrame(
+        [(check, concept, *estimate, baseline) for check, concept, estimate, baseline in findings],
+        columns=["check", "concept", "score", "low", "high", "baseline"],
+    )
+    facts = {
+        "n_samples": len(source),
+        "classifies": is_classifier(model),
+        "residual": residual,
+        "realign": realign,
+        "not_run": {
+            check: need for check, need in NEEDS.items() if check not in set(table["check"])
+        },
+    }
+    return Audit(table, facts)
+
+
+def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
+    if "soft_error" in terms:
+        total, constant = terms.get("total"), 0.0
+        if total is None:
+            constant = pd.Series(terms["black_box"]).value_counts(normalize=True).max()
+        for check, errors in ("fidelity", terms["soft_error"]), ("steering", terms["donor_error"]):
+            if total is None:
+                yield check, "", intervals.share(~errors, None, units), constant
+            else:
+                yield check, "", intervals.r_squared(errors, total, units), constant
+        lost = terms["hard_error"].astype(float) - terms["soft_error"]
+        yield "leakage", "", intervals.signed(lost, total, units), 0.0
+        unexplained = intervals.positive(terms["residual"], terms["variance"], units)
+        yield "residual_share", "", unexplained, 1.0
+    if "error_before" in terms:
+        before, after = terms["error_before"], terms["error_after"]
+        yield "fixed", "", intervals.share(after < before, None, units), 0.0
+        yield "broken", "", intervals.share(after > before, None, units), 0.0
+
+
+def _of_concepts(
+    model: AnyCBM, terms: Terms, labels: np.ndarray | None, units: np.ndarray | None
+) -> Iterator[Finding]:
+    for index, name in enumerate(model.concept_names_):
+        moved, by_chance = terms["moved"][:, index], terms["moved_by_chance"][:, index]
+        if is_classifier(model):
+            yield (
+                "influence",
+                name,
+                intervals.share(moved, None, units),
+                by_chance.mean(dtype=float),
+            )
+        else:
+            squares = [intervals.positive(d**2, terms["spread"], units) for d in (moved, by_chance)]
+            yield "influence", name, Estimate(*np.sqrt(squares[0])), np.sqrt(squares[1].score)
+        if labels is None:
+            continue
+        predicted, truth = terms["predicted"][:, index], labels[:, index]
+        wins, pairs = pair_counts(predicted[None], truth[None], np.zeros(1, dtype=bool))
+        auc = intervals.share(wins[0], pairs[0], units, overlap=2)
+        yield "concept_auc", name, auc if model._varies[index] else intervals.UNDEFINED, 0.5
+        brier, constant = (
+            intervals.share(np.nan_to_num((guess - truth) ** 2), ~np.isnan(truth), units)
+            for guess in (predicted, model.concept_means_[index])
+        )
+        yield "concept_brier", name, brier, constant.score

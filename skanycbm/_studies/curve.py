@@ -1,0 +1,207 @@
+"""How a model's score changes as a person corrects one concept group after another."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import Tags, get_tags
+
+from skanycbm._data.folds import check_groups, deal_folds, make_rng
+from skanycbm._data.messages import check_option
+from skanycbm._estimators import questions
+from skanycbm._estimators.anycbm import AnyCBM
+from skanycbm._estimators.detour import Block
+from skanycbm._estimators.inputs import find_table, read_labels
+from skanycbm._estimators.parameters import check_flag
+from skanycbm._solvers import intervals
+from skanycbm._studies.models import find_anycbm
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class InterventionCurve:
+    """The result of `intervention_curve`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per `n_corrected`, with `score` and its 95% interval from `low` to `high`.
+    metric : str
+        What `score` measures.
+    black_box : float
+        The black box's own score on the same rows; NaN if X lacks the target layer.
+    """
+
+    table: pd.DataFrame
+    metric: str
+    black_box: float
+    _settings: dict[str, Any]
+
+    def plot(self, ax: "Axes | None" = None, *, label: str | None = None, **style: Any) -> "Axes":
+        """Draw the curve and its band, and return the Axes. Curves may share one `ax`.
+
+        `label` names the curve in the legend, and `style` goes to `Axes.plot`.
+        """
+        from skanycbm._display import curve
+
+        label = curve.describe(self._settings) if label is None else label
+        return curve.plot(ax, self.table, self.metric, self.black_box, label, style)
+
+    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
+        from skanycbm._display import curve
+
+        curve.write(path, self.table, self.metric, self.black_box, self._settings, overwrite)
+
+    def __repr__(self) -> str:
+        last = len(self.table) - 1
+        shown = self.table.iloc[sorted({min(step, last) for step in (0, 1, 2, 3, 5, 10, 20, last)})]
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
+        own = "" if np.isnan(self.black_box) else f"; the black box has {self.black_box:.3f}"
+        body = shown.to_string(index=False, float_format="{:.3f}".format)
+        return f"InterventionCurve({settings})\nscore is {self.metric}{own}\n{body}"
+
+
+def intervention_curve(
+    model: Any,
+    X: Any,
+    concepts: Any,
+    y: Any,
+    *,
+    policy: str = "uncertainty",
+    residual: str = "drop",
+    realign: bool = False,
+    scoring: Any = None,
+    groups: Any = None,
+    random_state: Any = None,
+) -> InterventionCurve:
+    """Score a model as a simulated person answers its questions, one concept group at a time.
+
+    Each step is `suggest`, then `intervene` with the row's true values. A concept group that is
+    blank in a row is skipped and costs that row no step.
+
+    Parameters
+    ----------
+    model : AnyCBMClassifier, AnyCBMRegressor or a fitted search over one
+        The fitted model.
+    X : LayerStack or array of shape (n_samples, n_features)
+        Rows that the model was not fitted on.
+    concepts : DataFrame or array of shape (n_samples, n_columns), or None
+        The true concepts; None takes the stack's table.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), or None
+        The true targets; None scores agreement with the black box.
+    policy : {"uncertainty", "expected_change", "random"}, default="uncertainty"
+        How the next question is chosen, as in `suggest`.
+    residual, realign
+        As in `intervene`.
+    scoring : str or callable, default=None
+        A scikit-learn scorer; by default accuracy, or variance-weighted R².
+    groups : array of shape (n_samples,), default=None
+        Marks related rows, which then count as one unit in the intervals.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the "random" policy and the intervals of a `scoring`; by default the model's seed.
+
+    Returns
+    -------
+    InterventionCurve
+        With `table`, `plot` and `to_html`.
+
+    Examples
+    --------
+    >>> from skanycbm import AnyCBMClassifier, intervention_curve
+    >>> from skanycbm.datasets import load_even_odd
+    >>> data = load_even_odd()
+    >>> model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0).fit(data.train)
+    >>> curve = intervention_curve(model, data.test, None, data.y_test)
+    >>> print(curve.table["score"].iloc[-1])
+    1.0
+    """
+    model = find_anycbm(model)
+    check_option("policy", policy, questions.POLICIES)
+    check_flag("realign", realign)
+    if not (scoring is None or callable(scoring)):
+        check_option("scoring", scoring, get_scorer_names())
+    n_samples, blocks = model._blocks(X, residual)
+    schema, (table, _) = model._schema(), find_table(X, concepts)
+    if table is None:
+        raise ValueError("concepts is None and X has no table. Pass the true concepts of X's rows.")
+    labels = read_labels(schema, X, n_samples, table)
+    predicted = model.predict(X)
+    truth = model._black_box(X, "y=None") if y is None else model._truth(y, predicted)
+    units = check_groups(groups, n_samples)
+    rng = make_rng(model.random_state if random_state is None else random_state)
+    turns = np.vstack([_turns(b, labels[b.rows], policy, realign, rng) for b in blocks])
+    parts = deal_folds(n_samples, intervals.JACKKNIFE_BLOCKS, units, rng)
+
+    def score(mask: Any, residual: str) -> intervals.Estimate:
+        replay = _Replay(
+            model, lambda finish: model._steer(finish, X, mask, labels, residual, realign)
+        )
+        if scoring not in (None, "accuracy" if is_classifier(model) else None):
+            scorer = get_scorer(scoring)
+            return intervals.jackknife(lambda rows: scorer(replay, rows, truth[rows]), parts)
+        return _default_score(model, replay.predict(slice(None)), truth, units)
+
+    steps = range(len(schema.groups) + 1)
+    estimates = [score((turns < step)[:, schema.group_index], residual) for step in steps]
+    default = "accuracy" if is_classifier(model) else "R²"
+    metric = default if scoring is None else getattr(scoring, "__name__", str(scoring))
+    return InterventionCurve(
+        pd.DataFrame(estimates).rename_axis("n_corrected").reset_index(),
+        metric if y is not None else f"{metric} against the black box",
+        score([], "keep").score if model._has_target(X) else np.nan,
+        {"policy": policy, "residual": residual, "realign": realign, "trust": model.trust},
+    )
+
+
+def _turns(
+    block: Block, labels: np.ndarray, policy: str, realign: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """The step at which each row is asked about each concept group; the last if it never is."""
+    group_index, n_groups = block.detour.schema.group_index, len(block.detour.schema.groups)
+    turns, lots = np.full((len(block), n_groups), n_groups), rng.random((len(block), n_groups))
+    # Only a concept group with nothing to answer is ruled out beforehand.
+    blank = questions.by_group(block.detour.schema, ~np.isnan(labels)) == 0
+    for step in range(n_groups):
+        asked = (blank | (turns < step))[:, group_index]
+        given = np.where(asked, labels, np.nan)
+        beliefs = block.predicted if policy == "random" else block.correct(given, realign)
+        chosen = questions.choose(block, asked, given, beliefs, policy, realign, lots)
+        rows = np.flatnonzero(chosen >= 0)
+        turns[rows, chosen[rows]] = step
+    return turns
+
+
+def _default_score(
+    model: AnyCBM, predicted: np.ndarray, truth: np.ndarray, units: np.ndarray | None
+) -> intervals.Estimate:
+    if is_classifier(model):
+        return intervals.share(predicted == truth, None, units)
+    truth = truth.reshape(len(truth), -1).astype(float)
+    errors = np.square(truth - predicted.reshape(truth.shape)).sum(axis=1)
+    return intervals.r_squared(errors, np.square(truth - truth.mean(axis=0)).sum(axis=1), units)
+
+
+class _Replay(BaseEstimator):
+    """The corrected model as a scorer needs it: its X is row numbers, and answers are cached."""
+
+    def __init__(self, model: AnyCBM, steer: Callable[[Any], np.ndarray]) -> None:
+        self.model, self.steer = model, cache(steer)
+        self.classes_ = getattr(model, "classes_", None)
+
+    def predict(self, rows: Any) -> np.ndarray:
+        return self.steer(self.model._predictions)[rows]
+
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        return self.steer(self.model._outputs)[rows]
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.model)
