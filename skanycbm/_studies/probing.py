@@ -59,7 +59,7 @@ def probe_layers(
         features or a second model. A stack is matched by layer name; an array serves all layers.
     cv : int, splitter or list of splits, default=5
         Folds whose test rows partition the rows. A number shuffles, keeps `groups` together and
-        otherwise spreads rare labels evenly. A splitter gets the table's first column as y.
+        spreads rare labels evenly. A splitter gets the table's first column as y.
     groups : array of shape (n_samples,), default=None
         Marks related rows (one patient, one species). They stay in one fold, and count as one
         observation in intervals and tests.

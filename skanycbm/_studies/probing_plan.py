@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from skanycbm._data.folds import Split, check_cv, check_groups, make_rng, make_splits
+from skanycbm._data.folds import Split, check_cv, check_groups, make_rng
 from skanycbm._data.messages import listing
 from skanycbm._data.schema import Schema, infer_schema
 from skanycbm._data.stack import LayerStack
 from skanycbm._data.tables import as_table, check_alignment
 from skanycbm._estimators.inputs import as_embeddings, find_table, ids_of
 from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._studies.probing_folds import study_splits
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,7 @@ def make_plan(
         raise ValueError("concepts is blank in every row. Label at least a few rows.")
     rng = make_rng(probe.random_state if random_state is None else random_state)
     related = None if groups is None else groups[rows]
-    if isinstance(cv, Integral):
-        _check_enough(int(cv), len(rows), related)
-        strata = _rarest_labels(labels, schema)
-    else:
-        strata = _first_labels(labels, schema)
-    splits = make_splits(cv, rows, strata, groups, rng)
-    _check_splits(splits, len(rows), related)
-    units = np.arange(len(rows)) if related is None else related
-    splits = [(np.unique(train), test[np.lexsort((test, units[test]))]) for train, test in splits]
+    splits = study_splits(cv, labels, schema, rows, groups, rng)
     # All layers share a fold's seed, so that they differ by their embeddings alone.
     seeds = rng.integers(2**63, size=len(splits))
     return Plan(probe, schema, rows, labels.T.take(rows, axis=1).T, related, splits, seeds)
@@ -126,58 +118,3 @@ def _own_probe(probe: Any) -> ConceptProbe:
     own = ConceptProbe() if probe is None else clone(probe).set_params(verbose=False)
     own._begin_fit()
     return own
-
-
-def _check_enough(n_folds: int, n_samples: int, groups: np.ndarray | None) -> None:
-    if groups is not None and (n_groups := len(np.unique(groups))) < n_folds:
-        fewer = f"Pass cv={n_groups}, or label" if n_groups > 1 else "Label"
-        raise ValueError(
-            f"cv={n_folds} needs at least {n_folds} groups with labels, but groups has "
-            f"{n_groups}. {fewer} rows from more groups."
-        )
-    if n_samples < 2 * n_folds:
-        fewer = f"Pass cv={n_samples // 2} or less, or label" if n_samples > 3 else "Label"
-        raise ValueError(
-            f"cv={n_folds} needs at least {2 * n_folds} labelled rows, two to compare in each "
-            f"fold, but concepts has {n_samples}. {fewer} more rows."
-        )
-
-
-def _rarest_labels(labels: np.ndarray, schema: Schema) -> np.ndarray:
-    """Each row's rarest label as a stratum, so that rare concepts reach every fold."""
-    strata, rarest = np.zeros(len(labels), dtype=int), np.full(len(labels), np.inf)
-    for index, column in enumerate(labels.T):
-        sides = [~np.isnan(column)] if schema.continuous[index] else [column >= 0.5, column < 0.5]
-        for side, members in enumerate(sides):
-            rarer = members & (rarest > (count := members.sum()))
-            strata[rarer], rarest[rarer] = 2 * index + side, count
-    return strata
-
-
-def _first_labels(labels: np.ndarray, schema: Schema) -> np.ndarray:
-    """The first column's classes, which a splitter gets as its y, as it does in ConceptProbe."""
-    first = labels[:, schema.spans[0]]
-    classes = first.argmax(axis=1) if first.shape[1] > 1 else first[:, 0] >= 0.5
-    return np.where(np.isnan(first[:, 0]) | schema.continuous[0], -1, classes)
-
-
-def _check_splits(splits: list[Split], n_samples: int, groups: np.ndarray | None) -> None:
-    tested = np.sort(np.concatenate([test for _, test in splits] or [np.zeros(0)]))
-    if not np.array_equal(tested, np.arange(n_samples)):
-        raise ValueError(
-            "cv must test every labelled row exactly once, with other labelled rows to train on, "
-            "but its test folds overlap or leave rows out. Pass a number, KFold or GroupKFold."
-        )
-    if len(tested) == len(splits):
-        raise ValueError(
-            "cv tests one row at a time, but scores compare rows within a fold. Pass fewer folds, "
-            "such as cv=5."
-        )
-    for train, test in splits:
-        if np.isin(test, train).any():
-            raise ValueError("cv trains on rows that it tests. Pass splits whose sides are apart.")
-        if groups is not None and np.isin(groups, groups[test]).sum() > len(test):
-            raise ValueError(
-                "cv puts rows of one of the groups in different folds. Pass a number as cv, or a "
-                "splitter that keeps groups whole, such as GroupKFold."
-            )
