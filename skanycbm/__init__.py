@@ -10,6 +10,7 @@ from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._estimators.selector import LayerSelector
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
+from skanycbm._studies.probing import probe_layers
 
 __version__ = "0.1.0"
 
@@ -23,5 +24,6 @@ __all__ = [
     "concept_scorer",
     "extract_layers",
     "intervention_curve",
+    "probe_layers",
     "read_concepts",
 ]

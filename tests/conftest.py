@@ -1,7 +1,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.utils import Bunch
+
+from skanycbm import AnyCBMClassifier, LayerStack
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -12,3 +17,56 @@ def data_folder():
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data: set SKANYCBM_DATA to a folder with raw/ and embeddings/")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def reviews():
+    """Made-up reviews whose class follows from `food` and `loud`. Do not modify.
+
+    The layer "noise" holds nothing, and "middle" and "final" hold every concept. The head reads the
+    first four features of "final" alone, so the concept group "view" is encoded and ignored.
+    """
+    rng, n = np.random.default_rng(0), 900
+    food, loud, view = (
+        rng.integers(3, size=n),
+        rng.integers(2, size=n),
+        rng.integers(2, size=(n, 2)),
+    )
+    cells = np.column_stack([np.eye(3)[food], loud, view])
+    table = pd.DataFrame(
+        {
+            "food": np.array(["Negative", "Positive", "unknown"])[food],
+            "loud": loud,
+            "view::sea": view[:, 0],
+            "view::park": view[:, 1],
+        }
+    )
+    layers = {
+        "noise": rng.normal(size=(n, 5)),
+        "middle": cells @ rng.normal(size=(6, 12)) + 0.4 * rng.normal(size=(n, 12)),
+        "final": 5 + np.pad(cells, ((0, 0), (0, 2))) + 0.25 * rng.normal(size=(n, 8)),
+    }
+    weight = np.zeros((3, 8))
+    weight[:, :4] = [[6, 0, 0, 0], [0, 6, 0, 0], [0, 0, 6, 12]]
+    head = weight, -5 * weight.sum(axis=1)
+    return Bunch(
+        stack=LayerStack(layers, concepts=table),
+        X=layers["final"],
+        table=table,
+        cells=cells,
+        y=np.where(loud, 2, food),
+        head=head,
+        logits=layers["final"] @ head[0].T + head[1],
+    )
+
+
+@pytest.fixture(scope="session")
+def linear():
+    """The parameters of an AnyCBM with two linear maps."""
+    return {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": (), "random_state": 0}
+
+
+@pytest.fixture(scope="session")
+def model(reviews, linear):
+    """A classifier fitted on the first 600 reviews. Do not modify."""
+    return AnyCBMClassifier(reviews.head, **linear).fit(reviews.stack[:600])

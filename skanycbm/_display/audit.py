@@ -27,9 +27,11 @@ OF_MODEL = {
     ),
     "steering": (
         "Steering: given another case's concepts, the model gives the original model's answer for "
-        "that case {score:.1%} of the time. Well below the fidelity, the concepts do not control it.",
+        "that case {score:.1%} of the time. A figure well below the fidelity would mean that the "
+        "concepts do not control it.",
         "Steering: given another case's concepts, the model follows the original model's output for "
-        "that case with an R² of {score:.3f}. Well below the fidelity, the concepts do not control it.",
+        "that case with an R² of {score:.3f}. A figure well below the fidelity would mean that the "
+        "concepts do not control it.",
     ),
     "fixed": (
         "Fixed: correcting every concept turns a wrong answer right in {score:.1%} of all cases.",

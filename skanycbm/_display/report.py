@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import uuid
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,9 @@ def _image(plot: Axes) -> str:
     stream = io.BytesIO()
     figure: Any = plot.figure
     # Text is left to the browser, whose fonts cover scripts that matplotlib's do not.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "skanycbm"}):
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "skanycbm"}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
 

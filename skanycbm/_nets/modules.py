@@ -34,7 +34,7 @@ class Perceptron(nn.Module):
 class Encoder(nn.Module):
     """ψc: from a standardised embedding to concept logits."""
 
-    decay, floor = 1.3, 0.0
+    floor = 0.0
     members: Tensor
     padding: Tensor
     binary: Tensor
@@ -43,6 +43,8 @@ class Encoder(nn.Module):
     def __init__(self, sizes: Sequence[int], schema: Schema, dropout: float) -> None:
         super().__init__()
         self.net, self.dropout = Perceptron(sizes), dropout
+        # Decay bounds each weight, so a narrow net needs less of it to reach the same logits.
+        self.decay = 1.3 * min(min(sizes[1:-1], default=16) / 256, 1)
         # Exclusive concept groups are padded to one width, so that one softmax serves them all.
         starts = torch.tensor([span.start for span in schema.exclusive], dtype=torch.long)[:, None]
         stops = torch.tensor([span.stop for span in schema.exclusive], dtype=torch.long)[:, None]
@@ -112,12 +114,10 @@ class Decoder(nn.Module):
 class Bottleneck(nn.Module):
     """ψc and ψy trained jointly: concept loss plus a weight times the reconstruction error."""
 
-    decay = 0.3
-
     def __init__(self, encoder: Encoder, decoder: Decoder, reconstruction_weight: float) -> None:
         super().__init__()
         self.encoder, self.decoder, self.weight = encoder, decoder, reconstruction_weight
-        self.floor = encoder.floor
+        self.decay, self.floor = encoder.decay / 4, encoder.floor
 
     def forward(self, inputs: Tensor, truth: Tensor | None = None) -> tuple[Tensor, Tensor]:
         logits = self.encoder(inputs)

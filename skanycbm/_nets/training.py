@@ -92,9 +92,10 @@ class _AutoDecay(Callback):
         if len(net.history) > 1:
             start, last = net.history[0, "batches", 0, "train_loss"], net.history[-2, "train_loss"]
             # A few rows are soon memorised, and then their loss says nothing of the noise.
-            share = min(max((last - floor) / max(start - floor, 1e-12), 60 / len(dataset_train)), 1)
-        for group in net.optimizer_.param_groups:
-            group["weight_decay"] = net.module_.decay * share / (max(self.n_batches, 8) * net.lr)
+            least = min(60 / len(dataset_train), 0.15)
+            share = min(max((last - floor) / max(start - floor, 1e-12), least), 1)
+        _biases, weights = net.optimizer_.param_groups
+        weights["weight_decay"] = net.module_.decay * share / (max(self.n_batches, 8) * net.lr)
 
 
 def _callbacks(settings: Settings, n_epochs: int, n_batches: int) -> list[Any]:
@@ -147,6 +148,7 @@ def train(
             criterion=torch.nn.Identity,
             optimizer=torch.optim.AdamW,
             optimizer__weight_decay=0.0 if settings.alpha == "auto" else settings.alpha,
+            optimizer__param_groups=[("*.bias", {"weight_decay": 0.0})],
             optimizer__betas=(0.9, 0.99),
             optimizer__fused=torch.device(settings.device).type in ("cpu", "cuda"),
             lr=settings.learning_rate_init,

@@ -195,6 +195,8 @@ def _tune(
         shift = tuned["follow"] * _shift(tuned, predicted, affinity, evidence)
         unexplained += (hidden * (errors - shift) ** 2).sum(axis=0)
     variance = (counted * np.nan_to_num(labels - _base_rates(cells)) ** 2).sum(axis=0)
-    noise = (unexplained + unexplained.mean()) / (variance + variance.mean() + 1e-9)
+    # Fifty rows' worth of the average concept steadies the estimate for rare ones.
+    prior = 50 / len(labels)
+    noise = (unexplained + prior * unexplained.mean()) / (variance + prior * variance.mean() + 1e-9)
     tuned["trust"] = (1 - noise).clip(0, 1) ** 2
     return tuned

@@ -1,0 +1,188 @@
+"""The batched solver against scikit-learn, through the probe's public attributes."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV, Ridge
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from skanycbm import ConceptProbe
+from skanycbm._data import embeddings
+from skanycbm._solvers import design, lbfgs, linear
+from skanycbm._solvers.ridge import fit_ridge
+
+
+def problem(n=300, d=20, noise=1.0, seed=0, dtype=np.float32):
+    """Correlated features on very different scales, and concepts from common to rare."""
+    rng = np.random.default_rng(seed)
+    latent = rng.normal(size=(n, d)) * np.geomspace(1, 0.05, d)
+    scores = latent @ rng.normal(size=(d, 4))
+    scores = scores / scores.std(axis=0) + noise * rng.normal(size=(n, 4))
+    X = latent @ rng.normal(size=(d, d)) * rng.uniform(0.1, 10, d) + rng.normal(size=d) * 20
+    cuts = [np.quantile(scores[:, j], q) for j, q in enumerate([0.5, 0.3, 0.9, 0.96])]
+    return X.astype(dtype), (scores > cuts).astype(float)
+
+
+def excess(probe, X, labels, C, weights=None):
+    """How far each concept's objective is above LogisticRegression's, as a share of it."""
+    X, weights = X.astype(float), np.ones(len(X)) if weights is None else weights
+    used = ~np.isnan(labels).all(axis=1)
+    scaler = StandardScaler().fit(X[used], sample_weight=weights[used])
+    shares = []
+    for j, column in enumerate(labels.T):
+        rows = ~np.isnan(column)
+        Z, y, w = scaler.transform(X[rows]), column[rows], weights[rows]
+        peer = LogisticRegression(C=C, solver="newton-cg", tol=1e-10, max_iter=1000).fit(Z, y, w)
+        ours, theirs = (
+            C * w @ (np.logaddexp(0, z) - y * z) + slopes @ slopes / 2
+            for z, slopes in [
+                (X[rows] @ probe.coef_[j] + probe.intercept_[j], probe.coef_[j] * scaler.scale_),
+                (peer.decision_function(Z), peer.coef_[0]),
+            ]
+        )
+        shares.append(ours / theirs - 1)
+    return np.array(shares)
+
+
+@pytest.mark.filterwarnings("ignore:.*ine [sS]earch")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("C", [1e-3, 1, 100, 1e4])
+@pytest.mark.parametrize(
+    "case", ["noisy", "separable", "constant features", "wide", "weights", "blanks", "everything"]
+)
+def test_objective_is_within_a_thousandth_of_scikit_learn(case, C, dtype):
+    rng, weights = np.random.default_rng(1), None
+    shape = {"n": 80, "d": 150} if case in ("wide", "everything") else {}
+    X, labels = problem(noise=0.01 if case == "separable" else 0.7, dtype=dtype, **shape)
+    if case in ("constant features", "everything"):
+        X[:, :3] = [0, 0.1, -1234.5]
+    if case in ("weights", "everything"):
+        weights = rng.exponential(size=len(X)) * (rng.random(len(X)) > 0.1)
+    if case in ("blanks", "everything"):
+        labels[rng.random(labels.shape) < 0.3] = np.nan
+    probe = ConceptProbe(C=C).fit(X, labels, weights)
+    assert np.abs(excess(probe, X, labels, C, weights)).max() < 1e-3
+
+
+def test_soft_labels_count_as_a_weighted_yes_and_no():
+    X, _ = problem(dtype=float)
+    soft = np.random.default_rng(0).random(len(X))
+    probe = ConceptProbe(C=1).fit(X, soft[:, None])
+    twice = np.vstack([X, X]), np.repeat([1, 0], len(X)), np.r_[soft, 1 - soft]
+    hard = ConceptProbe(C=1).fit(*twice)
+    np.testing.assert_allclose(probe.transform(X), hard.transform(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(300, 20), (40, 90)])
+def test_continuous_concepts_are_ridge_regression(shape):
+    X, _ = problem(*shape, dtype=float)
+    rng = np.random.default_rng(0)
+    y = 1e6 + X[:, :2] @ [[1, 2], [3, -1]] + rng.normal(size=(len(X), 2))
+    y[::3, 1] = np.nan
+    probe = ConceptProbe(C=0.5, concept_types="continuous").fit(X, y)
+    Z = StandardScaler().fit_transform(X)
+    for j in range(2):
+        rows = ~np.isnan(y[:, j])
+        expected = Ridge(alpha=2).fit(Z[rows], y[rows, j]).predict(Z)
+        np.testing.assert_allclose(probe.predict(X)[:, j], expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_auto_picks_the_values_of_logistic_regression_cv():
+    X, labels = problem(n=600, noise=0.5)
+    cv = KFold(3, shuffle=True, random_state=0)
+    probe = ConceptProbe(cv=cv).fit(X, labels)
+    Z = StandardScaler().fit_transform(X)
+    for j, chosen in enumerate(probe.C_):
+        peer = LogisticRegressionCV(Cs=linear.C_GRID, cv=cv, scoring="neg_log_loss", max_iter=1000)
+        losses = -peer.fit(Z, labels[:, j]).scores_[1].mean(axis=0)
+        assert losses[chosen == linear.C_GRID][0] < 1.02 * losses.min()
+
+
+def test_auto_penalises_noise_and_frees_a_clean_concept():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 20))
+    probe = ConceptProbe(random_state=0).fit(X, np.c_[X[:, 0] > 0, rng.random(500) < 0.5])
+    assert probe.C_[0] >= 1
+    assert probe.C_[1] <= 0.01
+
+
+@pytest.mark.parametrize("shape", [(300, 20), (60, 90)])
+@pytest.mark.parametrize("C", [1.0, "auto"])
+@pytest.mark.parametrize("device", [torch.device("cpu"), "cuda"])
+def test_the_torch_route_gives_the_same_fit(device, C, shape):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    X, labels = problem(*shape, dtype=float)
+    labels[::4, 0], labels[:, 3] = np.nan, X[:, 0]
+    settings = {"C": C, "concept_types": {"concept3": "continuous"}, "random_state": 0}
+    expected = ConceptProbe(**settings).fit(X, labels)
+    probe = ConceptProbe(device=device, **settings).fit(X, labels)
+    assert isinstance(probe.coef_, np.ndarray)
+    np.testing.assert_allclose(probe.transform(X), expected.transform(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", torch.device("cpu")])
+def test_a_streamed_layer_is_never_read_whole_and_gives_the_same_fit(monkeypatch, device):
+    X, labels = problem(n=2000, dtype=np.float16)
+    weights = np.random.default_rng(0).random(2000)
+    expected = ConceptProbe(C=1).fit(X, labels, weights).transform(X)
+    monkeypatch.setattr(embeddings, "MEMORY_CELLS", 10_000)
+    monkeypatch.setattr(embeddings, "BLOCK_CELLS", 8_000)
+    lengths, read = [], embeddings.Embeddings.read
+
+    def spy(*args, **kwargs):
+        block = read(*args, **kwargs)
+        lengths.append(len(block))
+        return block
+
+    monkeypatch.setattr(embeddings.Embeddings, "read", spy)
+    found = ConceptProbe(C=1, device=device).fit(X, labels, weights).transform(X)
+    assert max(lengths) <= 400
+    np.testing.assert_allclose(found, expected, atol=5e-3)
+
+
+def test_threads_change_neither_the_fit_nor_the_process():
+    X, labels = problem(n=3000)
+    labels, fits = np.tile(labels, 5), []
+    for n_threads in 1, 2:
+        with threadpool_limits(n_threads):
+            before = threadpool_info()
+            fits.append(ConceptProbe(random_state=0).fit(X, labels).coef_)
+            assert threadpool_info() == before
+    np.testing.assert_array_equal(*fits)
+
+
+def test_every_finite_float16_widens_exactly():
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    finite = every[np.isfinite(every)].reshape(-1, 2)
+    np.testing.assert_array_equal(embeddings.Embeddings(finite).read(), finite.astype(np.float32))
+
+
+def test_running_out_of_iterations_warns(monkeypatch):
+    monkeypatch.setattr(lbfgs, "MAX_ITERATIONS", 2)
+    with pytest.warns(ConvergenceWarning, match="smaller C"):
+        ConceptProbe(C=100).fit(*problem(noise=0))
+
+
+def test_too_large_a_decomposition_is_refused(monkeypatch):
+    monkeypatch.setattr(design, "MAX_RANK", 10)
+    with pytest.raises(ValueError, match=r"at most 10\..*PCA"):
+        ConceptProbe().fit(*problem())
+
+
+def test_the_linear_decoder_is_least_squares_on_signal_and_shrinks_noise():
+    rng = np.random.default_rng(0)
+    inputs, weights = rng.random((200, 30)), rng.integers(1, 4, 200).astype(float)
+    signal = inputs @ rng.normal(size=(30, 5)) + 1e-3 * rng.normal(size=(200, 5))
+    mean, slopes, offsets = fit_ridge(inputs, embeddings.Embeddings(signal), weights)
+    peer = LinearRegression().fit(inputs, signal, weights)
+    np.testing.assert_allclose(
+        (inputs - mean) @ slopes.T + offsets, peer.predict(inputs), atol=1e-4
+    )
+    noise = rng.normal(size=(200, 5))
+    _, slopes, _ = fit_ridge(inputs, embeddings.Embeddings(noise), None)
+    assert np.abs(slopes).mean() < 0.2 * np.abs(LinearRegression().fit(inputs, noise).coef_).mean()
