@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
@@ -72,7 +73,9 @@ def heatmap(ax: Axes, table: pd.DataFrame, best: Mapping[str, str | None], legen
     scores, encoded = _grid(table, "score"), _grid(table, "encoded").astype(bool)
     width, height = _room(ax)
     width, height = max(width - _inches(concepts) - 1.2 * legend, 1), max(height - 1, 0.5)
-    colours = matplotlib.colormaps["viridis_r"].with_extremes(bad=FAINT)
+    # One hue, so that the outline never depends on telling orange from green.
+    blues = matplotlib.colormaps["Blues"](np.linspace(0.25, 1, 64))
+    colours = ListedColormap(blues).with_extremes(bad=FAINT)
     edges = np.arange(len(layers) + 1) - 0.5, np.arange(len(concepts) + 1) - 0.5
     shown = np.ma.masked_array(scores, ~encoded)
     mesh = ax.pcolormesh(*edges, shown, cmap=colours, vmin=0.5, vmax=1)
@@ -82,7 +85,7 @@ def heatmap(ax: Axes, table: pd.DataFrame, best: Mapping[str, str | None], legen
     if points >= 9 and width / len(layers) >= 0.45:
         for (row, column), score in np.ndenumerate(scores):
             text = "–" if np.isnan(score) else f"{score:.2f}"
-            ink = "white" if score > 0.74 else "black"
+            ink = "white" if score > 0.77 else "black"
             if not encoded[row, column]:
                 text, ink = text if np.isnan(score) else f"({text})", GREY
             ax.text(column, row, text, ha="center", va="center", color=ink, fontsize=8)
