@@ -1,0 +1,78 @@
+"""Probe, correct and audit a small network that tells even digits from odd ones."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from sklearn.model_selection import GridSearchCV
+
+from skanycbm._estimators.classifier import AnyCBMClassifier
+from skanycbm._estimators.scorer import concept_scorer
+from skanycbm._studies.auditing import audit
+from skanycbm._studies.curve import intervention_curve
+from skanycbm._studies.probing import probe_layers
+from skanycbm.datasets import load_even_odd
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("skanycbm-demo"),
+        metavar="DIR",
+        help="the folder for the reports (default: %(default)s)",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    print("Training a black box on scikit-learn's digits, and caching its layers...")
+    data = load_even_odd()
+    train, test, y = data.train, data.test, data.y_test
+
+    print("\n1. Which layers encode the digit, which the network was never told?")
+    study = probe_layers(
+        train, layers=["hidden1", "hidden2"], baseline=train["pixels"], random_state=0
+    )
+    for layer, rows in study.table.groupby("layer", sort=False):
+        print(
+            f"   {layer}: {rows['encoded'].sum()} of {len(rows)} digits detected, mean ROC AUC "
+            f"{rows['score'].mean():.3f} (the pixels give {rows['baseline'].mean():.3f})"
+        )
+
+    print("\n2. Making a concept bottleneck, with the layer chosen by GridSearchCV...")
+    search = GridSearchCV(
+        AnyCBMClassifier(data.head, classes=data.classes, max_iter=15, random_state=0),
+        {"layer": ["hidden1", "hidden2"]},
+        scoring=concept_scorer,
+        cv=3,
+        error_score="raise",
+    )
+    model = search.fit(train).best_estimator_
+    black_box = model.intervene(test, [], [], residual="keep")
+    print(f"   Concepts are read from {model.layer_}, at ROC AUC {concept_scorer(model, test):.3f}")
+    print(f"   Black box accuracy: {np.mean(black_box == y):.1%}")
+    print(f"   AnyCBM accuracy:    {model.score(test, y):.1%}")
+
+    print("\n3. Mending the black box's mistakes by correcting a concept")
+    corrected = model.intervene(test, ["digit"], test.concepts, residual="keep")
+    mended = np.flatnonzero((black_box != y) & (corrected == y))
+    for row in mended[:1]:
+        read = model.explain(test[[row]])["value"].item()
+        print(
+            f"   Test image {row} is read as digit {read}, and the black box calls it {black_box[row]}."
+            f"\n   Told that it is digit {test.concepts['digit'][row]}, its own head says {corrected[row]}."
+        )
+    alone = np.mean(model.intervene(test, ["digit"], test.concepts) == y)
+    print(f"   With every digit corrected: {np.mean(corrected == y):.1%} with the residual kept,")
+    print(f"   and {alone:.1%} from the concepts alone.")
+
+    print("\n4. May the corrections be trusted?")
+    curve = intervention_curve(model, test, None, y, residual="keep")
+    checks = audit(model, test, y=y, residual="keep")
+    print("   " + repr(checks).replace("\n", "\n   "))
+
+    print("\nReports:")
+    for name, result in ("probing", study), ("curve", curve), ("audit", checks):
+        path = (options.out / f"{name}.html").resolve()
+        result.to_html(path)
+        print(f"   {path}")

@@ -1,0 +1,144 @@
+"""Find which concepts of a spreadsheet each cached layer encodes, and write a report."""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._data.messages import choices
+from skanycbm._data.sheets import read_concepts
+from skanycbm._data.stack import LayerStack
+from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._studies.probing import probe_layers
+
+OUTPUTS = "probing.csv", "probing.png", "probing.html"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add(
+        "stack",
+        metavar="LAYERS",
+        help="a folder of .npy files, or a .npz, .safetensors or .pt file",
+    )
+    add("concepts", metavar="CONCEPTS", help="a CSV, TSV or xlsx file with a column per concept")
+    add("--out", type=Path, required=True, metavar="DIR", help=f"gets {', '.join(OUTPUTS)}")
+    add("--overwrite", action="store_true", help="replace those files if they exist")
+    add("--id-column", metavar="COLUMN", help="match rows to the layers' ids, not by position")
+    add("--groups", metavar="COLUMN", help="marks related rows, such as one patient's")
+    add("--layers", metavar="NAME", help="the layers to probe (default: all)", **several)
+    add("--continuous", metavar="COLUMN", help="columns that hold quantities", **several)
+    add("--categorical", metavar="COLUMN", help="columns whose values are levels", **several)
+    add("--ignore", metavar="COLUMN", help="columns that are no concepts", **several)
+    add("--baseline", metavar="LAYERS", help="other embeddings of the same rows to compare with")
+    add("--folds", type=int, default=5, metavar="N", help="cross-validation folds (default: 5)")
+    add("--jobs", type=int, metavar="N", help="worker processes; -1 takes all cores")
+    add("--seed", type=int, default=0, metavar="N", help="seeds the folds (default: 0)")
+    add = parser.add_argument_group("if CONCEPTS is ambiguous").add_argument
+    add("--sheet", metavar="NAME", help="the workbook's sheet")
+    add("--header-line", type=int, metavar="N", help="the line of the column names, from 1")
+    add("--sep", metavar="CHAR", help="the separator between cells")
+    add("--decimal", metavar="CHAR", help="the decimal mark: . or ,")
+    add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
+    add("--na-values", metavar="TEXT", help="cells that mean 'not labelled'", **several)
+
+
+def run(options: argparse.Namespace) -> None:
+    csv, figure, page = paths = [options.out / name for name in OUTPUTS]
+    if options.out.exists() and not options.out.is_dir():
+        raise NotADirectoryError(f"--out '{options.out}' is a file. Name a folder.")
+    if not options.overwrite and (taken := [path for path in paths if path.exists()]):
+        raise FileExistsError(f"'{taken[0]}' exists. Choose another --out, or pass --overwrite.")
+    stack = LayerStack.open(options.stack)
+    table, groups = _read_table(options, stack)
+    types = dict.fromkeys(options.categorical, "categorical")
+    result = probe_layers(
+        stack,
+        table,
+        layers=options.layers or None,
+        probe=ConceptProbe(concept_types=types | dict.fromkeys(options.continuous, "continuous")),
+        baseline=_read_baseline(options.baseline, stack),
+        cv=options.folds,
+        groups=groups,
+        n_jobs=options.jobs,
+        random_state=options.seed,
+        verbose=sys.stderr.isatty(),
+    )
+    from skanycbm._display.probing import heatmap_size
+    from skanycbm._display.style import report_axes
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    result.table.map(_as_text).to_csv(csv, index=False)
+    drawing: Any = result.plot(report_axes(heatmap_size(result.table))).figure
+    drawing.savefig(figure, dpi=min(150, 30_000 / drawing.get_figheight()))
+    result.to_html(page, overwrite=True)
+    print(repr(result).replace("in .table", f"in {csv.name}"))
+    print(f"\nWrote {csv}, {figure} and {page}")
+
+
+def _read_table(
+    options: argparse.Namespace, stack: LayerStack
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    by_id = options.id_column is not None
+    groups_column = [] if options.groups in (None, options.id_column) else [options.groups]
+    others = [*groups_column, *options.ignore]
+    roles = {"--groups": groups_column} | {
+        f"--{name}": getattr(options, name) for name in ("ignore", "continuous", "categorical")
+    }
+    named = [column for columns in roles.values() for column in columns]
+    if twice := [column for column in named if named.count(column) > 1]:
+        raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
+    passed = "sheet", "header_line", "sep", "decimal", "encoding", "na_values", "id_column"
+    try:
+        table = read_concepts(
+            options.concepts,
+            ids=stack.ids if by_id else None,
+            text_columns=[*others, *options.categorical],
+            **{name: getattr(options, name) for name in passed},
+        )
+    except ValueError as error:
+        message = str(error)
+        for flag, columns in roles.items():
+            for column in columns:
+                message = message.replace(f"text_columns={column!r}", f"{flag} {column!r}")
+        raise ValueError(message) from error
+    for column in options.continuous:
+        if column not in table:
+            raise ValueError(f"--continuous {column!r} is not a column. {choices(column, table)}")
+    if by_id and stack.ids is None:
+        warnings.warn("LAYERS has no ids, so rows are matched by position.", stacklevel=1)
+    concepts = table.drop(columns=others)
+    if not groups_column:
+        return concepts, None
+    codes = pd.factorize(table[options.groups])[0]
+    if (missing := (codes < 0) & concepts.notna().any(axis=1).to_numpy()).any():
+        raise ValueError(
+            f"--groups {options.groups!r} is blank in row {missing.argmax() + 1} of the data, which "
+            "has labels. Give every labelled row a group."
+        )
+    return concepts, codes
+
+
+def _read_baseline(path: str | None, stack: LayerStack) -> Any:
+    """A stack to match by layer name or, if it holds one layer of another name, that array."""
+    if path is None:
+        return None
+    baseline = LayerStack.open(path)
+    if len(baseline.names) > 1 or baseline.names == stack.names:
+        return baseline
+    if not (baseline.ids is None or stack.ids is None or np.array_equal(baseline.ids, stack.ids)):
+        raise ValueError(
+            "--baseline has other ids than LAYERS. Extract the same rows in one order."
+        )
+    return baseline[baseline.names[0]]
+
+
+def _as_text(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula else cell

@@ -1,0 +1,96 @@
+import re
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from skanycbm import LayerStack
+from skanycbm._cli.main import main
+
+IDS = [f"{row:03d}" for row in range(200)]
+
+
+def test_the_demo_mends_a_real_mistake_and_writes_its_reports(tmp_path):
+    command = [sys.executable, "-m", "skanycbm", "demo"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert all(float(score) > 90 for score in re.findall(r"accuracy: +([\d.]+)%", done.stdout))
+    pattern = r"calls it (\w+)\.\s+Told that it is digit (\d), its own head says (\w+)"
+    before, digit, after = re.search(pattern, done.stdout).groups()
+    assert before != after == ["even", "odd"][int(digit) % 2]
+    for name in "probing", "curve", "audit":
+        path = tmp_path / "skanycbm-demo" / f"{name}.html"
+        assert str(path.resolve()) in done.stdout
+        assert "<img" in path.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def folder(reviews, tmp_path, monkeypatch):
+    """A layer folder, and a sheet in another order that lacks ten of its rows."""
+    monkeypatch.chdir(tmp_path)
+    layers = {name: reviews.stack[name][:200] for name in ("noise", "final")}
+    LayerStack(layers, ids=IDS).save("layers")
+    LayerStack({"inputs": layers["noise"]}, ids=IDS).save("inputs")
+    sheet = {
+        "id": IDS,
+        "author": [f"{row % 50:0{1 + row // 100 * 2}d}" for row in range(200)],
+        "=SUM(A1)": reviews.table["loud"][:200].map({0: "no", 1: "Yes"}),
+        "length": 100 * reviews.X[:200, 7],
+    }
+    pd.DataFrame(sheet)[:9:-1].to_csv("labels.csv", index=False, sep=";", decimal=",")
+    return tmp_path
+
+
+GOOD = "probe layers labels.csv --out out --id-column id --groups author --continuous length"
+
+
+def test_probe_goes_from_files_to_a_report(folder, capsys):
+    assert main(f"{GOOD} --baseline inputs --seed 1".split()) == 0
+    printed = capsys.readouterr()
+    assert "2 of 2 concepts detected" in printed.out
+    assert "190 labelled rows in 100 groups" in printed.out
+    assert printed.err.startswith("skanycbm: warning: 10 of 200 ids")
+    table = pd.read_csv("out/probing.csv")
+    assert list(table["concept"]) == ["'=SUM(A1)", "length"] * 2
+    assert list(table["encoded"]) == list(table["p_adjusted"] < 0.05)
+    assert table["score"][:2].max() < 0.65 < 0.95 < table["score"][2:].min()
+    assert list(table["metric"][:2]) == ["roc_auc", "concordance"]
+    assert (table["gain"][2:] > 0.3).all()
+    assert (folder / "out/probing.png").read_bytes().startswith(b"\x89PNG")
+    assert "=SUM(A1)" in (folder / "out/probing.html").read_text(encoding="utf-8")
+
+    assert main(GOOD.split()) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert main(f"{GOOD} --overwrite --layers final --jobs 2 --seed 1".split()) == 0
+    assert list(pd.read_csv("out/probing.csv")["score"]) == list(table["score"][2:])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("layers", "nowhere", "'nowhere' does not exist"),
+        ("labels.csv", "nothing.csv", "nothing.csv"),
+        ("--out out", "--out labels.csv", "is a file"),
+        ("--out out", "", "required: --out"),
+        ("--id-column id", "--id-column key", "--id-column 'key' is not a column"),
+        ("--id-column id", "", "190 rows, but X has 200.*--id-column aligns"),
+        ("author", "writer", "--groups 'writer' is not a column"),
+        ("--continuous length", "", "pass --categorical 'length' or --continuous 'length'"),
+        ("--continuous length", "--continuous lenght", "Did you mean 'length'"),
+        ("length", "length --ignore length", "named twice"),
+        ("length", "length --layers last", "'last'.*'noise', 'final'"),
+        ("length", "length --folds 500", "--folds 500"),
+        ("length", "length --jobs 0", "--jobs 0"),
+        ("length", "length --seed -1", "--seed -1"),
+        ("length", "length --encoding klingon", "--encoding 'klingon'"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:10 of 200 ids")
+def test_a_mistake_gives_one_line(folder, capsys, old, new, message):
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(GOOD.replace(old, new, 1).split()))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert stop.value.code
+    assert re.match(f"skanycbm: error: .*{message}", line)
+    assert not (folder / "out").exists()
