@@ -9,6 +9,8 @@ from sklearn.utils import Bunch
 from skanycbm import AnyCBMClassifier, LayerStack
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Inherited by the workers of `pytest -n`, whose thread pools would otherwise fight.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -93,8 +93,7 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
                 f"This model was saved in format version {state['_format']}, and this release "
                 f"reads up to {MODEL_FORMAT}. Upgrade skanycbm."
             )
-        # The format version says what can be read; scikit-learn's own would only warn in vain.
-        vars(self).update(state)
+        super().__setstate__(state)
 
     def _begin_fit(self) -> Settings:
         """Check the parameters and forget any earlier fit."""
