@@ -48,7 +48,7 @@ def run(options):
 
 
 def draw(summary):
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = Figure(figsize=(10, 4.4), layout="constrained")
     axes = dict(zip(TABLES, figure.subplots(1, 2), strict=True))
     for (table, policy, realign, trust), rows in summary.groupby(KEYS, sort=False):
         label = policy.replace("_", " ") + ", realigned" * bool(realign)
@@ -60,7 +60,8 @@ def draw(summary):
         ax.axhline(summary["accuracy"][0], color="#6b6b6b", linestyle=":", label="black box")
         ax.set(title=f"Labels: {table}", xlabel="Concept groups corrected", ylabel="Accuracy (%)")
         ax.spines[["top", "right"]].set_visible(False)
-        ax.legend(fontsize="small", frameon=False, loc=(0.4, 0.06) if table == "species" else 3)
+    entries = axes["species"].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

@@ -58,10 +58,9 @@ def run(options: argparse.Namespace) -> None:
     mended = np.flatnonzero((black_box != y) & (corrected == y))
     for row in mended[:1]:
         read = model.explain(test[[row]])["value"].item()
-        print(
-            f"   Test image {row} is read as digit {read}, and the black box calls it {black_box[row]}."
-            f"\n   Told that it is digit {test.concepts['digit'][row]}, its own head says {corrected[row]}."
-        )
+        said, true = black_box[row], data.test.concepts["digit"][row]
+        print(f"   Test image {row} is read as digit {read}, and the black box calls it {said}.")
+        print(f"   Told that it is digit {true}, its own head says {corrected[row]}.")
     alone = np.mean(model.intervene(test, ["digit"], test.concepts) == y)
     print(f"   With every digit corrected: {np.mean(corrected == y):.1%} with the residual kept,")
     print(f"   and {alone:.1%} from the concepts alone.")

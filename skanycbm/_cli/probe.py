@@ -118,8 +118,8 @@ def _read_table(
     codes = pd.factorize(table[options.groups])[0]
     if (missing := (codes < 0) & concepts.notna().any(axis=1).to_numpy()).any():
         raise ValueError(
-            f"--groups {options.groups!r} is blank in row {missing.argmax() + 1} of the data, which "
-            "has labels. Give every labelled row a group."
+            f"--groups {options.groups!r} is blank in row {missing.argmax() + 1} of the data, "
+            "which has labels. Give every labelled row a group."
         )
     return concepts, codes
 

@@ -89,8 +89,8 @@ class Embeddings:
             stored = np.arange(len(self.array)) if self.rows is None else self.rows
             raise ValueError(
                 f"{self.label} contains NaN, inf or a value beyond {LARGEST:g}: {raw[row, column]} "
-                f"in row {stored[rows][row]}, column {column}. Drop or repair such rows; if float16 "
-                "overflowed, extract them again in float32."
+                f"in row {stored[rows][row]}, column {column}. Drop or repair such rows; if "
+                "float16 overflowed, extract them again in float32."
             )
         return block.astype(dtype or self.dtype, copy=False)
 

@@ -66,7 +66,7 @@ def deal_folds(
 def hold_out(
     n_samples: int, fraction: float, groups: np.ndarray | None, rng: np.random.Generator
 ) -> Split:
-    """Set aside about `fraction` of the groups, or rows: at least one, unless it is the only one."""
+    """Set aside about `fraction` of the groups, or rows: at least one, if there are two."""
     units = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
     n_units = units.max() + 1
     held = rng.permutation(n_units)[units] < min(max(round(fraction * n_units), 1), n_units - 1)
@@ -91,7 +91,7 @@ def make_splits(
     groups: np.ndarray | None,
     rng: np.random.Generator,
 ) -> list[Split]:
-    """Splits of the given `rows` of X, as positions in `rows`; those with an empty side are dropped.
+    """Splits of the given `rows` of X, as positions in `rows`; those with an empty side go.
 
     `strata` and `groups` cover every row of X, as do the indices of a splitter or of given splits.
     """

@@ -77,14 +77,12 @@ class Schema:
     def encode(
         self, table: pd.DataFrame, argument: str = "concepts", dtype: Any = np.float32
     ) -> np.ndarray:
-        """``(n_samples, n_concepts)`` numbers, NaN where blank or where the table lacks a column."""
+        """``(n_samples, n_concepts)`` numbers, NaN where a cell is blank."""
         dtype = np.float64 if self.continuous.any() else dtype
         cells = np.full((len(self.names), len(table)), np.nan, dtype)
         numeric = {name: tables.is_numeric(kind) for name, kind in table.dtypes.items()}
         plain = {}
         for column, span in zip(self.columns, self.spans, strict=True):
-            if column["name"] not in numeric:
-                continue
             if numeric[column["name"]] and column["kind"] != "categorical":
                 plain[column["name"]] = span.start
             else:
@@ -108,13 +106,12 @@ class Schema:
             "Leave such cells blank (NaN)."
             if np.isinf(value)
             else "Binary concepts lie in [0, 1], with NaN for no label. For classes or quantities, "
-            f"fit with concept_types={{{name!r}: 'categorical'}} or 'continuous'; drop an id column."
+            f"fit with concept_types={{{name!r}: 'categorical'}} or 'continuous'; "
+            "drop an id column."
         )
         raise ValueError(f"{argument} has the value {value:g} in column {name!r}. {remedy}")
 
-    def read(
-        self, concepts: Any, argument: str = "concepts", *, whole: bool = True, dtype: Any = float
-    ) -> np.ndarray:
+    def read(self, concepts: Any, argument: str = "concepts") -> np.ndarray:
         """Encode a table given after fitting: by name where it has names, else by position.
 
         The table is laid out like the training table or, as `transform` gives it, by concept.
@@ -139,13 +136,13 @@ class Schema:
                 f"{argument} has the column {unknown[0]!r}, which the model was not fitted on. "
                 f"{choices(unknown[0], expected)}"
             )
-        if whole and len(given) < len(expected):
+        if len(given) < len(expected):
             missing = [name for name in expected if name not in set(given)]
             raise ValueError(
                 f"{argument} lacks the column {listing(missing)}. Pass every column of the "
                 "training table."
             )
-        return (by_concept if expanded else self).encode(table, argument, dtype)
+        return (by_concept if expanded else self).encode(table, argument, float)
 
     def labels(self, values: np.ndarray) -> np.ndarray:
         """Each column's own labels for these probabilities; objects where their types differ."""

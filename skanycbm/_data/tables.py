@@ -110,7 +110,7 @@ def _plain(value: Any) -> Any:
 def as_number(value: Any) -> float | None:
     """The number that a cell stands for, yes and no included; None for other text."""
     try:
-        return TRUTH_WORDS.get(value.lower(), None) if value.isalpha() else float(value)
+        return TRUTH_WORDS.get(value.lower()) if value.isalpha() else float(value)
     except AttributeError:
         return float(value)
     except ValueError:

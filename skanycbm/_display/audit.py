@@ -15,23 +15,23 @@ OF_MODEL = {
     "fidelity": (
         "Fidelity: going through the concepts gives the original model's answer in {score:.1%} of "
         "cases. Always giving its commonest answer would match {baseline:.1%}.",
-        "Fidelity: going through the concepts reproduces the original model's outputs with an R² of "
-        "{score:.3f}, where 1 is perfect and 0 is no better than their average.",
+        "Fidelity: going through the concepts reproduces the original model's outputs with an R² "
+        "of {score:.3f}, where 1 is perfect and 0 is no better than their average.",
     ),
     "leakage": (
         "Leakage: rounding every concept to yes or no costs {score:.1%} of cases their agreement "
         "with the original model. Near 0 is good; more means that the concepts' fine shades carry "
         "information that a person cannot see or correct.",
-        "Leakage: rounding every concept to yes or no lowers that R² by {score:.3f}. Near 0 is good; "
-        "more means that the concepts' fine shades carry information that a person cannot see.",
+        "Leakage: rounding every concept to yes or no lowers that R² by {score:.3f}. Near 0 is "
+        "good; more means that the concepts' fine shades carry information hidden from people.",
     ),
     "steering": (
         "Steering: given another case's concepts, the model gives the original model's answer for "
-        "that case {score:.1%} of the time. A figure well below the fidelity would mean that the "
-        "concepts do not control it.",
-        "Steering: given another case's concepts, the model follows the original model's output for "
-        "that case with an R² of {score:.3f}. A figure well below the fidelity would mean that the "
-        "concepts do not control it.",
+        "that case {score:.1%} of the time. A figure well below the fidelity would mean "
+        "that the concepts do not control it.",
+        "Steering: given another case's concepts, the model follows the original model's output "
+        "for that case with an R² of {score:.3f}. A figure well below the fidelity would mean "
+        "that the concepts do not control it.",
     ),
     "fixed": (
         "Fixed: correcting every concept turns a wrong answer right in {score:.1%} of all cases.",
@@ -117,9 +117,10 @@ def write(
         return plot(style.report_axes(_size(table, check)), table, check)
 
     lead = (
-        f"A model was made to predict through named concepts, and checked on {facts['n_samples']:,} "
-        "cases. There is no single verdict: each check answers one question. In the plots a dot is "
-        "the score, its line a 95% interval, and the orange tick a baseline to compare it with."
+        f"A model was made to predict through named concepts, and checked on "
+        f"{facts['n_samples']:,} cases. There is no single verdict: each check answers one "
+        "question. In the plots a dot is the score, its line a 95% interval, and the orange tick a "
+        "baseline to compare it with."
     )
     sentences = [
         OF_MODEL[row["check"]][not facts["classifies"]].format(**row)

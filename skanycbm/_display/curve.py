@@ -39,11 +39,10 @@ def plot(
     ax = style.user_axes(ax, SIZE)
     drawn = [line.get_gid() for line in ax.lines]
     turn = drawn.count("curve") % len(style.PALETTE)
-    defaults = {"color": style.PALETTE[turn], "marker": style.MARKERS[turn], "markersize": 3.5}
-    (line,) = ax.plot(table["n_corrected"], table["score"], gid="curve", **defaults)
-    line.set(label=style.label(label), **properties)
-    band = {"color": line.get_color(), "alpha": 0.13, "linewidth": 0}
-    ax.fill_between(table["n_corrected"], table["low"], table["high"], **band)
+    steps, colour, marker = table["n_corrected"], style.PALETTE[turn], style.MARKERS[turn]
+    (line,) = ax.plot(steps, table["score"], color=colour, marker=marker, markersize=3.5)
+    line.set(gid="curve", label=style.label(label), **properties)
+    ax.fill_between(steps, table["low"], table["high"], color=line.get_color(), alpha=0.13, lw=0)
     if pd.notna(black_box) and "black box" not in drawn:
         ax.axhline(black_box, color=style.GREY, linestyle=":", label="black box", gid="black box")
     ax.set(xlabel="concept groups corrected", ylabel=style.label(metric))
@@ -63,15 +62,15 @@ def write(
 ) -> None:
     first, last = table["score"].iloc[0], table["score"].iloc[-1]
     lead = (
-        f"The score ({metric}) is {first:.3f} with no correction, and {last:.3f} with every concept "
-        "group corrected."
+        f"The score ({metric}) is {first:.3f} with no correction, and {last:.3f} with every "
+        "concept group corrected."
     )
     if pd.notna(black_box):
         lead += f" The original model, the black box, scores {black_box:.3f}."
     method = [
-        "The model reads concepts from each case and predicts from them. A simulated person gave it "
-        "the true values of one concept group (a family of concepts, such as a colour) at a time: "
-        f"each time {QUESTIONS[settings['policy']]}. Unlabelled concept groups were skipped.",
+        "The model reads concepts from each case and predicts from them. A simulated person gave "
+        "it the true values of one concept group (a family of concepts, such as a colour) at a "
+        f"time: {QUESTIONS[settings['policy']]}. Unlabelled concept groups were skipped.",
         "The model kept what the concepts do not explain, so the curve starts at the black box."
         if settings["residual"] == "keep"
         else "The model predicted from the concepts alone.",
@@ -82,8 +81,8 @@ def write(
         method[1] += " Answers counted only as far as such labels had proved reliable."
     reading = [
         "A curve that rises early means that a few questions mend many predictions. One that falls "
-        "means that true answers mislead the model, as noisy labels can. The band is a 95% interval: "
-        "the range in which the score on many more such cases is likely to lie."
+        "means that true answers mislead the model, as noisy labels can. The band is a 95% "
+        "interval: the range in which the score on many more such cases is likely to lie."
     ]
     ax = plot(style.report_axes(SIZE), table, metric, black_box, describe(settings), {})
     columns = "n_corrected counts the corrected concept groups; low and high bound the interval."

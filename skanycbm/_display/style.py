@@ -1,6 +1,7 @@
 """The look that all plots share. Importing this module imports matplotlib."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -36,7 +37,7 @@ def label(name: object) -> str:
     return text.replace("$", r"\$")
 
 
-def name_ticks(axis: Axis, names: Sequence[object], **text_properties: object) -> None:
+def name_ticks(axis: Axis, names: Sequence[object], **text_properties: Any) -> None:
     """Put users' names at positions 0, 1, … of an axis."""
     axis.set_ticks(range(len(names)), [label(name) for name in names], **text_properties)
 

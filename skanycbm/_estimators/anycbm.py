@@ -177,7 +177,7 @@ class AnyCBM(ConceptEstimator, ABC):
         return gather(((rows, detour.decode(values[rows])) for rows in cuts), len(values))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the head's prediction for ``decode(transform(X))``, the pure concept bottleneck."""
+        """Return the head's prediction for ``decode(transform(X))``: the concepts alone."""
         return self._steer(self._predictions, X, [], None, "drop", False)
 
     def intervene(

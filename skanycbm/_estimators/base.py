@@ -123,7 +123,7 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         sample_weight: Any,
         groups: Any,
     ) -> tuple[Examples, np.ndarray]:
-        """Validate every row's data, note the concepts, and find the rows that can be learnt from."""
+        """Validate every row's data, note the concepts, and find the rows to learn from."""
         (source, target), (concepts, argument) = layers, table
         frame, one_d = as_table(concepts, argument)
         check_alignment(frame, len(source), ids_of(X), argument)
@@ -167,8 +167,8 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
             names = np.array(data.schema.names, dtype=object)[~data.varies]
             warnings.warn(
                 f"{len(names)} of {len(data.varies)} concepts have at most one observed value: "
-                f"{listing(names)}. Each is predicted as a constant and left out of scores. A blank "
-                "means 'not labelled', so write 0 where a concept is absent.",
+                f"{listing(names)}. Each is predicted as a constant and left out of scores. A "
+                "blank means 'not labelled', so write 0 where a concept is absent.",
                 stacklevel=3,
             )
 

@@ -130,7 +130,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         residual: str = "drop",
         realign: bool = False,
     ) -> np.ndarray:
-        """Return class probabilities, ``(n_samples, n_classes)``, after `intervene`'s corrections."""
+        """As `intervene`, but return class probabilities, ``(n_samples, n_classes)``."""
         return self._steer(self._outputs, X, concept_mask, values, residual, realign)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -218,12 +218,12 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
                 f"classes has {len(self.classes_)} labels, but the head has {n_classes} classes. "
                 "Give one label for each, in the order of its outputs."
             )
-        if set(self.classes_.tolist()) == set(own.tolist()) and estimator:
-            if not np.array_equal(own, self.classes_):
-                raise ValueError(
-                    f"classes reorders the head's own classes, {listing(own.tolist())}, which would "
-                    "swap their meanings. Leave classes=None."
-                )
+        theirs, named = own.tolist(), self.classes_.tolist()
+        if estimator and set(named) == set(theirs) and named != theirs:
+            raise ValueError(
+                f"classes reorders the head's own classes, {listing(theirs)}, which would swap "
+                "their meanings. Leave classes=None."
+            )
         if y is not None:
             self._check_known(y)
         if len(rows) >= 20:

@@ -141,7 +141,7 @@ def _from_table(
                     f"columns are {listing(table.columns)}; lay it out like the training table."
                 )
             entries = table[part["name"]]
-            entries = entries.where(asked) if len(asked) == len(table) else entries
+            entries = entries.where(asked) if len(mask) == len(table) else entries
             cells[:, members] = encode_column(part, entries, "values")
     return cells
 

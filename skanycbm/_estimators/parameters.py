@@ -1,5 +1,6 @@
 """Checks of the estimators' parameters and of the per-row arguments of their methods."""
 
+import math
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -12,7 +13,7 @@ from skanycbm._data.messages import check_option
 
 
 def _real(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(value))
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _count(value: Any) -> bool:

@@ -141,15 +141,13 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
         labels = heads.is_estimator(self.head) and hasattr(self.head, "classes_")
         if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
             raise ValueError("head predicts one class per row. Use AnyCBMClassifier for it.")
-        if y is not None:
-            truth = self._truth(y[rows], outputs)
-        if len(rows) < 20:
+        truth = outputs if y is None else self._truth(y[rows], outputs)
+        if len(rows) < 20 or not np.isfinite(truth).all():
             return
         if (outputs == outputs[0]).all():
             warnings.warn(heads.degenerate("gives every row the same output"), stacklevel=4)
-        elif y is not None and np.isfinite(truth).all():
-            if r2_score(truth, outputs, multioutput="variance_weighted") < 0:
-                warnings.warn(heads.degenerate("predicts y worse than its mean does"), stacklevel=4)
+        elif r2_score(truth, outputs, multioutput="variance_weighted") < 0:
+            warnings.warn(heads.degenerate("predicts y worse than its mean does"), stacklevel=4)
 
     def _outputs(self, embeddings: np.ndarray) -> np.ndarray:
         outputs = self._predictions(embeddings)

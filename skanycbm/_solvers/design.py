@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from skanycbm._data.embeddings import Embeddings, row_blocks
+from skanycbm._data.scaling import Scaling, fit_scaling, standardised_copy
 from skanycbm._solvers.backend import Array, Backend
 from skanycbm._solvers.threads import Spread
-from skanycbm._data.scaling import Scaling, fit_scaling, standardised_copy
 
 MAX_RANK = 16_384
 """The longest side of a Gram matrix; decomposing this one takes minutes and about 8 GB."""
@@ -93,7 +93,8 @@ class Design:
         """Rotate features that are in memory once, which pays when many iterations follow."""
         if self.rotation is None or isinstance(self.features, Streamed):
             return self
-        parts = spread(lambda rows: self.features[rows] @ self.rotation, _halves(len(self)))
+        features = self.features
+        parts = spread(lambda rows: features[rows] @ self.rotation, _halves(len(self)))
         return replace(self, features=self.backend.xp.vstack(list(parts)), rotation=None)
 
 

@@ -65,7 +65,7 @@ def fit_linear(
     labels: np.ndarray,
     weights: np.ndarray | None,
     continuous: np.ndarray,
-    C: float | np.ndarray | Sequence[Split],
+    C: float | np.ndarray | list[Split],
     backend: Backend,
     progress: Callable[[int], object] = lambda n_done: None,
 ) -> LinearFit:
@@ -76,11 +76,10 @@ def fit_linear(
     splits on which to choose it. Sample `weights` are positive.
     """
     n_concepts = labels.shape[1]
-    splits = C if isinstance(C, list) else None
-    chosen = np.ones(n_concepts) * (1.0 if splits is not None else C)
+    splits = _affordable(C, embeddings) if isinstance(C, list) else []
+    chosen = np.full(n_concepts, 1.0 if splits else C, dtype=float)
     largest = chosen.max() * (1 if weights is None else weights.mean())
     dtype = np.float64 if largest > SINGLE_PRECISION_C else embeddings.dtype
-    splits = splits and _affordable(splits, embeddings)
     centre, n_iter = np.zeros(n_concepts), np.zeros(n_concepts, dtype=int)
 
     def solve(job: tuple[Loss, np.ndarray]) -> int:

@@ -118,7 +118,7 @@ def fit_cells(
     schema: Schema,
     rng: np.random.Generator,
 ) -> Cells:
-    """Fit on labels with NaN blanks; ψc's `predicted` concepts are out of sample on ``split[1]``."""
+    """Fit on labels with NaN blanks. ψc's `predicted` values are held out on ``split[1]``."""
     filled = np.where(np.isnan(labels), predicted, labels).astype(np.float32)
     assigned = _cluster(filled, rng)
     seen, held = split

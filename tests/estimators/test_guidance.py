@@ -41,7 +41,7 @@ def test_independent_concepts_are_not_realigned_into_error(linear):
 
 @pytest.fixture(scope="module")
 def species():
-    """Twelve classes that share six concept rows in pairs, so concepts cannot tell them all apart."""
+    """Twelve classes that share six concept rows in pairs, which concepts cannot tell apart."""
     rng = np.random.default_rng(0)
     y, traits = rng.integers(12, size=4000), rng.integers(2, size=(6, 14))
     X = rng.normal(size=(12, 16))[y] * 0.4 + rng.normal(size=(6, 16))[y // 2] * 0.4
