@@ -95,5 +95,5 @@ def publish(name, summary, figure, options):
     stem = options.out / (f"{name}-tiny" if options.tiny else name)
     options.out.mkdir(parents=True, exist_ok=True)
     summary.round(4).to_csv(stem.with_suffix(".csv"), index=False)
-    figure.savefig(stem.with_suffix(".png"), dpi=110)
+    figure.savefig(stem.with_suffix(".png"), dpi=100)
     print(f"{as_text(summary)}\n\nWrote {stem}.csv and {stem}.png")
