@@ -80,7 +80,8 @@ class Ours:
     """`AnyCBMClassifier`, with its defaults apart from `params`. The residual is dropped."""
 
     def __init__(self, task, seed, **params):
-        self.model = AnyCBMClassifier(task.head, random_state=seed, **params)
+        length = {"max_iter": 8} if task.tiny else {}
+        self.model = AnyCBMClassifier(task.head, random_state=seed, **length, **params)
         self.model.fit(task.train.layers, concepts=task.train.table)
         self.layer = params.get("layer", task.noisy_layer)
         self.onward = np.asarray if "layer" in params else task.onward

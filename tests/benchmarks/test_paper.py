@@ -30,7 +30,7 @@ def both_folder(mnist_folder):
     folder = mnist_folder / "embeddings" / "cub100"
     (folder / "layers").mkdir(parents=True)
     y, centres = np.arange(8).repeat(60), rng.normal(size=(8, 16))
-    for layer, sd in {"block09": 2.0, "final": 0.5}.items():
+    for layer, sd in {"block09": 1.2, "final": 0.5}.items():
         np.save(folder / f"layers/{layer}.npy", centres[y] + rng.normal(0, sd, (len(y), 16)))
     np.savez(folder / "head.npz", weight=centres, bias=-(centres**2).sum(axis=1) / 2)
     samples = pd.DataFrame({"split": np.resize(["train", "test"], len(y)), "label": y})
