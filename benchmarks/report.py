@@ -16,6 +16,7 @@ LABELS = {
     "concept_auc": "Concept ROC AUC (%)",
     "concept_accuracy": "Concept accuracy (%)",
     "fidelity": "Fidelity (%)",
+    "l2": "ICaCE error (L2)",
 }
 
 
@@ -28,10 +29,12 @@ def summarise(records, keys, measures):
     return pd.DataFrame(columns).reset_index()
 
 
-def as_text(summary):
+def as_text(summary, digits):
     def cell(mean, error):
         return (
-            "–" if pd.isna(mean) else f"{mean:.2f}" + ("" if pd.isna(error) else f" ± {error:.2f}")
+            "–"
+            if pd.isna(mean)
+            else f"{mean:.{digits}f}" + ("" if pd.isna(error) else f" ± {error:.{digits}f}")
         )
 
     table = summary.drop(columns="n_seeds")
@@ -90,10 +93,10 @@ def curves(summary, x, x_label, measures, log=False):
     return figure
 
 
-def publish(name, summary, figure, options):
+def publish(name, summary, figure, options, digits=2):
     # A tiny run must not replace the real results.
     stem = options.out / (f"{name}-tiny" if options.tiny else name)
     options.out.mkdir(parents=True, exist_ok=True)
     summary.round(4).to_csv(stem.with_suffix(".csv"), index=False)
     figure.savefig(stem.with_suffix(".png"), dpi=100)
-    print(f"{as_text(summary)}\n\nWrote {stem}.csv and {stem}.png")
+    print(f"{as_text(summary, digits)}\n\nWrote {stem}.csv and {stem}.png")

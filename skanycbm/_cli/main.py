@@ -13,14 +13,14 @@ from skanycbm._cli import demo, probe
 # The library's messages name keyword arguments; at the command line the remedy is a flag.
 _REWORDINGS = (
     (
-        r"concept_types=\{('[^']*'): 'categorical'\} or 'continuous'",
+        r"concept_types=\{('[^']*'): 'categorical'\} or, a probe, 'continuous'",
         r"--categorical \1 or --continuous \1",
     ),
     (
         r"(?:concept_types=\{('[^']*'): 'categorical'\}|text_columns=\[('[^']*')\])",
         r"--categorical \1\2",
     ),
-    (r"fit with --", "pass --"),
+    (r"give the estimator --", "pass --"),
     (
         r"drop an id column|Drop it, make it the index",
         "skip it with --ignore, name it with --id-column",

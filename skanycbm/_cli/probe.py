@@ -83,7 +83,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _read_table(
     options: argparse.Namespace, stack: LayerStack
-) -> tuple[pd.DataFrame, np.ndarray | None]:
+) -> tuple[pd.DataFrame, pd.Series | None]:
     by_id = options.id_column is not None
     groups_column = [] if options.groups in (None, options.id_column) else [options.groups]
     others = [*groups_column, *options.ignore]
@@ -112,16 +112,7 @@ def _read_table(
             raise ValueError(f"--continuous {column!r} is not a column. {choices(column, table)}")
     if by_id and stack.ids is None:
         warnings.warn("LAYERS has no ids, so rows are matched by position.", stacklevel=1)
-    concepts = table.drop(columns=others)
-    if not groups_column:
-        return concepts, None
-    codes = pd.factorize(table[options.groups])[0]
-    if (missing := (codes < 0) & concepts.notna().any(axis=1).to_numpy()).any():
-        raise ValueError(
-            f"--groups {options.groups!r} is blank in row {missing.argmax() + 1} of the data, "
-            "which has labels. Give every labelled row a group."
-        )
-    return concepts, codes
+    return table.drop(columns=others), table[options.groups] if groups_column else None
 
 
 def _read_baseline(path: str | None, stack: LayerStack) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from skanycbm._data.messages import SPLIT_PIPELINE
+
 BLOCK_CELLS = 1 << 22
 """Cells in one block of rows: 16 MB as float32."""
 
@@ -90,7 +92,7 @@ class Embeddings:
             raise ValueError(
                 f"{self.label} contains NaN, inf or a value beyond {LARGEST:g}: {raw[row, column]} "
                 f"in row {stored[rows][row]}, column {column}. Drop or repair such rows; if "
-                "float16 overflowed, extract them again in float32."
+                f"float16 overflowed, extract them again in float32. {SPLIT_PIPELINE}"
             )
         return block.astype(dtype or self.dtype, copy=False)
 

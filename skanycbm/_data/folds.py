@@ -25,8 +25,10 @@ def make_rng(random_state: Any) -> np.random.Generator:
         ) from error
 
 
-def check_groups(groups: Any, n_samples: int) -> np.ndarray | None:
-    """Groups of related rows as integer codes from 0."""
+def check_groups(
+    groups: Any, n_samples: int, labels: np.ndarray | None = None
+) -> np.ndarray | None:
+    """Groups of related rows as integer codes from 0. Rows whose `labels` are all NaN need none."""
     if groups is None:
         return None
     values = np.asarray(from_tensor(groups), dtype=object if isinstance(groups, list) else None)
@@ -35,10 +37,15 @@ def check_groups(groups: Any, n_samples: int) -> np.ndarray | None:
             f"groups has shape {values.shape}, but X has {n_samples} rows. Give one label per row, "
             "equal for related rows."
         )
-    codes = pd.factorize(values)[0]
-    if (codes < 0).any():
+    codes, found = pd.factorize(values)
+    empty = [code for code, name in enumerate(found) if isinstance(name, str) and not name.strip()]
+    blank = np.isin(codes, [-1, *empty])
+    codes[blank] = len(found) + np.arange(blank.sum())
+    if labels is not None and blank.any():
+        blank &= ~np.isnan(labels).all(axis=1)
+    if blank.any():
         raise ValueError(
-            f"groups is blank in row {np.argmin(codes)}. Give every row a group; an unrelated row "
+            f"groups is blank in row {blank.argmax()}. Give every row a group; an unrelated row "
             "gets one of its own."
         )
     return codes

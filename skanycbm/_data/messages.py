@@ -3,6 +3,11 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+SPLIT_PIPELINE = (
+    "If a pipeline encodes or imputes its input, use pipeline[:-1].transform(X) as X and "
+    "pipeline[-1] as the head."
+)
+
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """Quote the first few items and count the rest."""

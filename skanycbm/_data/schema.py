@@ -1,6 +1,5 @@
 """The concepts that a table's columns stand for, and the way between cells and numbers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict
@@ -9,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data import tables
-from skanycbm._data.messages import check_option, choices, listing
+from skanycbm._data.messages import choices, listing
 
 SEPARATOR = "::"
-KINDS = ("binary", "categorical", "continuous")
 
 
 class Column(TypedDict):
@@ -106,7 +104,8 @@ class Schema:
             "Leave such cells blank (NaN)."
             if np.isinf(value)
             else "Binary concepts lie in [0, 1], with NaN for no label. For classes or quantities, "
-            f"fit with concept_types={{{name!r}: 'categorical'}} or 'continuous'; "
+            f"give the estimator concept_types={{{name!r}: 'categorical'}} or, a probe, "
+            "'continuous'; "
             "drop an id column."
         )
         raise ValueError(f"{argument} has the value {value:g} in column {name!r}. {remedy}")
@@ -143,6 +142,25 @@ class Schema:
                 "training table."
             )
         return (by_concept if expanded else self).encode(table, argument, float)
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """The first column's classes, -1 where it has none: what a splitter gets as its y."""
+        first = labels[:, self.spans[0]]
+        classes = first.argmax(axis=1) if first.shape[1] > 1 else first[:, 0] >= 0.5
+        return np.where(np.isnan(first[:, 0]) | self.continuous[0], -1, classes)
+
+    def levels(self, group: str) -> list[str]:
+        """The names of a concept group's members, without the group's own."""
+        return [self.names[index].removeprefix(group + SEPARATOR) for index in self.groups[group]]
+
+    def describe(self, group: str, values: np.ndarray) -> np.ndarray:
+        """Per row: a lone concept's probability, a category's level, or the likely members."""
+        members, levels = self.groups[group], np.array(self.levels(group), dtype=object)
+        if group in self.names:
+            return values[:, members[0]]
+        if any(span.start == members[0] for span in self.exclusive):
+            return levels[values[:, members].argmax(axis=1)]
+        return np.array([", ".join(levels[row]) for row in values[:, members] > 0.5], dtype=object)
 
     def labels(self, values: np.ndarray) -> np.ndarray:
         """Each column's own labels for these probabilities; objects where their types differ."""
@@ -183,83 +201,3 @@ def encode_column(column: Column, cells: pd.Series, argument: str) -> np.ndarray
             "Use numbers, booleans or yes/no, and leave unlabelled cells blank."
         )
     return np.array([*map(tables.as_number, found), None], dtype=float)[codes, None]
-
-
-def infer_schema(
-    table: pd.DataFrame, one_d: bool, concept_types: Any, argument: str = "concepts"
-) -> Schema:
-    """Give each column its declared type, or else the first that fits it."""
-    if not isinstance(concept_types, Mapping):
-        concept_types = {} if concept_types is None else dict.fromkeys(table.columns, concept_types)
-    declared = {str(name): kind for name, kind in concept_types.items()}
-    for name, kind in declared.items():
-        check_option("concept_types", kind, KINDS)
-        if name not in table.columns:
-            raise ValueError(
-                f"concept_types names {name!r}, which is no column. {choices(name, table.columns)}"
-            )
-    columns = []
-    for name, dtype in table.dtypes.items():
-        kind = declared.get(name)
-        if kind == "continuous":
-            columns.append(Column(name=name, kind=kind, labels=[]))
-        elif tables.is_numeric(dtype) and kind != "categorical" and not (one_d and kind is None):
-            labels = [False, True] if dtype.kind == "b" else [0, 1]
-            columns.append(Column(name=name, kind="binary", labels=labels))
-        else:
-            columns.append(_infer_column(table[name], kind, one_d, argument))
-    schema = Schema(columns, one_d)
-    _check_names(schema, argument)
-    return schema
-
-
-def _infer_column(cells: pd.Series, kind: str | None, one_d: bool, argument: str) -> Column:
-    name, (codes, levels) = str(cells.name), tables.factorize(cells)
-    numbers = [tables.as_number(level) for level in levels]
-    fixed = kind == "categorical" or isinstance(cells.dtype, pd.CategoricalDtype)
-    declare = f"declare concept_types={{{name!r}: 'categorical'}}"
-    if not levels or (kind != "categorical" and set(numbers) <= {0, 1}):
-        own = dict(zip(numbers, levels, strict=True))
-        labels = [own[0], own[1]] if len(own) == 2 else [0, 1]
-        return Column(name=name, kind="binary", labels=labels)
-    if len(levels) > tables.MAX_LEVELS and (fixed or None in numbers):
-        raise ValueError(
-            f"{argument} has {len(levels)} levels in column {name!r}; the limit is "
-            f"{tables.MAX_LEVELS}. Drop the column if it holds ids, or merge rare levels."
-        )
-    if kind != "binary" and (fixed or (one_d and tables.is_class_vector(levels))):
-        return Column(name=name, kind="categorical", labels=levels)
-    if kind == "binary" or None not in numbers:
-        return Column(name=name, kind="binary", labels=[0, 1])
-    if tables.looks_like_ids(codes, levels):
-        raise ValueError(
-            f"{argument} has {len(levels)} distinct values in column {name!r}, which looks like "
-            f"ids or free text. Drop it, make it the index, or {declare}."
-        )
-    if any(n is not None and not str(v).isalpha() for v, n in zip(levels, numbers, strict=True)):
-        raise ValueError(
-            f"{argument} mixes numbers and text in column {name!r}: {listing(levels)}. Leave "
-            f"unlabelled cells blank, or {declare}."
-        )
-    if len({str(level).casefold() for level in levels}) < len(levels):
-        raise ValueError(
-            f"{argument} has levels that differ only in case in column {name!r}: "
-            f"{listing(levels)}. Spell them alike, or {declare}."
-        )
-    return Column(name=name, kind="categorical", labels=levels)
-
-
-def _check_names(schema: Schema, argument: str) -> None:
-    """A name must mean one thing: one concept, or one concept group."""
-    for column, span in zip(schema.columns, schema.spans, strict=True):
-        if len(schema.groups.get(column["name"], [])) > span.stop - span.start:
-            raise ValueError(
-                f"{argument} has both the column {column['name']!r} and columns named "
-                f"'{column['name']}{SEPARATOR}…', so the name is ambiguous. Rename one of them."
-            )
-    names = pd.Index(schema.names)
-    if names.has_duplicates:
-        raise ValueError(
-            f"{argument} gives two concepts the name {listing(names[names.duplicated()])}. Rename "
-            "one column or level."
-        )

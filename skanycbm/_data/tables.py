@@ -1,5 +1,6 @@
 """Concept tables as users hand them over: what each column holds, and what its cells mean."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,15 +59,27 @@ def default_names(n_columns: int) -> list[str]:
 
 
 def check_alignment(
-    table: pd.DataFrame, n_samples: int, ids: np.ndarray | None, argument: str = "concepts"
+    table: pd.DataFrame, n_samples: int, ids: Any, argument: str = "concepts"
 ) -> None:
-    """Refuse a table whose rows cannot be those of X, in X's order."""
+    """Refuse a table whose rows are not X's. `ids` are a stack's, or a DataFrame's own index."""
     if len(table) != n_samples:
         raise ValueError(
             f"{argument} has {len(table)} rows, but X has {n_samples}: inconsistent numbers of "
             "samples. Give one row per sample in X's order, blank where it is unlabelled; "
             "read_concepts(..., ids=...) aligns a file by id."
         )
+    if isinstance(ids, pd.Index):
+        if (
+            not isinstance(table.index, pd.RangeIndex)
+            and not table.index.equals(ids)
+            and set(table.index) == set(ids)
+        ):
+            warnings.warn(
+                f"{argument} has the index of X in another order, but rows are matched by "
+                "position. If the index names the rows, pass table.loc[X.index].",
+                stacklevel=4,
+            )
+        return
     if ids is None or isinstance(table.index, pd.RangeIndex):
         return
     index = table.index.to_flat_index().map(str).to_numpy(dtype=object)

@@ -59,7 +59,7 @@ OF_CONCEPTS = {
         "Is the confidence honest?",
         "Brier score (lower is better)",
         "The mean squared gap between the stated probability and the truth: 0 is perfect. The "
-        "baseline always states the concept's usual rate, so a score above it is overconfidence.",
+        "baseline always states the concept's usual rate; a score above it is worse than that.",
     ),
     "influence": (
         "Is each concept used, or only encoded?",

@@ -22,7 +22,7 @@ QUESTIONS = {
 
 def describe(settings: Mapping[str, Any]) -> str:
     parts = [settings["policy"].replace("_", " ")]
-    parts += ["residual kept"] * (settings["residual"] == "keep")
+    parts += ["residual kept" if settings["residual"] == "keep" else "residual dropped"]
     parts += ["realigned"] * bool(settings["realign"])
     parts += ["automatic trust"] * (settings["trust"] == "auto")
     return ", ".join(parts)

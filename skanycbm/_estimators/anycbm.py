@@ -13,14 +13,13 @@ from skanycbm._data.embeddings import Embeddings, row_blocks
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_rng
 from skanycbm._data.messages import check_option
-from skanycbm._data.schema import SEPARATOR
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators import heads, questions
 from skanycbm._estimators.base import ConceptEstimator, gather
 from skanycbm._estimators.corrections import Corrections, read_corrections
 from skanycbm._estimators.detour import Block, Detour
 from skanycbm._estimators.inputs import find_layer, find_table, ids_of
-from skanycbm._estimators.parameters import check_flag, layer_sizes
+from skanycbm._estimators.parameters import OPTIONS, check_flag, layer_sizes
 from skanycbm._estimators.training import Recipe, fit_detour, fit_realignment
 from skanycbm._nets.settings import Settings
 
@@ -106,7 +105,8 @@ class AnyCBM(ConceptEstimator, ABC):
         X : LayerStack or array of shape (n_samples, n_features)
             Embeddings, in the units that the head expects.
         y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
-            What `predict` should return. With a head it is only checked against the head.
+            What `predict` should return. With a head it is only checked against the head, and
+            makes a single output 1-D if it is 1-D itself.
         sample_weight : array of shape (n_samples,), default=None
             How many times each row counts.
         concepts : DataFrame or array of shape (n_samples, n_columns), default=None
@@ -278,8 +278,9 @@ class AnyCBM(ConceptEstimator, ABC):
         -------
         DataFrame
             One line per `row` (its position in X) and `concept_group`. `value` is the concept's
-            probability or, for a concept group with levels, its most probable level. `effect` is
-            the output minus the output with that concept group at its training mean.
+            probability, a category's most probable level, or the likely members of any other
+            concept group. `effect` is the output minus the output with that concept group at its
+            training mean.
         """
         n_samples, blocks = self._blocks(X, residual)
         schema = self._schema()
@@ -291,12 +292,7 @@ class AnyCBM(ConceptEstimator, ABC):
             for index, (group, members) in enumerate(schema.groups.items()):
                 typical = block.outputs(block.with_values(members, self.concept_means_[members]))
                 effects[block.rows, index] = outputs[picked] - typical[picked]
-                read = block.predicted[:, members]
-                if group in schema.names:
-                    values[block.rows, index] = read[:, 0]
-                else:
-                    levels = [schema.names[i].removeprefix(group + SEPARATOR) for i in members]
-                    values[block.rows, index] = np.array(levels, object)[read.argmax(axis=1)]
+                values[block.rows, index] = schema.describe(group, block.predicted)
         table = {
             "row": np.repeat(np.arange(n_samples), len(schema.groups)),
             "concept_group": np.tile(np.array(list(schema.groups), dtype=object), n_samples),
@@ -369,8 +365,8 @@ class AnyCBM(ConceptEstimator, ABC):
 
     def _detour(self) -> Detour:
         schema = self._schema()
-        check_option("trust", self.trust, ("full", "auto"))
-        parts = self._encoder, self._decoder, self._cells
+        check_option("trust", self.trust, OPTIONS["trust"])
+        parts = self._encoder, self._decoder, self._cells, self._varies
         return Detour(schema, *parts, self.trust == "auto", self._outputs, is_classifier(self))
 
     def _has_target(self, X: Any) -> bool:

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import Split, check_groups, make_splits
+from skanycbm._data.inference import infer_schema
 from skanycbm._data.messages import listing
-from skanycbm._data.schema import Schema, infer_schema
+from skanycbm._data.schema import Schema
 from skanycbm._data.stack import LayerStack
 from skanycbm._data.tables import as_table, check_alignment
 from skanycbm._estimators import encoder
@@ -97,12 +98,14 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
 
     def _begin_fit(self) -> Settings:
         """Check the parameters and forget any earlier fit."""
-        parameters = self.get_params(deep=False)
-        check_parameters(parameters)
+        check_parameters(self.get_params(deep=False))
         Backend.on(self.device)
         for name in [name for name in vars(self) if name.endswith("_") or name == "_format"]:
             delattr(self, name)
-        return Settings(**{field.name: parameters[field.name] for field in fields(Settings)})
+        return self._settings()
+
+    def _settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
 
     def _end_fit(self, fit: encoder.EncoderFit, data: Examples) -> None:
         self._encoder, self.C_, self.n_iter_, self.history_ = fit
@@ -130,7 +133,8 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         schema = infer_schema(frame, one_d, self.concept_types, argument)
         labels = schema.encode(frame, argument, source.dtype)
         weights = check_weights(sample_weight, len(source))
-        data = Examples(source, target, labels, schema, weights, check_groups(groups, len(source)))
+        related = check_groups(groups, len(source), labels)
+        data = Examples(source, target, labels, schema, weights, related)
         rows = data.usable_rows()
         if len(rows) == 0:
             raise ValueError(
@@ -150,14 +154,12 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         """The number C, or the splits of `rows` on which to choose it."""
         if not isinstance(self.C, str):
             return float(self.C)
-        first = data.labels[:, data.schema.spans[0]]
-        strata = first.argmax(axis=1) if first.shape[1] > 1 else first[:, 0] >= 0.5
-        strata = np.where(np.isnan(first[:, 0]) | data.schema.continuous[0], -1, strata)
-        splits = make_splits(self.cv, rows, strata, data.groups, rng)
+        splits = make_splits(self.cv, rows, data.schema.strata(data.labels), data.groups, rng)
         if not splits:
             raise ValueError(
                 "C='auto' needs labelled rows on both sides of a split, but cv gives none: X may "
-                "have only 1 sample or 1 group with labels. Add some, or pass a number as C."
+                "have only 1 sample or 1 group with labels, or cv is a generator that was used up. "
+                "Add rows, pass cv as a list, or pass a number as C."
             )
         return splits
 

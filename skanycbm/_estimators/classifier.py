@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
@@ -36,6 +37,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         `y`, each class against the rest, with `C` and `cv`.
     classes : array of shape (n_classes,), default=None
         The label of each of the head's outputs; by default its `classes_`, else 0, 1, …
+        scikit-learn's probability scorers need them in sorted order.
     head_output : {"logits", "proba"}, default="logits"
         What a head that is no scikit-learn estimator returns. One column means two classes.
 
@@ -149,7 +151,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
                 "LayerStack, and multi-label heads to AnyCBMRegressor."
             ) from error
         check_rows(labels, n_samples)
-        return labels
+        return pd.Series(labels).infer_objects().to_numpy() if labels.dtype == object else labels
 
     def _truth(self, y: Any, predicted: np.ndarray) -> np.ndarray:
         """`y`, if it speaks of the same classes as the model."""
@@ -200,6 +202,13 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         classes = np.array(self.classes)
         if classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
             raise ValueError(f"classes={self.classes!r} must list each of the head's classes once.")
+        if (classes != np.sort(classes)).any():
+            warnings.warn(
+                f"classes={classes.tolist()!r} is not sorted. Predictions follow it, but "
+                "scikit-learn's probability scorers, such as 'roc_auc', assume sorted classes and "
+                "would misread predict_proba. To use them, reorder the head's outputs.",
+                stacklevel=5,
+            )
         return classes
 
     def _check_head(self, target: Embeddings, y: np.ndarray | None) -> None:
@@ -210,7 +219,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
                 "head does not predict one class per row. Use AnyCBMRegressor for regression and "
                 "multi-label heads."
             )
-        n_classes = len(self.head.classes_) if estimator else self._outputs(sample).shape[1]
+        n_classes = len(self.head.classes_) if estimator else self._probabilities(sample).shape[1]
         own = np.array(self.head.classes_) if estimator else np.arange(n_classes)
         self.classes_ = own if self.classes is None else self._named_classes()
         if len(self.classes_) != n_classes:
@@ -226,6 +235,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
             )
         if y is not None:
             self._check_known(y)
+        heads.check_continuity(self._outputs, sample)
         if len(rows) >= 20:
             self._warn_if_degenerate(sample, None if y is None else y[rows])
 
@@ -239,6 +249,12 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
                     "head_output='proba' if they are.",
                     stacklevel=5,
                 )
+            elif raw.shape[1] == 1 and (raw == raw.round()).all() and (raw >= 0).all():
+                warnings.warn(
+                    "The head's outputs look like class labels. It must return logits or "
+                    "probabilities; pass an estimator itself, not its predict method.",
+                    stacklevel=5,
+                )
         shares = [1.0] if y is None else np.unique(y, return_counts=True)[1] / len(y)
         if (predicted == predicted[0]).all() and (y is None or len(shares) > 1):
             warnings.warn(heads.degenerate("gives every row the same class"), stacklevel=5)
@@ -249,6 +265,15 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
                 warnings.warn(heads.degenerate(f"is right on {accuracy:.0%} of y"), stacklevel=5)
 
     def _outputs(self, embeddings: np.ndarray) -> np.ndarray:
+        outputs = self._probabilities(embeddings)
+        if outputs.shape[1] != len(self.classes_):
+            raise ValueError(
+                f"head gives {outputs.shape[1]} scores per row for {len(self.classes_)} classes. "
+                "It must give one per class; after replacing the head, call fit again."
+            )
+        return outputs
+
+    def _probabilities(self, embeddings: np.ndarray) -> np.ndarray:
         if self.head is not None:
             return heads.class_probabilities(self._head(), embeddings, self.head_output)
         values = encoder.read(self._logistic_head, self._task(), embeddings)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from skanycbm._data.embeddings import from_tensor
 from skanycbm._data.messages import choices, listing
-from skanycbm._data.schema import SEPARATOR, Column, Schema, encode_column
+from skanycbm._data.schema import Column, Schema, encode_column
 from skanycbm._data.tables import as_table, check_alignment
 
 
@@ -24,7 +24,7 @@ class Corrections(NamedTuple):
 
 
 def read_corrections(
-    schema: Schema, n_samples: int, ids: np.ndarray | None, concept_mask: Any, values: Any
+    schema: Schema, n_samples: int, ids: Any, concept_mask: Any, values: Any
 ) -> Corrections:
     shape = (n_samples, len(schema.names))
     names = _as_names(concept_mask)
@@ -85,7 +85,10 @@ def _named_mask(schema: Schema, names: list[str]) -> np.ndarray:
     mask = np.zeros(len(schema.names), dtype=bool)
     for name in names:
         if mask[_members(schema, name)].any():
-            raise ValueError(f"concept_mask covers {name!r} twice. Name each concept once.")
+            raise ValueError(
+                f"concept_mask covers {name!r} twice. A list of names applies to every row; for "
+                "one name per row, as suggest gives, pass pd.get_dummies(names)."
+            )
         mask[_members(schema, name)] = True
     return mask
 
@@ -93,6 +96,10 @@ def _named_mask(schema: Schema, names: list[str]) -> np.ndarray:
 def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarray:
     if _is_by_name(concept_mask, schema):
         concept_mask = concept_mask.to_frame().T
+    if isinstance(concept_mask, Mapping):
+        raise TypeError("concept_mask is a dict. Pass list(it) as concept_mask, and it as values.")
+    if isinstance(concept_mask, pd.DataFrame) and {t.kind for t in concept_mask.dtypes} == {"b"}:
+        concept_mask = concept_mask.fillna(False).astype(bool)
     mask = np.asarray(from_tensor(concept_mask))
     if mask.dtype != bool:
         raise ValueError(
@@ -116,7 +123,7 @@ def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarr
 def _from_table(
     schema: Schema,
     shape: tuple[int, int],
-    ids: np.ndarray | None,
+    ids: Any,
     mask: np.ndarray,
     values: pd.DataFrame,
 ) -> np.ndarray:
@@ -154,25 +161,26 @@ def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: 
     """One entry per name, or None if `values` is an array laid out by concept."""
     if isinstance(values, list | tuple) and len(values) == len(names):
         return values
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    is_list = isinstance(values, list | tuple)
+    array = np.asarray(values, dtype=object if is_list else None)
     if array.ndim == 0:
         return [values] * len(names)
-    by_concept = array.shape in (shape, shape[1:], (1, shape[1])) and array.dtype.kind != "U"
     if array.shape == (len(names),):
         return list(array)
-    if array.shape == shape[:1] and len(names) == 1:
-        if by_concept and array.dtype.kind in "biuf":
-            raise ValueError(
-                f"values has {shape[0]} entries, which could be one per row or one per concept. "
-                "Pass [values] for one per row, or values[None, :] for one per concept."
-            )
-        return [array]
+    by_concept = array.shape in (shape, shape[1:], (1, shape[1])) and array.dtype.kind != "U"
+    by_row = array.shape == shape[:1] and len(names) == 1
+    # A nested list is never read row by row: its meaning would turn on the number of rows.
+    by_name = not is_list and array.shape in ((shape[0], len(names)), (1, len(names)))
+    two_readings = by_row or (array.shape[-1] == len(names) and names != schema.names)
+    if by_concept and two_readings and not any(isinstance(cell, str) for cell in array.flat):
+        raise ValueError(
+            f"values of shape {array.shape} could follow the names in concept_mask or all of "
+            "concept_names_. Pass a DataFrame, or a list with one entry per name."
+        )
+    if by_row or by_name:
+        return [array] if by_row else list(array.T)
     if by_concept:
         return None
-    if array.shape == (shape[0], len(names)):
-        return list(array.T)
-    if array.shape == (len(names), shape[0]):
-        return list(array)
     raise ValueError(
         f"values has shape {array.shape}, but concept_mask has {len(names)} names and X has "
         f"{shape[0]} rows. Give a list with one value per name, or a DataFrame like the training "
@@ -192,7 +200,7 @@ def _from_entries(schema: Schema, n_samples: int, names: list[str], entries: Any
             )
         members, column, series = _members(schema, name), _binary(name), pd.Series(entry.ravel())
         if name not in schema.names:
-            levels = {schema.names[i]: schema.names[i][len(name + SEPARATOR) :] for i in members}
+            levels = dict(zip((schema.names[i] for i in members), schema.levels(name), strict=True))
             column = Column(name=name, kind="categorical", labels=list(levels.values()))
             series = series.map(levels).where(series.isin(list(levels)), series)
         cells[:, members] = encode_column(column, series, "values")

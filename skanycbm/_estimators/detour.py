@@ -21,6 +21,7 @@ class Detour:
     encoder: encoder.Encoder
     decoder: Map
     cells: realignment.Cells
+    varies: np.ndarray
     fallible: bool
     head: Callable[[np.ndarray], np.ndarray]
     classifies: bool

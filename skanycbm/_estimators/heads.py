@@ -1,6 +1,8 @@
 """Calling any kind of frozen head on a block of embeddings, and leaving it as it was."""
 
 import sys
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from threading import RLock
 from typing import Any
@@ -10,6 +12,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from skanycbm._data.embeddings import from_tensor
+from skanycbm._data.messages import SPLIT_PIPELINE
 
 _MODE_LOCK = RLock()
 
@@ -45,8 +48,9 @@ class Head:
             outputs = np.asarray(from_tensor(self._run(embeddings, method)))
         except Exception as error:
             raise ValueError(
-                f"head failed on embeddings of shape {embeddings.shape}: {error}\nIt must be "
-                "fitted already and take the target layer as it is. Check its input width and "
+                f"head failed on embeddings of shape {embeddings.shape}: {str(error)[:500]}\n"
+                "It must be fitted already and take the target layer as it is; a function gets an "
+                "array, never a DataFrame. Check its input width and "
                 "target_layer; (weight, bias) have shapes (n_outputs, n_features) and (n_outputs,)."
             ) from error
         if outputs.ndim not in (1, 2) or len(outputs) != len(embeddings):
@@ -125,6 +129,21 @@ def class_probabilities(head: Head, embeddings: np.ndarray, head_output: str) ->
 def are_probabilities(outputs: np.ndarray) -> bool:
     # Loose enough for a softmax in half precision.
     return bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=0.02))
+
+
+def check_continuity(outputs_of: Callable[[np.ndarray], np.ndarray], sample: np.ndarray) -> None:
+    """A decoded embedding is never a whole number, which a head that encodes categories needs."""
+    whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
+    if not whole.any():
+        return
+    problem = "head treats whole numbers in X as categories, but the detour gives it fractions"
+    before = outputs_of(sample)
+    try:
+        after = outputs_of(sample + whole * sample.dtype.type(1e-3))
+    except ValueError as error:
+        raise ValueError(f"{problem}. {SPLIT_PIPELINE}") from error
+    if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
+        warnings.warn(f"The {problem}. {SPLIT_PIPELINE}", stacklevel=5)
 
 
 def degenerate(symptom: str) -> str:

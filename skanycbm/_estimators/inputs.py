@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_array
 
 from skanycbm._data.embeddings import Embeddings, from_tensor
+from skanycbm._data.messages import SPLIT_PIPELINE, listing
 from skanycbm._data.schema import Schema
 from skanycbm._data.stack import LayerStack
-from skanycbm._data.tables import as_table, check_alignment
+from skanycbm._data.tables import as_table, check_alignment, is_numeric
 
 
 def as_embeddings(values: Any, argument: str = "X") -> Embeddings:
@@ -19,6 +21,12 @@ def as_embeddings(values: Any, argument: str = "X") -> Embeddings:
             f"{argument} must have shape (n_samples, n_features), but is a dict or has 3 "
             "dimensions. Wrap several layers in a LayerStack, or pool tokens into one vector."
         )
+    if isinstance(values, pd.DataFrame):
+        kinds = values.infer_objects().dtypes.items()
+        if text := [name for name, kind in kinds if not is_numeric(kind)]:
+            raise ValueError(
+                f"{argument} has the column {listing(text)}, which is not numeric. {SPLIT_PIPELINE}"
+            )
     try:
         array = check_array(values, dtype="numeric", ensure_all_finite=False, input_name=argument)
     except ValueError as error:
@@ -50,7 +58,10 @@ def find_table(X: Any, concepts: Any, y: Any = None) -> tuple[Any, str]:
     return (y, "y") if concepts is None else (concepts, "concepts")
 
 
-def ids_of(X: Any) -> np.ndarray | None:
+def ids_of(X: Any) -> Any:
+    """What names the rows of X, for `check_alignment`."""
+    if isinstance(X, pd.DataFrame):
+        return X.index
     return X._ids if isinstance(X, LayerStack) else None
 
 

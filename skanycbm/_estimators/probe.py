@@ -1,5 +1,6 @@
 """The concept probe."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -9,6 +10,7 @@ from sklearn.utils import Tags
 from skanycbm._data.folds import make_rng
 from skanycbm._data.messages import listing
 from skanycbm._data.schema import Schema
+from skanycbm._data.tables import as_table
 from skanycbm._estimators import encoder
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.inputs import find_layer, find_table
@@ -171,6 +173,14 @@ class ConceptProbe(ConceptEstimator):
         source, name = find_layer(X, self.layer)
         self._note_source(X, source, name)
         table = self._table(X, y, concepts)
+        # A 1-D y beside a table is a pipeline's task; anything wider was meant as concepts.
+        wide = len(getattr(y, "shape", ())) == 2 and table[0] is not y
+        if wide and list(as_table(y, "y")[0]) != list(as_table(table[0])[0]):
+            warnings.warn(
+                "y is not used, since concepts= or the stack gives another table. To probe y, pass "
+                "it as concepts=.",
+                stacklevel=2,
+            )
         everything, rows = self._examples(X, (source, source), table, sample_weight, groups)
         data, hidden = everything.take(rows), layer_sizes(self.hidden_layer_sizes)
         C = 1.0 if hidden else self._strength(everything, rows, rng)

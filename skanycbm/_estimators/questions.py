@@ -37,6 +37,7 @@ def choose(
     asked = asked.copy()
     for members in schema.exclusive:
         asked[np.nansum(given[:, members], axis=1) >= 1, members] = True
+    useful = ~asked & block.detour.varies
     if policy == "random":
         worth = lots
     else:
@@ -44,9 +45,9 @@ def choose(
         for members in schema.exclusive:
             binary[members] = False
         single = beliefs.astype(np.float32)
-        worth = by_group(schema, (entr(single) + binary * entr(1 - single)) * ~asked)
+        worth = by_group(schema, (entr(single) + binary * entr(1 - single)) * useful)
         if policy == "expected_change":
-            change = _expected_change(block, asked, given, beliefs, binary, realign)
+            change = _expected_change(block, useful, given, beliefs, binary, realign)
             # Entropy breaks the ties among concept groups whose answers are all but certain.
             worth = by_group(schema, change) + 1e-9 * worth
     is_open = by_group(schema, ~asked) > 0
@@ -55,7 +56,7 @@ def choose(
 
 def _expected_change(
     block: Block,
-    asked: np.ndarray,
+    useful: np.ndarray,
     given: np.ndarray,
     beliefs: np.ndarray,
     binary: np.ndarray,
@@ -63,7 +64,7 @@ def _expected_change(
 ) -> np.ndarray:
     """How far each concept's answer would move the output, weighted by the answer's chance."""
     now, change = block.outputs(beliefs), np.zeros_like(beliefs)
-    in_doubt = ~asked & (np.minimum(beliefs, 1 - beliefs) > NEGLIGIBLE)
+    in_doubt = useful & (np.minimum(beliefs, 1 - beliefs) > NEGLIGIBLE)
     # A level of an exclusive concept group is one answer; the other levels stand for its "no".
     for answer, cases in (1.0, in_doubt), (0.0, in_doubt & binary):
         all_rows, all_concepts = np.nonzero(cases)

@@ -110,8 +110,14 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
         return values
 
     def _truth(self, y: Any, predicted: np.ndarray) -> np.ndarray:
-        """`y`, if it has the width of these predictions."""
-        values = self._check_y(y, len(predicted))
+        """`y`, if it can score these predictions."""
+        values = self._shaped_like(self._check_y(y, len(predicted)), predicted)
+        if not np.isfinite(values).all():
+            raise ValueError("y contains NaN or inf. Leave out the rows that have no target.")
+        return values
+
+    @staticmethod
+    def _shaped_like(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         if values[0].size != predicted[0].size:
             raise ValueError(
                 f"y has {values[0].size} values per row, but the model predicts "
@@ -137,11 +143,13 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
 
     def _check_head(self, target: Embeddings, y: np.ndarray | None) -> None:
         rows = self._head_check_rows(len(target))
-        outputs = self._head()(target.read(rows))
+        sample = target.read(rows)
+        outputs = self._head()(sample)
         labels = heads.is_estimator(self.head) and hasattr(self.head, "classes_")
         if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
             raise ValueError("head predicts one class per row. Use AnyCBMClassifier for it.")
-        truth = outputs if y is None else self._truth(y[rows], outputs)
+        heads.check_continuity(self._outputs, sample)
+        truth = outputs if y is None else self._shaped_like(y[rows], outputs)
         if len(rows) < 20 or not np.isfinite(truth).all():
             return
         if (outputs == outputs[0]).all():

@@ -65,6 +65,10 @@ class ConceptScorer:
             request.score.add_request(param=name, alias=True)
         return request
 
+    def _accept_sample_weight(self) -> bool:
+        """Without routing, scikit-learn asks this of every scorer in a dict."""
+        return True
+
     def __repr__(self) -> str:
         return "concept_scorer"
 

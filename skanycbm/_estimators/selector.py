@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from skanycbm._data.stack import LayerStack
 
@@ -44,6 +45,7 @@ class LayerSelector(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names ``<layer>_0``, ``<layer>_1``, …"""
+        check_is_fitted(self)
         return np.array([f"{self.layer}_{i}" for i in range(self.n_features_out_)], dtype=object)
 
     @staticmethod
@@ -57,5 +59,5 @@ class LayerSelector(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = tags.input_tags.two_d_array = False
+        tags.input_tags.two_d_array = False
         return tags

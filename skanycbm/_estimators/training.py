@@ -1,5 +1,6 @@
 """Fitting an AnyCBM's parts: ψc and ψy in any training mode, and the model of corrections."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
@@ -37,6 +38,19 @@ def fit_detour(
     rng: np.random.Generator,
 ) -> tuple[EncoderFit, Map]:
     """Return ψc, with the history of both maps, and ψy."""
+    fit, writer = _fit_maps(data, recipe, C, settings, rng)
+    # ψy has learnt nothing of a concept that never varied: these weights are still random.
+    writer["weights"][0][:, ~data.varies] = 0
+    return fit, writer
+
+
+def _fit_maps(
+    data: Examples,
+    recipe: Recipe,
+    C: float | list[Split],
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[EncoderFit, Map]:
     hidden = recipe.encoder_hidden_layer_sizes, recipe.decoder_hidden_layer_sizes
     swap = 0.0 if recipe.training == "independent" else recipe.intervention_prob
     if recipe.training == "joint":
@@ -85,6 +99,12 @@ def fit_realignment(
     """
     data = data.take(np.sort(rng.permutation(len(data))[:SCOUT_ROWS]))
     seen, held = hold_out(len(data), min(0.2, 1000 / len(data)), data.groups, rng)
+    if len(held) == 0:
+        warnings.warn(
+            "No row can be held out, since the labelled rows form 1 sample or 1 group, so realign "
+            "and trust='auto' will have no effect. Label rows of more groups.",
+            stacklevel=3,
+        )
     brief = replace(settings, callbacks=None, early_stopping=False, verbose=False, max_iter="auto")
     brief = replace(brief, max_iter=ceil(min(s.n_epochs(len(data)) for s in (settings, brief)) / 4))
     scout = encoder.fit_encoder(data.take(seen), hidden, 1.0 if C is None else C, brief, rng)

@@ -8,7 +8,7 @@ import torch
 from scipy.special import entr
 
 from skanycbm._data.examples import Examples, Map
-from skanycbm._data.scaling import fit_scaling
+from skanycbm._data.scaling import Scaling, fit_scaling
 from skanycbm._nets.modules import Bottleneck, Decoder, Encoder, Perceptron
 from skanycbm._nets.settings import Settings
 from skanycbm._nets.training import seeded, train
@@ -50,11 +50,11 @@ class _Reading:
 
 
 class _Writing:
-    """ψy's side of training. One scale serves all outputs, so the loss is the share unexplained."""
+    """ψy's side of training. Its loss is the share of the target's variance left unexplained."""
 
     def __init__(self, data: Examples, hidden: Sequence[int], intervention_prob: float) -> None:
         self.data, scaling = data, fit_scaling(data.target, data.weights)
-        self.centre, self.spread = scaling.mean, np.sqrt(scaling.variance.mean()) or 1.0
+        self.centre, self.spread = scaling.mean, _spreads(scaling)
         sizes = [data.labels.shape[1], *hidden, data.target.width]
         self.module = Decoder(sizes, data.schema, torch.tensor(data.rates), intervention_prob)
 
@@ -69,6 +69,20 @@ class _Writing:
         fitted = _export(self.module.net, self.data.rates, 1.0, self.spread)
         fitted["biases"][-1] = fitted["biases"][-1] + self.centre
         return fitted
+
+
+def _spreads(scaling: Scaling) -> np.ndarray:
+    """What to divide each output by: one number, except for features on a scale far from the rest.
+
+    An embedding's features share a unit, but a table's do not, and a column of incomes would
+    otherwise leave nothing of the loss to a column of ratios.
+    """
+    deviations, varies = np.sqrt(scaling.variance), scaling.gain > 0
+    if not varies.any():
+        return np.ones(len(varies))
+    top = min(deviations.max(), 10 * np.median(deviations[varies]))
+    counted = deviations.clip(top / 1000, top)
+    return np.where(varies, deviations / counted, 1e-3) * np.sqrt(np.mean(counted**2))
 
 
 def _weights(data: Examples) -> Callable[[np.ndarray], Arrays]:

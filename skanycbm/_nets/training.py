@@ -35,7 +35,14 @@ def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
     device, seed = torch.device(device), int(rng.integers(2**63))
     devices = [] if device.type == "cpu" else [device]
     kind = device.type if devices else "cuda"
-    with _GENERATOR_LOCK, torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
+    with (
+        _GENERATOR_LOCK,
+        torch.random.fork_rng(devices, device_type=kind),
+        # A fit may be called from the block in which its embeddings were extracted.
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
         # torch.manual_seed would also reseed devices that fork_rng does not restore.
         torch.default_generator.manual_seed(seed)
         if devices:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import t as student
 
+from skanycbm._solvers.intervals import wilson
 from skanycbm._solvers.ranking import mass_below, pair_counts
 
 MAX_TERMS = 2048
@@ -152,9 +153,7 @@ def interval(found: Estimate) -> tuple[np.ndarray, np.ndarray]:
     score, unseen = found.score, _unseen(found)
     variance = found.variance + found.covariance + unseen / found.n_units
     pull = found.quantile**2 * variance / (score * (1 - score) + unseen)
-    centre, half = score + pull / 2, np.sqrt(pull * score * (1 - score) + pull**2 / 4)
-    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
-    return low.clip(0, score), high.clip(score, 1)
+    return wilson(score, pull)
 
 
 def difference(first: Estimate, second: Estimate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,8 +4,9 @@
 come from each unit's share in the estimate, and quantiles from Student's t.
 """
 
+import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -53,12 +54,15 @@ def share(
     rate, error, quantile, n_units = found
     rate = min(max(rate, 0.0), 1.0)
     spread = rate * (1 - rate)
-    # The pull towards one half is one over the implied size, times the squared quantile.
     pull = quantile**2 * ((overlap * error) ** 2 / spread if spread > 1e-12 else 1 / n_units)
-    centre = (rate + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
-    low, high = np.clip([centre - reach, centre + reach], [0, rate], [rate, 1])
-    return Estimate(rate, low, high)
+    return Estimate(rate, *wilson(rate, pull))
+
+
+def wilson(rate: Any, pull: Any) -> tuple[Any, Any]:
+    """Wilson's bounds; `pull` is the squared quantile over the number of coin flips."""
+    centre, reach = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    low, high = (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
+    return np.clip(low, 0, rate), np.clip(high, rate, 1)
 
 
 def positive(top: np.ndarray, bottom: np.ndarray, units: np.ndarray | None) -> Estimate:
@@ -88,6 +92,14 @@ def jackknife(statistic: Callable[[np.ndarray], float], blocks: np.ndarray) -> E
     score, n_blocks = statistic(np.arange(len(blocks))), blocks.max() + 1
     if n_blocks < 2:
         return Estimate(score, np.nan, np.nan)
-    partial = [statistic(np.flatnonzero(blocks != block)) for block in range(n_blocks)]
+    try:
+        partial = [statistic(np.flatnonzero(blocks != block)) for block in range(n_blocks)]
+    except ValueError:
+        warnings.warn(
+            "scoring fails when a few rows are left out, as it does for a class with one row, so "
+            "it has no interval. Score more rows, or give the metric its labels=.",
+            stacklevel=2,
+        )
+        return Estimate(score, np.nan, np.nan)
     reach = stdtrit(n_blocks - 1, 0.975) * np.sqrt((n_blocks - 1) * np.var(partial))
     return Estimate(score, score - reach, score + reach)

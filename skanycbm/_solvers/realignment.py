@@ -195,8 +195,8 @@ def _tune(
         shift = tuned["follow"] * _shift(tuned, predicted, affinity, evidence)
         unexplained += (hidden * (errors - shift) ** 2).sum(axis=0)
     variance = (counted * np.nan_to_num(labels - _base_rates(cells)) ** 2).sum(axis=0)
-    # Fifty rows' worth of the average concept steadies the estimate for rare ones.
-    prior = 50 / len(labels)
-    noise = (unexplained + prior * unexplained.mean()) / (variance + prior * variance.mean() + 1e-9)
+    # Two positive rows' worth of the average concept steadies the estimate for rare ones.
+    prior, average = 2 * weights.mean(), unexplained.sum() / (variance.sum() + 1e-9)
+    noise = (unexplained + prior * average) / (variance + prior)
     tuned["trust"] = (1 - noise).clip(0, 1) ** 2
     return tuned

@@ -13,14 +13,14 @@ def fit_ridge(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return `mean`, `slopes` and `offsets` of ``targets ≈ (inputs - mean) @ slopes.T + offsets``.
 
-    One pass over the targets is enough. All outputs share one penalty, the one with the least
-    generalised cross-validation error (Golub, Heath and Wahba 1979).
+    One pass over the targets is enough. Each output gets the penalty with its least generalised
+    cross-validation error (Golub, Heath and Wahba 1979), so their units do not matter.
     """
     weights = np.ones(len(inputs)) if weights is None else weights
     total = weights.sum()
     mean, origin = weights @ inputs / total, targets.read(slice(1), float)[0]
     scatter, cross = np.zeros((len(mean), len(mean))), np.zeros((len(mean), targets.width))
-    shift, squares = np.zeros(targets.width), 0.0
+    shift, squares = np.zeros((2, targets.width))
     for rows, block in targets.blocks(float):
         block -= origin
         centred = inputs[rows] - mean
@@ -28,15 +28,15 @@ def fit_ridge(
         scatter += weighted @ centred
         cross += weighted @ block
         shift += weights[rows] @ block / total
-        squares += weights[rows] @ (block * block).sum(axis=1)
+        squares += weights[rows] @ (block * block)
     variances, rotation = np.linalg.eigh(scatter)
     real = variances > 1e-10 * max(variances[-1], 1e-20)
     variances, rotation = variances[real], rotation[:, real]
     cross = rotation.T @ cross
     kept = variances / (variances + PENALTIES[:, None] * variances.max(initial=0))
-    explained = kept * (2 - kept) @ ((cross**2).sum(axis=1) / variances)
-    errors = (squares - total * shift @ shift - explained).clip(min=0)
+    explained = kept * (2 - kept) @ (cross**2 / variances[:, None])
+    errors = (squares - total * shift**2 - explained).clip(min=0)
     # Weights that sum to less than the number of rows are shares, not counts.
-    freedom = max(total, len(inputs)) - 1 - kept.sum(axis=1)
-    best = np.argmin(np.where(freedom >= 0.5, errors / freedom.clip(min=0.5) ** 2, np.inf))
-    return mean, ((rotation * kept[best] / variances) @ cross).T, origin + shift
+    freedom = max(total, len(inputs)) - 1 - kept.sum(axis=1, keepdims=True)
+    best = np.where(freedom >= 0.5, errors / freedom.clip(min=0.5) ** 2, np.inf).argmin(axis=0)
+    return mean, (kept[best] / variances * cross.T) @ rotation.T, origin + shift

@@ -83,7 +83,7 @@ class Audit:
         lines += [
             f"{check:15}not run: needs {need}" for check, need in self._facts["not_run"].items()
         ]
-        return "\n".join(lines)
+        return "\n".join([*lines, "Each concept's own scores are in .table."])
 
 
 def audit(

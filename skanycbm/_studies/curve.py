@@ -103,7 +103,8 @@ def intervention_curve(
     residual, realign
         As in `intervene`.
     scoring : str or callable, default=None
-        A scikit-learn scorer; by default accuracy, or variance-weighted R².
+        A scikit-learn scorer that calls `predict` or `predict_proba`; by default accuracy, or
+        variance-weighted R².
     groups : array of shape (n_samples,), default=None
         Marks related rows, which then count as one unit in the intervals.
     random_state : int, RandomState or Generator, default=None
@@ -195,13 +196,15 @@ class _Replay(BaseEstimator):
 
     def __init__(self, model: AnyCBM, steer: Callable[[Any], np.ndarray]) -> None:
         self.model, self.steer = model, cache(steer)
-        self.classes_ = getattr(model, "classes_", None)
+        if is_classifier(model):
+            # Scorers take the columns of probabilities to be in sorted order.
+            self.classes_, self.order = np.unique(model.classes_, return_index=True)
 
     def predict(self, rows: Any) -> np.ndarray:
         return self.steer(self.model._predictions)[rows]
 
     def predict_proba(self, rows: Any) -> np.ndarray:
-        return self.steer(self.model._outputs)[rows]
+        return self.steer(self.model._outputs)[rows][:, self.order]
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.model)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.scaling import Scaling, fit_scaling
 from skanycbm._data.schema import Schema
 from skanycbm._estimators.anycbm import AnyCBM
 from skanycbm._estimators.detour import Block
@@ -37,16 +38,14 @@ class Witness:
 
     def collect(self) -> Terms:
         """Arrays with one entry per row, or per row and concept."""
-        n_samples, centres = len(self.source), [0.0, 0.0]
+        n_samples, output_mean = len(self.source), 0.0
         for block in self._blocks():
-            embeddings = block.embed(block.predicted)
-            centres[0] += embeddings.sum(axis=0, dtype=float) / n_samples
-            centres[1] += self._head(block, embeddings).sum(axis=0, dtype=float) / n_samples
+            output_mean += block.outputs(block.predicted).sum(axis=0, dtype=float) / n_samples
+        scaling = fit_scaling(self._decoded() if self.target is None else self.target, None)
         terms: Terms = {}
         for block in self._blocks():
-            found = (
-                self._faithfulness(block, *centres) | self._influence(block) | self._mends(block)
-            )
+            found = self._faithfulness(block, scaling.mean.astype(float), output_mean)
+            found |= self._influence(block, scaling) | self._mends(block)
             for name, values in found.items():
                 if name not in terms:
                     terms[name] = np.empty((n_samples, *values.shape[1:]), values.dtype, order="F")
@@ -55,6 +54,11 @@ class Witness:
 
     def _blocks(self) -> Iterator[Block]:
         return self.model._detour().blocks(self.source, self.target)
+
+    def _decoded(self) -> Embeddings:
+        """The first block's decodings, whose scale stands in for that of a missing target."""
+        block = next(self._blocks())
+        return Embeddings(block.embed(block.predicted))
 
     @staticmethod
     def _head(block: Block, embeddings: np.ndarray) -> np.ndarray:
@@ -68,7 +72,7 @@ class Witness:
         difference = predicted.reshape(len(block), -1) - truth.reshape(len(block), -1).astype(float)
         return np.square(difference).sum(axis=1)
 
-    def _faithfulness(self, block: Block, embedding_mean: float, output_mean: float) -> Terms:
+    def _faithfulness(self, block: Block, embedding_mean: np.ndarray, output_mean: float) -> Terms:
         terms = {"spread": np.square(block.outputs(block.predicted) - output_mean).mean(axis=1)}
         if block.target is None:
             return terms
@@ -90,16 +94,21 @@ class Witness:
             "variance": np.square(block.target - embedding_mean).sum(axis=1),
         }
 
-    def _influence(self, block: Block) -> Terms:
+    def _influence(self, block: Block, scaling: Scaling) -> Terms:
+        """Moves are measured in each feature's standard deviations, so units do not matter."""
         moved, by_chance = np.empty((2, *block.predicted.shape), np.float32)
         shape = len(block), len(block.detour.decoder["biases"][-1])
         directions = self.rng.standard_normal(shape, np.float32)
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        gain = scaling.gain.astype(np.float32)
+        directions *= np.sqrt(scaling.variance) / np.linalg.norm(
+            directions * (gain > 0), axis=1, keepdims=True
+        ).clip(min=1e-30)
         for concept in range(moved.shape[1]):
             off, on = (block.embed(block.with_values([concept], value)) for value in (0.0, 1.0))
             start = self._head(block, off)
             moved[:, concept] = block.distance(self._head(block, on), start)
             on -= off
+            on *= gain
             off += np.sqrt(np.einsum("ij,ij->i", on, on))[:, None] * directions
             by_chance[:, concept] = block.distance(self._head(block, off), start)
         return {"moved": moved, "moved_by_chance": by_chance}

@@ -106,7 +106,7 @@ def _fit(
     if not train.varies.any() or _is_constant(train.source):
         return _Fitted(None, nothing, train.rates)
     C = 1.0 if hidden else _strength(probe, train, rng)
-    fit = encoder.fit_encoder(train, hidden, C, probe._begin_fit(), rng)
+    fit = encoder.fit_encoder(train, hidden, C, probe._settings(), rng)
     return _Fitted(fit.encoder, train.varies, train.rates)
 
 
@@ -121,7 +121,8 @@ def _strength(
     except ValueError as error:
         raise ValueError(
             f"probe.cv cannot split {len(train)} training rows to choose C; the forward test "
-            "starts from a single fold. Give the probe a number as cv, or a number as C."
+            "starts from a single fold. Give the probe a number as cv, or a number as C. "
+            f"The cause: {error.__cause__ or error}"
         ) from error
 
 

@@ -28,7 +28,7 @@ def study_splits(
         folds = _deal(int(cv), labels[rows], schema, related, rng)
         splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(int(cv))]
     else:
-        splits = make_splits(cv, rows, _first_labels(labels, schema), groups, rng)
+        splits = make_splits(cv, rows, schema.strata(labels), groups, rng)
     _check_splits(splits, len(rows), related)
     units = np.arange(len(rows)) if related is None else related
     return [(np.unique(train), test[np.lexsort((test, units[test]))]) for train, test in splits]
@@ -72,13 +72,6 @@ def _balance(shares: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.n
         folds[group] = place if place < n_folds else (held @ shares[group]).argmin()
         held[folds[group]] += shares[group]
     return rng.permutation(n_folds)[folds]
-
-
-def _first_labels(labels: np.ndarray, schema: Schema) -> np.ndarray:
-    """The first column's classes, which a splitter gets as its y, as it does in ConceptProbe."""
-    first = labels[:, schema.spans[0]]
-    classes = first.argmax(axis=1) if first.shape[1] > 1 else first[:, 0] >= 0.5
-    return np.where(np.isnan(first[:, 0]) | schema.continuous[0], -1, classes)
 
 
 def _check_enough(n_folds: int, n_samples: int, groups: np.ndarray | None) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import clone
 
 from skanycbm._data.folds import Split, check_cv, check_groups, make_rng
+from skanycbm._data.inference import infer_schema
 from skanycbm._data.messages import listing
-from skanycbm._data.schema import Schema, infer_schema
+from skanycbm._data.schema import Schema
 from skanycbm._data.stack import LayerStack
 from skanycbm._data.tables import as_table, check_alignment
 from skanycbm._estimators.inputs import as_embeddings, find_table, ids_of
@@ -92,7 +93,8 @@ def make_plan(
     frame, one_d = as_table(table)
     check_alignment(frame, len(stack), ids_of(stack))
     schema = infer_schema(frame, one_d, probe.concept_types)
-    labels, groups = schema.encode(frame), check_groups(groups, len(stack))
+    labels = schema.encode(frame)
+    groups = check_groups(groups, len(stack), labels)
     rows = np.flatnonzero(~np.isnan(labels).all(axis=1))
     if len(rows) == 0:
         raise ValueError("concepts is blank in every row. Label at least a few rows.")

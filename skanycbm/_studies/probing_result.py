@@ -138,7 +138,7 @@ class ProbingResult:
     def _by_concept(self) -> pd.DataFrame:
         """Each concept's row at its best layer; blank if it has none."""
         table, names = self.table, list(self.best_layer)
-        numbers = [name for name in ("score", "low", "high", "gain") if name in table]
+        numbers = [name for name in ("score", "low", "high", "gain", "gain_low") if name in table]
         best = table[table["layer"] == table["concept"].map(self.best_layer)]
         others = table[table["tied_with_best"]].drop(best.index, errors="ignore")
         summary = best.set_index("concept")[numbers].reindex(names)

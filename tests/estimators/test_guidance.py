@@ -80,7 +80,7 @@ def test_trust_is_chosen_per_concept(linear):
     X = rng.normal(size=(1500, 2))
     concepts = np.c_[X[:, 0] > 0, rng.random(1500) < 0.5]
     model = mirror(X, concepts, linear, trust="auto")
-    assert model.concept_trust_[0] > 0.7
+    assert model.concept_trust_[0] > 0.85
     assert model.concept_trust_[1] < 0.1
     believed = model.transform(X) + model.concept_trust_ * (1 - model.transform(X))
     np.testing.assert_allclose(model.intervene(X, np.ones(2, bool), 1), believed, atol=1e-5)

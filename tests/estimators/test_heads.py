@@ -61,11 +61,11 @@ def test_heads_of_numbers(reviews, linear, kind):
         "proba": lambda h: softmax(h @ weight.T + bias, axis=1),
     }[kind]
     output = "proba" if kind == "proba" else "logits"
-    model = AnyCBMClassifier(head, head_output=output, classes=["z", "y", "x"], **linear)
+    model = AnyCBMClassifier(head, head_output=output, classes=["x", "y", "z"], **linear)
     model.fit(reviews.stack)
     np.testing.assert_array_equal(black_box(model, reviews.X), softmax(reviews.logits, axis=1))
     labels = model.intervene(reviews.X, [], [], residual="keep")
-    np.testing.assert_array_equal(labels, np.array(["z", "y", "x"])[reviews.logits.argmax(axis=1)])
+    np.testing.assert_array_equal(labels, np.array(["x", "y", "z"])[reviews.logits.argmax(axis=1)])
 
 
 @pytest.mark.parametrize("output", ["logits", "proba"])

@@ -99,3 +99,13 @@ def test_a_fitted_search_is_a_model_and_a_pipeline_is_not(reviews, linear):
 def test_bad_input(reviews, model, change, message):
     with pytest.raises(ValueError, match=message):
         intervention_curve(model, reviews.X, **{"concepts": reviews.table, "y": reviews.y} | change)
+
+
+def test_a_class_with_one_row_has_a_score_and_no_interval(reviews, model):
+    rows = np.r_[np.flatnonzero(reviews.y > 0)[:80], reviews.y.argmin()]
+    with pytest.warns(UserWarning, match="no interval"):
+        curve = intervention_curve(
+            model, reviews.stack[rows], None, reviews.y[rows], scoring="neg_log_loss"
+        )
+    assert curve.table["score"].notna().all()
+    assert curve.table["low"].isna().all()
