@@ -1,0 +1,123 @@
+"""Programs keep working, and stored data keeps opening."""
+
+import inspect
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import skops.io
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+import skanycbm
+from skanycbm import AnyCBMClassifier, ConceptProbe, LayerStack, datasets
+from skanycbm._cli.main import main
+from skanycbm._data.folder import FORMAT_VERSION
+from skanycbm._estimators.base import MODEL_FORMAT
+from skanycbm._studies.auditing import Audit
+from skanycbm._studies.curve import InterventionCurve
+from skanycbm._studies.probing_result import ProbingResult
+from tests.fixtures import record
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def public_interface():
+    """One line per public function, class, method, property and result field."""
+
+    def line(name, function):
+        parameters = inspect.signature(function).parameters.values()
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+        return f"{name}{inspect.Signature(bare)}"
+
+    exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
+    results = {kind.__name__: kind for kind in (Audit, InterventionCurve, ProbingResult)}
+    for name, thing in (exported | results).items():
+        if name in exported:
+            yield line(name, thing)
+        fields = getattr(thing, "__dataclass_fields__", {})
+        yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
+        for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else []:
+            code = inspect.unwrap(getattr(value, "fget", value))
+            if member[0] != "_" and getattr(code, "__module__", "").startswith("skanycbm"):
+                is_property = isinstance(value, property)
+                yield f"{name}.{member}" if is_property else line(f"{name}.{member}", value)
+
+
+def test_public_names_and_signatures_are_pinned():
+    pinned = (FIXTURES / "interface.txt").read_text(encoding="utf-8").splitlines()
+    assert list(public_interface()) == pinned
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("demo", "out"),
+        (
+            "probe",
+            "out overwrite id-column groups layers continuous categorical ignore baseline folds "
+            "jobs seed sheet header-line sep decimal encoding na-values",
+        ),
+    ],
+)
+def test_flags_are_pinned(capsys, command, flags):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    offered = {word for word in capsys.readouterr().out.split() if word.startswith("--")}
+    assert offered == {f"--{flag}" for flag in ["help", *flags.split()]}
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_layer_folder_format_opens_whole(version):
+    recorded = json.loads((FIXTURES / f"layers-{version}.json").read_text())
+    assert record.describe(LayerStack.open(FIXTURES / f"layers-{version}")) == recorded
+
+
+@pytest.mark.parametrize("name", ["probe", "regressor", "classifier", "selector"])
+@pytest.mark.parametrize("version", range(1, MODEL_FORMAT + 1))
+def test_every_model_format_gives_its_recorded_results(version, name):
+    path = FIXTURES / f"models-{version}" / f"{name}.joblib"
+    model, recorded = joblib.load(path), json.loads(path.with_suffix(".json").read_text())
+    found = record.results(model, LayerStack.open(FIXTURES / "layers-1"))
+    for key, expected in recorded.items():
+        if np.array(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[key], expected, atol=1e-4)
+        else:
+            assert found[key] == expected
+    assert repr(clone(model)) == repr(model)
+
+
+def test_a_newer_model_format_is_refused(model):
+    future = pickle.loads(pickle.dumps(model))
+    future._format = MODEL_FORMAT + 1
+    with pytest.raises(ValueError, match="Upgrade skanycbm"):
+        pickle.loads(pickle.dumps(future))
+
+
+def test_a_saved_net_predicts_the_same_in_a_fresh_process_without_torch(reviews, tmp_path):
+    model = AnyCBMClassifier(reviews.head, max_iter=2, random_state=0).fit(reviews.stack)
+    joblib.dump((model, reviews.X), tmp_path / "saved.joblib")
+    script = """
+import sys, joblib, numpy
+model, X = joblib.load("saved.joblib")
+numpy.save("found.npy", model.intervene_proba(X, ["loud"], [1], realign=True))
+assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    expected = model.intervene_proba(reviews.X, ["loud"], [1], realign=True)
+    np.testing.assert_allclose(np.load(tmp_path / "found.npy"), expected, rtol=1e-12)
+
+
+def test_skops_needs_to_trust_only_the_estimators_own_class(reviews):
+    head = LogisticRegression().fit(reviews.X, reviews.y)
+    for model in ConceptProbe(), *(AnyCBMClassifier(h, max_iter=2) for h in (head, reviews.head)):
+        saved = skops.io.dumps(model.fit(reviews.stack))
+        own = [f"{type(model).__module__}.{type(model).__name__}"]
+        assert skops.io.get_untrusted_types(data=saved) == own
+        found = skops.io.loads(saved, trusted=own).predict_proba(reviews.X)
+        np.testing.assert_array_equal(found, model.predict_proba(reviews.X))
