@@ -53,7 +53,9 @@ class Backend:
     def eigh(self, matrix: Array) -> tuple[Array, Array]:
         """Ascending eigenvalues and their vectors. NumPy's own would widen to double precision."""
         if self.device is None:
-            return scipy.linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
+            # The fast driver fails on a single number in SciPy 1.12.
+            driver = "evd" if len(matrix) > 1 else "ev"
+            return scipy.linalg.eigh(matrix.T, driver=driver, overwrite_a=True, check_finite=False)
         return self.xp.linalg.eigh(matrix)
 
 

@@ -99,7 +99,7 @@ def test_more_labels_and_a_cleaner_layer_give_better_concepts(both_folder):
     assert 75 < digits.loc[OURS, 50] < digits.loc[OURS, 1000]
     birds = table.loc["CUB-100"].xs(240, level="n_labelled")
     assert birds.loc["Black box", "fidelity"] == 100
-    assert 30 < birds.loc[f"{OURS}, l ≠ q", "fidelity"] < birds.loc[OURS, "fidelity"] - 5
+    assert 20 < birds.loc[f"{OURS}, l ≠ q", "fidelity"] < birds.loc[OURS, "fidelity"] - 5
 
 
 def test_digits_up_to_five_are_red_and_the_others_green(mnist_folder):

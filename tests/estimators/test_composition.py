@@ -25,6 +25,8 @@ from skanycbm import (
 )
 
 STRICT = {"cv": 3, "error_score": "raise"}
+# scikit-learn 1.6 cannot route params=None.
+NO_PARAMS = STRICT | {"params": {}}
 
 
 @pytest.fixture(params=[False, True], ids=["unrouted", "routed"])
@@ -61,10 +63,10 @@ def test_pipelines(reviews, linear, routing):
     steps = LayerSelector("middle"), StandardScaler(), ConceptProbe(C=1)
     for scoring in None, concept_scorer:
         pipeline = make_pipeline(*steps)
-        scores = cross_val_score(pipeline, reviews.stack, reviews.table, scoring=scoring, **STRICT)
+        scores = cross_val_score(pipeline, reviews.stack, reviews.table, scoring=scoring, **NO_PARAMS)
         assert scores.min() > 0.97
     bottleneck = make_pipeline(ConceptProbe(layer="middle", C=1), LogisticRegression())
-    assert cross_val_score(bottleneck, reviews.stack, reviews.y, n_jobs=2, **STRICT).min() > 0.9
+    assert cross_val_score(bottleneck, reviews.stack, reviews.y, n_jobs=2, **NO_PARAMS).min() > 0.9
     pipeline = make_pipeline(LayerSelector("final"), AnyCBMClassifier(reviews.head, **linear))
     params = {"concepts" if routing else "anycbmclassifier__concepts": reviews.table}
     assert cross_val_score(pipeline, reviews.stack, reviews.y, params=params, **STRICT).min() > 0.9
@@ -92,7 +94,7 @@ def test_routed_groups_reach_the_choice_of_c():
 
 def test_blanks_survive_default_folds_and_cross_val_predict(reviews, routing):
     labels = np.where(np.arange(900) % 4, reviews.cells[:, 3], np.nan)
-    assert cross_val_score(ConceptProbe(C=1), reviews.X, labels, error_score="raise").min() > 0.95
+    assert cross_val_score(ConceptProbe(C=1), reviews.X, labels, **NO_PARAMS).min() > 0.95
     found = cross_val_predict(
         ConceptProbe(C=1), reviews.X, params={"concepts": labels}, method="predict_proba"
     )
