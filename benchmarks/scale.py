@@ -1,0 +1,139 @@
+"""Time and peak private memory at a usual size and at ten times it, and on a million rows.
+
+Layers are made-up float16 files in a temporary folder (1.5 GB for the largest). Each case runs in
+a fresh process, whose anonymous memory is sampled every 5 ms; mapped files are not private.
+Linux only.
+"""
+
+import argparse
+import multiprocessing
+import re
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.command import RESULTS
+from skanycbm import (
+    AnyCBMClassifier,
+    ConceptProbe,
+    LayerStack,
+    audit,
+    concept_scorer,
+    intervention_curve,
+    probe_layers,
+)
+
+# The job, then rows, features, concepts and layers.
+GROWTH = [
+    *(("probe", n, 384, k, 1) for n, k in [(3000, 20), (30_000, 20), (3000, 200)]),
+    *(
+        ("study", n, 384, k, m)
+        for n, k, m in [(3000, 20, 2), (30_000, 20, 2), (3000, 200, 2), (3000, 20, 20)]
+    ),
+    *(("anycbm", n, 384, k, 1) for n, k in [(3000, 20), (30_000, 20), (3000, 200)]),
+    *((job, n, 384, 20, 1) for job in ("curve", "audit") for n in (3000, 30_000)),
+]
+MILLION = [("probe", 1_000_000, 768, 20, 1), ("anycbm", 1_000_000, 768, 20, 1)]
+
+
+def private_megabytes():
+    return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+
+
+def write(folder, n_samples, n_features, n_concepts, n_layers):
+    """Each concept adds its own direction to noise. The head reads the first three."""
+    rng = np.random.default_rng(0)
+    concepts = rng.random((n_samples, n_concepts)) < 0.3
+    directions = (3 * rng.normal(size=(n_concepts, n_features)) / n_features**0.5).astype(
+        np.float32
+    )
+    (folder / "layers").mkdir()
+    for index in range(n_layers):
+        path = folder / "layers" / f"block{index}.npy"
+        layer = np.lib.format.open_memmap(path, "w+", np.float16, (n_samples, n_features))
+        for start in range(0, n_samples, 20_000):
+            signal = concepts[start : start + 20_000] @ directions
+            layer[start : start + 20_000] = signal + rng.standard_normal(signal.shape, np.float32)
+    np.savez(folder / "task.npz", concepts=concepts, weight=directions[:3])
+
+
+def prepare(job, folder):
+    """The work to measure, which returns a score that shows it was done."""
+    with np.load(folder / "task.npz") as task:
+        stack = LayerStack(LayerStack.open(folder / "layers"), concepts=task["concepts"])
+        model = AnyCBMClassifier((task["weight"], np.zeros(3)), random_state=0)
+    if job not in ("probe", "study"):
+        model.fit(stack[:3000])
+
+    def probe():
+        fitted = ConceptProbe(random_state=0).fit(stack)
+        return (fitted.predict(stack) == stack.concepts).mean(axis=None)
+
+    def anycbm():
+        model.fit(stack).intervene(stack, ["concept0"], [1], residual="keep", realign=True)
+        return concept_scorer(model, stack[:20_000])
+
+    return {
+        "probe": probe,
+        "study": lambda: probe_layers(stack, random_state=0).table["score"].mean(),
+        "anycbm": anycbm,
+        "curve": lambda: intervention_curve(model, stack, None, None).table["score"].mean(),
+        "audit": lambda: audit(model, stack).table["score"][0],
+    }[job]
+
+
+def measure(job, folder):
+    work, done = prepare(job, folder), threading.Event()
+    samples = [private_megabytes()]
+
+    def watch():
+        while not done.wait(0.005):
+            samples.append(private_megabytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.perf_counter()
+    score = work()
+    seconds = time.perf_counter() - start
+    done.set()
+    return {
+        "seconds": seconds,
+        "peak_mb": max(samples),
+        "added_mb": max(samples) - samples[0],
+        "score": score,
+    }
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", choices=["growth", "million", "tiny"], default="growth")
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    options = parser.parse_args(argv)
+    cases = {"growth": GROWTH, "million": MILLION, "tiny": [("probe", 500, 16, 3, 1)]}
+    rows, spawn = [], multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch:
+        for job, *shape in cases[options.sizes]:
+            folder = Path(scratch, "x".join(map(str, shape)))
+            if not folder.exists():
+                folder.mkdir()
+                write(folder, *shape)
+            with ProcessPoolExecutor(1, spawn) as process:
+                found = process.submit(measure, job, folder).result()
+            sizes = dict(zip(["rows", "features", "concepts", "layers"], shape, strict=True))
+            rows.append(
+                {"job": job} | sizes | {key: round(float(v), 2) for key, v in found.items()}
+            )
+            print(rows[-1], flush=True)
+    table = pd.DataFrame(rows)
+    options.out.mkdir(parents=True, exist_ok=True)
+    table.to_csv(options.out / f"scale_{options.sizes}.csv", index=False)
+    print(table.to_string(index=False))
+    return table
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,264 @@
+"""Our speed beside the peers', in one run, through the public API and at equal quality.
+
+Install the peers with ``pip install ".[benchmarks]"``; a missing one is left out. Each peer's
+settings are tried once, and the fastest that reaches our quality is then timed in turn with us.
+"""
+
+import argparse
+import cProfile
+import pstats
+import subprocess
+import sys
+import time
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import KFold
+from threadpoolctl import threadpool_limits
+
+from benchmarks import peers
+from benchmarks.baselines import Recipe
+from benchmarks.cached import load_cub
+from benchmarks.command import RESULTS
+from skanycbm import (
+    AnyCBMClassifier,
+    ConceptProbe,
+    LayerStack,
+    audit,
+    intervention_curve,
+    probe_layers,
+)
+
+TABLES = {"species": ("concepts", 0.1), "per image": ("concepts_per_image", 0.003)}
+FOLDS = KFold(3, shuffle=True, random_state=0)
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def race(ours, theirs, repeats):
+    """The median seconds of two functions that take turns, so that both meet the same machine."""
+    seconds = [[], []]
+    for _ in range(repeats):
+        for side, function in zip(seconds, (ours, theirs), strict=True):
+            # Idle BLAS and OpenMP threads spin for a moment, and would be charged to the next side.
+            time.sleep(0.3)
+            side.append(timed(function)[0])
+    return np.median(seconds, axis=1)
+
+
+def record(job, case, peer, seconds, quality):
+    row = {"job": job, "case": case, "peer": peer, "ours_s": seconds[0], "peer_s": seconds[1]}
+    row |= {"ratio": seconds[1] / seconds[0], "quality": quality}
+    print(f"{job}, {case}: {row['ratio']:.1f}× {peer}; {quality}", flush=True)
+    return row
+
+
+def probe(C, X, labels):
+    fitted = ConceptProbe(C=C, cv=FOLDS).fit(X, labels)
+    return fitted.coef_, fitted.intercept_
+
+
+def objectives(fit, X, labels, C):
+    scores, labels = X.astype(float) @ fit[0].T + fit[1], np.asarray(labels)
+    penalty = np.square(fit[0] * X.std(axis=0, dtype=float)).sum(axis=1) / 2
+    return C * (np.logaddexp(0, scores) - labels * scores).sum(axis=0) + penalty
+
+
+def auc(fit, X, labels):
+    labels = np.asarray(labels)
+    varies = labels.min(axis=0) < labels.max(axis=0)
+    return roc_auc_score(labels[:, varies], (X.astype(float) @ fit[0].T)[:, varies])
+
+
+def fastest(candidates, X, labels, good_enough):
+    """The quickest setting whose fit is good enough; the first, the default, always counts."""
+    trials = []
+    for index, (name, fit) in enumerate(candidates.items()):
+        fit(X[::10], np.arange(len(X[::10]))[:, None] % 2 * np.ones(6))
+        seconds, result = timed(fit, X, labels)
+        if index == 0 or good_enough(result):
+            trials.append((seconds, name, result))
+    return min(trials, key=lambda trial: trial[0])[1:]
+
+
+def against_loops(job, case, X, labels, C, repeats):
+    ours = objectives(probe(C, X, labels), X, labels, C)
+    for library in peers.LIBRARIES if job == "fixed C" else ["scikit-learn"]:
+        settings = {k: v for k, v in peers.at_fixed_c(C).items() if k.startswith(f"{library},")}
+        if not settings:
+            continue
+        name, fit = fastest(
+            settings, X, labels, lambda fit: (objectives(fit, X, labels, C) <= 1.001 * ours).all()
+        )
+        excess = (ours / objectives(fit, X, labels, C)).max() - 1
+        seconds = race(partial(probe, C, X, labels), partial(settings[name], X, labels), repeats)
+        yield record(job, case, name, seconds, f"our objective at most {excess:+.3%}")
+
+
+def against_interpreto(case, train, test, C, repeats):
+    """Its time to our held-out AUC less 0.001, at the best of three learning rates."""
+    ours, best = auc(probe(C, *train), *test), 0
+    for n_steps in 10, 20, 30, 40, 60, 80, 120, 200:
+        fits = {
+            rate: partial(peers.interpreto, C, rate, n_steps, *train) for rate in (0.01, 0.03, 0.1)
+        }
+        best, rate = max((auc(fit(), *test), rate) for rate, fit in fits.items())
+        if best >= ours - 0.001:
+            break
+    excess = (
+        objectives(fits[rate](), *train, C) / objectives(probe(C, *train), *train, C)
+    ).max() - 1
+    seconds = race(partial(probe, C, *train), fits[rate], repeats)
+    quality = f"AUC {ours:.4f} against {best:.4f}; its objective up to {excess:+.0%}"
+    return record("fixed C", case, f"Interpreto, lr={rate}, {n_steps} steps", seconds, quality)
+
+
+def each_table(options):
+    for case, (table, C) in TABLES.items():
+        cub, kept = load_cub(options.data, table), slice(6 if options.tiny else None)
+        splits = [(s["final"], s.concepts.iloc[:, kept]) for s in (cub.train, cub.test)]
+        yield case, C, cub, *splits
+
+
+def fixed(options):
+    for case, C, _, train, test in each_table(options):
+        yield from against_loops("fixed C", case, *train, C, options.repeats)
+        if find_spec("interpreto"):
+            yield against_interpreto(case, train, test, C, options.repeats)
+        # On one thread the profiler sees everything; the two methods are the matrix products.
+        with threadpool_limits(1), cProfile.Profile() as profile:
+            probe(C, *train)
+        spent = pstats.Stats(profile).get_stats_profile().func_profiles
+        share = (spent["scores"].tottime + spent["gradient"].tottime) / spent["minimise"].cumtime
+        print(f"fixed C, {case}: {share:.0%} of the solver's time is in matrix products")
+
+
+def best_search(train, test):
+    """The fastest setting of the peer's search whose AUC is ours, judged on a few concepts."""
+    (X, labels), few = train, slice(None, None, 9)
+    held_out = test[0], test[1].iloc[:, few]
+    floor = auc(probe("auto", X, labels.iloc[:, few]), *held_out) - 0.001
+    settings = peers.with_search(FOLDS)
+    name, _ = fastest(settings, X, labels.iloc[:, few], lambda fit: auc(fit, *held_out) >= floor)
+    return name, settings[name]
+
+
+def searches(options):
+    for case, _, cub, train, test in each_table(options):
+        name, search = best_search(train, test)
+        peer_seconds, theirs = timed(search, *train)
+        runs = [timed(probe, "auto", *train) for _ in range(options.repeats)]
+        quality = f"AUC {auc(runs[0][1], *test):.4f} against {auc(theirs, *test):.4f}"
+        seconds = np.median([run[0] for run in runs]), peer_seconds
+        yield record('C="auto"', case, name, seconds, quality)
+        yield study(case, LayerStack(cub.train, concepts=train[1]), name, search, options)
+
+
+def study(case, stack, name, search, options):
+    """The peer is timed on every 18th concept, and its time is scaled to all of them."""
+    layers, folds = stack.names[-1 if options.tiny else 0 :], KFold(5, shuffle=True, random_state=0)
+    seconds, result = timed(partial(probe_layers, stack, layers=layers, cv=folds, random_state=0))
+    table = stack.concepts.iloc[:, :: 3 if options.tiny else 18]
+
+    def loop():
+        return [
+            auc(search(X[train], table.iloc[train]), X[test], table.iloc[test])
+            for X in (stack[layer] for layer in layers)
+            for train, test in folds.split(X)
+        ]
+
+    peer_seconds, scores = timed(loop)
+    ours = result.table.loc[result.table["concept"].isin(table.columns), "score"].mean()
+    share = f"{table.shape[1]} of {stack.concepts.shape[1]}"
+    quality = f"mean AUC {ours:.4f} against {np.mean(scores):.4f} on {share} concepts"
+    seconds = seconds, peer_seconds * stack.concepts.shape[1] / table.shape[1]
+    return record("probe_layers", case, name, seconds, quality)
+
+
+def shapes(options):
+    """Made-up data with a decaying spectrum, at C = 0.1."""
+    rng = np.random.default_rng(0)
+    sizes = [
+        (3000, 384, 1),
+        (3000, 384, 20),
+        (3000, 384, 1000),
+        (1000, 4096, 20),
+        (1000, 4096, 108),
+    ]
+    for n, d, k in [(300, 30, 4)] if options.tiny else sizes:
+        latent = rng.normal(size=(n, 384)) / np.arange(1, 385) ** 0.5
+        X = (latent @ rng.normal(size=(384, d)) + 0.3 * rng.normal(size=(n, d))).astype(np.float32)
+        labels = (latent @ rng.normal(size=(384, k)) + rng.normal(size=(n, k)) > 2).astype(int)
+        case = f"{n} × {d}, {k} concepts"
+        yield from against_loops("shape", case, X, labels, 0.1, 1 if k > 200 else options.repeats)
+
+
+def anycbm(options):
+    seeds, epochs = ([0], 2) if options.tiny else (range(3), 100)
+    for case, _, cub, train, (X, truth) in each_table(options):
+        Recipe(1, 0.1, 0).fit(*train)
+        runs = []
+        for seed in seeds:
+            model = AnyCBMClassifier(cub.head, random_state=seed)
+            seconds, _ = timed(partial(model.fit, train[0], concepts=train[1]))
+            peer_seconds, recipe = timed(Recipe(epochs, 0.1, seed).fit, *train)
+            runs.append([seconds, peer_seconds])
+            for method in model, recipe:
+                concepts = method.transform(X)
+                for values in concepts, truth.to_numpy(float):
+                    predicted = (method.decode(values) @ cub.head[0].T + cub.head[1]).argmax(axis=1)
+                    runs[-1].append(np.mean(predicted == cub.y_test))
+                runs[-1].append(roc_auc_score(truth, concepts))
+        seconds, (ours, theirs) = (
+            np.mean(runs, axis=0)[:2],
+            100 * np.mean(runs, axis=0)[2:].reshape(2, 3),
+        )
+        names = "accuracy", "all corrected", "concept AUC"
+        quality = "; ".join(map("{} {:.2f} against {:.2f}".format, names, ours, theirs))
+        yield record("AnyCBM fit", case, "the authors' recipe", seconds, quality)
+        for function in intervention_curve, audit:
+            call = partial(function, model, X, truth, cub.y_test, residual="keep", realign=True)
+            spent = timed(call)[0]
+            quality = f"{spent / seconds[0]:.1f} fits"
+            yield record(function.__name__, case, "our own fit", (spent, seconds[0]), quality)
+
+
+def imports(options):
+    def run(statement):
+        return partial(subprocess.run, [sys.executable, "-c", statement], check=True)
+
+    peer = "import pandas, sklearn.linear_model, sklearn.model_selection"
+    yield record("import", "", peer, race(run("import skanycbm"), run(peer), options.repeats), "")
+
+
+JOBS = {job.__name__: job for job in (fixed, searches, shapes, anycbm, imports)}
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds embeddings/")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument("--tiny", action="store_true", help="a few concepts, to check that it runs")
+    options = parser.parse_args(argv)
+    options.out.mkdir(parents=True, exist_ok=True)
+    tables = {}
+    for job in options.jobs:
+        tables[job] = pd.DataFrame(JOBS[job](options)).round(3)
+        tables[job].to_csv(options.out / f"speed_{job}{'-tiny' * options.tiny}.csv", index=False)
+    table = pd.concat(tables.values(), ignore_index=True)
+    print(table.drop(columns="quality").to_string(index=False))
+    return table
+
+
+if __name__ == "__main__":
+    main()

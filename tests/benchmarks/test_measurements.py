@@ -1,0 +1,38 @@
+"""Each measuring command runs at a tiny size. Nothing here judges a time."""
+
+import sys
+
+import pytest
+
+from benchmarks import cebab_effects, corrections, scale, speed
+
+
+@pytest.fixture
+def tiny(data_folder, tmp_path):
+    return [str(data_folder), "--tiny", "--out", str(tmp_path)]
+
+
+def test_corrections(tiny, tmp_path):
+    summary = corrections.main(tiny)
+    assert summary.query("n_corrected == 0")["accuracy"].nunique() == 1
+    assert len(summary.query("n_corrected == 0")) == len(corrections.SETTINGS)
+    assert (tmp_path / "corrections-tiny.png").exists()
+
+
+def test_cebab_effects(tiny):
+    errors = cebab_effects.main([*tiny, "--seeds", "0"]).set_index("method")["l2"]
+    assert len(errors) == 14
+    assert errors["AnyCBM, chosen on dev"].mean() < errors["No effect"].mean()
+
+
+@pytest.mark.filterwarnings("ignore:The head")
+def test_speed(tiny):
+    table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "anycbm"])
+    assert set(table["job"]) == {"shape", "AnyCBM fit", "intervention_curve", "audit"}
+    assert float(table["quality"][0].split()[-1].rstrip("%")) <= 0.1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_scale(tmp_path):
+    table = scale.main(["--sizes", "tiny", "--out", str(tmp_path)])
+    assert table["score"][0] > 0.85
