@@ -63,7 +63,9 @@ def test_pipelines(reviews, linear, routing):
     steps = LayerSelector("middle"), StandardScaler(), ConceptProbe(C=1)
     for scoring in None, concept_scorer:
         pipeline = make_pipeline(*steps)
-        scores = cross_val_score(pipeline, reviews.stack, reviews.table, scoring=scoring, **NO_PARAMS)
+        scores = cross_val_score(
+            pipeline, reviews.stack, reviews.table, scoring=scoring, **NO_PARAMS
+        )
         assert scores.min() > 0.97
     bottleneck = make_pipeline(ConceptProbe(layer="middle", C=1), LogisticRegression())
     assert cross_val_score(bottleneck, reviews.stack, reviews.y, n_jobs=2, **NO_PARAMS).min() > 0.9
