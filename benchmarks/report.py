@@ -29,7 +29,7 @@ def summarise(records, keys, measures):
     return pd.DataFrame(columns).reset_index()
 
 
-def as_text(summary, digits):
+def as_text(summary, digits=2):
     def cell(mean, error):
         return (
             "–"
