@@ -51,6 +51,16 @@ def check_groups(
     return codes
 
 
+def _units(n_samples: int, groups: np.ndarray | None) -> np.ndarray:
+    """What moves as one between folds, as codes from 0 without gaps: a group, or else a row."""
+    return np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def splits_of(folds: np.ndarray, n_folds: int) -> list[Split]:
+    """Each fold in turn as the test rows."""
+    return [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(n_folds)]
+
+
 def deal_folds(
     n_samples: int,
     n_folds: int,
@@ -59,7 +69,7 @@ def deal_folds(
     strata: np.ndarray | None = None,
 ) -> np.ndarray:
     """A random fold for each row: whole groups go together, else `strata` are spread evenly."""
-    units = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
+    units = _units(n_samples, groups)
     order = rng.permutation(units.max() + 1)
     if groups is not None:
         order = order[np.argsort(-np.bincount(units)[order], kind="stable")]
@@ -74,7 +84,7 @@ def hold_out(
     n_samples: int, fraction: float, groups: np.ndarray | None, rng: np.random.Generator
 ) -> Split:
     """Set aside about `fraction` of the groups, or rows: at least one, if there are two."""
-    units = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
+    units = _units(n_samples, groups)
     n_units = units.max() + 1
     held = rng.permutation(n_units)[units] < min(max(round(fraction * n_units), 1), n_units - 1)
     return np.flatnonzero(~held), np.flatnonzero(held)
@@ -105,7 +115,7 @@ def make_splits(
     if isinstance(cv, Integral):
         related = None if groups is None else groups[rows]
         folds = deal_folds(len(rows), int(cv), related, rng, strata[rows])
-        splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(int(cv))]
+        splits = splits_of(folds, int(cv))
     else:
         position = np.full(len(strata), -1)
         position[rows] = np.arange(len(rows))

@@ -248,9 +248,9 @@ class AnyCBM(ConceptEstimator, ABC):
         if concept_mask is None and values is not None:
             raise ValueError("values was given without concept_mask. Say which concepts it sets.")
         n_samples, blocks = self._blocks(X, residual)
-        corrections = self._corrections(
-            X, n_samples, [] if concept_mask is None else concept_mask, values, answered=False
-        )
+        concept_mask = [] if concept_mask is None else concept_mask
+        values = np.nan if values is None else values
+        corrections = self._corrections(X, n_samples, concept_mask, values)
         rng = make_rng(self.random_state if random_state is None else random_state)
         names = np.array([*self.concept_groups_, None], dtype=object)
 
@@ -402,10 +402,7 @@ class AnyCBM(ConceptEstimator, ABC):
         target = self._target(X, source, "residual='keep'") if residual == "keep" else None
         return len(source), self._detour().blocks(source, target)
 
-    def _corrections(
-        self, X: Any, n_samples: int, concept_mask: Any, values: Any, *, answered: bool = True
-    ) -> Corrections:
-        values = np.nan if values is None and not answered else values
+    def _corrections(self, X: Any, n_samples: int, concept_mask: Any, values: Any) -> Corrections:
         return read_corrections(self._schema(), n_samples, ids_of(X), concept_mask, values)
 
     def _steer(

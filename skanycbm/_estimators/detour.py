@@ -90,9 +90,13 @@ class Block:
         embeddings -= self.decoded
         return np.add(self.target, embeddings, dtype=self.target.dtype)
 
+    def head(self, embeddings: np.ndarray) -> np.ndarray:
+        """The head's ``(n_samples, n_outputs)`` numbers."""
+        return self.detour.head(embeddings).reshape(len(self), -1)
+
     def outputs(self, concepts: np.ndarray) -> np.ndarray:
-        """The head's ``(n_samples, n_outputs)`` numbers for these concepts."""
-        return self.detour.head(self.embed(concepts)).reshape(len(self), -1)
+        """The head's numbers for these concepts."""
+        return self.head(self.embed(concepts))
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Per row: total variation between class probabilities, else the RMS difference."""

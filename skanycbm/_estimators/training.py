@@ -38,19 +38,6 @@ def fit_detour(
     rng: np.random.Generator,
 ) -> tuple[EncoderFit, Map]:
     """Return ψc, with the history of both maps, and ψy."""
-    fit, writer = _fit_maps(data, recipe, C, settings, rng)
-    # ψy has learnt nothing of a concept that never varied: these weights are still random.
-    writer["weights"][0][:, ~data.varies] = 0
-    return fit, writer
-
-
-def _fit_maps(
-    data: Examples,
-    recipe: Recipe,
-    C: float | list[Split],
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[EncoderFit, Map]:
     hidden = recipe.encoder_hidden_layer_sizes, recipe.decoder_hidden_layer_sizes
     swap = 0.0 if recipe.training == "independent" else recipe.intervention_prob
     if recipe.training == "joint":

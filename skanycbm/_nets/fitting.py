@@ -44,9 +44,8 @@ class _Reading:
         return {"inputs": inputs, "labels": np.where(known, labels, 0), "known": known}
 
     def export(self) -> Map:
-        fitted = _export(self.module.net, self.scaling.mean, self.scaling.gain, self.spread)
-        fitted["biases"][-1] = fitted["biases"][-1] + self.centre
-        return fitted
+        mean, gain = self.scaling.mean, self.scaling.gain
+        return _export(self.module.net, mean, gain, self.centre, self.spread)
 
 
 class _Writing:
@@ -66,9 +65,8 @@ class _Writing:
         return {"targets": targets} | truth
 
     def export(self) -> Map:
-        fitted = _export(self.module.net, self.data.rates, 1.0, self.spread)
-        fitted["biases"][-1] = fitted["biases"][-1] + self.centre
-        return fitted
+        # A concept that never varied gets gain 0, since its weights are still random.
+        return _export(self.module.net, self.data.rates, self.data.varies, self.centre, self.spread)
 
 
 def _spreads(scaling: Scaling) -> np.ndarray:
@@ -90,13 +88,16 @@ def _weights(data: Examples) -> Callable[[np.ndarray], Arrays]:
     return lambda rows: {"weights": weights[rows, None]}
 
 
-def _export(net: Perceptron, mean: np.ndarray, gain: Any, spread: Any) -> Map:
-    """Fold the inputs' `gain` into the first layer and the outputs' `spread` into the last."""
+def _export(
+    net: Perceptron, mean: np.ndarray, gain: np.ndarray, centre: np.ndarray, spread: np.ndarray
+) -> Map:
+    """Fold the inputs' `gain` into the first layer and the outputs' units into the last."""
     arrays = [parameter.detach().cpu().numpy().copy() for parameter in net.parameters()]
     weights, biases = arrays[::2], arrays[1::2]
     weights[0] *= gain
     weights[-1] *= np.reshape(spread, (-1, 1))
     biases[-1] *= spread
+    biases[-1] = biases[-1] + centre
     return Map(mean=mean, weights=weights, biases=biases)
 
 

@@ -43,12 +43,11 @@ def correct(
     fallible: bool,
 ) -> np.ndarray:
     """The concepts after corrections; `given` is NaN where there is none."""
-    known = ~np.isnan(given)
-    rows = np.flatnonzero(known.any(axis=1))
+    rows = np.flatnonzero(~np.isnan(given).all(axis=1))
     result = predicted.copy()
     if len(rows) == 0:
         return result
-    beliefs, given, known = predicted[rows], given[rows], known[rows]
+    beliefs, given = predicted[rows], given[rows]
     if realign:
         credit = cells["trust"] if fallible else 1.0
         shift = _shift(cells, beliefs, _affinity(cells, beliefs), _evidence(cells, given, credit))

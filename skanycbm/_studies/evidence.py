@@ -60,10 +60,6 @@ class Witness:
         block = next(self._blocks())
         return Embeddings(block.embed(block.predicted))
 
-    @staticmethod
-    def _head(block: Block, embeddings: np.ndarray) -> np.ndarray:
-        return block.detour.head(embeddings).reshape(len(block), -1)
-
     def _error(self, block: Block, concepts: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """Per row: whether the class differs from `truth`, or the squared distance from it."""
         predicted = self.model._predictions(block.embed(concepts))
@@ -105,12 +101,12 @@ class Witness:
         ).clip(min=1e-30)
         for concept in range(moved.shape[1]):
             off, on = (block.embed(block.with_values([concept], value)) for value in (0.0, 1.0))
-            start = self._head(block, off)
-            moved[:, concept] = block.distance(self._head(block, on), start)
+            start = block.head(off)
+            moved[:, concept] = block.distance(block.head(on), start)
             on -= off
             on *= gain
             off += np.sqrt(np.einsum("ij,ij->i", on, on))[:, None] * directions
-            by_chance[:, concept] = block.distance(self._head(block, off), start)
+            by_chance[:, concept] = block.distance(block.head(off), start)
         return {"moved": moved, "moved_by_chance": by_chance}
 
     def _mends(self, block: Block) -> Terms:

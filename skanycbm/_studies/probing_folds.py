@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skanycbm._data.folds import Split, deal_folds, make_splits
+from skanycbm._data.folds import Split, deal_folds, make_splits, splits_of
 from skanycbm._data.schema import Schema
 
 MAX_BALANCED_GROUPS = 5000
@@ -26,7 +26,7 @@ def study_splits(
     if isinstance(cv, Integral):
         _check_enough(int(cv), len(rows), related)
         folds = _deal(int(cv), labels[rows], schema, related, rng)
-        splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(int(cv))]
+        splits = splits_of(folds, int(cv))
     else:
         splits = make_splits(cv, rows, schema.strata(labels), groups, rng)
     _check_splits(splits, len(rows), related)
