@@ -15,14 +15,14 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import skanycbm
-from skanycbm import AnyCBMClassifier, ConceptProbe, LayerStack, datasets
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
 from skanycbm._cli.main import main
 from skanycbm._data.folder import FORMAT_VERSION
 from skanycbm._estimators.base import MODEL_FORMAT
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.probing_result import ProbingResult
-from tests.fixtures import record
+from tests.fixtures import record, record_pickles
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -47,6 +47,14 @@ def public_interface():
             if member[0] != "_" and getattr(code, "__module__", "").startswith("skanycbm"):
                 is_property = isinstance(value, property)
                 yield f"{name}.{member}" if is_property else line(f"{name}.{member}", value)
+
+
+def assert_recorded(found, recorded):
+    for key, expected in recorded.items():
+        if np.array(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[key], expected, atol=1e-4)
+        else:
+            assert found[key] == expected
 
 
 def test_public_names_and_signatures_are_pinned():
@@ -83,13 +91,33 @@ def test_every_layer_folder_format_opens_whole(version):
 def test_every_model_format_gives_its_recorded_results(version, name):
     path = FIXTURES / f"models-{version}" / f"{name}.joblib"
     model, recorded = joblib.load(path), json.loads(path.with_suffix(".json").read_text())
-    found = record.results(model, LayerStack.open(FIXTURES / "layers-1"))
-    for key, expected in recorded.items():
-        if np.array(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found[key], expected, atol=1e-4)
-        else:
-            assert found[key] == expected
+    assert_recorded(record.results(model, LayerStack.open(FIXTURES / "layers-1")), recorded)
     assert repr(clone(model)) == repr(model)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("stack-in-memory", "stack-on-disk", "probing", "curve", "audit", "search"),
+        *("unfitted-probe", "unfitted-classifier"),
+    ],
+)
+def test_pickles_of_the_first_release_give_their_recorded_results(name, tmp_path):
+    path = FIXTURES / "pickles-0.1" / f"{name}.pickle"
+    thing, recorded = record_pickles.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert_recorded(record_pickles.results(thing), recorded)
+    assert_recorded(record_pickles.results(pickle.loads(pickle.dumps(thing))), recorded)
+    if hasattr(thing, "to_html"):
+        thing.to_html(tmp_path / "report.html")
+        assert "<img" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("kind", [ConceptProbe, AnyCBMRegressor, AnyCBMClassifier])
+def test_a_loaded_estimator_gets_defaults_for_parameters_that_it_lacks(kind):
+    saved = kind(C=2.0)
+    del saved.tol, saved.cv
+    assert pickle.loads(pickle.dumps(saved)).get_params() == kind(C=2.0).get_params()
 
 
 def test_a_newer_model_format_is_refused(model):

@@ -19,7 +19,7 @@ from skanycbm._data.stack import LayerStack
 from skanycbm._data.tables import as_table, check_alignment
 from skanycbm._estimators import encoder
 from skanycbm._estimators.inputs import as_embeddings, find_layer, ids_of, read_labels
-from skanycbm._estimators.parameters import check_parameters, check_weights
+from skanycbm._estimators.parameters import check_parameters, check_weights, default_parameters
 from skanycbm._nets.settings import Settings
 from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.ranking import concordance
@@ -94,7 +94,7 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
                 f"This model was saved in format version {state['_format']}, and this release "
                 f"reads up to {MODEL_FORMAT}. Upgrade skanycbm."
             )
-        super().__setstate__(state)
+        super().__setstate__(default_parameters(type(self)) | state)
 
     def _begin_fit(self) -> Settings:
         """Check the parameters and forget any earlier fit."""

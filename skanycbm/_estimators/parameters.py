@@ -1,5 +1,6 @@
 """Checks of the estimators' parameters and of the per-row arguments of their methods."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
@@ -67,6 +68,17 @@ OPTIONS = {
     "trust": ("full", "auto"),
     "head_output": ("logits", "proba"),
 }
+
+
+def default_parameters(estimator: type) -> dict[str, Any]:
+    """The constructor's defaults, with those of base classes that a subclass does not repeat."""
+    constructors = [vars(base)["__init__"] for base in estimator.mro() if "__init__" in vars(base)]
+    return {
+        name: parameter.default
+        for constructor in reversed(constructors)
+        for name, parameter in inspect.signature(constructor).parameters.items()
+        if parameter.default is not parameter.empty
+    }
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
