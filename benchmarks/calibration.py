@@ -17,9 +17,8 @@ from sklearn.model_selection import GroupKFold
 from tqdm.auto import tqdm
 
 from benchmarks.cached import load_cub
-from skanycbm import ConceptProbe, LayerStack
-from skanycbm._solvers.significance import adjust
-from skanycbm._studies.probing import probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers
+from skanycbm._stats.significance import adjust
 
 RESULTS = Path(__file__).parent / "results" / "calibration.csv"
 FALSE_POSITIVES, COVERAGE = (0.03, 0.075), (0.92, 0.98)

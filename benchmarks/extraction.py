@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from skanycbm._data.extraction import extract_layers
+from skanycbm import extract_layers
 
 TARGET = 1.10
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

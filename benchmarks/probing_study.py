@@ -12,7 +12,7 @@ from PIL import Image
 
 from benchmarks.cached import load_cub
 from benchmarks.calibration import shrink
-from skanycbm._studies.probing import probe_layers
+from skanycbm import probe_layers
 
 ROOT = Path(__file__).parent.parent
 CHOSEN = ["has_bill_shape::cone", "has_wing_color::yellow", "has_wing_pattern::striped"]

@@ -1,16 +1,16 @@
 """Probe a trained model's layers for concepts, and correct it through them."""
 
-from skanycbm._data.extraction import extract_layers
-from skanycbm._data.sheets import read_concepts
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._estimators.regressor import AnyCBMRegressor
 from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._estimators.selector import LayerSelector
+from skanycbm._hooks.extraction import extract_layers
+from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
-from skanycbm._studies.probing import probe_layers
+from skanycbm._studies.probing.study import probe_layers
 
 __version__ = "0.1.0"
 

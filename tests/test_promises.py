@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 import skanycbm
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
 from skanycbm._cli.main import main
-from skanycbm._data.folder import FORMAT_VERSION
 from skanycbm._estimators.base import MODEL_FORMAT
+from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.probing_result import ProbingResult

@@ -10,7 +10,7 @@ from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
-from skanycbm._studies.probing import probe_layers
+from skanycbm._studies.probing.study import probe_layers
 from skanycbm.datasets import load_even_odd
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._data.messages import choices
-from skanycbm._data.sheets import read_concepts
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.probe import ConceptProbe
-from skanycbm._studies.probing import probe_layers
+from skanycbm._io.sheets.reader import read_concepts
+from skanycbm._messages import choices
+from skanycbm._studies.probing.study import probe_layers
 
 OUTPUTS = "probing.csv", "probing.png", "probing.html"
 

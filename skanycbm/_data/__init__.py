@@ -1,1 +1,1 @@
-"""Layer stacks, concept tables, extraction and file reading."""
+"""Layers in memory or on disk, training examples and their folds."""

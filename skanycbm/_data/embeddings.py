@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skanycbm._data.messages import SPLIT_PIPELINE
+from skanycbm._messages import SPLIT_PIPELINE
 
 BLOCK_CELLS = 1 << 22
 """Cells in one block of rows: 16 MB as float32."""

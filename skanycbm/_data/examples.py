@@ -6,8 +6,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, row_blocks
-from skanycbm._data.schema import Schema
 
 
 class Map(TypedDict):

@@ -8,11 +8,11 @@ from typing import Any, NoReturn, overload
 import numpy as np
 import pandas as pd
 
-from skanycbm._data import folder
-from skanycbm._data.archives import read_archive
+from skanycbm._concepts.tables import as_table, check_alignment, with_fixed_levels
 from skanycbm._data.embeddings import Embeddings, from_tensor
-from skanycbm._data.messages import choices, listing
-from skanycbm._data.tables import as_table, check_alignment, with_fixed_levels
+from skanycbm._io import folder
+from skanycbm._io.archives import read_archive
+from skanycbm._messages import choices, listing
 
 
 class LayerStack:

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from skanycbm._concepts.corrections import Corrections, read_corrections
 from skanycbm._data.embeddings import Embeddings, row_blocks
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_rng
-from skanycbm._data.messages import check_option
+from skanycbm._data.inputs import find_layer, find_table, ids_of
 from skanycbm._data.stack import LayerStack
-from skanycbm._estimators import heads, questions
+from skanycbm._detour import heads, questions
+from skanycbm._detour.detour import Block, Detour
+from skanycbm._detour.training import Recipe, fit_detour, fit_realignment
 from skanycbm._estimators.base import ConceptEstimator, gather
-from skanycbm._estimators.corrections import Corrections, read_corrections
-from skanycbm._estimators.detour import Block, Detour
-from skanycbm._estimators.inputs import find_layer, find_table, ids_of
 from skanycbm._estimators.parameters import OPTIONS, check_flag, layer_sizes
-from skanycbm._estimators.training import Recipe, fit_detour, fit_realignment
+from skanycbm._messages import check_option
 from skanycbm._nets.settings import Settings
 
 RESIDUALS = ("drop", "keep")

@@ -9,20 +9,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skanycbm._concepts.detection import infer_schema
+from skanycbm._concepts.schema import Schema
+from skanycbm._concepts.tables import as_table, check_alignment
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import Split, check_groups, make_splits
-from skanycbm._data.inference import infer_schema
-from skanycbm._data.messages import listing
-from skanycbm._data.schema import Schema
+from skanycbm._data.inputs import as_embeddings, find_layer, ids_of, read_labels
 from skanycbm._data.stack import LayerStack
-from skanycbm._data.tables import as_table, check_alignment
-from skanycbm._estimators import encoder
-from skanycbm._estimators.inputs import as_embeddings, find_layer, ids_of, read_labels
+from skanycbm._detour import encoder
 from skanycbm._estimators.parameters import check_parameters, check_weights, default_parameters
+from skanycbm._messages import listing
 from skanycbm._nets.settings import Settings
 from skanycbm._solvers.backend import Backend
-from skanycbm._solvers.ranking import concordance
+from skanycbm._stats.ranking import concordance
 
 MODEL_FORMAT = 1
 """The version of the fitted attributes' layout. A change to it needs a step in `__setstate__`."""

@@ -12,15 +12,15 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from skanycbm._concepts.schema import Column, Schema
 from skanycbm._data.embeddings import Embeddings, from_tensor
 from skanycbm._data.examples import Examples
-from skanycbm._data.messages import choices, listing
-from skanycbm._data.schema import Column, Schema
-from skanycbm._estimators import encoder, heads
+from skanycbm._data.inputs import check_rows
+from skanycbm._detour import encoder, heads
+from skanycbm._detour.detour import Block
 from skanycbm._estimators.anycbm import AnyCBM
-from skanycbm._estimators.detour import Block
-from skanycbm._estimators.inputs import check_rows
 from skanycbm._estimators.parameters import check_weights
+from skanycbm._messages import choices, listing
 from skanycbm._nets.settings import Settings
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from skanycbm._data.embeddings import from_tensor
 from skanycbm._data.folds import check_cv
-from skanycbm._data.messages import check_option
+from skanycbm._messages import check_option
 
 
 def _real(value: Any) -> bool:

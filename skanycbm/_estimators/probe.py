@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from skanycbm._concepts.schema import Schema
+from skanycbm._concepts.tables import as_table
 from skanycbm._data.folds import make_rng
-from skanycbm._data.messages import listing
-from skanycbm._data.schema import Schema
-from skanycbm._data.tables import as_table
-from skanycbm._estimators import encoder
+from skanycbm._data.inputs import find_layer, find_table
+from skanycbm._detour import encoder
+from skanycbm._detour.maps import forward
 from skanycbm._estimators.base import ConceptEstimator
-from skanycbm._estimators.inputs import find_layer, find_table
 from skanycbm._estimators.parameters import layer_sizes
-from skanycbm._solvers.maps import forward
+from skanycbm._messages import listing
 
 
 class ConceptProbe(ConceptEstimator):

@@ -11,10 +11,10 @@ from sklearn.utils import Tags
 
 from skanycbm._data.embeddings import Embeddings, from_tensor
 from skanycbm._data.examples import Examples
-from skanycbm._estimators import heads
+from skanycbm._data.inputs import check_rows
+from skanycbm._detour import heads
+from skanycbm._detour.detour import Block
 from skanycbm._estimators.anycbm import AnyCBM
-from skanycbm._estimators.detour import Block
-from skanycbm._estimators.inputs import check_rows
 from skanycbm._estimators.parameters import check_weights
 from skanycbm._nets.settings import Settings
 

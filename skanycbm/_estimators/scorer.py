@@ -5,8 +5,8 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skanycbm._data.inputs import find_table
 from skanycbm._estimators.base import ConceptEstimator
-from skanycbm._estimators.inputs import find_table
 from skanycbm._estimators.probe import ConceptProbe
 
 

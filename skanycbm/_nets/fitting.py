@@ -8,10 +8,10 @@ import torch
 from scipy.special import entr
 
 from skanycbm._data.examples import Examples, Map
-from skanycbm._data.scaling import Scaling, fit_scaling
 from skanycbm._nets.modules import Bottleneck, Decoder, Encoder, Perceptron
 from skanycbm._nets.settings import Settings
 from skanycbm._nets.training import seeded, train
+from skanycbm._solvers.scaling import Scaling, fit_scaling
 
 History = list[dict[str, Any]]
 Arrays = dict[str, np.ndarray]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from skanycbm._data.schema import Schema
+from skanycbm._concepts.schema import Schema
 from skanycbm._nets.batches import Tensors
 
 

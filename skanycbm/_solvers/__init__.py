@@ -1,1 +1,1 @@
-"""Array maths: batched solvers and metrics."""
+"""Logistic and ridge regression on plain arrays. Nothing here imports the rest of the package."""

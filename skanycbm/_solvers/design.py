@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from skanycbm._data.embeddings import Embeddings, row_blocks
-from skanycbm._data.scaling import Scaling, fit_scaling, standardised_copy
 from skanycbm._solvers.backend import Array, Backend
+from skanycbm._solvers.scaling import Scaling, fit_scaling, standardised_copy
 from skanycbm._solvers.threads import Spread
 
 MAX_RANK = 16_384

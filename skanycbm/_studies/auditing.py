@@ -10,14 +10,14 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from skanycbm._data.folds import check_groups, make_rng
-from skanycbm._data.messages import check_option
+from skanycbm._data.inputs import find_table, read_labels
 from skanycbm._estimators.anycbm import RESIDUALS, AnyCBM
-from skanycbm._estimators.inputs import find_table, read_labels
 from skanycbm._estimators.parameters import check_flag
-from skanycbm._solvers import intervals
-from skanycbm._solvers.intervals import Estimate
-from skanycbm._solvers.ranking import pair_counts
-from skanycbm._studies.evidence import Terms, Witness
+from skanycbm._messages import check_option
+from skanycbm._stats import intervals
+from skanycbm._stats.intervals import Estimate
+from skanycbm._stats.ranking import pair_counts
+from skanycbm._studies.audit_terms import Terms, Witness
 from skanycbm._studies.models import find_anycbm
 
 if TYPE_CHECKING:

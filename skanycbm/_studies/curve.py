@@ -13,13 +13,13 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import Tags, get_tags
 
 from skanycbm._data.folds import check_groups, deal_folds, make_rng
-from skanycbm._data.messages import check_option
-from skanycbm._estimators import questions
+from skanycbm._data.inputs import find_table, read_labels
+from skanycbm._detour import questions
+from skanycbm._detour.detour import Block
 from skanycbm._estimators.anycbm import AnyCBM
-from skanycbm._estimators.detour import Block
-from skanycbm._estimators.inputs import find_table, read_labels
 from skanycbm._estimators.parameters import check_flag
-from skanycbm._solvers import intervals
+from skanycbm._messages import check_option
+from skanycbm._stats import intervals
 from skanycbm._studies.models import find_anycbm
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._data.messages import check_option, choices
-from skanycbm._data.schema import SEPARATOR
+from skanycbm._concepts.schema import SEPARATOR
+from skanycbm._messages import check_option, choices
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

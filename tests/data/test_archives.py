@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from skanycbm import LayerStack
-from skanycbm._data import archives
+from skanycbm._io import archives
 
 WRITERS = {
     ".npz": lambda layers, file: np.savez(file, **layers),

@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from skanycbm import LayerStack
-from skanycbm._data.batches import to_device
-from skanycbm._data.extraction import extract_layers
+from skanycbm import LayerStack, extract_layers
+from skanycbm._hooks.batches import to_device
 
 X = torch.linspace(-2, 2, 50).reshape(10, 5)
 TOKENS = torch.tensor([[3, 4, 5, 6], [7, 8, 0, 0], [9, 0, 0, 0]])
@@ -309,5 +308,5 @@ def test_bad_input_is_refused_and_leaves_nothing(change, message, tmp_path):
 
 
 def test_importing_loads_no_torch():
-    code = "import sys, skanycbm._data.extraction; sys.exit('torch' in sys.modules)"
+    code = "import sys, skanycbm._hooks.extraction; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

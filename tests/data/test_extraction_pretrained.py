@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from skanycbm._data.extraction import extract_layers
+from skanycbm import extract_layers
 
 transformers = pytest.importorskip("transformers")
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from skanycbm import LayerStack
-from skanycbm._data import folder
+from skanycbm._io import folder
 
 A = np.arange(8.0).reshape(4, 2)
 

@@ -7,9 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from skanycbm import LayerStack
-from skanycbm._data import grids
-from skanycbm._data.sheets import read_concepts
+from skanycbm import LayerStack, read_concepts
+from skanycbm._io.sheets import grids
 
 CLEAN = "id,striped,score,sauce\n007,yes,0.5,None\n7,no,,NA\nNA,,1.25,crème\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")

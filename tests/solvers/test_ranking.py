@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import somersd
 from sklearn.metrics import roc_auc_score
 
-from skanycbm._solvers.ranking import concordance, pair_counts
+from skanycbm._stats.ranking import concordance, pair_counts
 
 
 @pytest.mark.parametrize("seed", range(3))

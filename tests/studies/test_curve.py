@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, intervention_curve
 from skanycbm._data import embeddings
-from skanycbm._estimators import questions
+from skanycbm._detour import questions
 
 
 @pytest.mark.parametrize("realign", [False, True])

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV, KFold
 
-from skanycbm import ConceptProbe, LayerStack
-from skanycbm._studies.probing import probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")

@@ -16,10 +16,9 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skanycbm import ConceptProbe, LayerStack
-from skanycbm._solvers.significance import adjust
-from skanycbm._studies import probing_fits
-from skanycbm._studies.probing import probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers
+from skanycbm._stats.significance import adjust
+from skanycbm._studies.probing import fits as probing_fits
 
 QUICK = ConceptProbe(C=1.0)
 
@@ -211,7 +210,7 @@ def test_progress_is_shown_only_when_asked(stack, capsys):
 
 def test_a_study_loads_neither_torch_nor_matplotlib():
     code = (
-        "import sys, numpy; from skanycbm._studies.probing import probe_layers;"
+        "import sys, numpy; from skanycbm import probe_layers;"
         "X = numpy.random.rand(60, 2); repr(probe_layers(X, X > 0.5));"
         "assert not {'torch', 'matplotlib'} & set(sys.modules)"
     )

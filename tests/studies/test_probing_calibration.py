@@ -7,8 +7,7 @@ from sklearn.model_selection import LeaveOneGroupOut
 
 from benchmarks import calibration
 from benchmarks.cached import load_cub
-from skanycbm import ConceptProbe, LayerStack
-from skanycbm._studies.probing import probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers
 
 QUICK = ConceptProbe(C=0.1)
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
-from skanycbm import ConceptProbe, LayerStack
-from skanycbm._studies.probing import probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers
 
 NAMES = ["<b>bold</b>", r"_costs $5 or $\x", "fake"]
 

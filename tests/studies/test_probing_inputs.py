@@ -6,8 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 
-from skanycbm import ConceptProbe, LayerStack
-from skanycbm._studies.probing import probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers
 
 X = np.random.default_rng(0).normal(size=(100, 3))
 Y = X[:, 0] > 0

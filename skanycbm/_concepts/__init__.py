@@ -1,0 +1,1 @@
+"""Concepts: their kinds, the tables that label them, and corrections to them."""

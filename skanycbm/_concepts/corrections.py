@@ -1,0 +1,220 @@
+"""Every form of `concept_mask` and `values`, read into two arrays."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._concepts.schema import Column, Schema, encode_column
+from skanycbm._concepts.tables import as_table, check_alignment
+from skanycbm._data.embeddings import from_tensor
+from skanycbm._messages import choices, listing
+
+
+class Corrections(NamedTuple):
+    """Both are ``(n_samples, n_concepts)``, perhaps broadcast. Read values through `given`."""
+
+    mask: np.ndarray
+    values: np.ndarray
+
+    def given(self, rows: slice) -> np.ndarray:
+        """The values of some rows, NaN where a concept stays as predicted."""
+        return np.where(self.mask[rows], self.values[rows], np.nan)
+
+
+def read_corrections(
+    schema: Schema, n_samples: int, ids: Any, concept_mask: Any, values: Any
+) -> Corrections:
+    shape = (n_samples, len(schema.names))
+    names = _as_names(concept_mask)
+    mask = _mask(schema, shape, concept_mask) if names is None else _named_mask(schema, names)
+    values = from_tensor(values)
+    if isinstance(values, Mapping):
+        per_row = any(np.ndim(entry) for entry in values.values())
+        values = pd.DataFrame(dict(values), index=None if per_row else [0])
+    elif _is_by_name(values, schema):
+        values = values.to_frame().T.reset_index(drop=True)
+    if not mask.any():
+        cells = np.array(np.nan)
+    elif values is None:
+        raise ValueError("values is None. Give the value of each concept in concept_mask.")
+    elif isinstance(values, pd.DataFrame):
+        cells = _from_table(schema, shape, ids, mask, values)
+    elif names is not None and (entries := _per_name(schema, shape, names, values)) is not None:
+        cells = _from_entries(schema, n_samples, names, entries)
+    else:
+        cells = _from_array(shape, values)
+    corrections = Corrections(np.broadcast_to(mask, shape), np.broadcast_to(cells, shape))
+    outside = mask & ((cells < 0) | (cells > 1))
+    if outside.any():
+        row, concept = np.argwhere(np.broadcast_to(outside, shape))[0]
+        raise ValueError(
+            f"values has {corrections.values[row, concept]:g} for {schema.names[concept]!r}. Give "
+            "a probability from 0 to 1, or NaN to leave the concept as predicted."
+        )
+    return corrections
+
+
+def _as_names(concept_mask: Any) -> list[str] | None:
+    if isinstance(concept_mask, str):
+        return [concept_mask]
+    if isinstance(concept_mask, Mapping | pd.DataFrame) or not np.iterable(concept_mask):
+        return None
+    return list(concept_mask) if all(isinstance(name, str) for name in concept_mask) else None
+
+
+def _is_by_name(values: Any, schema: Schema) -> bool:
+    return (
+        isinstance(values, pd.Series) and values.index.isin([*schema.names, *schema.groups]).any()
+    )
+
+
+def _members(schema: Schema, name: str) -> list[int]:
+    if name in schema.groups:
+        return schema.groups[name]
+    if name in schema.names:
+        return [schema.names.index(name)]
+    raise ValueError(
+        f"concept_mask names {name!r}, which is no concept or concept group. "
+        f"{choices(name, dict.fromkeys([*schema.groups, *schema.names]))}"
+    )
+
+
+def _named_mask(schema: Schema, names: list[str]) -> np.ndarray:
+    mask = np.zeros(len(schema.names), dtype=bool)
+    for name in names:
+        if mask[_members(schema, name)].any():
+            raise ValueError(
+                f"concept_mask covers {name!r} twice. A list of names applies to every row; for "
+                "one name per row, as suggest gives, pass pd.get_dummies(names)."
+            )
+        mask[_members(schema, name)] = True
+    return mask
+
+
+def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarray:
+    if _is_by_name(concept_mask, schema):
+        concept_mask = concept_mask.to_frame().T
+    if isinstance(concept_mask, Mapping):
+        raise TypeError("concept_mask is a dict. Pass list(it) as concept_mask, and it as values.")
+    if isinstance(concept_mask, pd.DataFrame) and {t.kind for t in concept_mask.dtypes} == {"b"}:
+        concept_mask = concept_mask.fillna(False).astype(bool)
+    mask = np.asarray(from_tensor(concept_mask))
+    if mask.dtype != bool:
+        raise ValueError(
+            f"concept_mask has dtype {mask.dtype}, and numbers are ambiguous: they could be "
+            "positions or flags. Pass booleans, as with mask.astype(bool), or a list of names."
+        )
+    if isinstance(concept_mask, pd.DataFrame) and not isinstance(
+        concept_mask.columns, pd.RangeIndex
+    ):
+        by_column, mask = mask, np.zeros((len(mask), shape[1]), dtype=bool)
+        for index, name in enumerate(concept_mask.columns):
+            mask[:, _members(schema, str(name))] |= by_column[:, [index]]
+    if mask.shape not in (shape, shape[1:], (1, shape[1])):
+        raise ValueError(
+            f"concept_mask has shape {mask.shape}. Pass {shape[1:]} or {shape}, with one column "
+            "for each of concept_names_, or a list of names."
+        )
+    return mask
+
+
+def _from_table(
+    schema: Schema,
+    shape: tuple[int, int],
+    ids: Any,
+    mask: np.ndarray,
+    values: pd.DataFrame,
+) -> np.ndarray:
+    table, _ = as_table(values, "values")
+    if len(table) != 1:
+        check_alignment(table, shape[0], ids, "values")
+    if isinstance(values.columns, pd.RangeIndex):
+        return schema.read(values, "values")
+    mask, cells = np.atleast_2d(mask), np.full((len(table), shape[1]), np.nan)
+    for column, span in zip(schema.columns, schema.spans, strict=True):
+        asked = mask[:, span].any(axis=1)
+        if not asked.any():
+            continue
+        parts = [(column, span)]
+        if column["name"] not in table and table.columns.isin(schema.names[span]).any():
+            wanted = span.start + np.flatnonzero(mask[:, span].any(axis=0))
+            parts = [(_binary(schema.names[index]), slice(index, index + 1)) for index in wanted]
+        for part, members in parts:
+            if part["name"] not in table:
+                raise ValueError(
+                    f"values lacks the column {part['name']!r}, which concept_mask selects. Its "
+                    f"columns are {listing(table.columns)}; lay it out like the training table."
+                )
+            entries = table[part["name"]]
+            entries = entries.where(asked) if len(mask) == len(table) else entries
+            cells[:, members] = encode_column(part, entries, "values")
+    return cells
+
+
+def _binary(name: str) -> Column:
+    return Column(name=name, kind="binary", labels=[0, 1])
+
+
+def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: Any) -> Any:
+    """One entry per name, or None if `values` is an array laid out by concept."""
+    if isinstance(values, list | tuple) and len(values) == len(names):
+        return values
+    is_list = isinstance(values, list | tuple)
+    array = np.asarray(values, dtype=object if is_list else None)
+    if array.ndim == 0:
+        return [values] * len(names)
+    if array.shape == (len(names),):
+        return list(array)
+    by_concept = array.shape in (shape, shape[1:], (1, shape[1])) and array.dtype.kind != "U"
+    by_row = array.shape == shape[:1] and len(names) == 1
+    # A nested list is never read row by row: its meaning would turn on the number of rows.
+    by_name = not is_list and array.shape in ((shape[0], len(names)), (1, len(names)))
+    two_readings = by_row or (array.shape[-1] == len(names) and names != schema.names)
+    if by_concept and two_readings and not any(isinstance(cell, str) for cell in array.flat):
+        raise ValueError(
+            f"values of shape {array.shape} could follow the names in concept_mask or all of "
+            "concept_names_. Pass a DataFrame, or a list with one entry per name."
+        )
+    if by_row or by_name:
+        return [array] if by_row else list(array.T)
+    if by_concept:
+        return None
+    raise ValueError(
+        f"values has shape {array.shape}, but concept_mask has {len(names)} names and X has "
+        f"{shape[0]} rows. Give a list with one value per name, or a DataFrame like the training "
+        "table."
+    )
+
+
+def _from_entries(schema: Schema, n_samples: int, names: list[str], entries: Any) -> np.ndarray:
+    entries = [np.asarray(from_tensor(entry), dtype=object) for entry in entries]
+    per_row = any(entry.ndim for entry in entries)
+    cells = np.full((n_samples if per_row else 1, len(schema.names)), np.nan)
+    for name, entry in zip(names, entries, strict=True):
+        if entry.shape not in ((), (1,), (n_samples,)):
+            raise ValueError(
+                f"values has shape {entry.shape} for {name!r}. Give one value, or one for each of "
+                f"the {n_samples} rows."
+            )
+        members, column, series = _members(schema, name), _binary(name), pd.Series(entry.ravel())
+        if name not in schema.names:
+            levels = dict(zip((schema.names[i] for i in members), schema.levels(name), strict=True))
+            column = Column(name=name, kind="categorical", labels=list(levels.values()))
+            series = series.map(levels).where(series.isin(list(levels)), series)
+        cells[:, members] = encode_column(column, series, "values")
+    return cells
+
+
+def _from_array(shape: tuple[int, int], values: Any) -> np.ndarray:
+    try:
+        cells = np.asarray(values, dtype=float)
+        np.broadcast_to(cells, shape)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"values must be numbers that broadcast to {shape}, one column for each of "
+            "concept_names_. To give levels, name their concept groups in concept_mask or pass a "
+            "DataFrame like the training table."
+        ) from error
+    return cells

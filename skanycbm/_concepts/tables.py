@@ -1,0 +1,159 @@
+"""Concept tables as users hand them over: what each column holds, and what its cells mean."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from skanycbm._data.embeddings import from_tensor
+from skanycbm._messages import listing
+
+MAX_GUESSED_LEVELS = 20
+"""Most values that a 1-D integer target may have to count as categorical."""
+
+MAX_LEVELS = 10_000
+"""Most levels of one categorical column; each level becomes a concept."""
+
+TRUTH_WORDS = {"no": 0.0, "false": 0.0, "yes": 1.0, "true": 1.0}
+
+
+def as_table(concepts: Any, argument: str = "concepts") -> tuple[pd.DataFrame, bool]:
+    """Return a DataFrame with unique string column names, and whether the input was 1-D."""
+    concepts = from_tensor(concepts)
+    if isinstance(concepts, Mapping):
+        concepts = pd.DataFrame(dict(concepts))
+    if isinstance(concepts, pd.Categorical):
+        concepts = pd.Series(concepts)
+    if issparse(concepts):
+        concepts = concepts.toarray()
+    if not isinstance(concepts, pd.DataFrame | pd.Series):
+        # As objects, since NumPy would turn a NaN among strings into the text "nan".
+        is_list = isinstance(concepts, list | tuple)
+        concepts = np.asarray(concepts, dtype=object if is_list else None)
+        if concepts.ndim not in (1, 2):
+            raise ValueError(
+                f"{argument} has shape {concepts.shape}. Pass a table of shape (n_samples, "
+                "n_concepts), as an array or a DataFrame; read_concepts reads one from a file."
+            )
+    one_d = concepts.ndim == 1
+    table = pd.DataFrame(concepts)
+    if any(dtype.kind == "O" for dtype in table.dtypes.tolist()):
+        table = table.infer_objects()
+    if table.shape[1] == 0:
+        raise ValueError(f"{argument} has no columns. Pass one column per concept.")
+    given = table.columns.tolist()
+    unnamed = given == list(range(len(given)))
+    names = default_names(table.shape[1]) if unnamed else [str(name) for name in given]
+    table.columns = pd.Index(names, dtype=object)
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()].unique()
+        raise ValueError(f"{argument} repeats the column {listing(repeated)}. Rename one copy.")
+    return table, one_d
+
+
+def default_names(n_columns: int) -> list[str]:
+    return [f"concept{index}" for index in range(n_columns)]
+
+
+def check_alignment(
+    table: pd.DataFrame, n_samples: int, ids: Any, argument: str = "concepts"
+) -> None:
+    """Refuse a table whose rows are not X's. `ids` are a stack's, or a DataFrame's own index."""
+    if len(table) != n_samples:
+        raise ValueError(
+            f"{argument} has {len(table)} rows, but X has {n_samples}: inconsistent numbers of "
+            "samples. Give one row per sample in X's order, blank where it is unlabelled; "
+            "read_concepts(..., ids=...) aligns a file by id."
+        )
+    if isinstance(ids, pd.Index):
+        if (
+            not isinstance(table.index, pd.RangeIndex)
+            and not table.index.equals(ids)
+            and set(table.index) == set(ids)
+        ):
+            warnings.warn(
+                f"{argument} has the index of X in another order, but rows are matched by "
+                "position. If the index names the rows, pass table.loc[X.index].",
+                stacklevel=4,
+            )
+        return
+    if ids is None or isinstance(table.index, pd.RangeIndex):
+        return
+    index = table.index.to_flat_index().map(str).to_numpy(dtype=object)
+    # Integers may be positions left over from slicing, so they count as ids only if all match.
+    positions = pd.api.types.is_integer_dtype(table.index)
+    same_rows = set(index) == set(ids) if positions else not set(index).isdisjoint(ids)
+    if same_rows and (index != ids).any():
+        raise ValueError(
+            f"{argument} is indexed by the stack's ids, but in another order, and rows are matched "
+            "by position. Reorder it with table.rename(index=str).reindex(stack.ids), or use "
+            "read_concepts(..., ids=stack.ids)."
+        )
+
+
+def is_numeric(dtype: Any) -> bool:
+    return dtype.kind in "biuf"
+
+
+def factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Codes and distinct values of a column, in the order of its levels; blanks get code -1."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, found = column.cat.codes.to_numpy(), column.cat.categories
+    else:
+        codes, found = pd.factorize(column)
+    cleaned = [_plain(value) for value in found]
+    levels = [value for value in dict.fromkeys(cleaned) if value != ""]
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        levels.sort(key=lambda value: (isinstance(value, str), value))
+    position = {value: index for index, value in enumerate(levels)}
+    return np.array([position.get(value, -1) for value in cleaned] + [-1])[codes], levels
+
+
+def _plain(value: Any) -> Any:
+    """A builtin that a saved model can hold: 2.0 becomes 2, and text loses stray spaces."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    return value if isinstance(value, int) else str(value).strip()
+
+
+def as_number(value: Any) -> float | None:
+    """The number that a cell stands for, yes and no included; None for other text."""
+    try:
+        return TRUTH_WORDS.get(value.lower()) if value.isalpha() else float(value)
+    except AttributeError:
+        return float(value)
+    except ValueError:
+        return None
+
+
+def looks_like_ids(codes: np.ndarray, levels: list[Any]) -> bool:
+    """Whether most labelled rows have a value of their own."""
+    n_labelled = int((codes >= 0).sum())
+    mostly_distinct = len(levels) > max(MAX_GUESSED_LEVELS, n_labelled // 2)
+    return mostly_distinct or len(levels) == n_labelled >= 10
+
+
+def is_class_vector(levels: list[Any]) -> bool:
+    """Whether these values of a 1-D target are a few integer classes other than 0 and 1."""
+    integers = all(isinstance(level, int) for level in levels)
+    return integers and len(levels) <= MAX_GUESSED_LEVELS and not set(levels) <= {0, 1}
+
+
+def with_fixed_levels(table: pd.DataFrame, one_d: bool) -> pd.DataFrame:
+    """Copy a table, with categories as `pd.Categorical` so that every subset has all levels."""
+    table = table.reset_index(drop=True).copy()
+    for name, dtype in table.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype) or (is_numeric(dtype) and not one_d):
+            continue
+        codes, levels = factorize(table[name])
+        words = all(as_number(level) is None or str(level).isalpha() for level in levels)
+        distinct = len({str(level).casefold() for level in levels}) == len(levels)
+        if (one_d and is_class_vector(levels)) or (
+            not is_numeric(dtype) and words and distinct and not looks_like_ids(codes, levels)
+        ):
+            table[name] = pd.Categorical.from_codes(codes, levels)
+    return table

@@ -1,0 +1,81 @@
+"""Finding a layer and a concept table among the arguments of a call."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from skanycbm._concepts.schema import Schema
+from skanycbm._concepts.tables import as_table, check_alignment, is_numeric
+from skanycbm._data.embeddings import Embeddings, from_tensor
+from skanycbm._data.stack import LayerStack
+from skanycbm._messages import SPLIT_PIPELINE, listing
+
+
+def as_embeddings(values: Any, argument: str = "X") -> Embeddings:
+    """Wrap a 2-D array without copying it. Its rows are checked for NaN as they are read."""
+    values = from_tensor(values)
+    if getattr(values, "ndim", 3 if isinstance(values, dict) else 2) == 3:
+        raise ValueError(
+            f"{argument} must have shape (n_samples, n_features), but is a dict or has 3 "
+            "dimensions. Wrap several layers in a LayerStack, or pool tokens into one vector."
+        )
+    if isinstance(values, pd.DataFrame):
+        kinds = values.infer_objects().dtypes.items()
+        if text := [name for name, kind in kinds if not is_numeric(kind)]:
+            raise ValueError(
+                f"{argument} has the column {listing(text)}, which is not numeric. {SPLIT_PIPELINE}"
+            )
+    try:
+        array = check_array(values, dtype="numeric", ensure_all_finite=False, input_name=argument)
+    except ValueError as error:
+        raise ValueError(
+            f"{argument} must be numbers of shape (n_samples, n_features). {error}"
+        ) from error
+    return Embeddings(array, label=argument)
+
+
+def find_layer(X: Any, name: str | None, argument: str = "layer") -> tuple[Embeddings, str | None]:
+    """The named layer of a stack, by default its last, with its name; or the array X itself."""
+    if isinstance(X, LayerStack):
+        if len(X) == 0:
+            raise ValueError("X has 0 samples. Pass a stack with at least one row.")
+        name = X.names[-1] if name is None else name
+        return X._embeddings(name, argument), name
+    if name is not None:
+        raise ValueError(
+            f"{argument}={name!r} names a layer, but X is one array. Pass a LayerStack, or leave "
+            f"{argument}=None."
+        )
+    return as_embeddings(X), None
+
+
+def find_table(X: Any, concepts: Any, y: Any = None) -> tuple[Any, str]:
+    """The concept table from `concepts`, else the stack, else `y`, and the argument it came by."""
+    if concepts is None and isinstance(X, LayerStack):
+        concepts = X._concepts
+    return (y, "y") if concepts is None else (concepts, "concepts")
+
+
+def ids_of(X: Any) -> Any:
+    """What names the rows of X, for `check_alignment`."""
+    if isinstance(X, pd.DataFrame):
+        return X.index
+    return X._ids if isinstance(X, LayerStack) else None
+
+
+def read_labels(
+    schema: Schema, X: Any, n_samples: int, concepts: Any, argument: str = "concepts"
+) -> np.ndarray:
+    """A fitted model's reading of a table that belongs to X."""
+    check_alignment(as_table(concepts, argument)[0], n_samples, ids_of(X), argument)
+    return schema.read(concepts, argument)
+
+
+def check_rows(y: np.ndarray, n_samples: int) -> None:
+    if y.ndim == 0 or len(y) != n_samples:
+        raise ValueError(
+            f"y has shape {y.shape}, but X has {n_samples} rows: inconsistent numbers of samples. "
+            "Give one target per row."
+        )

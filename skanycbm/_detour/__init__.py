@@ -1,0 +1,1 @@
+"""The engine of an AnyCBM. Estimators and studies are its clients."""

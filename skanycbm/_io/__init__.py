@@ -1,0 +1,1 @@
+"""Layer folders, archives and spreadsheets."""

@@ -1,0 +1,128 @@
+"""Find the table in a grid of cells: its header, its columns and its rows."""
+
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from skanycbm._io.sheets.cells import is_value
+from skanycbm._io.sheets.grids import SEARCHED_ROWS, Grid, SheetError
+from skanycbm._messages import listing
+
+
+class Columns(NamedTuple):
+    """Each column's cells by its name, and the line of each row."""
+
+    cells: dict[str, list[str]]
+    lines: list[int]
+
+
+def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> Columns:
+    """Cut off what lies above the header, and refuse rows that do not fit under it."""
+    top = _find_header(grid, id_column, header_line)
+    header, rows, lines = grid.rows[top], grid.rows[top + 1 :], grid.lines[top + 1 :]
+    # Empty lines at the end are no rows, except in a text file of one column, where they are
+    # the only way to write a blank.
+    if grid.separator is None:
+        while rows and not rows[-1]:
+            rows.pop()
+    elif len(header) > 1:
+        while rows and rows[-1] in ([], [""]):
+            rows.pop()
+    lines = lines[: len(rows)]
+    if not any(map(any, rows)):
+        raise SheetError(f"it has no rows under the header on line {grid.lines[top]}. Add labels.")
+    if grid.separator is not None:
+        _check_widths(header, rows, lines, grid.separator, grid.lines[top])
+    cells: dict[str, list[str]] = {}
+    for index in range(max(len(header), *map(len, rows))):
+        name = " ".join(header[index].splitlines()) if index < len(header) else ""
+        column = [row[index] if index < len(row) else "" for row in rows]
+        if not name and (not any(column) or (id_column != "" and _counts_rows(index, column))):
+            continue
+        if not name and id_column != "":
+            row = next(row for row, cell in enumerate(column) if cell)
+            raise SheetError(
+                f"line {lines[row]} has {column[row]!r} in column {index + 1}, which has no name "
+                f"on line {grid.lines[top]}. Name the column, or pass id_column='' if it holds "
+                "the ids, or header_line= if the header is on another line."
+            )
+        if name in cells:
+            raise SheetError(f"line {grid.lines[top]} has two columns {name!r}. Rename one.")
+        cells[name] = column
+    return Columns(cells, lines)
+
+
+def _counts_rows(index: int, column: list[str]) -> bool:
+    """Whether this is the row counter that pandas (from 0) and R (from 1) write first."""
+    filled = list(filter(None, column))
+    return index == 0 and any(
+        filled == list(map(str, range(start, start + len(filled)))) for start in (0, 1)
+    )
+
+
+def _find_header(grid: Grid, id_column: str | None, header_line: int | None) -> int:
+    rows = grid.rows
+    if header_line is not None:
+        if header_line not in grid.lines or not any(rows[grid.lines.index(header_line)]):
+            raise SheetError(
+                f"header_line={header_line!r} is not a filled line. Count the file's lines from 1."
+            )
+        return grid.lines.index(header_line)
+    filled = list(islice((index for index, row in enumerate(rows) if any(row)), SEARCHED_ROWS))
+    if not filled:
+        raise SheetError("it is empty. Save a header line, then one row per sample.")
+    used = {index: [place for place, cell in enumerate(rows[index]) if cell] for index in filled}
+    for index in filled:
+        if id_column and id_column.lower() in map(str.lower, rows[index]) and len(used[index]) > 1:
+            return index
+    widest = max(map(len, used.values()))
+    left = min(places[0] for places in used.values())
+
+    def is_title(index: int) -> bool:
+        if len(used[index]) == widest:
+            return False
+        # A lone name in the second of two columns is a header over pandas' unnamed index.
+        if len(used[index]) == 1 and (widest > 2 or used[index] == [left]):
+            return True
+        # A few notes, as in "Exported:, Monday", that an empty row parts from a full one.
+        below = next(other for other in filled if len(used[other]) == widest)
+        return len(used[index]) < widest - (used[index][0] > left) and (
+            below > index and not all(map(any, rows[index:below]))
+        )
+
+    top = next(index for index in filled if not is_title(index))
+    _check_is_header(rows[top], [rows[index] for index in filled if index > top], grid.lines[top])
+    return top
+
+
+def _check_is_header(header: list[str], rows: list[list[str]], line: int) -> None:
+    names = {index: name for index, name in enumerate(header) if name}
+    recurring = [
+        name
+        for index, name in names.items()
+        if any(row[index : index + 1] == [name] for row in rows)
+    ]
+    values = [name for name in names.values() if is_value(name)]
+    if values or 2 * len(recurring) > len(names):
+        raise SheetError(
+            f"line {line} should name the columns, but {listing(values or recurring, 3)} looks "
+            f"like data. Add a header, or give its place, as in header_line={line}. If the "
+            "columns are split wrongly, pass sep=."
+        )
+
+
+def _check_widths(
+    header: list[str], rows: list[list[str]], lines: list[int], separator: str, header_line: int
+) -> None:
+    # Some programs end every line but the header with a separator, or only the header.
+    named = max(index for index, name in enumerate(header) if name) + 1
+    usual = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0]
+    fitting = (len(header), max(usual, named))
+    for line, row in zip(lines, rows, strict=True):
+        if any(row) and (len(row) not in fitting or any(row[len(header) :])):
+            raise SheetError(
+                f"line {line} has {len(row)} cells ({listing(row, 4)}), but the header on line "
+                f"{header_line} has {len(header)}. Give every row all its cells, and quote any "
+                f"cell that holds {separator!r}. If the header or the separator is mistaken, pass "
+                "header_line= or sep=."
+            )

@@ -1,0 +1,196 @@
+"""Read a concept table from a spreadsheet, and line its rows up with the embeddings."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._data.stack import check_ids
+from skanycbm._io.sheets.cells import as_text, convert_column
+from skanycbm._io.sheets.grids import SheetError, read_grid
+from skanycbm._io.sheets.headers import Columns, find_columns
+from skanycbm._messages import check_option, choices, listing
+
+
+def read_concepts(
+    path: str | os.PathLike[str],
+    *,
+    id_column: str | None = None,
+    ids: Any = None,
+    na_values: Any = None,
+    text_columns: str | Iterable[str] | None = None,
+    sheet: str | None = None,
+    header_line: int | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """Read a concept table from a CSV, TSV or xlsx file.
+
+    Titles above the header, stray spaces, semicolons and decimal commas are understood. Where a
+    file can be read in two ways, the error names the line and the option that settles it.
+
+    Parameters
+    ----------
+    path : path-like
+        The file: a header, then one row per sample.
+    id_column : str, default=None
+        The column that identifies samples. It becomes a text index, so ``007`` stays ``007``, and
+        rows with neither id nor label are dropped. Without it, every row is a sample, blank or not.
+    ids : sequence of shape (n_samples,), default=None
+        The embeddings' ids, such as ``stack.ids``; needs `id_column`. The rows come back in this
+        order, and an id that the file lacks is left unlabelled. A warning counts those, and the
+        file's rows that were not asked for.
+    na_values : str or sequence of str, default=None
+        Cells that mean *not labelled*, exactly as typed. By default only empty ones do, so ``None``
+        and ``NA`` are levels like any other.
+    text_columns : str or sequence of str, default=None
+        Columns to keep as typed even if they look like numbers, such as one of groups.
+    sheet : str, default=None
+        The worksheet's name; needed when several are in use, unless only one has `id_column`.
+    header_line : int, default=None
+        The header's line, counted from 1. By default the first that is not a title.
+    sep : str, default=None
+        A text file's separator. By default the comma, semicolon, tab or bar that fits its lines.
+    decimal : {".", ","}, default=None
+        The decimal mark of numbers that can be read both ways, such as ``1,234``.
+    encoding : str, default="utf-8"
+        A text file's encoding. A byte-order mark is ignored.
+
+    Returns
+    -------
+    DataFrame of shape (n_samples, n_columns)
+        Numbers, yes/no and true/false as floats, other columns as text, and blanks as NaN.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from skanycbm import read_concepts
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "labels.csv")
+    ...     _ = file.write_text("id;striped;size\\n007;Yes;small\\n012;NO;large\\n")
+    ...     table = read_concepts(file, id_column="id", ids=["012", "007"])
+    >>> table
+         striped   size
+    id
+    012      0.0  large
+    007      1.0  small
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"path '{path}' is not a file. Check its spelling.")
+    _check_options(id_column, ids, sep, decimal)
+    wanted = None if ids is None else pd.Index(list(check_ids(ids)), name=id_column)
+    blanks, verbatim = (
+        {"", *_strings(na_values, "na_values")},
+        _strings(text_columns, "text_columns"),
+    )
+    try:
+        grid = read_grid(file, sheet, encoding, sep, id_column)
+        columns, index = find_columns(grid, id_column, header_line), None
+        for name in verbatim:
+            _check_column("text_columns", name, columns)
+        if id_column is not None:
+            columns, index = _take_ids(columns, id_column)
+        values = {
+            name: as_text(cells, blanks)
+            if name in verbatim
+            else convert_column(name, cells, columns.lines, blanks, decimal, grid)
+            for name, cells in columns.cells.items()
+        }
+        table = pd.DataFrame(values, index=index)
+        _check_no_totals(table, columns.lines)
+        return table if wanted is None else _align(table, wanted, file)
+    except SheetError as error:
+        raise ValueError(f"Cannot read '{path}': {error}") from error.__cause__
+
+
+def _check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
+    if id_column is not None and not isinstance(id_column, str):
+        raise TypeError(f"id_column={id_column!r} is not text. Give the column's name.")
+    if ids is not None and id_column is None:
+        raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
+    if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n'):
+        raise ValueError(f"sep={sep!r} is no separator. Pass one character, such as ';'.")
+    if decimal is not None:
+        check_option("decimal", decimal, (".", ","))
+
+
+def _strings(values: Any, argument: str) -> list[str]:
+    if isinstance(values, dict):
+        raise TypeError(f"{argument} is a dict. Pass a list, which applies to the whole table.")
+    if isinstance(values, str) or not np.iterable(values):
+        values = [] if values is None else [values]
+    return [str(value).strip() for value in values]
+
+
+def _check_column(argument: str, name: str, columns: Columns) -> None:
+    if name not in columns.cells:
+        raise SheetError(f"{argument}={name!r} is not a column. {choices(name, columns.cells)}")
+
+
+def _take_ids(columns: Columns, id_column: str) -> tuple[Columns, pd.Index]:
+    """Split the ids from the labels, and drop the rows that have neither."""
+    alike = [name for name in columns.cells if name.lower() == id_column.lower()]
+    header = alike[0] if len(alike) == 1 else id_column
+    _check_column("id_column", header, columns)
+    labels = dict(columns.cells)
+    ids = labels.pop(header)
+    if not labels:
+        raise SheetError(f"it has no column besides {id_column!r}. Add one column per concept.")
+    lines: dict[str, int] = {}
+    for row, (key, line) in enumerate(zip(ids, columns.lines, strict=True)):
+        if key in lines:
+            raise SheetError(
+                f"line {line} repeats the id {key!r} of line {lines[key]}. Keep one row per sample."
+            )
+        if key:
+            lines[key] = line
+        elif label := next((cells[row] for cells in labels.values() if cells[row]), None):
+            raise SheetError(
+                f"line {line} has {label!r} but no id in column {id_column!r}. Fill in the id, or "
+                "delete the row."
+            )
+    labels = {name: list(compress(cells, ids)) for name, cells in labels.items()}
+    return Columns(labels, list(lines.values())), pd.Index(list(lines), name=id_column)
+
+
+def _check_no_totals(table: pd.DataFrame, lines: list[int]) -> None:
+    """Refuse a last row that is called a total and adds up a column."""
+    words = [str(cell) for cell in (table.index[-1], *table.iloc[-1])]
+    word = next((w for w in words if w.lower().rstrip("s:") in ("total", "grand total", "sum")), "")
+    if not word:
+        return
+    numbers = table.select_dtypes(float).to_numpy()
+    sums = np.nansum(numbers[:-1], axis=0)
+    if (np.isclose(sums, numbers[-1]) & ~np.isin(sums, (0, 1))).any():
+        raise SheetError(f"line {lines[-1]} ({word!r}) adds up the rows above it. Delete it.")
+
+
+def _align(table: pd.DataFrame, wanted: pd.Index, file: Path) -> pd.DataFrame:
+    absent, unused = wanted[~wanted.isin(table.index)], table.index[~table.index.isin(wanted)]
+    if len(absent) == len(wanted):
+        raise SheetError(
+            f"none of ids ({listing(wanted, 3)}) is in column {wanted.name!r} "
+            f"({listing(table.index, 3)}). Ids are compared as text: check id_column, leading "
+            "zeros and file endings."
+        )
+    notes = []
+    if len(absent):
+        notes.append(
+            f"{len(absent)} of {len(wanted)} ids are not in '{file}' and are left unlabelled: "
+            f"{listing(absent, 3)}."
+        )
+    if len(unused):
+        notes.append(
+            f"{len(unused)} of {len(table)} rows of '{file}' are not in ids and are left out: "
+            f"{listing(unused, 3)}."
+        )
+    if notes:
+        warnings.warn(" ".join(notes), stacklevel=3)
+    return table.reindex(wanted)

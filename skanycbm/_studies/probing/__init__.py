@@ -1,0 +1,1 @@
+"""The layer study: its plan, folds, fits and cautions."""

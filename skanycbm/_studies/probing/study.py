@@ -1,0 +1,242 @@
+"""Which concepts does each layer encode?"""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._estimators.parameters import check_flag
+from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._messages import check_option
+from skanycbm._stats import folded
+from skanycbm._stats.folded import Estimate, Fold
+from skanycbm._stats.significance import CORRECTIONS, adjust, forward_p_values
+from skanycbm._studies.probing.cautions import empty_comparisons, repeated_rows
+from skanycbm._studies.probing.fits import FoldScores, Layer, sweep
+from skanycbm._studies.probing.plan import Plan, check_baseline, choose_layers, make_plan
+from skanycbm._studies.probing_result import ProbingResult
+
+
+def probe_layers(
+    X: Any,
+    concepts: Any = None,
+    *,
+    layers: Sequence[str] | str | None = None,
+    probe: ConceptProbe | None = None,
+    baseline: Any = None,
+    cv: Any = 5,
+    groups: Any = None,
+    alpha: float = 0.05,
+    correction: str | None = "fdr_bh",
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: bool = False,
+) -> ProbingResult:
+    """Find which concepts can be read from each layer, with intervals and corrected p-values.
+
+    A score is the ROC AUC (for a continuous concept, the concordance) within each test fold,
+    averaged with the folds' numbers of comparable pairs as weights. A p-value comes from a forward
+    rank test, in which each fold is ranked by a probe fitted on the folds before it. Everything is
+    standardised, tuned and fitted on training rows only.
+
+    Parameters
+    ----------
+    X : LayerStack or array of shape (n_samples, n_features)
+        Embeddings. An array is one layer, named "X".
+    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+        The concept table, aligned with X by position; by default the stack's. A blank cell is not
+        labelled.
+    layers : str or list of str, default=None
+        The layers to probe, in this order; by default all.
+    probe : ConceptProbe, default=None
+        The probe to fit, linear or an MLP; by default ``ConceptProbe()``. Its `concept_types`
+        apply and its `layer` does not. It is never modified.
+    baseline : LayerStack or array of shape (n_samples, n_features), default=None
+        Other embeddings of the same rows, probed on the same folds: an untrained copy, input
+        features or a second model. A stack is matched by layer name; an array serves all layers.
+    cv : int, splitter or list of splits, default=5
+        Folds whose test rows partition the rows. A number shuffles, keeps `groups` together and
+        spreads rare labels evenly. A splitter gets the table's first column as y.
+    groups : array of shape (n_samples,), default=None
+        Marks related rows (one patient, one species). They stay in one fold, and count as one
+        observation in intervals and tests.
+    alpha : float, default=0.05
+        A concept is `encoded` where its adjusted p-value is below this. Intervals are always 95%.
+    correction : {"fdr_bh", "fdr_by", "holm", "bonferroni"} or None, default="fdr_bh"
+        The correction over the whole table. The first two bound the expected share of false
+        findings, and the next two the chance of any.
+    n_jobs : int, default=None
+        joblib workers, each taking one layer and fold at a time. It does not change the result.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the folds and the probes; by default the probe's own does.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    ProbingResult
+        With ``table``, ``best_layer``, ``fold_scores``, ``plot`` and ``to_html``.
+
+    Warns
+    -----
+    UserWarning
+        If `groups` is missing and the concept rows repeat beyond chance; and once for all constant
+        layers, and concepts that do not vary in some test fold.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skanycbm import LayerStack
+    >>> early, late = np.random.default_rng(0).normal(size=(2, 300, 8))
+    >>> stack = LayerStack({"early": early, "late": late})
+    >>> result = probe_layers(stack, {"round": late[:, 0] > 0}, random_state=0)
+    >>> result.best_layer
+    {'round': 'late'}
+    >>> result.table[["layer", "concept", "encoded"]]
+       layer concept  encoded
+    0  early   round    False
+    1   late   round     True
+    """
+    _check_options(alpha, correction, n_jobs, verbose)
+    stack = choose_layers(X, layers)
+    sources = [Layer.of(stack, name, "X") for name in stack.names]
+    if baseline is not None:
+        baseline = check_baseline(baseline, stack)
+        sources += [Layer.of(baseline, name, "baseline") for name in baseline.names]
+    plan = make_plan(stack, concepts, probe, cv, groups, random_state)
+    cautions = []
+    if groups is None and (caution := repeated_rows(plan.labels, plan.schema)):
+        cautions.append(caution)
+        warnings.warn(caution, stacklevel=2)
+
+    folds = [
+        folded.make_fold(plan.labels.T.take(test, axis=1), plan.schema.continuous, plan.units[test])
+        for _, test in plan.splits
+    ]
+    summaries = [_summarise(folds, scores) for scores in sweep(plan, sources, n_jobs, verbose)]
+    found = dict(zip(stack.names, summaries, strict=False))
+    constant = [name for name, summary in found.items() if summary.constant]
+    if caution := empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant):
+        cautions.append(caution)
+        warnings.warn(caution, stacklevel=2)
+
+    table, best_layer = _tabulate(plan, found, alpha, correction)
+    if baseline is not None:
+        table = table.assign(**_gains(summaries[: len(found)], summaries[len(found) :]))
+    return ProbingResult(
+        table=table,
+        best_layer=best_layer,
+        fold_scores=_fold_table(table, list(found.values())),
+        alpha=float(alpha),
+        correction=correction,
+        n_samples=len(plan.rows),
+        n_groups=None if plan.groups is None else len(np.unique(plan.groups)),
+        cautions=tuple(cautions),
+    )
+
+
+def _check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise ValueError(f"alpha={alpha!r} is not valid. Pass a number between 0 and 1, like 0.05.")
+    if correction is not None:
+        check_option("correction", correction, CORRECTIONS)
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(
+            f"n_jobs={n_jobs!r} is not valid. Pass a number of workers, -1 for all cores, or None."
+        )
+    check_flag("verbose", verbose)
+
+
+class _Summary(NamedTuple):
+    """All that is kept of one layer's scores."""
+
+    estimate: Estimate
+    p_value: np.ndarray
+    average_precision: np.ndarray
+    r2: np.ndarray
+    constant: bool
+
+
+def _summarise(folds: list[Fold], scores: list[FoldScores]) -> _Summary:
+    held_out = [part.held_out for part in scores]
+    rivals = [scores[index - 1].following for index in range(len(scores))]
+    estimate = folded.estimate(folds, held_out, rivals)
+    forward = [part.forward for part in scores if part.forward is not None]
+    p_value = forward_p_values(folds[1:], forward) if forward else np.nan
+    unscored = np.isnan(estimate.score)
+    return _Summary(
+        estimate,
+        np.where(unscored, np.nan, p_value),
+        folded.average_precision(folds, held_out, estimate.fold_pairs),
+        np.where(unscored, np.nan, folded.r_squared(folds, held_out)),
+        scores[0].constant,
+    )
+
+
+def _tabulate(
+    plan: Plan, found: dict[str, _Summary], alpha: float, correction: str | None
+) -> tuple[pd.DataFrame, dict[str, str | None]]:
+    """The table, layer by layer, and each concept's best layer."""
+    layers, concepts, continuous = list(found), plan.schema.names, plan.schema.continuous
+    estimates = [summary.estimate for summary in found.values()]
+    score = np.array([estimate.score for estimate in estimates])
+    p_value = np.array([summary.p_value for summary in found.values()])
+    p_adjusted = adjust(p_value, correction)
+    encoded = p_adjusted < alpha
+    best = np.where(encoded.any(axis=0), np.where(encoded, score, -1).argmax(axis=0), -1)
+    low, high = np.hstack([folded.interval(estimate) for estimate in estimates])
+    n_positive = np.where(continuous, np.nan, (plan.labels >= 0.5).sum(axis=0))
+    table = pd.DataFrame(
+        {
+            "layer": [layer for layer in layers for _ in concepts],
+            "concept": concepts * len(layers),
+            "metric": np.where(continuous, "concordance", "roc_auc").tolist() * len(layers),
+            "score": score.ravel(),
+            "low": low,
+            "high": high,
+            "p_value": p_value.ravel(),
+            "p_adjusted": p_adjusted.ravel(),
+            "encoded": encoded.ravel(),
+            "tied_with_best": _ties(estimates, best).ravel(),
+            "average_precision": np.hstack([part.average_precision for part in found.values()]),
+            "r2": np.hstack([summary.r2 for summary in found.values()]),
+            "n_labelled": np.tile((~np.isnan(plan.labels)).sum(axis=0), len(layers)),
+            "n_positive": pd.array(np.tile(n_positive, len(layers)), dtype="Int64"),
+        }
+    )
+    names = [layers[index] if index >= 0 else None for index in best]
+    return table, dict(zip(concepts, names, strict=True))
+
+
+def _ties(estimates: list[Estimate], best: np.ndarray) -> np.ndarray:
+    tied = np.zeros((len(estimates), len(best)), dtype=bool)
+    for winner in np.unique(best[best >= 0]):
+        won = best == winner
+        leader = Estimate(*(part[won] for part in estimates[winner]))
+        for index, estimate in enumerate(estimates):
+            _, low, high = folded.difference(leader, Estimate(*(part[won] for part in estimate)))
+            tied[index, won] = (low <= 0) & (high >= 0)
+    return tied
+
+
+def _gains(layers: list[_Summary], baselines: list[_Summary]) -> dict[str, np.ndarray]:
+    others = [summary.estimate for summary in baselines] * (len(layers) // len(baselines))
+    pairs = zip(layers, others, strict=True)
+    gain, low, high = np.hstack([folded.difference(own.estimate, other) for own, other in pairs])
+    baseline = np.hstack([other.score for other in others])
+    return {"baseline": baseline, "gain": gain, "gain_low": low, "gain_high": high}
+
+
+def _fold_table(table: pd.DataFrame, layers: list[_Summary]) -> pd.DataFrame:
+    scores = np.vstack([summary.estimate.fold_scores for summary in layers])
+    pairs = np.vstack([summary.estimate.fold_pairs for summary in layers])
+    n_cells, n_folds = scores.shape
+    keys = table.loc[table.index.repeat(n_folds), ["layer", "concept"]].reset_index(drop=True)
+    return keys.assign(
+        fold=np.tile(np.arange(n_folds), n_cells),
+        score=scores.ravel(),
+        n_pairs=pairs.ravel().round().astype(np.int64),
+    )
