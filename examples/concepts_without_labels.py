@@ -3,7 +3,6 @@
 python examples/concepts_without_labels.py
 """
 
-import pandas as pd
 from sklearn.cluster import KMeans
 
 from skanycbm import AnyCBMClassifier, LayerStack
@@ -13,12 +12,7 @@ data = load_even_odd()
 # The same layers without the concept table, as if nobody had labelled them.
 unlabelled = LayerStack({name: data.train[name] for name in data.train.names})
 
-
-def clusters(embeddings):
-    found = KMeans(16, n_init=3, random_state=0).fit_predict(embeddings)
-    return pd.DataFrame({"style": pd.Categorical(found)})
-
-
+clusters = KMeans(16, n_init=3)
 model = AnyCBMClassifier(
     data.head, classes=data.classes, layer="hidden1", labeler=clusters, random_state=0
 ).fit(unlabelled)
@@ -29,5 +23,5 @@ reading = model.explain(data.test).assign(digit=data.test.concepts["digit"])
 summary = reading.groupby("value").agg(
     images=("row", "size"), commonest_digit=("digit", lambda digits: digits.mode()[0])
 )
-summary["head_says"] = [model.intervene(data.test[:1], ["style"], [s])[0] for s in summary.index]
-print(summary.rename_axis("style").sort_values("commonest_digit"))
+summary["head_says"] = [model.intervene(data.test[:1], {"cluster": s})[0] for s in summary.index]
+print(summary.rename_axis("cluster").sort_values("commonest_digit"))

@@ -1,12 +1,72 @@
-"""Pieces of error messages that several modules share."""
+"""The wording of errors and warnings."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 SPLIT_PIPELINE = (
     "If a pipeline encodes or imputes its input, use pipeline[:-1].transform(X) as X and "
     "pipeline[-1] as the head."
 )
+
+
+class Parameter(NamedTuple):
+    """A parameter that a message mentions, and its `text` for a caller in Python."""
+
+    name: str
+    value: Any
+    """``...`` where the message gives none."""
+    text: str
+
+
+class Message(str):
+    """Text that remembers the parameters in it, so that the command line can spell them as flags.
+
+    Join messages with ``+``. An f-string keeps their text and forgets the parameters.
+    """
+
+    parts: tuple[str | Parameter, ...]
+
+    @classmethod
+    def of(cls, *pieces: str | Parameter) -> Self:
+        parts = tuple(part for piece in pieces for part in getattr(piece, "parts", [piece]))
+        message = cls("".join(part if isinstance(part, str) else part.text for part in parts))
+        message.parts = parts
+        return message
+
+    def __add__(self, other: str) -> "Message":
+        return Message.of(self, other)
+
+    def __radd__(self, other: str) -> "Message":
+        return Message.of(other, self)
+
+    def spelt(self, spell: Callable[[Parameter], str]) -> str:
+        return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
+
+
+def parameter(name: str, value: Any = ..., *, text: str | None = None) -> Message:
+    """Mention a parameter: as ``name=value``, as ``name=``, or in other words."""
+    usual = f"{name}=" if value is ... else f"{name}={value!r}"
+    return Message.of(Parameter(name, value, usual if text is None else text))
+
+
+def message_of(error: BaseException) -> Message:
+    """The text of an exception or a warning, with any parameters that it carries."""
+    first = next(iter(error.args), None)
+    return first if isinstance(first, Message) else Message.of(str(error))
+
+
+def warn(message: str) -> None:
+    """Issue a `UserWarning` at the first line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(UserWarning(message), stacklevel=level)
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
@@ -27,4 +87,11 @@ def choices(wrong: object, known: Iterable[object]) -> str:
 def check_option(argument: str, value: object, options: Sequence[str]) -> None:
     """Refuse a value that is not one of a few strings."""
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{argument}={value!r} is not an option. {choices(value, options)}")
+        raise ValueError(
+            parameter(argument, value) + f" is not an option. {choices(value, options)}"
+        )
+
+
+def check_flag(argument: str, value: Any) -> None:
+    if not isinstance(value, Integral | np.bool_):
+        raise ValueError(parameter(argument, value) + " is not valid. Pass True or False.")

@@ -1,10 +1,12 @@
 """Programs keep working, and stored data keeps opening."""
 
+import ast
 import inspect
 import json
 import pickle
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import joblib
@@ -17,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 import skanycbm
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
 from skanycbm._cli.main import main
-from skanycbm._estimators.base import MODEL_FORMAT
+from skanycbm._estimators.saved import MODEL_FORMAT
 from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
@@ -62,6 +64,28 @@ def test_public_names_and_signatures_are_pinned():
     assert list(public_interface()) == pinned
 
 
+def parsed(lines):
+    """Each name's positional parameters in order, and the default of each parameter."""
+    found = {}
+    for line in lines:
+        name, bracket, rest = line.partition("(")
+        spec = ast.parse(f"def f({rest if bracket else ')'}: pass").body[0].args
+        positional = [parameter.arg for parameter in spec.args]
+        defaults = dict(zip(positional[::-1], spec.defaults[::-1], strict=False))
+        defaults |= dict(zip([p.arg for p in spec.kwonlyargs], spec.kw_defaults, strict=True))
+        found[name] = positional, {key: ast.unparse(value) for key, value in defaults.items()}
+    return found
+
+
+def test_every_call_of_the_first_release_is_still_valid():
+    now = parsed(public_interface())
+    released = parsed((FIXTURES / "interface-0.1.txt").read_text(encoding="utf-8").splitlines())
+    for name, (positional, defaults) in released.items():
+        assert now[name][0][: len(positional)] == positional
+        assert defaults.items() <= now[name][1].items()
+        assert set(now[name][0][len(positional) :]) <= set(now[name][1])
+
+
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
@@ -86,8 +110,13 @@ def test_every_layer_folder_format_opens_whole(version):
     assert record.describe(LayerStack.open(FIXTURES / f"layers-{version}")) == recorded
 
 
-@pytest.mark.parametrize("name", ["probe", "regressor", "classifier", "selector"])
-@pytest.mark.parametrize("version", range(1, MODEL_FORMAT + 1))
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        *product(range(1, MODEL_FORMAT + 1), ["probe", "regressor", "classifier", "selector"]),
+        *product(range(2, MODEL_FORMAT + 1), ["own-nets"]),
+    ],
+)
 def test_every_model_format_gives_its_recorded_results(version, name):
     path = FIXTURES / f"models-{version}" / f"{name}.joblib"
     model, recorded = joblib.load(path), json.loads(path.with_suffix(".json").read_text())
@@ -118,6 +147,15 @@ def test_a_loaded_estimator_gets_defaults_for_parameters_that_it_lacks(kind):
     saved = kind(C=2.0)
     del saved.tol, saved.cv
     assert pickle.loads(pickle.dumps(saved)).get_params() == kind(C=2.0).get_params()
+
+
+def test_a_model_of_format_1_has_the_new_methods():
+    model = joblib.load(FIXTURES / "models-1" / "regressor.joblib")
+    X = LayerStack.open(FIXTURES / "layers-1")[:1]
+    wanted = model.intervene(X, {"size": "L", "tone": {"warm"}}, residual="keep").item()
+    table = model.counterfactual(X, (wanted - 1e-4, wanted + 1e-4))
+    assert dict(zip(table["concept_group"], table["new_value"], strict=True))["size"] == "L"
+    assert model.labeler_ is None
 
 
 def test_a_newer_model_format_is_refused(model):

@@ -1,11 +1,19 @@
 """The default settings, end to end on real embeddings."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 
 from benchmarks.cached import load_cebab, load_cub
-from skanycbm import AnyCBMClassifier, ConceptProbe, concept_scorer, intervention_curve
+from skanycbm import (
+    AnyCBMClassifier,
+    AnyCBMRegressor,
+    ConceptProbe,
+    concept_scorer,
+    intervention_curve,
+)
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +78,36 @@ def test_defaults_on_categories_with_blanks(data_folder):
     model = AnyCBMClassifier(cebab.heads["sst2"], random_state=0).fit(train)
     assert concept_scorer(model, dev) > 0.87
     assert model.score(dev) > 0.85
+
+
+def test_every_counterfactual_of_a_bird_gives_its_species(cub, models):
+    X, targets = cub.test[::400], np.roll(cub.y_test[::400], 1)
+    table = models[0].counterfactual(X, targets, max_changes=8, realign=True)
+    assert table["row"].nunique() == len(X)
+    for row, lines in table.groupby("row"):
+        changes = dict(zip(lines["concept_group"], lines["new_value"], strict=True))
+        assert models[0].intervene(X[[row]], changes, residual="keep", realign=True) == targets[row]
+
+
+@pytest.mark.parametrize("hidden", [(), (256,)])
+def test_quantities_beat_their_quartiles_on_california_housing(data_folder, hidden):
+    houses = pd.read_csv(data_folder / "raw" / "california-housing.csv").dropna()
+    X, y = houses.select_dtypes("number").iloc[:, :-1], houses["median_house_value"]
+    table = pd.DataFrame(
+        {
+            "income": X["median_income"],
+            "age": X["housing_median_age"],
+            "size": X["total_rooms"] / X["households"],
+        }
+    )
+    train, test = train_test_split(X.index, train_size=5000, random_state=0)
+    head = LinearRegression().fit(X.loc[train], y[train])
+    sizes = {"encoder_hidden_layer_sizes": hidden, "decoder_hidden_layer_sizes": hidden}
+    quartiles = table.loc[train].apply(pd.qcut, q=4, labels=False)
+    continuous, categorical = (
+        AnyCBMRegressor(head, concept_types=kind, random_state=0, **sizes)
+        .fit(X.loc[train], y[train], concepts=concepts)
+        .score(X.loc[test], y[test])
+        for kind, concepts in [("continuous", table.loc[train]), ("categorical", quartiles)]
+    )
+    assert continuous > categorical + 0.03 > 0.4

@@ -8,6 +8,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._estimators.scorer import concept_scorer
+from skanycbm._messages import Parameter
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.probing.study import probe_layers
@@ -22,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the folder for the reports (default: %(default)s)",
     )
+
+
+def spell(options: argparse.Namespace, parameter: Parameter) -> str:
+    """No flag of the demo stands for a parameter."""
+    return parameter.text
 
 
 def run(options: argparse.Namespace) -> None:
@@ -48,20 +54,20 @@ def run(options: argparse.Namespace) -> None:
         error_score="raise",
     )
     model = search.fit(train).best_estimator_
-    black_box = model.intervene(test, [], [], residual="keep")
+    black_box = model.intervene(test, {}, residual="keep")
     print(f"   Concepts are read from {model.layer_}, at ROC AUC {concept_scorer(model, test):.3f}")
     print(f"   Black box accuracy: {np.mean(black_box == y):.1%}")
     print(f"   AnyCBM accuracy:    {model.score(test, y):.1%}")
 
     print("\n3. Mending the black box's mistakes by correcting a concept")
-    corrected = model.intervene(test, ["digit"], test.concepts, residual="keep")
+    corrected = model.intervene(test, {"digit": test.concepts["digit"]}, residual="keep")
     mended = np.flatnonzero((black_box != y) & (corrected == y))
     for row in mended[:1]:
         read = model.explain(test[[row]])["value"].item()
         said, true = black_box[row], data.test.concepts["digit"][row]
         print(f"   Test image {row} is read as digit {read}, and the black box calls it {said}.")
         print(f"   Told that it is digit {true}, its own head says {corrected[row]}.")
-    alone = np.mean(model.intervene(test, ["digit"], test.concepts) == y)
+    alone = np.mean(model.intervene(test, {"digit": test.concepts["digit"]}) == y)
     print(f"   With every digit corrected: {np.mean(corrected == y):.1%} with the residual kept,")
     print(f"   and {alone:.1%} from the concepts alone.")
 

@@ -1,47 +1,15 @@
 """The ``skanycbm`` command: its subcommands, and one-line messages in its own terms."""
 
 import argparse
-import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
 from skanycbm._cli import demo, probe
-
-# The library's messages name keyword arguments; at the command line the remedy is a flag.
-_REWORDINGS = (
-    (
-        r"concept_types=\{('[^']*'): 'categorical'\} or, a probe, 'continuous'",
-        r"--categorical \1 or --continuous \1",
-    ),
-    (
-        r"(?:concept_types=\{('[^']*'): 'categorical'\}|text_columns=\[('[^']*')\])",
-        r"--categorical \1\2",
-    ),
-    (r"give the estimator --", "pass --"),
-    (
-        r"drop an id column|Drop it, make it the index",
-        "skip it with --ignore, name it with --id-column",
-    ),
-    (r"read_concepts\(\.\.\., ids=\.\.\.\)", "--id-column"),
-    (r"na_values=\[(.*?)\]", r"--na-values \1"),
-    (r"\bid_column\b=?", "--id-column "),
-    (r"\bheader_line=", "--header-line "),
-    (r"\bcv=", "--folds "),
-    (r"\bn_jobs=", "--jobs "),
-    (r"\brandom_state=", "--seed "),
-    (r"\b(sheet|sep|decimal|encoding|groups|layers)=", r"--\1 "),
-    (r" +([.,](?: |$))", r"\1"),
-)
-
-
-def _say(kind: str, message: object) -> None:
-    text = str(message)
-    for pattern, replacement in _REWORDINGS:
-        text = re.sub(pattern, replacement, text)
-    print(f"skanycbm: {kind}: {' '.join(text.split())}", file=sys.stderr)
+from skanycbm._messages import message_of
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,19 +24,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in ("demo", demo), ("probe", probe):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, spell=module.spell)
         module.add_arguments(command)
     options = parser.parse_args(argv)
 
-    def show(message: Any, *args: Any, **kwargs: Any) -> None:
-        _say("warning", message)
+    def say(kind: str, problem: Any, *_: Any, **__: Any) -> None:
+        # The library's messages name parameters; here the remedy is a flag.
+        text = message_of(problem).spelt(partial(options.spell, options))
+        print(f"skanycbm: {kind}: {' '.join(text.split())}", file=sys.stderr)
 
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show
+            warnings.showwarning = partial(say, "warning")
             options.run(options)
     except (OSError, TypeError, ValueError) as error:
-        _say("error", error)
+        say("error", error)
         return 1
     except KeyboardInterrupt:
         return 130

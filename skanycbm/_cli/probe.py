@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,18 @@ import pandas as pd
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._io.sheets.reader import read_concepts
-from skanycbm._messages import choices
+from skanycbm._messages import Parameter, choices, warn
 from skanycbm._studies.probing.study import probe_layers
 
 OUTPUTS = "probing.csv", "probing.png", "probing.html"
+READER_OPTIONS = "sheet", "header_line", "sep", "decimal", "encoding", "na_values", "id_column"
+FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*READER_OPTIONS, "groups", "layers")} | {
+    "cv": "--folds",
+    "n_jobs": "--jobs",
+    "random_state": "--seed",
+    "text_columns": "--categorical",
+}
+"""The flag that sets each of the library's parameters."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +53,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--decimal", metavar="CHAR", help="the decimal mark: . or ,")
     add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
     add("--na-values", metavar="TEXT", help="cells that mean 'not labelled'", **several)
+
+
+def spell(options: argparse.Namespace, parameter: Parameter) -> str:
+    """A parameter in one of the library's messages, as this command takes it."""
+    name, value, text = parameter
+    if name == "concept_types" and isinstance(value, dict):
+        return " ".join(f"--{kind} {column!r}" for column, kind in value.items())
+    if name == "concepts":
+        return "skip it with --ignore or name it with --id-column"
+    if name not in FLAGS:
+        return text
+    roles = (flag for flag, columns in _roles(options).items() if value in columns)
+    flag = next(roles, FLAGS[name]) if name == "text_columns" else FLAGS[name]
+    values = [] if value is ... else value if isinstance(value, list) else [value]
+    return " ".join([flag, *map(repr, values)])
 
 
 def run(options: argparse.Namespace) -> None:
@@ -81,38 +103,33 @@ def run(options: argparse.Namespace) -> None:
     print(f"\nWrote {csv}, {figure} and {page}")
 
 
+def _roles(options: argparse.Namespace) -> dict[str, list[str]]:
+    """The columns that each flag names."""
+    groups = [] if options.groups in (None, options.id_column) else [options.groups]
+    flags = "ignore", "continuous", "categorical"
+    return {"--groups": groups} | {f"--{flag}": getattr(options, flag) for flag in flags}
+
+
 def _read_table(
     options: argparse.Namespace, stack: LayerStack
 ) -> tuple[pd.DataFrame, pd.Series | None]:
-    by_id = options.id_column is not None
-    groups_column = [] if options.groups in (None, options.id_column) else [options.groups]
-    others = [*groups_column, *options.ignore]
-    roles = {"--groups": groups_column} | {
-        f"--{name}": getattr(options, name) for name in ("ignore", "continuous", "categorical")
-    }
+    by_id, roles = options.id_column is not None, _roles(options)
+    others = [*roles["--groups"], *options.ignore]
     named = [column for columns in roles.values() for column in columns]
     if twice := [column for column in named if named.count(column) > 1]:
         raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
-    passed = "sheet", "header_line", "sep", "decimal", "encoding", "na_values", "id_column"
-    try:
-        table = read_concepts(
-            options.concepts,
-            ids=stack.ids if by_id else None,
-            text_columns=[*others, *options.categorical],
-            **{name: getattr(options, name) for name in passed},
-        )
-    except ValueError as error:
-        message = str(error)
-        for flag, columns in roles.items():
-            for column in columns:
-                message = message.replace(f"text_columns={column!r}", f"{flag} {column!r}")
-        raise ValueError(message) from error
+    table = read_concepts(
+        options.concepts,
+        ids=stack.ids if by_id else None,
+        text_columns=[*others, *options.categorical],
+        **{name: getattr(options, name) for name in READER_OPTIONS},
+    )
     for column in options.continuous:
         if column not in table:
             raise ValueError(f"--continuous {column!r} is not a column. {choices(column, table)}")
     if by_id and stack.ids is None:
-        warnings.warn("LAYERS has no ids, so rows are matched by position.", stacklevel=1)
-    return table.drop(columns=others), table[options.groups] if groups_column else None
+        warn("LAYERS has no ids, so rows are matched by position.")
+    return table.drop(columns=others), table[options.groups] if roles["--groups"] else None
 
 
 def _read_baseline(path: str | None, stack: LayerStack) -> Any:

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._concepts.schema import Column, Schema, encode_column
-from skanycbm._concepts.tables import as_table, check_alignment
-from skanycbm._data.embeddings import from_tensor
-from skanycbm._messages import choices, listing
+from skanycbm._concepts.answers import encode_answers
+from skanycbm._concepts.kinds import SEPARATOR, encode_column
+from skanycbm._concepts.schema import Schema
+from skanycbm._concepts.tables import as_table
+from skanycbm._messages import listing
+from skanycbm._rows import check_alignment
+from skanycbm._tensors import from_tensor
 
 
 class Corrections(NamedTuple):
@@ -18,48 +21,87 @@ class Corrections(NamedTuple):
     mask: np.ndarray
     values: np.ndarray
 
-    def given(self, rows: slice) -> np.ndarray:
+    def given(self, rows: slice = slice(None)) -> np.ndarray:
         """The values of some rows, NaN where a concept stays as predicted."""
         return np.where(self.mask[rows], self.values[rows], np.nan)
 
 
 def read_corrections(
-    schema: Schema, n_samples: int, ids: Any, concept_mask: Any, values: Any
+    schema: Schema,
+    n_samples: int,
+    ids: Any,
+    concept_mask: Any,
+    values: Any,
+    argument: str = "concept_mask",
 ) -> Corrections:
+    """`argument` names `concept_mask` in messages."""
     shape = (n_samples, len(schema.names))
-    names = _as_names(concept_mask)
-    mask = _mask(schema, shape, concept_mask) if names is None else _named_mask(schema, names)
-    values = from_tensor(values)
+    if isinstance(concept_mask, Mapping):
+        if values is not None:
+            raise TypeError(f"{argument} is a mapping, which has the values. Leave values=None.")
+        answers = _flattened(concept_mask)
+        mask = _named_mask(schema, list(answers), argument)
+        numbers = _from_answers(schema, n_samples, answers, argument)
+    else:
+        names, argument = _as_names(concept_mask), "values"
+        mask = _mask(schema, shape, concept_mask) if names is None else _named_mask(schema, names)
+        numbers = _from_values(schema, shape, ids, names, mask, from_tensor(values))
+    if found := schema.find_invalid(np.atleast_2d(np.where(mask, numbers, np.nan))):
+        name, value = found
+        valid = "a finite number" if np.isinf(value) else "a probability from 0 to 1"
+        raise ValueError(
+            f"{argument} has {value:g} for {name!r}. Give {valid}, or NaN to leave the concept as "
+            "predicted."
+        )
+    return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(numbers, shape))
+
+
+def _flattened(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    """One answer per name: a concept group's own mapping becomes answers for its members."""
+    answers: dict[Any, Any] = {}
+    for name, answer in mapping.items():
+        if isinstance(answer, Mapping):
+            answers |= {f"{name}{SEPARATOR}{member}": value for member, value in answer.items()}
+        # `counterfactual` has None for both where nothing needs to change.
+        elif name is not None or answer is not None:
+            answers[name] = answer
+    return answers
+
+
+def _from_values(
+    schema: Schema,
+    shape: tuple[int, int],
+    ids: Any,
+    names: list[str] | None,
+    mask: np.ndarray,
+    values: Any,
+) -> np.ndarray:
+    if not mask.any():
+        return np.array(np.nan)
+    if values is None:
+        raise ValueError(
+            "values is None. Give the value of each concept in concept_mask, or pass a mapping "
+            "from names to values as concept_mask."
+        )
     if isinstance(values, Mapping):
+        if names is not None and set(names) <= set(values):
+            answers = _flattened({name: values[name] for name in names})
+            return _from_answers(schema, shape[0], answers, "values")
         per_row = any(np.ndim(entry) for entry in values.values())
         values = pd.DataFrame(dict(values), index=None if per_row else [0])
     elif _is_by_name(values, schema):
         values = values.to_frame().T.reset_index(drop=True)
-    if not mask.any():
-        cells = np.array(np.nan)
-    elif values is None:
-        raise ValueError("values is None. Give the value of each concept in concept_mask.")
-    elif isinstance(values, pd.DataFrame):
-        cells = _from_table(schema, shape, ids, mask, values)
-    elif names is not None and (entries := _per_name(schema, shape, names, values)) is not None:
-        cells = _from_entries(schema, n_samples, names, entries)
-    else:
-        cells = _from_array(shape, values)
-    corrections = Corrections(np.broadcast_to(mask, shape), np.broadcast_to(cells, shape))
-    outside = mask & ((cells < 0) | (cells > 1))
-    if outside.any():
-        row, concept = np.argwhere(np.broadcast_to(outside, shape))[0]
-        raise ValueError(
-            f"values has {corrections.values[row, concept]:g} for {schema.names[concept]!r}. Give "
-            "a probability from 0 to 1, or NaN to leave the concept as predicted."
-        )
-    return corrections
+    if isinstance(values, pd.DataFrame):
+        return _from_table(schema, shape, ids, mask, values)
+    if names is not None and (entries := _per_name(schema, shape, names, values)) is not None:
+        return _from_answers(schema, shape[0], dict(zip(names, entries, strict=True)), "values")
+    return _from_array(shape, values)
 
 
 def _as_names(concept_mask: Any) -> list[str] | None:
     if isinstance(concept_mask, str):
         return [concept_mask]
-    if isinstance(concept_mask, Mapping | pd.DataFrame) or not np.iterable(concept_mask):
+    if isinstance(concept_mask, pd.DataFrame) or not np.iterable(concept_mask):
         return None
     return list(concept_mask) if all(isinstance(name, str) for name in concept_mask) else None
 
@@ -70,34 +112,21 @@ def _is_by_name(values: Any, schema: Schema) -> bool:
     )
 
 
-def _members(schema: Schema, name: str) -> list[int]:
-    if name in schema.groups:
-        return schema.groups[name]
-    if name in schema.names:
-        return [schema.names.index(name)]
-    raise ValueError(
-        f"concept_mask names {name!r}, which is no concept or concept group. "
-        f"{choices(name, dict.fromkeys([*schema.groups, *schema.names]))}"
-    )
-
-
-def _named_mask(schema: Schema, names: list[str]) -> np.ndarray:
+def _named_mask(schema: Schema, names: list[str], argument: str = "concept_mask") -> np.ndarray:
     mask = np.zeros(len(schema.names), dtype=bool)
     for name in names:
-        if mask[_members(schema, name)].any():
+        if mask[members := schema.members(name, argument)].any():
             raise ValueError(
-                f"concept_mask covers {name!r} twice. A list of names applies to every row; for "
-                "one name per row, as suggest gives, pass pd.get_dummies(names)."
+                f"{argument} covers {name!r} twice. Each name applies to every row; for one name "
+                "per row, as suggest gives, pass pd.get_dummies(names) as concept_mask."
             )
-        mask[_members(schema, name)] = True
+        mask[members] = True
     return mask
 
 
 def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarray:
     if _is_by_name(concept_mask, schema):
         concept_mask = concept_mask.to_frame().T
-    if isinstance(concept_mask, Mapping):
-        raise TypeError("concept_mask is a dict. Pass list(it) as concept_mask, and it as values.")
     if isinstance(concept_mask, pd.DataFrame) and {t.kind for t in concept_mask.dtypes} == {"b"}:
         concept_mask = concept_mask.fillna(False).astype(bool)
     mask = np.asarray(from_tensor(concept_mask))
@@ -111,7 +140,7 @@ def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarr
     ):
         by_column, mask = mask, np.zeros((len(mask), shape[1]), dtype=bool)
         for index, name in enumerate(concept_mask.columns):
-            mask[:, _members(schema, str(name))] |= by_column[:, [index]]
+            mask[:, schema.members(str(name), "concept_mask")] |= by_column[:, [index]]
     if mask.shape not in (shape, shape[1:], (1, shape[1])):
         raise ValueError(
             f"concept_mask has shape {mask.shape}. Pass {shape[1:]} or {shape}, with one column "
@@ -132,7 +161,7 @@ def _from_table(
         check_alignment(table, shape[0], ids, "values")
     if isinstance(values.columns, pd.RangeIndex):
         return schema.read(values, "values")
-    mask, cells = np.atleast_2d(mask), np.full((len(table), shape[1]), np.nan)
+    mask, numbers = np.atleast_2d(mask), np.full((len(table), shape[1]), np.nan)
     for column, span in zip(schema.columns, schema.spans, strict=True):
         asked = mask[:, span].any(axis=1)
         if not asked.any():
@@ -140,7 +169,9 @@ def _from_table(
         parts = [(column, span)]
         if column["name"] not in table and table.columns.isin(schema.names[span]).any():
             wanted = span.start + np.flatnonzero(mask[:, span].any(axis=0))
-            parts = [(_binary(schema.names[index]), slice(index, index + 1)) for index in wanted]
+            parts = [
+                (schema.by_concept.columns[index], slice(index, index + 1)) for index in wanted
+            ]
         for part, members in parts:
             if part["name"] not in table:
                 raise ValueError(
@@ -149,12 +180,8 @@ def _from_table(
                 )
             entries = table[part["name"]]
             entries = entries.where(asked) if len(mask) == len(table) else entries
-            cells[:, members] = encode_column(part, entries, "values")
-    return cells
-
-
-def _binary(name: str) -> Column:
-    return Column(name=name, kind="binary", labels=[0, 1])
+            numbers[:, members] = encode_column(part, entries, "values")
+    return numbers
 
 
 def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: Any) -> Any:
@@ -172,7 +199,7 @@ def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: 
     # A nested list is never read row by row: its meaning would turn on the number of rows.
     by_name = not is_list and array.shape in ((shape[0], len(names)), (1, len(names)))
     two_readings = by_row or (array.shape[-1] == len(names) and names != schema.names)
-    if by_concept and two_readings and not any(isinstance(cell, str) for cell in array.flat):
+    if by_concept and two_readings and not any(isinstance(entry, str) for entry in array.flat):
         raise ValueError(
             f"values of shape {array.shape} could follow the names in concept_mask or all of "
             "concept_names_. Pass a DataFrame, or a list with one entry per name."
@@ -188,33 +215,31 @@ def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: 
     )
 
 
-def _from_entries(schema: Schema, n_samples: int, names: list[str], entries: Any) -> np.ndarray:
-    entries = [np.asarray(from_tensor(entry), dtype=object) for entry in entries]
-    per_row = any(entry.ndim for entry in entries)
-    cells = np.full((n_samples if per_row else 1, len(schema.names)), np.nan)
-    for name, entry in zip(names, entries, strict=True):
-        if entry.shape not in ((), (1,), (n_samples,)):
+def _from_answers(
+    schema: Schema, n_samples: int, answers: Mapping[str, Any], argument: str
+) -> np.ndarray:
+    arrays = {name: np.asarray(from_tensor(answers[name]), dtype=object) for name in answers}
+    per_row = any(array.ndim for array in arrays.values())
+    numbers = np.full((n_samples if per_row else 1, len(schema.names)), np.nan)
+    for name, array in arrays.items():
+        if array.shape not in ((), (1,), (n_samples,)):
             raise ValueError(
-                f"values has shape {entry.shape} for {name!r}. Give one value, or one for each of "
-                f"the {n_samples} rows."
+                f"{argument} has shape {array.shape} for {name!r}. Give one value, or one for each "
+                f"of the {n_samples} rows. Several members of a concept group go in a set."
             )
-        members, column, series = _members(schema, name), _binary(name), pd.Series(entry.ravel())
-        if name not in schema.names:
-            levels = dict(zip((schema.names[i] for i in members), schema.levels(name), strict=True))
-            column = Column(name=name, kind="categorical", labels=list(levels.values()))
-            series = series.map(levels).where(series.isin(list(levels)), series)
-        cells[:, members] = encode_column(column, series, "values")
-    return cells
+        members = schema.members(name, argument)
+        numbers[:, members] = encode_answers(schema, name, array.ravel(), argument)
+    return numbers
 
 
 def _from_array(shape: tuple[int, int], values: Any) -> np.ndarray:
     try:
-        cells = np.asarray(values, dtype=float)
-        np.broadcast_to(cells, shape)
+        numbers = np.asarray(values, dtype=float)
+        np.broadcast_to(numbers, shape)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"values must be numbers that broadcast to {shape}, one column for each of "
             "concept_names_. To give levels, name their concept groups in concept_mask or pass a "
             "DataFrame like the training table."
         ) from error
-    return cells
+    return numbers

@@ -6,10 +6,9 @@ from typing import Any
 import pandas as pd
 
 from skanycbm._concepts import tables
-from skanycbm._concepts.schema import SEPARATOR, Column, Schema
-from skanycbm._messages import check_option, choices, listing
-
-KINDS = ("binary", "categorical", "continuous")
+from skanycbm._concepts.kinds import DROP_IDS, KINDS, SEPARATOR, Column
+from skanycbm._concepts.schema import Schema
+from skanycbm._messages import check_option, choices, listing, parameter
 
 
 def infer_schema(
@@ -20,7 +19,7 @@ def infer_schema(
         concept_types = {} if concept_types is None else dict.fromkeys(table.columns, concept_types)
     declared = {str(name): kind for name, kind in concept_types.items()}
     for name, kind in declared.items():
-        check_option("concept_types", kind, KINDS)
+        check_option("concept_types", kind, list(KINDS))
         if name not in table.columns:
             raise ValueError(
                 f"concept_types names {name!r}, which is no column. {choices(name, table.columns)}"
@@ -40,11 +39,11 @@ def infer_schema(
     return schema
 
 
-def _infer_column(cells: pd.Series, kind: str | None, one_d: bool, argument: str) -> Column:
-    name, (codes, levels) = str(cells.name), tables.factorize(cells)
+def _infer_column(entries: pd.Series, kind: str | None, one_d: bool, argument: str) -> Column:
+    name, (codes, levels) = str(entries.name), tables.factorize(entries)
     numbers = [tables.as_number(level) for level in levels]
-    fixed = kind == "categorical" or isinstance(cells.dtype, pd.CategoricalDtype)
-    declare = f"declare concept_types={{{name!r}: 'categorical'}}"
+    fixed = kind == "categorical" or isinstance(entries.dtype, pd.CategoricalDtype)
+    declare = "pass " + parameter("concept_types", {name: "categorical"})
     if not levels or (kind != "categorical" and set(numbers) <= {0, 1}):
         own = dict(zip(numbers, levels, strict=True))
         labels = [own[0], own[1]] if len(own) == 2 else [0, 1]
@@ -52,7 +51,7 @@ def _infer_column(cells: pd.Series, kind: str | None, one_d: bool, argument: str
     if "nan" in levels and kind != "categorical":
         raise ValueError(
             f"{argument} has the text 'nan' in column {name!r}, as NumPy writes a blank among "
-            f"strings. Use None for no label, or {declare} if it is a level."
+            f"strings. Use None for no label, or " + declare + " if it is a level."
         )
     if len(levels) > tables.MAX_LEVELS and (fixed or None in numbers):
         raise ValueError(
@@ -66,17 +65,17 @@ def _infer_column(cells: pd.Series, kind: str | None, one_d: bool, argument: str
     if tables.looks_like_ids(codes, levels):
         raise ValueError(
             f"{argument} has {len(levels)} distinct values in column {name!r}, which looks like "
-            f"ids or free text. Drop it, make it the index, or {declare}."
+            "ids. Either " + DROP_IDS + ", or " + declare + "."
         )
     if any(n is not None and not str(v).isalpha() for v, n in zip(levels, numbers, strict=True)):
         raise ValueError(
             f"{argument} mixes numbers and text in column {name!r}: {listing(levels)}. Leave "
-            f"unlabelled cells blank, or {declare}."
+            f"unlabelled cells blank, or " + declare + "."
         )
     if len({str(level).casefold() for level in levels}) < len(levels):
         raise ValueError(
             f"{argument} has levels that differ only in case in column {name!r}: "
-            f"{listing(levels)}. Spell them alike, or {declare}."
+            f"{listing(levels)}. Spell them alike, or " + declare + "."
         )
     return Column(name=name, kind="categorical", labels=levels)
 

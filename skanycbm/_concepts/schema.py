@@ -1,24 +1,18 @@
-"""The concepts that a table's columns stand for, and the way between cells and numbers."""
+"""The concepts that a table's columns stand for, and the way between its entries and numbers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from skanycbm._concepts import tables
-from skanycbm._messages import choices, listing
+from skanycbm._concepts.kinds import DROP_IDS, KINDS, SEPARATOR, Column, Kind, encode_column
+from skanycbm._messages import choices, listing, parameter
 
-SEPARATOR = "::"
-
-
-class Column(TypedDict):
-    """`labels` are a categorical column's levels, or a binary column's own no and yes."""
-
-    name: str
-    kind: str
-    labels: list[Any]
+Members = slice | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -31,26 +25,22 @@ class Schema:
     @cached_property
     def spans(self) -> list[slice]:
         """Each column's concepts."""
-        widths = [len(c["labels"]) if c["kind"] == "categorical" else 1 for c in self.columns]
+        widths = [len(KINDS[column["kind"]].names(column)) for column in self.columns]
         ends = np.cumsum(widths).tolist()
         return [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
 
     @cached_property
     def names(self) -> list[str]:
-        names: list[str] = []
-        for column in self.columns:
-            if column["kind"] == "categorical":
-                names += [f"{column['name']}{SEPARATOR}{level}" for level in column["labels"]]
-            else:
-                names.append(column["name"])
-        return names
+        return [name for column in self.columns for name in KINDS[column["kind"]].names(column)]
 
     @cached_property
     def groups(self) -> dict[str, list[int]]:
         """Each concept group's members."""
         groups: dict[str, list[int]] = {}
         for column, span in zip(self.columns, self.spans, strict=True):
-            groups.setdefault(_group_of(column), []).extend(range(span.start, span.stop))
+            name = column["name"]
+            group = name if column["kind"] == "categorical" else name.partition(SEPARATOR)[0]
+            groups.setdefault(group, []).extend(range(span.start, span.stop))
         return groups
 
     @cached_property
@@ -62,53 +52,116 @@ class Schema:
         return index
 
     @cached_property
+    def categories(self) -> dict[str, Column]:
+        """The exclusive concept groups, whose probabilities sum to 1."""
+        return {c["name"]: c for c in self.columns if c["kind"] == "categorical"}
+
+    @cached_property
     def exclusive(self) -> list[slice]:
-        """The concept groups whose probabilities sum to 1."""
+        """The members of each of `categories`."""
         pairs = zip(self.columns, self.spans, strict=True)
         return [span for column, span in pairs if column["kind"] == "categorical"]
 
     @cached_property
-    def continuous(self) -> np.ndarray:
-        kinds = [column["kind"] == "continuous" for column in self.columns]
+    def kinds(self) -> np.ndarray:
+        """The name of each concept's kind."""
+        kinds = [column["kind"] for column in self.columns]
         return np.repeat(kinds, [span.stop - span.start for span in self.spans])
+
+    @cached_property
+    def continuous(self) -> np.ndarray:
+        return self.kinds == "continuous"
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """Each concept's least and greatest valid value, ``(2, n_concepts)``."""
+        return np.array([KINDS[kind].bounds for kind in self.kinds]).T
+
+    @cached_property
+    def by_concept(self) -> "Schema":
+        """The layout that `transform` gives, in which each level is a binary column."""
+        kinds = np.where(self.continuous, "continuous", "binary").tolist()
+        pairs = zip(self.names, kinds, strict=True)
+        return Schema([Column(name=name, kind=kind, labels=[0, 1]) for name, kind in pairs])
+
+    @cached_property
+    def _parts(self) -> list[tuple[Kind, Members]]:
+        parts: list[tuple[Kind, Members]] = [(KINDS["categorical"], s) for s in self.exclusive]
+        for kind in "binary", "continuous":
+            if (members := self.kinds == kind).any():
+                parts.append((KINDS[kind], slice(None) if members.all() else members))
+        return parts
+
+    def by_kind(self, function: Callable[[Kind, Members], np.ndarray]) -> np.ndarray:
+        """Join what `function` gives for each kind and its concepts, along the last axis."""
+        parts = [(members, function(kind, members)) for kind, members in self._parts]
+        if len(parts) == 1:
+            return parts[0][1]
+        result = np.empty((*parts[0][1].shape[:-1], len(self.names)), parts[0][1].dtype)
+        for members, part in parts:
+            result[..., members] = part
+        return result
+
+    def members(self, name: Any, argument: str) -> list[int]:
+        """The concepts that a concept's or a concept group's name covers."""
+        if name in self.groups:
+            return self.groups[name]
+        if name in self.names:
+            return [self.names.index(name)]
+        raise ValueError(
+            f"{argument} names {name!r}, which is no concept or concept group. "
+            f"{choices(name, dict.fromkeys([*self.groups, *self.names]))}"
+        )
+
+    def levels(self, group: str) -> list[str]:
+        """The names of a concept group's members, without the group's own."""
+        return [self.names[index].removeprefix(group + SEPARATOR) for index in self.groups[group]]
 
     def encode(
         self, table: pd.DataFrame, argument: str = "concepts", dtype: Any = np.float32
     ) -> np.ndarray:
-        """``(n_samples, n_concepts)`` numbers, NaN where a cell is blank."""
+        """``(n_samples, n_concepts)`` numbers, NaN where the table is blank."""
         dtype = np.float64 if self.continuous.any() else dtype
-        cells = np.full((len(self.names), len(table)), np.nan, dtype)
+        values = np.full((len(self.names), len(table)), np.nan, dtype)
         numeric = {name: tables.is_numeric(kind) for name, kind in table.dtypes.items()}
         plain = {}
         for column, span in zip(self.columns, self.spans, strict=True):
             if numeric[column["name"]] and column["kind"] != "categorical":
                 plain[column["name"]] = span.start
             else:
-                cells[span] = encode_column(column, table[column["name"]], argument).T
+                values[span] = encode_column(column, table[column["name"]], argument).T
         if plain:
             # One conversion for all numeric columns: pandas is slow column by column.
             block = table if list(plain) == list(numeric) else table[list(plain)]
-            cells[list(plain.values())] = block.to_numpy(dtype, na_value=np.nan).T
-        self._check_range(cells, argument)
-        return cells.T
+            values[list(plain.values())] = block.to_numpy(dtype, na_value=np.nan).T
+        if found := self.find_invalid(values.T):
+            name, value = found
+            remedy = (
+                "Leave such cells blank (NaN)."
+                if np.isinf(value)
+                else "Binary concepts lie in [0, 1], with NaN for no label. For classes or "
+                "quantities, pass "
+                + parameter("concept_types", {name: "categorical"})
+                + " or "
+                + parameter("concept_types", {name: "continuous"})
+                + "; or "
+                + DROP_IDS
+                + "."
+            )
+            raise ValueError(f"{argument} has the value {value:g} in column {name!r}. " + remedy)
+        return values.T
 
-    def _check_range(self, cells: np.ndarray, argument: str) -> None:
-        low = np.fmin.reduce(cells, axis=1, initial=0)
-        high = np.fmax.reduce(cells, axis=1, initial=0)
-        outside = np.where(self.continuous, np.isinf(low) | np.isinf(high), (low < 0) | (high > 1))
-        if not outside.any():
-            return
+    def find_invalid(
+        self, values: np.ndarray, bounds: np.ndarray | None = None
+    ) -> tuple[str, float] | None:
+        """The first concept with a value outside `bounds`, by default its kind's, and the value."""
+        least, most = self.bounds if bounds is None else bounds
+        low = np.fmin.reduce(values, axis=0, initial=np.inf)
+        high = np.fmax.reduce(values, axis=0, initial=-np.inf)
+        if not (outside := (low < least) | (high > most)).any():
+            return None
         index = int(outside.argmax())
-        name, value = self.names[index], low[index] if low[index] < 0 else high[index]
-        remedy = (
-            "Leave such cells blank (NaN)."
-            if np.isinf(value)
-            else "Binary concepts lie in [0, 1], with NaN for no label. For classes or quantities, "
-            f"give the estimator concept_types={{{name!r}: 'categorical'}} or, a probe, "
-            "'continuous'; "
-            "drop an id column."
-        )
-        raise ValueError(f"{argument} has the value {value:g} in column {name!r}. {remedy}")
+        return self.names[index], low[index] if low[index] < least[index] else high[index]
 
     def read(self, concepts: Any, argument: str = "concepts") -> np.ndarray:
         """Encode a table given after fitting: by name where it has names, else by position.
@@ -116,7 +169,6 @@ class Schema:
         The table is laid out like the training table or, as `transform` gives it, by concept.
         """
         table, _ = tables.as_table(concepts, argument)
-        by_concept = Schema([Column(name=n, kind="binary", labels=[0, 1]) for n in self.names])
         own, given = [column["name"] for column in self.columns], list(table.columns)
         if given == tables.default_names(len(given)) and not (
             isinstance(concepts, pd.DataFrame) and set(given) <= set(own) & set(concepts.columns)
@@ -141,7 +193,13 @@ class Schema:
                 f"{argument} lacks the column {listing(missing)}. Pass every column of the "
                 "training table."
             )
-        return (by_concept if expanded else self).encode(table, argument, float)
+        return (self.by_concept if expanded else self).encode(table, argument, float)
+
+    def labels(self, values: np.ndarray) -> np.ndarray:
+        """Each column's own labels for these values; objects where their types differ."""
+        pairs = zip(self.columns, self.spans, strict=True)
+        found = [KINDS[column["kind"]].labels(column, values[:, span]) for column, span in pairs]
+        return found[0] if self.one_d else np.stack(found, axis=1)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """The first column's classes, -1 where it has none: what a splitter gets as its y."""
@@ -149,55 +207,12 @@ class Schema:
         classes = first.argmax(axis=1) if first.shape[1] > 1 else first[:, 0] >= 0.5
         return np.where(np.isnan(first[:, 0]) | self.continuous[0], -1, classes)
 
-    def levels(self, group: str) -> list[str]:
-        """The names of a concept group's members, without the group's own."""
-        return [self.names[index].removeprefix(group + SEPARATOR) for index in self.groups[group]]
+    def harden(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values that a person could give."""
+        return self.by_kind(lambda kind, members: kind.harden(values[:, members]))
 
-    def describe(self, group: str, values: np.ndarray) -> np.ndarray:
-        """Per row: a lone concept's probability, a category's level, or the likely members."""
-        members, levels = self.groups[group], np.array(self.levels(group), dtype=object)
-        if group in self.names:
-            return values[:, members[0]]
-        if any(span.start == members[0] for span in self.exclusive):
-            return levels[values[:, members].argmax(axis=1)]
-        return np.array([", ".join(levels[row]) for row in values[:, members] > 0.5], dtype=object)
-
-    def labels(self, values: np.ndarray) -> np.ndarray:
-        """Each column's own labels for these probabilities; objects where their types differ."""
-        found = []
-        for column, span in zip(self.columns, self.spans, strict=True):
-            cells = values[:, span]
-            if column["kind"] == "continuous":
-                found.append(cells[:, 0])
-                continue
-            text = any(isinstance(label, str) for label in column["labels"])
-            picked = cells[:, 0] > 0.5 if column["kind"] == "binary" else cells.argmax(axis=1)
-            found.append(np.array(column["labels"], object if text else None)[picked.astype(int)])
-        return found[0] if self.one_d else np.stack(found, axis=1)
-
-
-def _group_of(column: Column) -> str:
-    categorical = column["kind"] == "categorical"
-    return column["name"] if categorical else column["name"].partition(SEPARATOR)[0]
-
-
-def encode_column(column: Column, cells: pd.Series, argument: str) -> np.ndarray:
-    """One column's ``(n_samples, n_members)`` numbers."""
-    codes, found = tables.factorize(cells)
-    used = [found[code] for code in np.unique(codes[codes >= 0])]
-    if column["kind"] == "categorical":
-        position = {str(level): index for index, level in enumerate(column["labels"])}
-        if unknown := [value for value in used if str(value) not in position]:
-            raise ValueError(
-                f"{argument} has the level {unknown[0]!r} for {column['name']!r}, which the "
-                f"training table did not. {choices(unknown[0], column['labels'])} A pd.Categorical "
-                "or a LayerStack keeps rare levels in every fold."
-            )
-        members = np.array([position.get(str(value), -1) for value in found] + [-1])[codes, None]
-        return np.where(members < 0, np.float32("nan"), members == np.arange(len(position)))
-    if words := [value for value in used if tables.as_number(value) is None]:
-        raise ValueError(
-            f"{argument} has {words[0]!r} for the {column['kind']} concept {column['name']!r}. "
-            "Use numbers, booleans or yes/no, and leave unlabelled cells blank."
-        )
-    return np.array([*map(tables.as_number, found), None], dtype=float)[codes, None]
+    def sum_by_group(self, values: np.ndarray) -> np.ndarray:
+        """Sum ``(n_samples, n_concepts)`` values within each concept group."""
+        order = np.argsort(self.group_index, kind="stable")
+        starts = np.searchsorted(self.group_index[order], np.arange(len(self.groups)))
+        return np.add.reduceat(values[:, order], starts, axis=1, dtype=float)

@@ -1,6 +1,5 @@
-"""Concept tables as users hand them over: what each column holds, and what its cells mean."""
+"""Concept tables as users hand them over: what each column holds, and what its entries mean."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from skanycbm._data.embeddings import from_tensor
 from skanycbm._messages import listing
+from skanycbm._tensors import from_tensor
 
 MAX_GUESSED_LEVELS = 20
 """Most values that a 1-D integer target may have to count as categorical."""
@@ -56,42 +55,6 @@ def as_table(concepts: Any, argument: str = "concepts") -> tuple[pd.DataFrame, b
 
 def default_names(n_columns: int) -> list[str]:
     return [f"concept{index}" for index in range(n_columns)]
-
-
-def check_alignment(
-    table: pd.DataFrame, n_samples: int, ids: Any, argument: str = "concepts"
-) -> None:
-    """Refuse a table whose rows are not X's. `ids` are a stack's, or a DataFrame's own index."""
-    if len(table) != n_samples:
-        raise ValueError(
-            f"{argument} has {len(table)} rows, but X has {n_samples}: inconsistent numbers of "
-            "samples. Give one row per sample in X's order, blank where it is unlabelled; "
-            "read_concepts(..., ids=...) aligns a file by id."
-        )
-    if isinstance(ids, pd.Index):
-        if (
-            not isinstance(table.index, pd.RangeIndex)
-            and not table.index.equals(ids)
-            and set(table.index) == set(ids)
-        ):
-            warnings.warn(
-                f"{argument} has the index of X in another order, but rows are matched by "
-                "position. If the index names the rows, pass table.loc[X.index].",
-                stacklevel=4,
-            )
-        return
-    if ids is None or isinstance(table.index, pd.RangeIndex):
-        return
-    index = table.index.to_flat_index().map(str).to_numpy(dtype=object)
-    # Integers may be positions left over from slicing, so they count as ids only if all match.
-    positions = pd.api.types.is_integer_dtype(table.index)
-    same_rows = set(index) == set(ids) if positions else not set(index).isdisjoint(ids)
-    if same_rows and (index != ids).any():
-        raise ValueError(
-            f"{argument} is indexed by the stack's ids, but in another order, and rows are matched "
-            "by position. Reorder it with table.rename(index=str).reindex(stack.ids), or use "
-            "read_concepts(..., ids=stack.ids)."
-        )
 
 
 def is_numeric(dtype: Any) -> bool:

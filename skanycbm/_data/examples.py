@@ -1,21 +1,17 @@
-"""What goes into a fit and what comes out of it, as both the solvers and the nets see them."""
+"""Training rows, validated once for every estimator and study."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
+from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.schema import Schema
-from skanycbm._data.embeddings import Embeddings, row_blocks
-
-
-class Map(TypedDict):
-    """Subtract `mean`, then apply affine layers, laid out as in torch, with ReLUs between."""
-
-    mean: np.ndarray
-    weights: list[np.ndarray]
-    biases: list[np.ndarray]
+from skanycbm._concepts.tables import as_table
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._rows import check_alignment, check_groups, check_weights
+from skanycbm._solvers.blocks import row_blocks
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,7 @@ class Examples:
             groups=None if self.groups is None else self.groups[rows],
         )
 
+    @cached_property
     def usable_rows(self) -> np.ndarray:
         """The rows that have a label and a weight."""
         usable = ~np.isnan(self.labels).all(axis=1)
@@ -56,7 +53,7 @@ class Examples:
         return np.fmax.reduce(self.labels) > np.fmin.reduce(self.labels)
 
     @cached_property
-    def rates(self) -> np.ndarray:
+    def means(self) -> np.ndarray:
         """Each concept's weighted mean; one that has no label gets an even chance."""
         total, mass = np.zeros((2, self.labels.shape[1]))
         for rows in row_blocks(*self.labels.shape):
@@ -68,3 +65,40 @@ class Examples:
         for members in self.schema.exclusive:
             even[members] = 1 / (members.stop - members.start)
         return np.divide(total, mass, out=even, where=mass > 0)
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """A continuous concept's weighted standard deviation; 1 for any other, or if constant."""
+        scales = np.ones(self.labels.shape[1])
+        for index in np.flatnonzero(self.schema.continuous & self.varies):
+            known = ~np.isnan(self.labels[:, index])
+            squares = (self.labels[known, index] - self.means[index]) ** 2
+            weights = None if self.weights is None else self.weights[known]
+            scales[index] = np.sqrt(np.average(squares, weights=weights))
+        return scales
+
+
+def prepare_examples(
+    source: Embeddings,
+    ids: Any,
+    table: tuple[Any, str],
+    concept_types: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> Examples:
+    """Every row of `source`, of which some are usable. `table` comes with its argument's name."""
+    concepts, argument = table
+    frame, one_d = as_table(concepts, argument)
+    check_alignment(frame, len(source), ids, argument)
+    schema = infer_schema(frame, one_d, concept_types, argument)
+    labels = schema.encode(frame, argument, source.dtype)
+    weights = check_weights(sample_weight, len(source))
+    data = Examples(
+        source, source, labels, schema, weights, check_groups(groups, len(source), labels)
+    )
+    if len(data.usable_rows) == 0:
+        raise ValueError(
+            f"{argument} is blank in every row{' that has a weight' * (weights is not None)}. "
+            "Label at least a few rows."
+        )
+    return data

@@ -1,15 +1,13 @@
-"""Seeds, groups of related rows, and the folds that keep those rows together."""
+"""Seeds, and folds that keep related rows together."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from skanycbm._data.embeddings import from_tensor
-
-Split = tuple[np.ndarray, np.ndarray]
+from skanycbm._messages import parameter
+from skanycbm._solvers.search import Split
 
 
 def make_rng(random_state: Any) -> np.random.Generator:
@@ -20,35 +18,10 @@ def make_rng(random_state: Any) -> np.random.Generator:
         return np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"random_state={random_state!r} cannot seed a generator. Pass an integer from 0, a "
+            parameter("random_state", random_state)
+            + " cannot seed a generator. Pass an integer from 0, a "
             "RandomState, a Generator or None."
         ) from error
-
-
-def check_groups(
-    groups: Any, n_samples: int, labels: np.ndarray | None = None
-) -> np.ndarray | None:
-    """Groups of related rows as integer codes from 0. Rows whose `labels` are all NaN need none."""
-    if groups is None:
-        return None
-    values = np.asarray(from_tensor(groups), dtype=object if isinstance(groups, list) else None)
-    if values.shape != (n_samples,):
-        raise ValueError(
-            f"groups has shape {values.shape}, but X has {n_samples} rows. Give one label per row, "
-            "equal for related rows."
-        )
-    codes, found = pd.factorize(values)
-    empty = [code for code, name in enumerate(found) if isinstance(name, str) and not name.strip()]
-    blank = np.isin(codes, [-1, *empty])
-    codes[blank] = len(found) + np.arange(blank.sum())
-    if labels is not None and blank.any():
-        blank &= ~np.isnan(labels).all(axis=1)
-    if blank.any():
-        raise ValueError(
-            f"groups is blank in row {blank.argmax()}. Give every row a group; an unrelated row "
-            "gets one of its own."
-        )
-    return codes
 
 
 def _units(n_samples: int, groups: np.ndarray | None) -> np.ndarray:
@@ -97,7 +70,8 @@ def check_cv(cv: Any) -> None:
         valid = not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
     if not valid:
         raise ValueError(
-            f"cv={cv!r} gives no folds. Pass a number from 2, a splitter, or (train, test) pairs."
+            parameter("cv", cv)
+            + " gives no folds. Pass a number from 2, a splitter, or (train, test) pairs."
         )
 
 

@@ -7,10 +7,12 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skanycbm._concepts.schema import Schema
-from skanycbm._concepts.tables import as_table, check_alignment, is_numeric
-from skanycbm._data.embeddings import Embeddings, from_tensor
-from skanycbm._data.stack import LayerStack
+from skanycbm._concepts.tables import as_table, is_numeric
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.stack import LayerStack, ids_of, layer_of, table_of
 from skanycbm._messages import SPLIT_PIPELINE, listing
+from skanycbm._rows import check_alignment
+from skanycbm._tensors import from_tensor
 
 
 def as_embeddings(values: Any, argument: str = "X") -> Embeddings:
@@ -42,7 +44,7 @@ def find_layer(X: Any, name: str | None, argument: str = "layer") -> tuple[Embed
         if len(X) == 0:
             raise ValueError("X has 0 samples. Pass a stack with at least one row.")
         name = X.names[-1] if name is None else name
-        return X._embeddings(name, argument), name
+        return layer_of(X, name, argument), name
     if name is not None:
         raise ValueError(
             f"{argument}={name!r} names a layer, but X is one array. Pass a LayerStack, or leave "
@@ -53,16 +55,8 @@ def find_layer(X: Any, name: str | None, argument: str = "layer") -> tuple[Embed
 
 def find_table(X: Any, concepts: Any, y: Any = None) -> tuple[Any, str]:
     """The concept table from `concepts`, else the stack, else `y`, and the argument it came by."""
-    if concepts is None and isinstance(X, LayerStack):
-        concepts = X._concepts
+    concepts = table_of(X) if concepts is None else concepts
     return (y, "y") if concepts is None else (concepts, "concepts")
-
-
-def ids_of(X: Any) -> Any:
-    """What names the rows of X, for `check_alignment`."""
-    if isinstance(X, pd.DataFrame):
-        return X.index
-    return X._ids if isinstance(X, LayerStack) else None
 
 
 def read_labels(
@@ -71,11 +65,3 @@ def read_labels(
     """A fitted model's reading of a table that belongs to X."""
     check_alignment(as_table(concepts, argument)[0], n_samples, ids_of(X), argument)
     return schema.read(concepts, argument)
-
-
-def check_rows(y: np.ndarray, n_samples: int) -> None:
-    if y.ndim == 0 or len(y) != n_samples:
-        raise ValueError(
-            f"y has shape {y.shape}, but X has {n_samples} rows: inconsistent numbers of samples. "
-            "Give one target per row."
-        )

@@ -8,11 +8,14 @@ from typing import Any, NoReturn, overload
 import numpy as np
 import pandas as pd
 
-from skanycbm._concepts.tables import as_table, check_alignment, with_fixed_levels
-from skanycbm._data.embeddings import Embeddings, from_tensor
+from skanycbm._concepts.tables import as_table, with_fixed_levels
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._io import folder
 from skanycbm._io.archives import read_archive
-from skanycbm._messages import choices, listing
+from skanycbm._messages import choices, listing, parameter
+from skanycbm._rows import check_alignment, check_ids
+from skanycbm._solvers.blocks import row_blocks
+from skanycbm._tensors import from_tensor
 
 
 class LayerStack:
@@ -119,10 +122,14 @@ class LayerStack:
         overwrite : bool, default=False
             Replace an existing layer folder. A folder with other files in it is never replaced.
         """
-        layers = {name: self._embeddings(name) for name in self.names}
-        shapes = {name: (len(layer), layer.width) for name, layer in layers.items()}
+        layers = {name: layer_of(self, name) for name in self.names}
+        shapes = {name: layer.shape for name, layer in layers.items()}
         with folder.staged_folder(Path(path), overwrite) as stage:
-            folder.write_layers(stage, layers)
+            kinds = {name: (layer.array.dtype, layer.width) for name, layer in layers.items()}
+            for name, writer in folder.layer_writers(stage, kinds).items():
+                for rows in row_blocks(*shapes[name]):
+                    writer.append(layers[name].raw(rows))
+                writer.finish()
             folder.write_manifest(stage, shapes, self._concepts, self._ids)
 
     @property
@@ -156,7 +163,7 @@ class LayerStack:
         if isinstance(key, str):
             if key not in self._arrays:
                 raise KeyError(f"The stack has no layer {key!r}. {choices(key, self.names)}")
-            return self._embeddings(key).raw()
+            return layer_of(self, key).raw()
         rows = self._positions(key)
         subset = LayerStack(self)
         subset._rows = rows if self._rows is None else self._rows[rows]
@@ -178,12 +185,6 @@ class LayerStack:
                 "boolean mask. LayerStack(stack, names=[...]) keeps several layers."
             )
         return np.arange(len(self))[rows if rows.size else []]
-
-    def _embeddings(self, name: object, argument: str = "layer") -> Embeddings:
-        """One layer, unread."""
-        if not isinstance(name, str) or name not in self._arrays:
-            raise ValueError(f"{argument}={name!r} is not in X. {choices(name, self.names)}")
-        return Embeddings(self._arrays[name], self._rows, f"Layer {name!r} of X")
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -223,21 +224,30 @@ class LayerStack:
         vars(self).update({part: vars(stored)[part] for part in self._stored})
 
 
-def check_ids(ids: Any, n_samples: int | None = None) -> np.ndarray:
-    """Ids as an array of unique strings, one per row if the number of rows is known."""
-    values = np.asarray(from_tensor(ids), dtype=object)
-    if values.ndim != 1 or n_samples not in (None, len(values)):
-        rows = "row" if n_samples is None else f"of {n_samples} rows"
-        raise ValueError(f"ids has shape {values.shape}. Give a list of one id for each {rows}.")
-    if (blank := pd.isna(values)).any():
-        raise ValueError(f"ids is blank in row {blank.argmax()}. Give each row its own id.")
-    text = pd.Index([str(value) for value in values], dtype=object)
-    if text.has_duplicates:
-        raise ValueError(
-            f"ids repeats {listing(text[text.duplicated()].unique())}. Give each row its own id; "
-            "related rows are marked with groups= instead."
-        )
-    return text.to_numpy()
+def layer_of(stack: LayerStack, name: object, argument: str = "layer") -> Embeddings:
+    """One layer, unread. `argument` is the parameter that named it."""
+    if not isinstance(name, str) or name not in stack._arrays:
+        raise ValueError(parameter(argument, name) + f" is not in X. {choices(name, stack.names)}")
+    return Embeddings(stack._arrays[name], stack._rows, f"Layer {name!r} of X")
+
+
+def bare_layer(stack: LayerStack, name: str) -> LayerStack:
+    """A stack of one layer, without the table and ids, which pickles as little as possible."""
+    bare = LayerStack(stack, names=[name])
+    bare._concepts, bare._ids, bare._stored = None, None, frozenset()
+    return bare
+
+
+def table_of(X: Any) -> pd.DataFrame | None:
+    """A stack's concept table itself, and not the copy that its `concepts` gives."""
+    return X._concepts if isinstance(X, LayerStack) else None
+
+
+def ids_of(X: Any) -> Any:
+    """What names the rows of X: a DataFrame's index, a stack's ids, or None."""
+    if isinstance(X, pd.DataFrame):
+        return X.index
+    return X._ids if isinstance(X, LayerStack) else None
 
 
 def _check_layers(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray]:

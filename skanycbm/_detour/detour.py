@@ -1,48 +1,147 @@
-"""A fitted AnyCBM at work on one block of rows. Every public method and study goes through here."""
+"""A fitted AnyCBM at work: `Detour` holds its parts, `Inputs` one X, and `Block` some rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from skanycbm._concepts.corrections import Corrections, read_corrections
+from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
-from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.examples import Map
-from skanycbm._detour import encoder, realignment
-from skanycbm._detour.maps import forward
+from skanycbm._data.embeddings import Embeddings, gather
+from skanycbm._data.stack import ids_of
+from skanycbm._detour.encoder import Encoder
+from skanycbm._detour.heads import Head
+from skanycbm._detour.layers import Layers
+from skanycbm._detour.maps import Map
+from skanycbm._detour.realignment import Realignment, set_exactly
+from skanycbm._messages import check_flag, check_option, warn
+
+RESIDUALS = ("drop", "keep")
+
+HIDDEN_WIDTH = 1024
+"""The width allowed for hidden layers and clusters when rows are cut into blocks."""
+
+EXTRAPOLATION = 0.5
+"""A quantity is far outside its training range when beyond it by this share of the range."""
 
 
 @dataclass(frozen=True)
 class Detour:
-    """The fitted parts. `head` maps embeddings to class probabilities or a regressor's outputs."""
+    """Embeddings to concepts, concepts to embeddings, and those to the head."""
 
-    schema: Schema
-    encoder: encoder.Encoder
+    layers: Layers
+    encoder: Encoder
     decoder: Map
-    cells: realignment.Cells
-    varies: np.ndarray
-    fallible: bool
-    head: Callable[[np.ndarray], np.ndarray]
-    classifies: bool
+    head: Head
+    realignment: Realignment
+    combinations: dict[str, np.ndarray]
+    """The values that the members of each concept group were seen to take together."""
+    auto_trust: bool
+
+    @property
+    def schema(self) -> Schema:
+        return self.encoder.schema
+
+    @property
+    def profile(self) -> Profile:
+        return self.realignment.profile
+
+    @cached_property
+    def n_outputs(self) -> int:
+        return self.head.outputs(self.decode(self.profile.mean[None])).shape[1]
+
+    @property
+    def width(self) -> int:
+        """The widest array that a row passes through."""
+        return max(len(self.schema.names), self.decoder.n_outputs, HIDDEN_WIDTH)
 
     def decode(self, concepts: np.ndarray) -> np.ndarray:
-        return forward(self.decoder, concepts.astype(self.decoder["biases"][-1].dtype))
+        return self.decoder(concepts, self.decoder.dtype)
 
-    def blocks(self, source: Embeddings, target: Embeddings | None) -> Iterator["Block"]:
-        """Read X a block at a time. With a `target` layer, the blocks keep their residual."""
-        width = max(len(self.schema.names), len(self.decoder["biases"][-1]), 1024)
-        for rows, embeddings in source.blocks(width=width):
-            predicted = encoder.read(self.encoder, self.schema, embeddings)
-            if target is None:
-                yield Block(self, rows, predicted)
+    def inputs(self, X: Any, residual: str = "drop") -> "Inputs":
+        check_option("residual", residual, RESIDUALS)
+        source = self.layers.source(X)
+        target = self.layers.target(X, source, "residual='keep'") if residual == "keep" else None
+        return Inputs(self, source, target, ids_of(X))
+
+    def black_box(self, X: Any, purpose: str) -> np.ndarray:
+        """The head's predictions on the real target layer, which `purpose` needs."""
+        target = self.layers.target(X, self.layers.source(X), purpose)
+        parts = ((rows, self.head.predictions(block)) for rows, block in target.blocks())
+        return gather(parts, len(target))
+
+    def warn_if_extrapolating(self, concepts: np.ndarray, argument: str) -> None:
+        low, high = self.profile.deciles[[0, -1]]
+        margin = np.where(self.schema.continuous, EXTRAPOLATION * (high - low), np.inf)
+        if found := self.schema.find_invalid(concepts, np.array([low - margin, high + margin])):
+            name, value = found
+            index = self.schema.names.index(name)
+            warn(
+                f"{argument} has {value:g} for {name!r}, far outside its training range of "
+                f"{low[index]:g} to {high[index]:g}, so the result is an extrapolation. Check that "
+                "it is in the training table's units."
+            )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The layers of one X. With a `target`, the residual is kept."""
+
+    detour: Detour
+    source: Embeddings
+    target: Embeddings | None
+    ids: Any
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def blocks(self) -> Iterator["Block"]:
+        detour = self.detour
+        for rows, embeddings in self.source.blocks(width=detour.width):
+            predicted = detour.encoder.read(embeddings)
+            if self.target is None:
+                yield Block(detour, rows, predicted)
             else:
-                own = embeddings if target is source else target.read(rows)
-                yield Block(self, rows, predicted, own, self.decode(predicted))
+                own = embeddings if self.target is self.source else self.target[rows]
+                yield Block(detour, rows, predicted, own, detour.decode(predicted))
+
+    def over_blocks(self, function: Callable[["Block"], np.ndarray]) -> np.ndarray:
+        return gather(((block.rows, function(block)) for block in self.blocks()), len(self))
+
+    def corrections(
+        self, concept_mask: Any, values: Any = None, argument: str = "concept_mask"
+    ) -> Corrections:
+        """A user's corrections to these rows, checked."""
+        schema = self.detour.schema
+        found = read_corrections(schema, len(self), self.ids, concept_mask, values, argument)
+        if schema.continuous.any():
+            self.detour.warn_if_extrapolating(
+                found.given(), argument if values is None else "values"
+            )
+        return found
+
+    def y(self, y: Any) -> np.ndarray:
+        """A user's targets for these rows, checked against the head."""
+        values = self.detour.head.read_y(y, len(self))
+        self.detour.head.check_y(values, self.detour.n_outputs)
+        return values
+
+    def steer(
+        self, finish: Callable[[np.ndarray], np.ndarray], corrections: Corrections, realign: bool
+    ) -> np.ndarray:
+        """What `finish`, such as the head's `predictions`, makes of the corrected embeddings."""
+        check_flag("realign", realign)
+        return self.over_blocks(
+            lambda block: finish(block.embed(block.correct(corrections.given(block.rows), realign)))
+        )
 
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of X: their predicted concepts and, to keep the residual, H(q) and its decoding."""
+    """Some rows' predicted concepts and, to keep the residual, their target layer and decoding."""
 
     detour: Detour
     rows: slice
@@ -64,41 +163,26 @@ class Block:
 
     def correct(self, given: np.ndarray, realign: bool) -> np.ndarray:
         """The concepts after a person's corrections, which are NaN where there is none."""
-        cells, exclusive = self.detour.cells, self.detour.schema.exclusive
-        return realignment.correct(
-            cells, exclusive, self.predicted, given, realign=realign, fallible=self.detour.fallible
+        return self.detour.realignment.correct(
+            self.predicted, given, realign=realign, auto_trust=self.detour.auto_trust
         )
 
-    def with_values(self, members: list[int], values: float | np.ndarray) -> np.ndarray:
-        """The concepts with some set exactly, whatever the model's trust in people."""
-        concepts = self.predicted.copy()
-        concepts[:, members] = values
-        for span in self.detour.schema.exclusive:
-            if span.start <= members[0] < span.stop:
-                given = np.full_like(concepts, np.nan)
-                given[:, members] = values
-                return realignment.set_exactly(concepts, given, [span])
-        return concepts
+    def with_value(self, concept: int, value: float) -> np.ndarray:
+        """The concepts with one set exactly, whatever the model's trust in people."""
+        given = np.full_like(self.predicted, np.nan)
+        given[:, concept] = value
+        own = [span for span in self.detour.schema.exclusive if span.start <= concept < span.stop]
+        return set_exactly(self.predicted, given, own)
 
     def embed(self, concepts: np.ndarray) -> np.ndarray:
         """What the head receives for these concepts."""
         embeddings = self.detour.decode(concepts)
         if self.target is None:
             return embeddings
-        # The difference comes first, so that unchanged concepts give H(q) to the last bit.
+        # The difference comes first, so that unchanged concepts give the layer to the last bit.
         embeddings -= self.decoded
         return np.add(self.target, embeddings, dtype=self.target.dtype)
 
-    def head(self, embeddings: np.ndarray) -> np.ndarray:
-        """The head's ``(n_samples, n_outputs)`` numbers."""
-        return self.detour.head(embeddings).reshape(len(self), -1)
-
     def outputs(self, concepts: np.ndarray) -> np.ndarray:
         """The head's numbers for these concepts."""
-        return self.head(self.embed(concepts))
-
-    def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Per row: total variation between class probabilities, else the RMS difference."""
-        if self.detour.classifies:
-            return np.abs(first - second).sum(axis=1) / 2
-        return np.sqrt(np.square(first - second, dtype=float).mean(axis=1))
+        return self.detour.head.outputs(self.embed(concepts))

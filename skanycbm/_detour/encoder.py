@@ -1,29 +1,69 @@
-"""ψc, whether linear or a net: fitting it and reading concepts with it."""
+"""The map from embeddings to concepts, ψc in the paper: fitting it, and reading with it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
 from tqdm.auto import tqdm
 
 from skanycbm._concepts.schema import Schema
-from skanycbm._data.examples import Examples, Map
-from skanycbm._data.folds import Split
-from skanycbm._detour import maps
-from skanycbm._nets.settings import Settings
+from skanycbm._data.embeddings import Embeddings, gather
+from skanycbm._data.examples import Examples
+from skanycbm._data.folds import Split, make_splits
+from skanycbm._detour.maps import ArrayMap, Map, load_map, map_of
+from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._solvers.backend import Backend
-from skanycbm._solvers.linear import fit_linear
+from skanycbm._solvers.linear import solve
+from skanycbm._solvers.problem import linear_problem
+from skanycbm._solvers.search import choose_C
 
 CERTAIN = 1000.0
 """A logit whose probability is exactly 1 in double precision."""
 
+Penalty = float | np.ndarray | list[Split]
+"""One C, a C for each concept, or the splits on which to choose them."""
 
-class Encoder(TypedDict):
-    """A fitted ψc. `against_rest` says that a category's levels were each fitted alone."""
 
+@dataclass(frozen=True)
+class Encoder:
+    """`against_rest` says that a category's levels were each fitted alone."""
+
+    schema: Schema
     map: Map
     against_rest: bool
+
+    @classmethod
+    def fitted(cls, data: Examples, fitted: Map, *, against_rest: bool) -> Self:
+        """Each concept that has one observed value is made to predict exactly that value."""
+        logits = logit(data.means).clip(-CERTAIN, CERTAIN)
+        scores = np.where(data.schema.continuous, data.means, logits)
+        return cls(data.schema, fitted.with_constants(~data.varies, scores), against_rest)
+
+    @classmethod
+    def load(cls, schema: Schema, stored: dict[str, Any]) -> Self:
+        return cls(schema, load_map(stored["map"]), stored["against_rest"])
+
+    def stored(self) -> dict[str, Any]:
+        return {"map": self.map.stored(), "against_rest": self.against_rest}
+
+    def read(self, block: np.ndarray) -> np.ndarray:
+        """Concept probabilities for a block of rows; continuous concepts keep their own units."""
+        scores = self.map(block)
+        return self.schema.by_kind(lambda kind, own: kind.link(scores[:, own], self.against_rest))
+
+    def rank(self, block: np.ndarray) -> np.ndarray:
+        """Scores in the order of `read`'s, without the ties of probabilities that round to 1."""
+        scores = self.map(block)
+        return self.schema.by_kind(
+            lambda kind, own: kind.log_odds(scores[:, own], self.against_rest)
+        )
+
+    def over(self, source: Embeddings, method: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`read`, `rank` or `map`, for every row of a layer."""
+        blocks = source.blocks(width=len(self.schema.names))
+        return gather(((rows, method(block)) for rows, block in blocks), len(source))
 
 
 class EncoderFit(NamedTuple):
@@ -33,51 +73,55 @@ class EncoderFit(NamedTuple):
     history: list[dict[str, Any]]
 
 
-def fit_encoder(
-    data: Examples,
-    hidden: Sequence[int],
-    C: float | np.ndarray | list[Split],
-    settings: Settings,
-    rng: np.random.Generator,
-) -> EncoderFit:
-    """Fit a net with these `hidden` layers or, without any, a linear map with this `C`."""
-    if hidden:
-        from skanycbm._nets import fitting
+@dataclass(frozen=True)
+class EncoderSpec:
+    """How to fit an encoder. `C` and `cv` apply to a linear one, and `settings` to a net."""
 
-        net, history = fitting.fit_encoder(data, hidden, settings, rng)
-        return EncoderFit(finish(net, data, against_rest=False), None, len(history), history)
-    backend, n_concepts = Backend.on(settings.device), len(data.schema.names)
-    with tqdm(
-        total=n_concepts, desc="encoder", unit="concept", disable=not settings.verbose
-    ) as bar:
-        fit = fit_linear(
-            data.source, data.labels, data.weights, data.schema.continuous, C, backend, bar.update
+    architecture: Architecture
+    C: float | str
+    cv: Any
+    settings: Settings
+
+    def penalty(self, data: Examples, rng: np.random.Generator) -> Penalty:
+        """`C`, or splits of the usable rows. A splitter sees all of `data`, as the user does."""
+        if not self.architecture.is_linear:
+            return 1.0
+        if not isinstance(self.C, str):
+            return float(self.C)
+        strata = data.schema.strata(data.labels)
+        if not (splits := make_splits(self.cv, data.usable_rows, strata, data.groups, rng)):
+            raise ValueError(
+                "C='auto' needs labelled rows on both sides of a split, but cv gives none: X may "
+                "have only 1 sample or 1 group with labels, or cv is a generator that was used up. "
+                "Add rows, pass cv as a list, or pass a number as C."
+            )
+        return splits
+
+    def fit(self, data: Examples, penalty: Penalty, rng: np.random.Generator) -> EncoderFit:
+        """Fit on rows that are all usable."""
+        if self.architecture.is_linear:
+            return self._fit_linear(data, penalty)
+        from skanycbm._nets.fitting import fit_encoder
+
+        net, history = fit_encoder(data, self.architecture, self.settings, rng)
+        encoder = Encoder.fitted(data, map_of(net), against_rest=False)
+        return EncoderFit(encoder, None, len(history), history)
+
+    def _fit_linear(self, data: Examples, penalty: Penalty) -> EncoderFit:
+        backend, n_concepts = Backend.on(self.settings.device), len(data.schema.names)
+        largest_C = None if isinstance(penalty, list) else float(np.max(penalty))
+        arrays = data.source, data.labels, data.weights, data.schema.continuous
+        quiet = not self.settings.verbose
+        with (
+            tqdm(total=n_concepts, desc="encoder", unit="concept", disable=quiet) as bar,
+            linear_problem(*arrays, backend, largest_C) as problem,
+        ):
+            if isinstance(penalty, list):
+                C = choose_C(problem, penalty)
+            else:
+                C = np.full(n_concepts, penalty, dtype=float)
+            fit = solve(problem, C, bar.update)
+        linear = ArrayMap(fit.mean, [fit.slopes], [fit.offsets])
+        return EncoderFit(
+            Encoder.fitted(data, linear, against_rest=True), C, max(fit.n_iter, 1), []
         )
-    linear = Map(mean=fit.mean, weights=[fit.slopes], biases=[fit.offsets])
-    return EncoderFit(finish(linear, data, against_rest=True), fit.C, max(fit.n_iter, 1), [])
-
-
-def finish(fitted: Map, data: Examples, *, against_rest: bool) -> Encoder:
-    """Make each concept that has one observed value predict exactly that value."""
-    fitted["biases"][-1] = fitted["biases"][-1].astype(float)
-    if not data.varies.all():
-        scores = np.where(
-            data.schema.continuous, data.rates, logit(data.rates).clip(-CERTAIN, CERTAIN)
-        )
-        fitted["weights"][-1][~data.varies] = 0
-        fitted["biases"][-1][~data.varies] = scores[~data.varies]
-    return Encoder(map=fitted, against_rest=against_rest)
-
-
-def read(encoder: Encoder, schema: Schema, block: np.ndarray) -> np.ndarray:
-    """Concept probabilities for a block of rows; continuous concepts keep their own units."""
-    scores = maps.forward(encoder["map"], block)
-    values = maps.probabilities(scores, schema.exclusive, against_rest=encoder["against_rest"])
-    values[:, schema.continuous] = scores[:, schema.continuous]
-    return values
-
-
-def rank(encoder: Encoder, schema: Schema, block: np.ndarray) -> np.ndarray:
-    """Scores in the order of `read`'s, but without the ties of probabilities that round to 1."""
-    scores = maps.forward(encoder["map"], block)
-    return maps.log_odds(scores, schema.exclusive, against_rest=encoder["against_rest"])

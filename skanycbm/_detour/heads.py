@@ -1,105 +1,193 @@
-"""Calling any kind of frozen head on a block of embeddings, and leaving it as it was."""
+"""What a head's outputs mean: classes and their probabilities, or numbers."""
 
-import sys
-import warnings
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from threading import RLock
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
+from sklearn.utils.validation import column_or_1d
 
-from skanycbm._data.embeddings import from_tensor
-from skanycbm._messages import SPLIT_PIPELINE
-
-_MODE_LOCK = RLock()
-
-
-def is_module(head: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(head, torch.nn.Module)
+from skanycbm._detour.frozen import Frozen, is_estimator
+from skanycbm._messages import choices, listing
+from skanycbm._rows import check_rows
+from skanycbm._tensors import from_tensor
 
 
-def is_estimator(head: Any) -> bool:
-    return not is_module(head) and hasattr(head, "predict")
+class Head(ABC):
+    classifies: ClassVar[bool]
 
+    @staticmethod
+    @abstractmethod
+    def read_y(y: Any, n_samples: int) -> np.ndarray:
+        """`y` as an array with one entry per row."""
 
-def check_kind(head: Any) -> None:
-    pair = isinstance(head, tuple | list) and len(head) == 2
-    if isinstance(head, type) or not (pair or callable(head) or is_estimator(head)):
-        raise TypeError(
-            f"head is a {type(head).__name__}, which cannot be called on embeddings. Pass a fitted "
-            "estimator, a torch module, a function of an array, or (weight, bias)."
-        )
+    @abstractmethod
+    def check_y(self, y: np.ndarray, n_outputs: int) -> None:
+        """Refuse a `y` that cannot score this head."""
+
+    @abstractmethod
+    def predictions(self, embeddings: np.ndarray) -> np.ndarray:
+        """The answers in the form of `predict`."""
+
+    @abstractmethod
+    def outputs(self, embeddings: np.ndarray) -> np.ndarray:
+        """``(n_samples, n_outputs)`` floats: class probabilities, or a regressor's predictions."""
+
+    @abstractmethod
+    def column(self, output: Any, embeddings: np.ndarray, outputs: np.ndarray) -> np.ndarray | int:
+        """The column of `outputs` that a method's `output` argument means."""
+
+    @abstractmethod
+    def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """How far apart two sets of outputs are, row by row."""
+
+    @abstractmethod
+    def errors(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """Per row: whether the class is wrong, or the squared error."""
 
 
 @dataclass(frozen=True)
-class Head:
-    """A user's head, with the column names of X if it had any."""
+class ClassifierHead(Head):
+    """`is_given` is false for a head fitted on `y`, whose training rows may have missed a class."""
 
-    model: Any
-    columns: np.ndarray | None = None
+    frozen: Frozen
+    classes: np.ndarray
+    head_output: str
+    is_given: bool = True
+    classifies: ClassVar = True
 
-    def __call__(self, embeddings: np.ndarray, method: str = "predict") -> np.ndarray:
-        """The head's output; `method` is the one to call on an estimator."""
+    @staticmethod
+    def read_y(y: Any, n_samples: int) -> np.ndarray:
         try:
-            outputs = np.asarray(from_tensor(self._run(embeddings, method)))
-        except Exception as error:
+            labels = column_or_1d(np.asarray(from_tensor(y)), warn=True)
+        except ValueError as error:
             raise ValueError(
-                f"head failed on embeddings of shape {embeddings.shape}: {str(error)[:500]}\n"
-                "It must be fitted already and take the target layer as it is; a function gets an "
-                "array, never a DataFrame. Check its input width and "
-                "target_layer; (weight, bias) have shapes (n_outputs, n_features) and (n_outputs,)."
+                f"{error} y holds one class per row: concepts go in concepts=, a target layer in a "
+                "LayerStack, and multi-label heads to AnyCBMRegressor."
             ) from error
-        if outputs.ndim not in (1, 2) or len(outputs) != len(embeddings):
+        check_rows(labels, n_samples)
+        return pd.Series(labels).infer_objects().to_numpy() if labels.dtype == object else labels
+
+    def check_y(self, y: np.ndarray, n_outputs: int) -> None:
+        if self.is_given:
+            check_classes(y, self.classes)
+
+    def predictions(self, embeddings: np.ndarray) -> np.ndarray:
+        return self.classes[self.positions(embeddings)]
+
+    def positions(self, embeddings: np.ndarray, outputs: np.ndarray | None = None) -> np.ndarray:
+        """Each row's class, as a position in `classes`. Known `outputs` may spare a call."""
+        if not is_estimator(self.frozen.model):
+            return (self.outputs(embeddings) if outputs is None else outputs).argmax(axis=1)
+        # An estimator's own choice need not be its most probable class: it may have a threshold.
+        own = self.frozen.model.classes_
+        order = np.argsort(own)
+        return order[np.searchsorted(own, self.frozen(embeddings), sorter=order)]
+
+    def position_of(self, label: Any, argument: str) -> int:
+        if label not in (classes := self.classes.tolist()):
+            raise ValueError(f"{argument}={label!r} is not a class. {choices(label, classes)}")
+        return classes.index(label)
+
+    def outputs(self, embeddings: np.ndarray) -> np.ndarray:
+        outputs = class_probabilities(self.frozen, embeddings, self.head_output)
+        if outputs.shape[1] != len(self.classes):
             raise ValueError(
-                f"head returned shape {outputs.shape} for {len(embeddings)} rows. It must return "
-                "one array of shape (n_samples,) or (n_samples, n_outputs); wrap it in a function."
-            )
-        if outputs.dtype.kind == "f" and not np.isfinite(outputs).all():
-            raise ValueError(
-                "head returned NaN or inf. Check its weights, and run it in float32 or wider."
+                f"head gives {outputs.shape[1]} scores per row for {len(self.classes)} classes. "
+                "It must give one per class; after replacing the head, call fit again."
             )
         return outputs
 
-    def _run(self, embeddings: np.ndarray, method: str) -> Any:
-        # Copies, since a head may work in place.
-        if is_module(self.model):
-            return _run_module(self.model, embeddings)
-        if is_estimator(self.model):
-            names = getattr(self.model, "feature_names_in_", None)
-            if names is None:
-                return getattr(self.model, method)(embeddings.copy())
-            names = names if self.columns is None else self.columns
-            return getattr(self.model, method)(pd.DataFrame(embeddings, columns=names, copy=True))
-        if callable(self.model):
-            return self.model(embeddings.copy())
-        weight, bias = map(from_tensor, self.model)
-        outputs = embeddings @ np.asarray(weight).T
-        if bias is not None and np.size(bias) != outputs[0].size:
-            raise ValueError(f"bias has {np.size(bias)} entries for {outputs[0].size} outputs.")
-        return outputs if bias is None else outputs + np.ravel(bias)
+    def column(self, output: Any, embeddings: np.ndarray, outputs: np.ndarray) -> np.ndarray | int:
+        if output is None:
+            return self.positions(embeddings, outputs)
+        return self.position_of(output, "output")
+
+    def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The total variation."""
+        return np.abs(first - second).sum(axis=1) / 2
+
+    def errors(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return predictions != truth
 
 
-def _run_module(module: Any, embeddings: np.ndarray) -> Any:
-    import torch
+@dataclass(frozen=True)
+class RegressorHead(Head):
+    """Without a `frozen` model, the embedding is the output. `flat` makes predictions 1-D."""
 
-    tensors = (t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point())
-    like = next(tensors, torch.empty(0, dtype=torch.from_numpy(embeddings[:0].copy()).dtype))
-    inputs = torch.tensor(embeddings, dtype=like.dtype, device=like.device)
-    with _MODE_LOCK, torch.no_grad():
-        modes = [(part, part.training) for part in module.modules()]
-        module.eval()
+    frozen: Frozen | None
+    flat: bool
+    classifies: ClassVar = False
+
+    @staticmethod
+    def read_y(y: Any, n_samples: int) -> np.ndarray:
         try:
-            return module(inputs)
-        finally:
-            for part, training in modes:
-                part.training = training
+            values = np.asarray(from_tensor(y))
+            values = values if values.dtype.kind == "f" else values.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"y must be numbers ({error}). Concepts go in concepts=, and class labels to "
+                "AnyCBMClassifier."
+            ) from error
+        check_rows(values, n_samples)
+        if values.ndim > 2:
+            raise ValueError(f"y has shape {values.shape}. Pass one number or vector per row.")
+        return values
+
+    def check_y(self, y: np.ndarray, n_outputs: int) -> None:
+        check_width(y, n_outputs)
+        if not np.isfinite(y).all():
+            raise ValueError("y contains NaN or inf. Leave out the rows that have no target.")
+
+    def predictions(self, embeddings: np.ndarray) -> np.ndarray:
+        outputs = embeddings if self.frozen is None else self.frozen(embeddings)
+        return outputs.reshape(len(outputs)) if self.flat else outputs
+
+    def outputs(self, embeddings: np.ndarray) -> np.ndarray:
+        outputs = self.predictions(embeddings).reshape(len(embeddings), -1)
+        return outputs if outputs.dtype.kind == "f" else outputs.astype(float)
+
+    def column(self, output: Any, embeddings: np.ndarray, outputs: np.ndarray) -> int:
+        n_outputs = outputs.shape[1]
+        if output is None and n_outputs == 1:
+            return 0
+        if not isinstance(output, int | np.integer) or not 0 <= output < n_outputs:
+            raise ValueError(
+                f"output={output!r} does not pick one of the model's {n_outputs} outputs. Pass a "
+                f"position from 0 to {n_outputs - 1}."
+            )
+        return int(output)
+
+    def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The root mean square of the differences."""
+        return np.sqrt(np.square(first - second, dtype=float).mean(axis=1))
+
+    def errors(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        truth = truth.reshape(len(truth), -1).astype(float)
+        return np.square(predictions.reshape(truth.shape) - truth).sum(axis=1)
 
 
-def class_probabilities(head: Head, embeddings: np.ndarray, head_output: str) -> np.ndarray:
+def check_classes(y: np.ndarray, classes: np.ndarray) -> None:
+    if unknown := set(y.tolist()) - set(classes.tolist()):
+        raise ValueError(
+            f"y has {listing(sorted(unknown, key=str), 4)}, but the head's classes are "
+            f"{listing(classes.tolist())}. Name the head's outputs with classes=, and leave out y, "
+            "or its rows, where it is blank."
+        )
+
+
+def check_width(y: np.ndarray, n_outputs: int) -> None:
+    if y[0].size != n_outputs:
+        raise ValueError(
+            f"y has {y[0].size} values per row, but the model predicts {n_outputs}. y is what "
+            "predict returns: to decode to another layer, put both layers in a LayerStack, and "
+            "pass concepts as concepts=."
+        )
+
+
+def class_probabilities(head: Frozen, embeddings: np.ndarray, head_output: str) -> np.ndarray:
     """``(n_samples, n_classes)`` probabilities; a single output column means two classes."""
     method = "predict"
     if is_estimator(head.model):
@@ -129,27 +217,3 @@ def class_probabilities(head: Head, embeddings: np.ndarray, head_output: str) ->
 def are_probabilities(outputs: np.ndarray) -> bool:
     # Loose enough for a softmax in half precision.
     return bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=0.02))
-
-
-def check_continuity(outputs_of: Callable[[np.ndarray], np.ndarray], sample: np.ndarray) -> None:
-    """A decoded embedding is never a whole number, which a head that encodes categories needs."""
-    whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
-    if not whole.any():
-        return
-    problem = "head treats whole numbers in X as categories, but the detour gives it fractions"
-    before = outputs_of(sample)
-    try:
-        after = outputs_of(sample + whole * sample.dtype.type(1e-3))
-    except ValueError as error:
-        raise ValueError(f"{problem}. {SPLIT_PIPELINE}") from error
-    if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
-        warnings.warn(f"The {problem}. {SPLIT_PIPELINE}", stacklevel=5)
-
-
-def degenerate(symptom: str) -> str:
-    """The warning for a head whose outputs suggest that it was given the wrong input."""
-    return (
-        f"The head {symptom}. It needs the target layer in the units that it was trained on: put "
-        "no scaler or other transformer before an AnyCBM, and choose layers with layer= and "
-        "target_layer=."
-    )

@@ -1,45 +1,117 @@
-"""Fitted maps as plain arrays, and their forward pass, which needs no torch."""
+"""Fitted maps between arrays. A model stores them as dicts, so that it names no class of ours."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
 
-from skanycbm._data.examples import Map
+from skanycbm._tensors import from_tensor
 
-
-def forward(fitted: Map, inputs: np.ndarray) -> np.ndarray:
-    """Apply a map in the precision of its inputs; the last bias keeps its own."""
-    hidden = inputs - fitted["mean"].astype(inputs.dtype)
-    for weight, bias in zip(fitted["weights"][:-1], fitted["biases"], strict=False):
-        hidden = hidden @ weight.T.astype(inputs.dtype, copy=False)
-        hidden += bias
-        np.maximum(hidden, 0, out=hidden)
-    return hidden @ fitted["weights"][-1].T.astype(inputs.dtype, copy=False) + fitted["biases"][-1]
+if TYPE_CHECKING:
+    from skanycbm._nets.fitting import TrainedNet
 
 
-def probabilities(
-    scores: np.ndarray, exclusive: Sequence[slice], *, against_rest: bool
-) -> np.ndarray:
-    """Turn scores into probabilities that sum to 1 within each exclusive concept group.
+class Map(ABC):
+    """A function from ``(n_samples, n_inputs)`` to ``(n_samples, n_outputs)``."""
 
-    Levels that were each fitted `against_rest` are normalised; others go through a softmax.
-    """
-    scores = scores.astype(float, copy=False)
-    result = expit(scores)
-    for members in exclusive:
-        logits = log_expit(scores[:, members]) if against_rest else scores[:, members]
-        result[:, members] = softmax(logits, axis=1)
-    return result
+    @abstractmethod
+    def __call__(self, inputs: np.ndarray, dtype: Any = None) -> np.ndarray:
+        """Compute in `dtype`, by default that of the inputs. The offset keeps its own precision."""
+
+    @abstractmethod
+    def with_constants(self, outputs: np.ndarray, values: np.ndarray) -> Self:
+        """A copy whose masked `outputs` are always `values`, with a double-precision offset."""
+
+    @property
+    @abstractmethod
+    def _offset(self) -> np.ndarray: ...
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self._offset)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of the outputs that it was fitted to."""
+        return self._offset.dtype
+
+    def stored(self) -> dict[str, Any]:
+        return dict(vars(self))
 
 
-def log_odds(scores: np.ndarray, exclusive: Sequence[slice], *, against_rest: bool) -> np.ndarray:
-    """The logits of `probabilities`, computed without passing through them."""
-    result = scores.astype(float)
-    for members in exclusive:
-        logits = log_expit(result[:, members]) if against_rest else result[:, members]
-        padded = np.pad(logits, ((0, 0), (1, 1)), constant_values=-1e4)
-        before = np.logaddexp.accumulate(padded, axis=1)[:, :-2]
-        after = np.logaddexp.accumulate(padded[:, ::-1], axis=1)[:, -3::-1]
-        result[:, members] = logits - np.logaddexp(before, after)
-    return result
+@dataclass(frozen=True)
+class ArrayMap(Map):
+    """Subtract `mean`, then apply affine layers, laid out as in torch, with ReLUs between."""
+
+    mean: np.ndarray
+    weights: list[np.ndarray]
+    biases: list[np.ndarray]
+
+    def __call__(self, inputs: np.ndarray, dtype: Any = None) -> np.ndarray:
+        hidden = (inputs - self.mean).astype(dtype or inputs.dtype, copy=False)
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            hidden = hidden @ weight.T.astype(hidden.dtype, copy=False)
+            hidden += bias
+            np.maximum(hidden, 0, out=hidden)
+        return hidden @ self.weights[-1].T.astype(hidden.dtype, copy=False) + self.biases[-1]
+
+    def with_constants(self, outputs: np.ndarray, values: np.ndarray) -> Self:
+        weights = [*self.weights[:-1], self.weights[-1] * ~outputs[:, None]]
+        biases = [*self.biases[:-1], np.where(outputs, values, self._offset.astype(float))]
+        return replace(self, weights=weights, biases=biases)
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes and intercepts of a map without hidden layers."""
+        (slopes,), (offsets,) = self.weights, self.biases
+        return slopes, offsets - slopes @ self.mean
+
+    @property
+    def _offset(self) -> np.ndarray:
+        return self.biases[-1]
+
+
+@dataclass(frozen=True)
+class ModuleMap(Map):
+    """``net((inputs - mean) * gain) * scale + offset``, for a float32 torch module in eval mode."""
+
+    net: Any
+    mean: np.ndarray
+    gain: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, inputs: np.ndarray, dtype: Any = None) -> np.ndarray:
+        import torch
+
+        standardised = torch.from_numpy(((inputs - self.mean) * self.gain).astype(np.float32))
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            outputs = from_tensor(self.net(standardised))
+        return outputs * self.scale.astype(dtype or inputs.dtype) + self.offset
+
+    def with_constants(self, outputs: np.ndarray, values: np.ndarray) -> Self:
+        offset = np.where(outputs, values, self.offset.astype(float))
+        return replace(self, scale=self.scale * ~outputs, offset=offset)
+
+    @property
+    def _offset(self) -> np.ndarray:
+        return self.offset
+
+
+def load_map(stored: dict[str, Any]) -> Map:
+    return ModuleMap(**stored) if "net" in stored else ArrayMap(**stored)
+
+
+def map_of(trained: "TrainedNet") -> Map:
+    """A built-in net as arrays, which need no torch; a user's stays a module."""
+    from skanycbm._nets.modules import Perceptron
+
+    if not isinstance(trained.net, Perceptron):
+        return ModuleMap(*trained)
+    arrays = [from_tensor(parameter).copy() for parameter in trained.net.parameters()]
+    weights, biases = arrays[::2], arrays[1::2]
+    weights[0] *= trained.gain
+    weights[-1] *= trained.scale[:, None]
+    biases[-1] *= trained.scale
+    biases[-1] = biases[-1] + trained.offset
+    return ArrayMap(trained.mean, weights, biases)

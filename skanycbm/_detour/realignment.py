@@ -1,65 +1,123 @@
 """How corrections spread to other concepts, and how far they are believed.
 
-The training rows are clustered into *cells* by their labels, and each cell has a rate for every
-concept. A row's predicted concepts give a prior over cells, its corrections are evidence, and its
-concepts move by the change in the expected rates. How sharp the prior is, how much the evidence
-weighs and how far each concept follows are all chosen on rows that ψc was not fitted on, by how
-well corrections predict the labels that were not revealed. No task label is involved.
+The training rows are clustered by their labels. A row's predicted concepts give a prior over the
+clusters, its corrections are evidence, and its concepts move by the change in the expected centre.
+Within a cluster, a probability is Bernoulli and a quantity Gaussian.
 """
 
 from collections.abc import Sequence
-from itertools import product
-from typing import TypedDict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit
 
+from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
-from skanycbm._data.folds import Split
 
-MAX_CELLS = 400
-SHARPNESS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
-EVIDENCE = (0.25, 0.5, 1.0, 2.0, 4.0)
+VARIANCE = 0.25
+"""Quantities are centred and scaled to the variance of a fair coin, so that both weigh alike."""
 
 
-class Cells(TypedDict):
-    """The fitted model; `follow` and `trust` have one entry per concept, from 0 to 1."""
+class Clusters(NamedTuple):
+    """The fitted arrays. The last three have one entry per concept."""
 
-    rates: np.ndarray
+    centres: np.ndarray
     sizes: np.ndarray
     sharpness: float
+    """The power of the prior."""
     evidence: float
+    """The power of the likelihood."""
+    within: np.ndarray
+    """The variance within a cluster."""
     follow: np.ndarray
+    """The share of its shift that a concept takes."""
     trust: np.ndarray
 
 
-def correct(
-    cells: Cells,
-    exclusive: Sequence[slice],
-    predicted: np.ndarray,
-    given: np.ndarray,
-    *,
-    realign: bool,
-    fallible: bool,
-) -> np.ndarray:
-    """The concepts after corrections; `given` is NaN where there is none."""
-    rows = np.flatnonzero(~np.isnan(given).all(axis=1))
-    result = predicted.copy()
-    if len(rows) == 0:
+@dataclass(frozen=True)
+class Realignment:
+    """Except for `correct`, methods take concepts as `scaled` gives them."""
+
+    schema: Schema
+    profile: Profile
+    clusters: Clusters
+
+    def correct(
+        self, predicted: np.ndarray, given: np.ndarray, *, realign: bool, auto_trust: bool
+    ) -> np.ndarray:
+        """The concepts after corrections; `given` is NaN where there is none."""
+        rows = np.flatnonzero(~np.isnan(given).all(axis=1))
+        result = predicted.copy()
+        if len(rows) == 0:
+            return result
+        beliefs, given, trust = predicted[rows], given[rows], self.clusters.trust
+        if realign:
+            read, told = (scaled(self.schema, self.profile, part) for part in (beliefs, given))
+            evidence = self.log_likelihood(told, trust if auto_trust else 1.0)
+            shift = self.clusters.follow * self.shift(read, self.affinity(read), evidence)
+            beliefs = (beliefs + shift * _unit(self.schema, self.profile)).clip(*self.schema.bounds)
+        if auto_trust:
+            given = beliefs + trust * (given - beliefs)
+        result[rows] = set_exactly(beliefs, given, self.schema.exclusive)
         return result
-    beliefs, given = predicted[rows], given[rows]
-    if realign:
-        credit = cells["trust"] if fallible else 1.0
-        shift = _shift(cells, beliefs, _affinity(cells, beliefs), _evidence(cells, given, credit))
-        beliefs = (beliefs + cells["follow"] * shift).clip(0, 1)
-    if fallible:
-        given = beliefs + cells["trust"] * (given - beliefs)
-    result[rows] = set_exactly(beliefs, given, exclusive)
-    return result
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return self.clusters.sizes @ self.clusters.centres / self.clusters.sizes.sum()
+
+    def affinity(self, predicted: np.ndarray) -> np.ndarray:
+        """The log of how much likelier each cluster's centre is given `predicted` than without."""
+        centres, quantity = self.clusters.centres, self.schema.continuous
+        slopes = logit(predicted.clip(1e-6, 1 - 1e-6)) - logit(self.means.clip(1e-6, 1 - 1e-6))
+        variance = (VARIANCE * self.profile.error**2 + self.clusters.within).clip(max=VARIANCE)
+        slopes[:, quantity] = predicted[:, quantity] / variance[quantity]
+        bends = centres[:, quantity] ** 2 @ (1 / VARIANCE - 1 / variance[quantity]) / 2
+        return slopes.astype(np.float32) @ centres.T + bends.astype(np.float32)
+
+    def log_likelihood(self, given: np.ndarray, credit: np.ndarray | float) -> np.ndarray:
+        """That of the given values in each cluster, with each counted `credit` times."""
+        known = ~np.isnan(given)
+        counts = np.hstack([np.where(known, given, 0) * credit, known * credit])
+        return counts.astype(np.float32) @ self._natural_parameters.T
+
+    @cached_property
+    def _natural_parameters(self) -> np.ndarray:
+        """A value x has the log-likelihood ``a x + b``, up to a term that all clusters share."""
+        sizes, quantity = self.clusters.sizes[:, None], self.schema.continuous
+        # One made-up row at the overall mean keeps a small cluster from ruling anything out.
+        centres = (sizes * self.clusters.centres + self.means) / (sizes + 1)
+        rates, within = centres.clip(1e-4, 1 - 1e-4), self.clusters.within
+        a = np.where(quantity, centres / within, logit(rates))
+        b = np.where(quantity, -(centres**2) / within / 2, np.log1p(-rates))
+        return np.hstack([a, b]).astype(np.float32)
+
+    def shift(
+        self, predicted: np.ndarray, affinity: np.ndarray, evidence: np.ndarray
+    ) -> np.ndarray:
+        """How far the evidence moves each concept."""
+        clusters = self.clusters
+        logits = clusters.sharpness * affinity + np.log(clusters.sizes)
+        prior, posterior = _softmax(logits), _softmax(logits + clusters.evidence * evidence)
+        # What the encoder saw beyond the centres holds only while the row stays in its clusters.
+        overlap = np.minimum(prior, posterior).sum(axis=1, keepdims=True)
+        return (posterior - overlap * prior) @ clusters.centres - (1 - overlap) * predicted
+
+
+def _unit(schema: Schema, profile: Profile) -> np.ndarray:
+    return np.where(schema.continuous, profile.scale / VARIANCE**0.5, 1)
+
+
+def scaled(schema: Schema, profile: Profile, concepts: np.ndarray) -> np.ndarray:
+    """Quantities with mean 0 and `VARIANCE`, and probabilities as they are."""
+    if not schema.continuous.any():
+        return concepts
+    return (concepts - profile.mean * schema.continuous) / _unit(schema, profile)
 
 
 def set_exactly(beliefs: np.ndarray, given: np.ndarray, exclusive: Sequence[slice]) -> np.ndarray:
-    """Set the given cells; the other members of an exclusive concept group share what is left."""
+    """Set the given values; the other members of an exclusive concept group share what is left."""
     known = ~np.isnan(given)
     result = np.where(known, given, beliefs)
     for members in exclusive:
@@ -72,130 +130,7 @@ def set_exactly(beliefs: np.ndarray, given: np.ndarray, exclusive: Sequence[slic
     return result
 
 
-def _base_rates(cells: Cells) -> np.ndarray:
-    return cells["sizes"] @ cells["rates"] / cells["sizes"].sum()
-
-
-def _affinity(cells: Cells, predicted: np.ndarray) -> np.ndarray:
-    """How much better the predicted concepts fit each cell than the base rates would."""
-    odds = logit(predicted.clip(1e-6, 1 - 1e-6)) - logit(_base_rates(cells).clip(1e-6, 1 - 1e-6))
-    return odds.astype(np.float32) @ cells["rates"].T
-
-
-def _evidence(cells: Cells, given: np.ndarray, credit: np.ndarray | float) -> np.ndarray:
-    """Each cell's log-likelihood of the given values, with one made-up row for smoothing."""
-    sizes = cells["sizes"][:, None]
-    rates = (sizes * cells["rates"] + _base_rates(cells)) / (sizes + 1)
-    rates = rates.clip(1e-4, 1 - 1e-4)
-    known = ~np.isnan(given)
-    yes = np.where(known, given, 0)
-    counts = np.hstack([yes * credit, (known - yes) * credit]).astype(np.float32)
-    return counts @ np.log(np.hstack([rates, 1 - rates])).T
-
-
 def _softmax(logits: np.ndarray) -> np.ndarray:
     # The floor keeps subnormal numbers out of the matrix product that follows.
     weights = np.exp((logits - logits.max(axis=1, keepdims=True)).clip(min=-40))
     return weights / weights.sum(axis=1, keepdims=True)
-
-
-def _shift(
-    cells: Cells, predicted: np.ndarray, affinity: np.ndarray, evidence: np.ndarray
-) -> np.ndarray:
-    logits = cells["sharpness"] * affinity + np.log(cells["sizes"])
-    prior, posterior = _softmax(logits), _softmax(logits + cells["evidence"] * evidence)
-    # What ψc saw beyond the cells' rates holds only as far as the row stays in the same cells.
-    overlap = np.minimum(prior, posterior).sum(axis=1, keepdims=True)
-    return (posterior - overlap * prior) @ cells["rates"] - (1 - overlap) * predicted
-
-
-def fit_cells(
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    weights: np.ndarray,
-    split: Split,
-    schema: Schema,
-    rng: np.random.Generator,
-) -> Cells:
-    """Fit on labels with NaN blanks. ψc's `predicted` values are held out on ``split[1]``."""
-    filled = np.where(np.isnan(labels), predicted, labels).astype(np.float32)
-    assigned = _cluster(filled, rng)
-    seen, held = split
-    cells = _tabulate(filled, assigned, weights)
-    if len(held):
-        trial = _tabulate(filled[seen], assigned[seen], weights[seen])
-        tuned = _tune(trial, labels[held], predicted[held], weights[held], schema, rng)
-        cells = tuned | {"rates": cells["rates"], "sizes": cells["sizes"]}
-    return cells
-
-
-def _cluster(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each distinct row is a cell while they are few; otherwise a few rounds of k-means."""
-    as_bytes = np.ascontiguousarray(points).view(np.dtype((np.void, points[0].nbytes)))
-    _, first, assigned, counts = np.unique(as_bytes.ravel(), True, True, True)
-    if len(first) <= MAX_CELLS:
-        return assigned
-    n_cells = int(np.clip(len(points) // 10, 40, MAX_CELLS))
-    centres = points[rng.choice(first, n_cells, replace=False, p=counts / counts.sum())]
-    for _ in range(4):
-        assigned = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-        centres = _tabulate(points, assigned, np.ones(len(points)))["rates"]
-    return assigned
-
-
-def _tabulate(points: np.ndarray, assigned: np.ndarray, weights: np.ndarray) -> Cells:
-    """The cells' sizes and rates, with settings that neither realign nor doubt."""
-    _, assigned = np.unique(assigned, return_inverse=True)
-    sizes = np.bincount(assigned, weights)
-    rates = np.column_stack([np.bincount(assigned, weights * column) for column in points.T])
-    return Cells(
-        rates=(rates / sizes[:, None]).astype(np.float32),
-        sizes=(sizes / weights.mean()).astype(np.float32),
-        sharpness=1.0,
-        evidence=1.0,
-        follow=np.zeros(points.shape[1]),
-        trust=np.ones(points.shape[1]),
-    )
-
-
-def _tune(
-    cells: Cells,
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    weights: np.ndarray,
-    schema: Schema,
-    rng: np.random.Generator,
-) -> Cells:
-    """Reveal some of each held-out row's concept groups, and predict its other labels."""
-    n_groups, affinity = len(schema.groups), _affinity(cells, predicted)
-    errors, counted = np.nan_to_num(labels - predicted), ~np.isnan(labels) * weights[:, None]
-    order = rng.random((len(labels), n_groups)).argsort(axis=1)[:, schema.group_index]
-
-    def trial(revealed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _evidence(cells, np.where(revealed, labels, np.nan), 1.0), counted * ~revealed
-
-    # People correct a few concept groups, so that is what the settings are chosen for.
-    evidence, hidden = trial(order < rng.integers(1, max(min(n_groups, 7), 2), (len(labels), 1)))
-    best = -1.0
-    for sharpness, weight in product(SHARPNESS, EVIDENCE):
-        candidate: Cells = cells | {"sharpness": sharpness, "evidence": weight}
-        shift = _shift(candidate, predicted, affinity, evidence)
-        agreement, size = (hidden * shift * errors).sum(axis=0), (hidden * shift**2).sum(axis=0)
-        pooled = np.clip(agreement.sum() / (size.sum() + 1e-9), 0, 1)
-        if (gain := 2 * pooled * agreement.sum() - pooled**2 * size.sum()) > best:
-            # Each concept's least-squares step, drawn towards the step that suits them all.
-            follow = (agreement + pooled * size.mean()) / (size + size.mean() + 1e-9)
-            best, tuned = gain, candidate | {"follow": follow.clip(0, 1)}
-
-    # A label is as reliable as it is predictable from the embedding and the other labels.
-    unexplained = np.zeros(labels.shape[1])
-    for part in range(min(n_groups, 3)):
-        evidence, hidden = trial(order % 3 != part)
-        shift = tuned["follow"] * _shift(tuned, predicted, affinity, evidence)
-        unexplained += (hidden * (errors - shift) ** 2).sum(axis=0)
-    variance = (counted * np.nan_to_num(labels - _base_rates(cells)) ** 2).sum(axis=0)
-    # Two positive rows' worth of the average concept steadies the estimate for rare ones.
-    prior, average = 2 * weights.mean(), unexplained.sum() / (variance.sum() + 1e-9)
-    noise = (unexplained + prior * average) / (variance + prior)
-    tuned["trust"] = (1 - noise).clip(0, 1) ** 2
-    return tuned

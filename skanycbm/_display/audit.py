@@ -26,12 +26,12 @@ OF_MODEL = {
         "good; more means that the concepts' fine shades carry information hidden from people.",
     ),
     "steering": (
-        "Steering: given another case's concepts, the model gives the original model's answer for "
-        "that case {score:.1%} of the time. A figure well below the fidelity would mean "
-        "that the concepts do not control it.",
-        "Steering: given another case's concepts, the model follows the original model's output "
-        "for that case with an R² of {score:.3f}. A figure well below the fidelity would mean "
-        "that the concepts do not control it.",
+        "Steering: given a case's true concepts, the model gives the original model's answer "
+        "{score:.1%} of the time. Unlabelled concepts are its own readings, rounded, so without "
+        "labels this is just fidelity less leakage.",
+        "Steering: given a case's true concepts, the model follows the original model's output "
+        "with an R² of {score:.3f}. Unlabelled concepts are its own readings, rounded, so without "
+        "labels this is just fidelity less leakage.",
     ),
     "fixed": (
         "Fixed: correcting every concept turns a wrong answer right in {score:.1%} of all cases.",
@@ -53,7 +53,8 @@ OF_CONCEPTS = {
         "Is each concept read correctly?",
         "ROC AUC",
         "The chance that a case with the concept is rated higher than one without: 1 is perfect, "
-        "and the baseline of 0.5 is guessing.",
+        "and the baseline of 0.5 is guessing. For a quantity, the chance that two cases are put in "
+        "the right order.",
     ),
     "concept_brier": (
         "Is the confidence honest?",
@@ -61,12 +62,19 @@ OF_CONCEPTS = {
         "The mean squared gap between the stated probability and the truth: 0 is perfect. The "
         "baseline always states the concept's usual rate; a score above it is worse than that.",
     ),
+    "concept_r2": (
+        "Are the quantities read accurately?",
+        "R²",
+        "The share of the squared error that is saved by reading the quantity, against always "
+        "stating its usual value: 1 is perfect, and the baseline of 0 is no help.",
+    ),
     "influence": (
         "Is each concept used, or only encoded?",
         "change in the output",
-        "How far the output moves when the concept is switched from no to yes. The baseline is a "
-        "random change of the same size inside the model, so a concept that does not beat it is "
-        "not singled out by the model.",
+        "How far the output moves when the concept is switched from no to yes, or a quantity from "
+        "low to high (its 10th and 90th percentiles). The baseline is a random change of the same "
+        "size inside the model, so a concept that does not beat it is not singled out by the "
+        "model.",
     ),
 }
 
@@ -135,7 +143,7 @@ def write(
         )
     sections = [Section("The whole model", sentences, plot=drawn(None))] if sentences else []
     for check, (question, _, explanation) in OF_CONCEPTS.items():
-        if check not in facts["not_run"]:
+        if check in set(table["check"]):
             sections.append(Section(question, [explanation], plot=drawn(check)))
     if facts["not_run"]:
         reasons = [f"{check} needs {need}." for check, need in facts["not_run"].items()]

@@ -2,35 +2,41 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from skanycbm._concepts.corrections import Corrections, read_corrections
-from skanycbm._data.embeddings import Embeddings, row_blocks
+from skanycbm._concepts.answers import seen_combinations
+from skanycbm._concepts.profile import Profile
+from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_rng
-from skanycbm._data.inputs import find_layer, find_table, ids_of
-from skanycbm._data.stack import LayerStack
-from skanycbm._detour import heads, questions
-from skanycbm._detour.detour import Block, Detour
-from skanycbm._detour.training import Recipe, fit_detour, fit_realignment
-from skanycbm._estimators.base import ConceptEstimator, gather
-from skanycbm._estimators.parameters import OPTIONS, check_flag, layer_sizes
-from skanycbm._messages import check_option
-from skanycbm._nets.settings import Settings
-
-RESIDUALS = ("drop", "keep")
-
-HEAD_CHECK_ROWS = 2000
-"""Most rows on which `fit` tries the head."""
+from skanycbm._data.inputs import find_layer, find_table
+from skanycbm._detour import questions
+from skanycbm._detour.counterfactual import counterfactual
+from skanycbm._detour.detour import Detour
+from skanycbm._detour.explanation import explain
+from skanycbm._detour.frozen import Frozen, check_kind
+from skanycbm._detour.heads import Head
+from skanycbm._detour.layers import Layers
+from skanycbm._detour.maps import load_map
+from skanycbm._detour.realignment import Clusters, Realignment
+from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
+from skanycbm._estimators.base import ConceptEstimator
+from skanycbm._estimators.labeler import fit_labeler
+from skanycbm._estimators.parameters import OPTIONS, architecture, encoder_spec
+from skanycbm._messages import check_flag, check_option
+from skanycbm._rows import check_weights
+from skanycbm._solvers.blocks import row_blocks
 
 
 class AnyCBM(ConceptEstimator, ABC):
     """A detour through concepts. Subclasses say what the target is and what the head returns."""
+
+    _head_type: ClassVar[type[Head]]
 
     def __init__(
         self,
@@ -39,9 +45,11 @@ class AnyCBM(ConceptEstimator, ABC):
         layer: str | None = None,
         target_layer: str | None = None,
         training: str = "independent",
-        labeler: Callable[[np.ndarray], Any] | None = None,
+        labeler: Any = None,
         encoder_hidden_layer_sizes: Sequence[int] = (256,),
         decoder_hidden_layer_sizes: Sequence[int] = (256,),
+        encoder: Callable[[int, int], Any] | None = None,
+        decoder: Callable[[int, int], Any] | None = None,
         C: float | str = "auto",
         cv: Any = 3,
         concept_types: str | Mapping[str, str] | None = None,
@@ -69,6 +77,8 @@ class AnyCBM(ConceptEstimator, ABC):
         self.labeler = labeler
         self.encoder_hidden_layer_sizes = encoder_hidden_layer_sizes
         self.decoder_hidden_layer_sizes = decoder_hidden_layer_sizes
+        self.encoder = encoder
+        self.decoder = decoder
         self.C = C
         self.cv = cv
         self.concept_types = concept_types
@@ -98,7 +108,7 @@ class AnyCBM(ConceptEstimator, ABC):
         concepts: Any = None,
         groups: Any = None,
     ) -> Self:
-        """Fit ψc and ψy on the rows that have concept labels. The head is never changed.
+        """Fit the encoder and the decoder on the labelled rows. The head is never changed.
 
         Parameters
         ----------
@@ -119,72 +129,67 @@ class AnyCBM(ConceptEstimator, ABC):
         -------
         self
         """
-        settings, rng = self._begin_fit(), make_rng(self.random_state)
+        self._begin_fit()
+        spec, rng = self._spec(), make_rng(self.random_state)
         if self.head is not None:
-            heads.check_kind(self.head)
+            check_kind(self.head)
         target, self.target_layer_ = find_layer(X, self.target_layer, "target_layer")
         source, name = (
             (target, self.target_layer_) if self.layer is None else find_layer(X, self.layer)
         )
         self._note_source(X, source, name)
-        y = None if y is None else self._check_y(y, len(source))
-        self._target_is_y = self.head is None and y is not None and not is_classifier(self)
-        table = self._table(X, concepts, source)
-        everything, rows = self._examples(X, (source, target), table, sample_weight, groups)
-        if everything.schema.continuous.any():
-            raise ValueError(
-                "concept_types declares a continuous concept, which only probes take. Cut it into "
-                "levels, as with pd.qcut, or scale it to [0, 1] as a soft label."
-            )
-        everything = self._fit_head(everything, y, settings, rng)
-        data = everything.take(rows)
-        recipe = Recipe(
-            self.training,
-            layer_sizes(self.encoder_hidden_layer_sizes),
-            layer_sizes(self.decoder_hidden_layer_sizes),
-            self.reconstruction_weight,
-            self.intervention_prob,
-        )
-        exact = not recipe.encoder_hidden_layer_sizes and self.training != "joint"
-        C = self._strength(everything, rows, rng) if exact else 1.0
+        y = None if y is None else self._head_type.read_y(y, len(source))
+        table = self._table(X, concepts, source, y, sample_weight, rng)
+        everything = replace(self._examples(X, source, table, sample_weight, groups), target=target)
+        decoded_to = self._fit_head(everything, y, rng)
+        self._target_is_y = decoded_to is not target
+        data = replace(everything, target=decoded_to).take(everything.usable_rows)
+        penalty = 1.0 if self.training == "joint" else spec.encoder.penalty(everything, rng)
         self._warn_of_constants(data)
-        fit, self._decoder = fit_detour(data, recipe, C, settings, rng)
-        self._cells = fit_realignment(data, recipe.encoder_hidden_layer_sizes, fit.C, settings, rng)
-        self.concept_means_, self.concept_trust_ = data.rates, self._cells["trust"]
+        fit, decoder = fit_maps(data, spec, penalty, rng)
+        realignment = fit_realignment(data, spec.encoder, fit.C, rng)
+        self._decoder = decoder.stored()
+        self._clusters, self._profile = (
+            realignment.clusters._asdict(),
+            realignment.profile._asdict(),
+        )
+        self._combinations = seen_combinations(data.schema, data.labels, data.means)
+        self.concept_means_, self.concept_trust_ = data.means, realignment.clusters.trust
         self._end_fit(fit, data)
         return self
 
     def decode(self, concepts: Any) -> np.ndarray:
-        """Write concepts as embeddings, with ψy.
+        """Write concepts as embeddings, with the decoder.
 
         Parameters
         ----------
         concepts : array of shape (n_samples, n_concepts) or DataFrame
-            Probabilities as `transform` gives them, or a table like the training table. No blanks.
+            Values as `transform` gives them, or a table like the training table. No blanks.
 
         Returns
         -------
         ndarray of shape (n_samples, n_target_features)
         """
-        detour = self._detour()
+        detour = detour_of(self)
         values = detour.schema.read(concepts)
         if np.isnan(values).any() or len(values) == 0:
             raise ValueError(
-                "concepts is empty or has blanks, and ψy needs every value. Fill them in, or use "
-                "intervene, which leaves blanks as predicted."
+                "concepts is empty or has blanks, and the decoder needs every value. Fill them in, "
+                "or use intervene, which leaves blanks as predicted."
             )
-        cuts = row_blocks(len(values), max(values.shape[1], 1024))
+        detour.warn_if_extrapolating(values, "concepts")
+        cuts = row_blocks(len(values), detour.width)
         return gather(((rows, detour.decode(values[rows])) for rows in cuts), len(values))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the head's prediction for ``decode(transform(X))``: the concepts alone."""
-        return self._steer(self._predictions, X, [], None, "drop", False)
+        return self._steer(X, {}, None, "drop", False)
 
     def intervene(
         self,
         X: Any,
         concept_mask: Any,
-        values: Any,
+        values: Any = None,
         *,
         residual: str = "drop",
         realign: bool = False,
@@ -195,15 +200,18 @@ class AnyCBM(ConceptEstimator, ABC):
         ----------
         X : LayerStack or array of shape (n_samples, n_features)
             Embeddings.
-        concept_mask : list of str, or bool array of shape (n_concepts,) or (n_samples, n_concepts)
-            The concepts or concept groups to correct.
-        values : list, array or DataFrame
-            One value per name (a scalar, or one per row), an array that broadcasts to
-            (n_samples, n_concepts), or a table like the training table. A concept group's value is
-            one of its levels. Unmasked values are ignored, and NaN leaves a concept as predicted.
+        concept_mask : mapping, list of str or bool array
+            A mapping from concepts or concept groups to their values, such as ``{"food":
+            "Negative", "wing": {"black", "white"}, "age": 41.0}``. A set switches those members on
+            and the rest off, and a list or array holds one value per row. Otherwise, what to take
+            from `values`: names, or a mask of shape (n_concepts,) or (n_samples, n_concepts).
+        values : list, array or DataFrame, default=None
+            One value per name, an array that broadcasts to (n_samples, n_concepts), or a table
+            like the training table. Unmasked values are ignored. In any form, NaN or None leaves a
+            concept as predicted.
         residual : {"drop", "keep"}, default="drop"
             What becomes of the part of the embedding that the concepts do not explain. With
-            "drop" an empty mask gives `predict`; with "keep" it gives the black box.
+            "drop" no correction gives `predict`; with "keep" it gives the black box.
         realign : bool, default=False
             Let the corrections update the concepts that go with them.
 
@@ -212,7 +220,7 @@ class AnyCBM(ConceptEstimator, ABC):
         ndarray
             As `predict`.
         """
-        return self._steer(self._predictions, X, concept_mask, values, residual, realign)
+        return self._steer(X, concept_mask, values, residual, realign)
 
     def suggest(
         self,
@@ -247,21 +255,23 @@ class AnyCBM(ConceptEstimator, ABC):
         check_flag("realign", realign)
         if concept_mask is None and values is not None:
             raise ValueError("values was given without concept_mask. Say which concepts it sets.")
-        n_samples, blocks = self._blocks(X, residual)
-        concept_mask = [] if concept_mask is None else concept_mask
-        values = np.nan if values is None else values
-        corrections = self._corrections(X, n_samples, concept_mask, values)
+        if values is None and not isinstance(concept_mask, Mapping):
+            concept_mask, values = [] if concept_mask is None else concept_mask, np.nan
+        inputs = detour_of(self).inputs(X, residual)
         rng = make_rng(self.random_state if random_state is None else random_state)
-        names = np.array([*self.concept_groups_, None], dtype=object)
+        return questions.suggest(
+            inputs, inputs.corrections(concept_mask, values), policy, realign, rng
+        )
 
-        def next_question(block: Block) -> np.ndarray:
-            asked, given = corrections.mask[block.rows], corrections.given(block.rows)
-            lots, beliefs = rng.random((len(block), len(names) - 1)), block.correct(given, realign)
-            return names[questions.choose(block, asked, given, beliefs, policy, realign, lots)]
-
-        return gather(((block.rows, next_question(block)) for block in blocks), n_samples)
-
-    def explain(self, X: Any, *, output: Any = None, residual: str = "drop") -> pd.DataFrame:
+    def explain(
+        self,
+        X: Any,
+        *,
+        output: Any = None,
+        residual: str = "drop",
+        corrections: Mapping[str, Any] | None = None,
+        realign: bool = False,
+    ) -> pd.DataFrame:
         """Say how much each concept group adds to each row's output.
 
         Parameters
@@ -273,33 +283,73 @@ class AnyCBM(ConceptEstimator, ABC):
             position of a regressor's output, needed if there are several.
         residual : {"drop", "keep"}, default="drop"
             Explain the concept bottleneck, or the black box.
+        corrections : mapping, default=None
+            Explain the prediction after these corrections, given as in `intervene`.
+        realign : bool, default=False
+            Let the corrections update the concepts that go with them.
 
         Returns
         -------
         DataFrame
-            One line per `row` (its position in X) and `concept_group`. `value` is the concept's
-            probability, a category's most probable level, or the likely members of any other
-            concept group. `effect` is the output minus the output with that concept group at its
-            training mean.
+            One line per `row` (its position in X) and `concept_group`. `value` is a concept's
+            probability or quantity, a category's most probable level, or the likely members of any
+            other concept group. `effect` is the output minus the output with that concept group at
+            its training mean. `id` holds a DataFrame's index or a stack's ids, if X has them.
         """
-        n_samples, blocks = self._blocks(X, residual)
-        schema = self._schema()
-        values = np.empty((n_samples, len(schema.groups)), dtype=object)
-        effects = np.empty(values.shape)
-        for block in blocks:
-            outputs = block.outputs(block.predicted)
-            picked = np.arange(len(block)), self._explained(block, outputs, output)
-            for index, (group, members) in enumerate(schema.groups.items()):
-                typical = block.outputs(block.with_values(members, self.concept_means_[members]))
-                effects[block.rows, index] = outputs[picked] - typical[picked]
-                values[block.rows, index] = schema.describe(group, block.predicted)
-        table = {
-            "row": np.repeat(np.arange(n_samples), len(schema.groups)),
-            "concept_group": np.tile(np.array(list(schema.groups), dtype=object), n_samples),
-            "value": values.ravel(),
-            "effect": effects.ravel(),
-        }
-        return pd.DataFrame(table).infer_objects()
+        check_flag("realign", realign)
+        if not isinstance(corrections, Mapping | None):
+            raise TypeError(
+                f"corrections is a {type(corrections).__name__}. Pass a mapping from names to "
+                "values; dict(table) makes one of a DataFrame."
+            )
+        inputs = detour_of(self).inputs(X, residual)
+        given = inputs.corrections(corrections or {}, argument="corrections")
+        return explain(inputs, given, output, realign)
+
+    def counterfactual(
+        self,
+        X: Any,
+        target: Any = None,
+        *,
+        output: int | None = None,
+        fixed: Sequence[str] | str = (),
+        max_changes: int = 3,
+        residual: str = "keep",
+        realign: bool = False,
+    ) -> pd.DataFrame:
+        """Find the fewest concept groups whose change gives each row another prediction.
+
+        It tries levels, 0 and 1, sets of members seen in training, and training deciles. The answer
+        speaks of the detour and not of the world: a concept carries along whatever goes with it.
+
+        Parameters
+        ----------
+        X : LayerStack or array of shape (n_samples, n_features)
+            Embeddings.
+        target : class label, array of shape (n_samples,) or (low, high), default=None
+            The class to reach, by default any but the predicted one. A regressor needs a range, in
+            which None leaves an end open.
+        output : int, default=None
+            The position of a regressor's output, needed if there are several.
+        fixed : list of str, default=()
+            Concept groups that must not be changed. A member's name fixes its whole concept group.
+        max_changes : int, default=3
+            The most concept groups to change in one row.
+        residual, realign
+            As in `intervene`, where the same settings reproduce the result. Here the residual is
+            kept by default.
+
+        Returns
+        -------
+        DataFrame
+            One line per `row` and changed `concept_group`, with the `value` that was read and the
+            `new_value`, which `intervene` takes in a mapping. A row that is at the target already
+            has one line whose `concept_group` is None, and a row without an answer has no line.
+            `id` holds a DataFrame's index or a stack's ids, if X has them.
+        """
+        check_flag("realign", realign)
+        inputs = detour_of(self).inputs(X, residual)
+        return counterfactual(inputs, target, output, fixed, max_changes, realign)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; those inside the head are hidden, since it is frozen."""
@@ -324,28 +374,36 @@ class AnyCBM(ConceptEstimator, ABC):
         return twin
 
     @abstractmethod
-    def _check_y(self, y: Any, n_samples: int) -> np.ndarray: ...
-
-    @abstractmethod
     def _fit_head(
-        self, data: Examples, y: np.ndarray | None, settings: Settings, rng: np.random.Generator
-    ) -> Examples:
-        """Check the head or make one, and return every row's data with the target to decode to."""
+        self, data: Examples, y: np.ndarray | None, rng: np.random.Generator
+    ) -> Embeddings:
+        """Check the head or make one, and return what the decoder is to rebuild."""
 
     @abstractmethod
-    def _outputs(self, embeddings: np.ndarray) -> np.ndarray:
-        """The head's numbers: class probabilities, or a regressor's predictions."""
+    def _fitted_head(self) -> Head: ...
 
-    @abstractmethod
-    def _predictions(self, embeddings: np.ndarray) -> np.ndarray:
-        """The head's answer in the form of `predict`."""
+    def _frozen(self) -> Frozen:
+        return Frozen(self.head, getattr(self, "feature_names_in_", None))
 
-    @abstractmethod
-    def _explained(self, block: Block, outputs: np.ndarray, output: Any) -> np.ndarray | int:
-        """The column of `outputs` that `explain` is asked about."""
+    def _spec(self) -> DetourSpec:
+        return DetourSpec(
+            encoder_spec(self, architecture(self.encoder_hidden_layer_sizes, self.encoder)),
+            architecture(self.decoder_hidden_layer_sizes, self.decoder),
+            self.training,
+            self.reconstruction_weight,
+            self.intervention_prob,
+        )
 
-    def _table(self, X: Any, concepts: Any, source: Embeddings) -> tuple[Any, str]:
-        table = find_table(X, concepts)
+    def _table(
+        self,
+        X: Any,
+        concepts: Any,
+        source: Embeddings,
+        y: np.ndarray | None,
+        sample_weight: Any,
+        rng: np.random.Generator,
+    ) -> tuple[Any, str]:
+        self.labeler_, table = None, find_table(X, concepts)
         if table[0] is not None:
             return table
         if self.labeler is None:
@@ -353,78 +411,45 @@ class AnyCBM(ConceptEstimator, ABC):
                 "fit got no concepts. Pass the table as concepts= or in the LayerStack, or set a "
                 "labeler. For an AnyCBM, y is the task's target and never the concept table."
             )
-        embeddings = source.read() if source.fits_in_memory else source.raw()
-        return self.labeler(embeddings), "The labeler's table"
-
-    def _head(self) -> heads.Head:
-        return heads.Head(self.head, getattr(self, "feature_names_in_", None))
-
-    @staticmethod
-    def _head_check_rows(n_samples: int) -> np.ndarray:
-        return np.linspace(0, n_samples - 1, min(n_samples, HEAD_CHECK_ROWS)).astype(int)
-
-    def _detour(self) -> Detour:
-        schema = self._schema()
-        check_option("trust", self.trust, OPTIONS["trust"])
-        parts = self._encoder, self._decoder, self._cells, self._varies
-        return Detour(schema, *parts, self.trust == "auto", self._outputs, is_classifier(self))
-
-    def _has_target(self, X: Any) -> bool:
-        if isinstance(X, LayerStack) and self.target_layer_ is not None:
-            return not self._target_is_y and self.target_layer_ in X
-        return not self._target_is_y and self.layer_ == self.target_layer_
-
-    def _target(self, X: Any, source: Embeddings, purpose: str) -> Embeddings:
-        """H(q) from X, which `purpose` needs."""
-        if self._target_is_y:
-            raise ValueError(
-                f"{purpose} needs the black box's embedding, but this model was fitted to predict "
-                "y. Fit it on a LayerStack that holds the target layer, without y."
-            )
-        if not self._has_target(X):
-            raise ValueError(
-                f"{purpose} needs the target layer {self.target_layer_!r}, which X lacks. Pass a "
-                f"LayerStack with both it and {self.layer_!r}."
-            )
-        if self.layer_ == self.target_layer_:
-            return source
-        target, _ = find_layer(X, self.target_layer_, "target_layer")
-        if target.width != (width := len(self._decoder["biases"][-1])):
-            raise ValueError(
-                f"{target.label} has {target.width} features, but had {width} in fit. Pass layers "
-                "of the same model."
-            )
-        return target
-
-    def _blocks(self, X: Any, residual: str) -> tuple[int, Iterator[Block]]:
-        check_option("residual", residual, RESIDUALS)
-        source = self._source(X)
-        target = self._target(X, source, "residual='keep'") if residual == "keep" else None
-        return len(source), self._detour().blocks(source, target)
-
-    def _corrections(self, X: Any, n_samples: int, concept_mask: Any, values: Any) -> Corrections:
-        return read_corrections(self._schema(), n_samples, ids_of(X), concept_mask, values)
+        weights = check_weights(sample_weight, len(source))
+        self.labeler_, labelled = fit_labeler(self.labeler, source, y, weights, rng)
+        return labelled, "The labeler's table"
 
     def _steer(
         self,
-        finish: Callable[[np.ndarray], np.ndarray],
         X: Any,
         concept_mask: Any,
         values: Any,
         residual: str,
         realign: bool,
+        *,
+        proba: bool = False,
     ) -> np.ndarray:
-        check_flag("realign", realign)
-        n_samples, blocks = self._blocks(X, residual)
-        corrections = self._corrections(X, n_samples, concept_mask, values)
-        parts = (
-            (block.rows, finish(block.embed(block.correct(corrections.given(block.rows), realign))))
-            for block in blocks
-        )
-        return gather(parts, n_samples)
+        detour = detour_of(self)
+        inputs = detour.inputs(X, residual)
+        finish = detour.head.outputs if proba else detour.head.predictions
+        return inputs.steer(finish, inputs.corrections(concept_mask, values), realign)
 
-    def _black_box(self, X: Any, purpose: str) -> np.ndarray:
-        """The head's prediction on the real H(q)."""
-        target = self._target(X, self._source(X), purpose)
-        parts = ((rows, self._predictions(block)) for rows, block in target.blocks())
-        return gather(parts, len(target))
+    def _predictions_and_truth(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For `score`: without `y`, the truth is the black box's prediction."""
+        detour = detour_of(self)
+        truth = detour.black_box(X, "score without y") if y is None else detour.inputs(X).y(y)
+        return self.predict(X), truth
+
+
+def detour_of(model: AnyCBM) -> Detour:
+    """A fitted model's engine, which is all that its own methods and the studies work with."""
+    encoder, decoder = model._fitted_encoder(), load_map(model._decoder)
+    check_option("trust", model.trust, OPTIONS["trust"])
+    names = model.layer_, model.target_layer_
+    return Detour(
+        layers=Layers(model._source, *names, decoder.n_outputs, model._target_is_y),
+        encoder=encoder,
+        decoder=decoder,
+        head=model._fitted_head(),
+        realignment=Realignment(
+            encoder.schema, Profile(**model._profile), Clusters(**model._clusters)
+        ),
+        combinations=model._combinations,
+        auto_trust=model.trust == "auto",
+    )

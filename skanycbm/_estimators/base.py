@@ -1,60 +1,34 @@
 """What every estimator here shares: reading concepts from one layer."""
 
-import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.schema import Schema
-from skanycbm._concepts.tables import as_table, check_alignment
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.examples import Examples
-from skanycbm._data.folds import Split, check_groups, make_splits
-from skanycbm._data.inputs import as_embeddings, find_layer, ids_of, read_labels
-from skanycbm._data.stack import LayerStack
-from skanycbm._detour import encoder
-from skanycbm._estimators.parameters import check_parameters, check_weights, default_parameters
-from skanycbm._messages import listing
-from skanycbm._nets.settings import Settings
-from skanycbm._solvers.backend import Backend
+from skanycbm._data.examples import Examples, prepare_examples
+from skanycbm._data.inputs import as_embeddings, find_layer, read_labels
+from skanycbm._data.stack import LayerStack, ids_of
+from skanycbm._detour.encoder import Encoder, EncoderFit
+from skanycbm._estimators.parameters import check_parameters
+from skanycbm._estimators.saved import MODEL_FORMAT, upgraded
+from skanycbm._messages import listing, warn
+from skanycbm._rows import check_weights
 from skanycbm._stats.ranking import concordance
-
-MODEL_FORMAT = 1
-"""The version of the fitted attributes' layout. A change to it needs a step in `__setstate__`."""
-
-
-def gather(parts: Iterable[tuple[slice, np.ndarray]], n_samples: int) -> np.ndarray:
-    """Assemble blocks of results without holding them twice."""
-    rest = iter(parts)
-    rows, first = next(rest)
-    if len(first) == n_samples:
-        return first
-    result = np.empty((n_samples, *first.shape[1:]), first.dtype)
-    result[rows] = first
-    for rows, part in rest:
-        result[rows] = part
-    return result
 
 
 class ConceptEstimator(TransformerMixin, BaseEstimator):
-    """Fitted state is arrays and builtins, so a saved model names no class but its own."""
+    """Fitted state is arrays and builtins, so a saved model names no class of ours but its own."""
 
     __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
 
     layer: str | None
-    C: float | str
-    cv: Any
     concept_types: Any
     random_state: Any
-    device: Any
     layer_: str | None
     n_features_in_: int
-    _encoder: encoder.Encoder
 
     def transform(self, X: Any) -> np.ndarray:
         """Read the concepts.
@@ -69,7 +43,8 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         ndarray of shape (n_samples, n_concepts)
             Probabilities in the order of `concept_names_`; continuous concepts in their own units.
         """
-        return self._apply(encoder.read, X)
+        encoder = self._fitted_encoder()
+        return encoder.over(self._source(X), encoder.read)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the concepts' names, which label the columns of `transform`."""
@@ -89,27 +64,17 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         return hasattr(self, "_format")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("_format", MODEL_FORMAT) > MODEL_FORMAT:
-            raise ValueError(
-                f"This model was saved in format version {state['_format']}, and this release "
-                f"reads up to {MODEL_FORMAT}. Upgrade skanycbm."
-            )
-        super().__setstate__(default_parameters(type(self)) | state)
+        super().__setstate__(upgraded(type(self), state))
 
-    def _begin_fit(self) -> Settings:
+    def _begin_fit(self) -> None:
         """Check the parameters and forget any earlier fit."""
         check_parameters(self.get_params(deep=False))
-        Backend.on(self.device)
         for name in [name for name in vars(self) if name.endswith("_") or name == "_format"]:
             delattr(self, name)
-        return self._settings()
 
-    def _settings(self) -> Settings:
-        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-
-    def _end_fit(self, fit: encoder.EncoderFit, data: Examples) -> None:
-        self._encoder, self.C_, self.n_iter_, self.history_ = fit
-        self._varies = data.varies
+    def _end_fit(self, fit: EncoderFit, data: Examples) -> None:
+        self._encoder, self._varies = fit.encoder.stored(), data.varies
+        self.C_, self.n_iter_, self.history_ = fit.C, fit.n_iter, fit.history
         self._format = MODEL_FORMAT
 
     def _note_source(self, X: Any, source: Embeddings, name: str | None) -> None:
@@ -119,64 +84,32 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         self.n_features_in_ = source.width
 
     def _examples(
-        self,
-        X: Any,
-        layers: tuple[Embeddings, Embeddings],
-        table: tuple[Any, str],
-        sample_weight: Any,
-        groups: Any,
-    ) -> tuple[Examples, np.ndarray]:
-        """Validate every row's data, note the concepts, and find the rows to learn from."""
-        (source, target), (concepts, argument) = layers, table
-        frame, one_d = as_table(concepts, argument)
-        check_alignment(frame, len(source), ids_of(X), argument)
-        schema = infer_schema(frame, one_d, self.concept_types, argument)
-        labels = schema.encode(frame, argument, source.dtype)
-        weights = check_weights(sample_weight, len(source))
-        related = check_groups(groups, len(source), labels)
-        data = Examples(source, target, labels, schema, weights, related)
-        rows = data.usable_rows()
-        if len(rows) == 0:
-            raise ValueError(
-                f"{argument} is blank in every row that has a weight. Label at least a few rows."
-            )
+        self, X: Any, source: Embeddings, table: tuple[Any, str], sample_weight: Any, groups: Any
+    ) -> Examples:
+        """Validate every row's data, and note the concepts."""
+        data = prepare_examples(source, ids_of(X), table, self.concept_types, sample_weight, groups)
+        schema = data.schema
         self._columns, self._one_d = schema.columns, schema.one_d
         self.concept_names_ = np.array(schema.names, dtype=object)
         self.concept_groups_ = {
             group: [schema.names[index] for index in members]
             for group, members in schema.groups.items()
         }
-        return data, rows
-
-    def _strength(
-        self, data: Examples, rows: np.ndarray, rng: np.random.Generator
-    ) -> float | list[Split]:
-        """The number C, or the splits of `rows` on which to choose it."""
-        if not isinstance(self.C, str):
-            return float(self.C)
-        splits = make_splits(self.cv, rows, data.schema.strata(data.labels), data.groups, rng)
-        if not splits:
-            raise ValueError(
-                "C='auto' needs labelled rows on both sides of a split, but cv gives none: X may "
-                "have only 1 sample or 1 group with labels, or cv is a generator that was used up. "
-                "Add rows, pass cv as a list, or pass a number as C."
-            )
-        return splits
+        return data
 
     @staticmethod
     def _warn_of_constants(data: Examples) -> None:
         if not data.varies.all():
             names = np.array(data.schema.names, dtype=object)[~data.varies]
-            warnings.warn(
+            warn(
                 f"{len(names)} of {len(data.varies)} concepts have at most one observed value: "
                 f"{listing(names)}. Each is predicted as a constant and left out of scores. A "
-                "blank means 'not labelled', so write 0 where a concept is absent.",
-                stacklevel=3,
+                "blank means 'not labelled', so write 0 where a concept is absent."
             )
 
-    def _schema(self) -> Schema:
+    def _fitted_encoder(self) -> Encoder:
         check_is_fitted(self)
-        return Schema(self._columns, self._one_d)
+        return Encoder.load(Schema(self._columns, self._one_d), self._encoder)
 
     def _source(self, X: Any) -> Embeddings:
         """The layer that concepts are read from, checked against the fit."""
@@ -193,25 +126,17 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
             raise ValueError(f"{error} Pass {layer} that the model was fitted on.") from error
         return source
 
-    def _apply(
-        self, function: Callable[[encoder.Encoder, Schema, np.ndarray], np.ndarray], X: Any
-    ) -> np.ndarray:
-        schema, source = self._schema(), self._source(X)
-        blocks = source.blocks(width=len(schema.names))
-        parts = ((rows, function(self._encoder, schema, block)) for rows, block in blocks)
-        return gather(parts, len(source))
-
     def _concept_score(self, X: Any, table: tuple[Any, str], sample_weight: Any) -> float:
         """Mean ROC AUC, or concordance, over the concepts that vary in training and here."""
-        schema, scores = self._schema(), self._apply(encoder.rank, X)
+        encoder = self._fitted_encoder()
+        schema, scores = encoder.schema, encoder.over(self._source(X), encoder.rank)
         labels = read_labels(schema, X, len(scores), *table)
         weights = check_weights(sample_weight, len(scores))
         each = concordance(scores.T, labels.T, schema.continuous, weights)[self._varies]
         if np.isnan(each).all():
-            warnings.warn(
+            warn(
                 "No concept has two observed values both here and in training, so the score is "
-                "NaN. Shuffle the folds, as with cv=KFold(5, shuffle=True), or score more rows.",
-                stacklevel=3,
+                "NaN. Shuffle the folds, as with cv=KFold(5, shuffle=True), or score more rows."
             )
             return float("nan")
         return float(np.nanmean(each))

@@ -1,16 +1,20 @@
-"""Checks of the estimators' parameters and of the per-row arguments of their methods."""
+"""The estimators' parameters: their checks, and what they ask of the engine."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from skanycbm._data.embeddings import from_tensor
 from skanycbm._data.folds import check_cv
+from skanycbm._detour.encoder import EncoderSpec
+from skanycbm._estimators.labeler import is_labeler
 from skanycbm._messages import check_option
+from skanycbm._nets.settings import Architecture, Settings
+from skanycbm._solvers.backend import Backend
+from skanycbm._tensors import is_module
 
 
 def _real(value: Any) -> bool:
@@ -25,10 +29,6 @@ def _auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def layer_sizes(sizes: Any) -> tuple[int, ...]:
-    return (sizes,) if _count(sizes) else tuple(sizes)
-
-
 Rule = tuple[Callable[[Any], bool], str]
 
 _SIZES: Rule = (
@@ -39,6 +39,11 @@ _AUTO_COUNT: Rule = (lambda v: _auto(v) or _count(v), "'auto' or a positive inte
 _NON_NEGATIVE: Rule = (lambda v: _real(v) and v >= 0, "a number from 0")
 _LAYER: Rule = (lambda v: v is None or isinstance(v, str), "a layer's name, or None")
 _FLAG: Rule = (lambda v: isinstance(v, Integral | np.bool_), "True or False")
+_FACTORY: Rule = (
+    lambda v: v is None or (callable(v) and not is_module(v)),
+    "a torch module's class and not an instance, a function (n_inputs, n_outputs) that "
+    "builds a module, or None",
+)
 
 RULES: dict[str, Rule] = {
     "layer": _LAYER,
@@ -59,7 +64,12 @@ RULES: dict[str, Rule] = {
     "intervention_prob": (lambda v: _real(v) and 0 <= v <= 1, "a number from 0 to 1"),
     "early_stopping": _FLAG,
     "verbose": _FLAG,
-    "labeler": (lambda v: v is None or callable(v), "a function of the source layer, or None"),
+    "labeler": (
+        lambda v: v is None or is_labeler(v),
+        "a function of the source layer, a scikit-learn transformer or clusterer, or None",
+    ),
+    "encoder": _FACTORY,
+    "decoder": _FACTORY,
     "callbacks": (lambda v: v is None or isinstance(v, list | tuple), "a list of skorch callbacks"),
 }
 
@@ -70,17 +80,6 @@ OPTIONS = {
 }
 
 
-def default_parameters(estimator: type) -> dict[str, Any]:
-    """The constructor's defaults, with those of base classes that a subclass does not repeat."""
-    constructors = [vars(base)["__init__"] for base in estimator.mro() if "__init__" in vars(base)]
-    return {
-        name: parameter.default
-        for constructor in reversed(constructors)
-        for name, parameter in inspect.signature(constructor).parameters.items()
-        if parameter.default is not parameter.empty
-    }
-
-
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     check_cv(parameters["cv"])
     for name, value in parameters.items():
@@ -88,28 +87,16 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
             check_option(name, value, OPTIONS[name])
         elif name in RULES and not RULES[name][0](value):
             raise ValueError(f"{name}={value!r} is not valid. Pass {RULES[name][1]}.")
+    Backend.on(parameters["device"])
 
 
-def check_flag(argument: str, value: Any) -> None:
-    if not _FLAG[0](value):
-        raise ValueError(f"{argument}={value!r} is not valid. Pass True or False.")
+def architecture(sizes: Any, factory: Any = None) -> Architecture:
+    return Architecture((sizes,) if _count(sizes) else tuple(sizes), factory)
 
 
-def check_weights(sample_weight: Any, n_samples: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(from_tensor(sample_weight))
-    if weights.ndim == 0:
-        weights = np.full(n_samples, weights)
-    if weights.shape != (n_samples,) or weights.dtype.kind not in "biuf":
-        raise ValueError(
-            f"sample_weight has shape {weights.shape} and dtype {weights.dtype}, but X has "
-            f"{n_samples} rows. Give one number per row."
-        )
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(
-            "sample_weight has negative, NaN or infinite values. Use 0 to leave a row out."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    return weights.astype(float)
+def encoder_spec(estimator: Any, shape: Architecture) -> EncoderSpec:
+    """How an estimator's parameters say that an encoder of this shape is to be fitted."""
+    settings = Settings(
+        **{field.name: getattr(estimator, field.name) for field in fields(Settings)}
+    )
+    return EncoderSpec(shape, estimator.C, estimator.cv, settings)

@@ -1,21 +1,19 @@
 """The concept probe."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_layer, find_table
-from skanycbm._detour import encoder
-from skanycbm._detour.maps import forward
+from skanycbm._detour.encoder import EncoderSpec
+from skanycbm._detour.maps import ArrayMap
 from skanycbm._estimators.base import ConceptEstimator
-from skanycbm._estimators.parameters import layer_sizes
-from skanycbm._messages import listing
+from skanycbm._estimators.parameters import architecture, encoder_spec
+from skanycbm._messages import listing, warn
 
 
 class ConceptProbe(ConceptEstimator):
@@ -39,6 +37,9 @@ class ConceptProbe(ConceptEstimator):
         values in [0, 1], booleans and yes/no are binary, and text is categorical.
     hidden_layer_sizes : tuple of int, default=()
         The MLP's hidden widths. The parameters from `alpha` to `callbacks` apply to nets only.
+    encoder : torch module class or callable, default=None
+        Your own net in place of the MLP. ``encoder(n_features, n_concepts)`` must build a module
+        that maps standardised features to logits. The probe then needs torch to predict.
     alpha : float or "auto", default="auto"
         AdamW's weight decay. "auto" grows with the loss left unexplained, and for few rows.
     batch_size : int or "auto", default="auto"
@@ -60,7 +61,7 @@ class ConceptProbe(ConceptEstimator):
     callbacks : list, default=None
         skorch callbacks, copied for each fit. An `LRScheduler` replaces the built-in schedule.
     device : str or torch.device, default="cpu"
-        Where to fit, such as "cuda". Prediction always runs in NumPy.
+        Where to fit, such as "cuda". Prediction always runs on the CPU.
     random_state : int, RandomState or Generator, default=None
         Seeds the folds and the net. Global random state is neither read nor changed.
     verbose : bool, default=False
@@ -108,6 +109,7 @@ class ConceptProbe(ConceptEstimator):
         cv: Any = 3,
         concept_types: str | Mapping[str, str] | None = None,
         hidden_layer_sizes: Sequence[int] = (),
+        encoder: Callable[[int, int], Any] | None = None,
         alpha: float | str = "auto",
         batch_size: int | str = "auto",
         learning_rate_init: float = 0.02,
@@ -127,6 +129,7 @@ class ConceptProbe(ConceptEstimator):
         self.cv = cv
         self.concept_types = concept_types
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.encoder = encoder
         self.alpha = alpha
         self.batch_size = batch_size
         self.learning_rate_init = learning_rate_init
@@ -169,38 +172,39 @@ class ConceptProbe(ConceptEstimator):
         -------
         self
         """
-        settings, rng = self._begin_fit(), make_rng(self.random_state)
+        self._begin_fit()
+        spec, rng = spec_of(self), make_rng(self.random_state)
         source, name = find_layer(X, self.layer)
         self._note_source(X, source, name)
         table = self._table(X, y, concepts)
         # A 1-D y beside a table is a pipeline's task; anything wider was meant as concepts.
         wide = len(getattr(y, "shape", ())) == 2 and table[0] is not y
         if wide and list(as_table(y, "y")[0]) != list(as_table(table[0])[0]):
-            warnings.warn(
+            warn(
                 "y is not used, since concepts= or the stack gives another table. To probe y, pass "
-                "it as concepts=.",
-                stacklevel=2,
+                "it as concepts=."
             )
-        everything, rows = self._examples(X, (source, source), table, sample_weight, groups)
-        data, hidden = everything.take(rows), layer_sizes(self.hidden_layer_sizes)
-        C = 1.0 if hidden else self._strength(everything, rows, rng)
+        everything = self._examples(X, source, table, sample_weight, groups)
+        data, penalty = everything.take(everything.usable_rows), spec.penalty(everything, rng)
         self._warn_of_constants(data)
-        self._end_fit(encoder.fit_encoder(data, hidden, C, settings, rng), data)
+        self._end_fit(spec.fit(data, penalty, rng), data)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each original column's own labels, ``(n_samples, n_columns)``; 1-D for a 1-D y."""
-        return self._schema().labels(self._apply(encoder.read, X))
+        encoder = self._fitted_encoder()
+        return encoder.schema.labels(encoder.over(self._source(X), encoder.read))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities, ``(n_samples, n_concepts)``; two columns for a 1-D binary y."""
-        schema = self._schema()
+        encoder = self._fitted_encoder()
+        schema = encoder.schema
         if schema.continuous.any():
             raise ValueError(
                 f"Continuous concepts have no probability: "
                 f"{listing(self.concept_names_[schema.continuous])}. Use transform or predict."
             )
-        values = self._apply(encoder.read, X)
+        values = encoder.over(self._source(X), encoder.read)
         single = schema.one_d and schema.columns[0]["kind"] == "binary"
         return np.hstack([1 - values, values]) if single else values
 
@@ -209,10 +213,10 @@ class ConceptProbe(ConceptEstimator):
 
         A linear probe's are ``X @ coef_.T + intercept_``, and a net's are log-odds.
         """
-        schema = self._schema()
-        if schema.one_d and len(schema.names) <= 2:
-            return self._apply(encoder.rank, X)[:, -1]
-        return self._apply(_linear_scores if self.C_ is not None else encoder.rank, X)
+        encoder, source = self._fitted_encoder(), self._source(X)
+        if encoder.schema.one_d and len(encoder.schema.names) <= 2:
+            return encoder.over(source, encoder.rank)[:, -1]
+        return encoder.over(source, encoder.rank if self.C_ is None else encoder.map)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, concepts: Any = None
@@ -226,15 +230,19 @@ class ConceptProbe(ConceptEstimator):
 
     @property
     def coef_(self) -> np.ndarray:
-        self._schema()
-        if self.C_ is None:
-            raise AttributeError("Only a linear probe has coef_. Fit with hidden_layer_sizes=().")
-        return self._encoder["map"]["weights"][0]
+        return self._affine()[0]
 
     @property
     def intercept_(self) -> np.ndarray:
-        shift = self.coef_ @ self._encoder["map"]["mean"]
-        return self._encoder["map"]["biases"][0] - shift
+        return self._affine()[1]
+
+    def _affine(self) -> tuple[np.ndarray, np.ndarray]:
+        fitted = self._fitted_encoder().map
+        if self.C_ is None or not isinstance(fitted, ArrayMap):
+            raise AttributeError(
+                "Only a linear probe has coef_. Fit with hidden_layer_sizes=() and encoder=None."
+            )
+        return fitted.affine()
 
     @staticmethod
     def _table(X: Any, y: Any, concepts: Any) -> tuple[Any, str]:
@@ -254,5 +262,6 @@ class ConceptProbe(ConceptEstimator):
         return tags
 
 
-def _linear_scores(fitted: encoder.Encoder, schema: Schema, block: np.ndarray) -> np.ndarray:
-    return forward(fitted["map"], block)
+def spec_of(probe: ConceptProbe) -> EncoderSpec:
+    """How this probe fits, for a study to do the same on each of its folds."""
+    return encoder_spec(probe, architecture(probe.hidden_layer_sizes, probe.encoder))

@@ -66,7 +66,7 @@ class ConceptScorer:
         return request
 
     def _accept_sample_weight(self) -> bool:
-        """Without routing, scikit-learn asks this of every scorer in a dict."""
+        """Without routing, a weighted search fails on any scorer in a dict that lacks this."""
         return True
 
     def __repr__(self) -> str:

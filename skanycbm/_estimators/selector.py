@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skanycbm._data.stack import LayerStack
+from skanycbm._data.stack import LayerStack, layer_of
 
 
 class LayerSelector(TransformerMixin, BaseEstimator):
@@ -35,12 +35,12 @@ class LayerSelector(TransformerMixin, BaseEstimator):
 
     def fit(self, X: LayerStack, y: Any = None) -> Self:
         """Check that X has the layer, and note its width."""
-        self.n_features_out_ = self._stack(X)._embeddings(self.layer).width
+        self.n_features_out_ = layer_of(self._stack(X), self.layer).width
         return self
 
     def transform(self, X: LayerStack) -> np.ndarray:
         """Return a copy of the layer, ``(n_samples, n_features)``, with float16 as float32."""
-        layer = self._stack(X)._embeddings(self.layer)
+        layer = layer_of(self._stack(X), self.layer)
         return np.array(layer.raw(), dtype=layer.dtype)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a batch holds: the module's inputs, its number of rows and its attention masks."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -91,16 +91,25 @@ def _is_mask_for(second: Any, first: Any) -> bool:
     return tokens and bool(((second == 0) | (second == 1)).all())
 
 
+def map_tensors(value: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Replace the tensors in nested containers. Those that change are copied, with their types."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if not isinstance(value, Mapping | tuple | list):
+        return value
+    old = dict(value.items() if isinstance(value, Mapping) else enumerate(value))
+    new = {key: map_tensors(part, function) for key, part in old.items()}
+    if all(new[key] is old[key] for key in old):
+        return value
+    if isinstance(value, Mapping):
+        copied = copy.copy(value) if isinstance(value, MutableMapping) else {}
+        for key, part in new.items():
+            copied[key] = part
+        return copied
+    kind: Any = type(value)
+    return kind(*new.values()) if hasattr(value, "_fields") else kind(new.values())
+
+
 def to_device(batch: Any, device: torch.device) -> Any:
-    """Move a batch's tensors, keeping its containers' types and leaving the caller's as it is."""
-    if isinstance(batch, torch.Tensor):
-        return batch.to(device)
-    if all(tensor.device == device for tensor in tensors_in(batch)):
-        return batch
-    if isinstance(batch, Mapping):
-        moved = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
-        for key, value in batch.items():
-            moved[key] = to_device(value, device)
-        return moved
-    parts = [to_device(part, device) for part in batch]
-    return type(batch)(*parts) if hasattr(batch, "_fields") else type(batch)(parts)
+    """Move a batch's tensors, leaving the caller's batch as it is."""
+    return map_tensors(batch, lambda tensor: tensor.to(device))

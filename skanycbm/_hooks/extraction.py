@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skanycbm._concepts.tables import as_table, check_alignment, with_fixed_levels
-from skanycbm._data.stack import LayerStack, check_ids
+from skanycbm._concepts.tables import as_table, with_fixed_levels
+from skanycbm._data.stack import LayerStack
 from skanycbm._io import folder
 from skanycbm._io.sinks import Sink
+from skanycbm._rows import check_alignment, check_ids
 
 if TYPE_CHECKING:
     import torch

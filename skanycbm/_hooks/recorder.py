@@ -1,10 +1,8 @@
 """Hooks that record chosen layers of a torch module while it runs."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,38 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from skanycbm._hooks import batches, pooling
-from skanycbm._messages import check_option, choices, listing
-
-HIDDEN_STATES = "hidden_states"
-INPUT = ":input"
-
-
-def find_layers(module: torch.nn.Module, patterns: list[str]) -> dict[str, torch.nn.Module]:
-    """The submodule behind each layer name, with globs expanded."""
-    known = dict(module.named_modules(remove_duplicate=False))
-    found = {}
-    for pattern in patterns:
-        stem = pattern.removesuffix(INPUT)
-        parts = stem.split(".")
-        names = [stem] if stem in known else [name for name in known if _matches(name, parts)]
-        if pattern == HIDDEN_STATES and not names:
-            raise ValueError(
-                f"layers mixes {HIDDEN_STATES!r} with module names, whose order among the hidden "
-                "states is unknown. Ask for it alone, or name the blocks with a glob."
-            )
-        if not names:
-            raise ValueError(
-                f"layers has {pattern!r}, which names no part of the module. "
-                f"{choices(stem, filter(None, known))} module.named_modules() lists them all."
-            )
-        found.update({name + pattern[len(stem) :]: known[name] for name in names})
-    return found
-
-
-def _matches(name: str, parts: list[str]) -> bool:
-    levels = name.split(".")
-    return bool(name) and len(levels) == len(parts) and all(map(fnmatchcase, levels, parts))
+from skanycbm._hooks import batches, layout, pooling
+from skanycbm._hooks.hook import Hidden, hook, unwrap
+from skanycbm._hooks.sites import HIDDEN_STATES, INPUT, Site, find_sites
+from skanycbm._messages import check_option, listing, warn
+from skanycbm._tensors import from_tensor
 
 
 class Recorder:
@@ -61,7 +32,7 @@ class Recorder:
         self.module, self.pool, self.forward = module, pool, forward
         self.channel_axis = channel_axis
         self.own_list = patterns == [HIDDEN_STATES]
-        self.taps = {} if self.own_list else find_layers(module, patterns)
+        self.sites = [] if self.own_list else find_sites(module, patterns)
         if self.own_list and forward is None:
             _check_has_hidden_states(module)
         # Weights that are offloaded sit on "meta", and such a model moves its own inputs.
@@ -81,14 +52,10 @@ class Recorder:
             undo.callback(_restore_modes, self.module, modes)
             self.module.eval()
             for part in self._entry_points() if self.forward else ():
-                hook = partial(self._see_call, list(inspect.signature(part.forward).parameters))
-                undo.enter_context(part.register_forward_pre_hook(hook, with_kwargs=True))
-            for name, part in self.taps.items():
-                if name.endswith(INPUT):
-                    hook = partial(self._see_input, name)
-                    undo.enter_context(part.register_forward_pre_hook(hook, with_kwargs=True))
-                else:
-                    undo.enter_context(part.register_forward_hook(partial(self._see_output, name)))
+                see = partial(self._see_call, list(inspect.signature(part.forward).parameters))
+                undo.enter_context(part.register_forward_pre_hook(see, with_kwargs=True))
+            for site in self.sites:
+                undo.enter_context(hook(site, partial(self._record, site)))
             yield
 
     def run(self, batch: Any) -> dict[str, np.ndarray]:
@@ -109,8 +76,9 @@ class Recorder:
         else:
             output = self.module(batch, **options)
         for index, hidden in enumerate(_hidden_states(output) if self.own_list else ()):
-            self._record(f"{HIDDEN_STATES}.{index}", self.module, hidden)
-        if idle := [name for name in self.taps if name not in self.pooled]:
+            site = Site(f"{HIDDEN_STATES}.{index}", self.module)
+            self._record(site, unwrap(site.name, hidden)[0])
+        if idle := [site.name for site in self.sites if site.name not in self.pooled]:
             raise ValueError(
                 f"layers has {listing(idle)}, which the forward pass never called. Leave it out "
                 "or, for a container such as a ModuleList, name its members: "
@@ -120,8 +88,8 @@ class Recorder:
         return self.pooled
 
     def _entry_points(self) -> list[torch.nn.Module]:
-        """The module and everything between it and a tap: `forward` may call any of them."""
-        paths = [name.removesuffix(INPUT).split(".") for name in self.taps]
+        """The module and everything between it and a site: `forward` may call any of them."""
+        paths = [site.path.split(".") for site in self.sites]
         names = {".".join(path[:depth]) for path in paths for depth in range(len(path) + 1)}
         return [self.module.get_submodule(name) for name in names | {""}]
 
@@ -135,67 +103,65 @@ class Recorder:
         if self.n_rows is None:
             self.n_rows = batches.count_rows(arguments)
 
-    def _see_input(self, name: str, part: torch.nn.Module, args: Any, kwargs: Any) -> None:
-        self._record(name, part, (args, kwargs))
-
-    def _see_output(self, name: str, part: torch.nn.Module, _: Any, output: Any) -> None:
-        self._record(name, part, output)
-
-    def _record(self, name: str, part: torch.nn.Module, value: Any) -> None:
+    def _record(self, site: Site, hidden: Hidden) -> None:
+        name, tensor = site.name, hidden.tensor
         if name in self.pooled:
             raise ValueError(
                 f"Layer {name!r} ran twice for one batch, so it has no single value. Name the "
                 f"block that holds it, or the next module as 'name{INPUT}'."
             )
-        hidden = next(batches.tensors_in(value), None)
-        if hidden is None:
-            raise ValueError(f"Layer {name!r} gave no tensor with rows. Choose another layer.")
-        in_decoder = self.has_decoder and "decoder" in name.removesuffix(INPUT).split(".")
+        in_decoder = self.has_decoder and "decoder" in site.path.split(".")
         mask = self.masks.get("decoder_attention_mask" if in_decoder else "attention_mask")
-        if hidden.is_nested:
-            # In eval mode, torch's TransformerEncoder strips the padding between its layers.
-            real = [torch.ones(len(row), device=row.device) for row in hidden.unbind()]
-            mask = torch.nn.utils.rnn.pad_sequence(real, batch_first=True)
-            hidden = hidden.to_padded_tensor(0.0)
+        mask = mask if hidden.real is None else hidden.real
         if callable(self.pool):
-            rows = torch.as_tensor(self.pool(hidden, mask))
+            rows = torch.as_tensor(self.pool(tensor, mask))
             if rows.ndim != 2:
                 raise ValueError(
                     f"pool gave shape {tuple(rows.shape)} for layer {name!r} of shape "
-                    f"{tuple(hidden.shape)}. Return (n_samples, n_features)."
+                    f"{tuple(tensor.shape)}. Return (n_samples, n_features)."
                 )
-            self._check_rows(name, rows)
+            self._check_rows(name, rows, 0)
+        elif tensor.ndim <= 2:
+            self._check_rows(name, tensor, 0)
+            rows = tensor.reshape(len(tensor), -1)
         else:
-            if hidden.ndim == 3 and pooling.is_sequence_first(part):
-                hidden = hidden.transpose(0, 1)
-            self._check_rows(name, hidden)
-            axis = pooling.declared_channel_axis(part) or self.channel_axis
-            rows = pooling.pool_hidden(name, hidden, mask, self.pool, axis)
+            rows = pooling.pool_rows(tensor, self._layout(site, tensor, mask), self.pool)
         if rows.is_complex() or rows.shape[1] == 0:
-            raise ValueError(f"Layer {name!r} gave no real numbers; {pooling.OWN_POOL}.")
+            raise ValueError(f"Layer {name!r} gave no real numbers; {layout.OWN_POOL}.")
         # Copied now, since the next module may overwrite its input in place.
         precision = torch.promote_types(rows.dtype, torch.float32)
-        self.pooled[name] = rows.detach().to("cpu", precision, copy=True).numpy()
+        self.pooled[name] = from_tensor(rows.to("cpu", precision, copy=True))
 
-    def _check_rows(self, name: str, values: torch.Tensor) -> None:
+    def _layout(self, site: Site, tensor: torch.Tensor, mask: Any) -> layout.RowLayout:
+        sample_axis = int(tensor.ndim == 3 and layout.is_sequence_first(site.module))
+        self._check_rows(site.name, tensor, sample_axis)
+        axis = layout.declared_channel_axis(site.module) or self.channel_axis
+        if axis is None:
+            axis = (
+                -1 if self.pool == "flatten" else layout.usual_channel_axis(site.name, tensor.shape)
+            )
+        shape = layout.RowLayout(sample_axis, axis, None).positions(tensor).shape
+        real = layout.real_positions(site.name, mask, shape[:2]) if tensor.ndim == 3 else None
+        return layout.RowLayout(sample_axis, axis, real)
+
+    def _check_rows(self, name: str, values: torch.Tensor, axis: int) -> None:
         if self.n_rows is None:
-            self.n_rows = len(values)
-        if len(values) != self.n_rows:
+            self.n_rows = values.shape[axis]
+        if values.shape[axis] != self.n_rows:
             raise ValueError(
-                f"Layer {name!r} gave shape {tuple(values.shape)}: {len(values)} rows for a batch "
-                f"of {self.n_rows} samples. Choose a layer with samples on its first axis, or "
-                f"{pooling.OWN_POOL} to (n_samples, n_features)."
+                f"Layer {name!r} gave shape {tuple(values.shape)}: {values.shape[axis]} rows for a "
+                f"batch of {self.n_rows} samples. Choose a layer with samples on its first axis, "
+                f"or {layout.OWN_POOL} to (n_samples, n_features)."
             )
 
     def _warn_of_left_padding(self) -> None:
         masks = (mask for mask in self.masks.values() if mask.ndim == 2)
         if not self.left_padded and any((mask[:, 0] == 0).any() for mask in masks):
             self.left_padded = True
-            warnings.warn(
+            warn(
                 "batches are padded on the left. Pooling skips the padding, but in models such as "
                 "GPT-2 it shifts the positions, so a row's vector depends on its batch. Set "
-                "tokenizer.padding_side = 'right'.",
-                stacklevel=4,
+                "tokenizer.padding_side = 'right'."
             )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from skanycbm._io.folder import Contents, file_token, map_layer, natural_order
 from skanycbm._messages import listing
+from skanycbm._tensors import from_tensor, is_widened
 
 MAX_ARCHIVE_BYTES = 16 << 30
 """Most that one archive may hold once unpacked, since it is read into memory."""
@@ -26,7 +27,7 @@ class _Refusal(Exception):
 
 
 class _Declared(NamedTuple):
-    """An array as its header describes it, with the bytes per cell that it takes once loaded."""
+    """An array as its header describes it, with the bytes per entry that it takes once loaded."""
 
     shape: tuple[int, ...]
     itemsize: int
@@ -180,7 +181,7 @@ def _read_torch(file: Path) -> dict[str, np.ndarray]:
                 "(n_samples, n_features) tensors by layer name."
             )
     # Checked again, since an expanded tensor is larger than its storage.
-    sizes = {name: 4 if _is_widened(t) else t.element_size() for name, t in tensors.items()}
+    sizes = {name: 4 if is_widened(t) else t.element_size() for name, t in tensors.items()}
     _check_declared({name: _Declared(tuple(t.shape), sizes[name]) for name, t in tensors.items()})
     arrays = {str(name): _to_array(name, tensor) for name, tensor in tensors.items()}
     if len(arrays) != len(tensors):
@@ -188,20 +189,10 @@ def _read_torch(file: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _is_widened(tensor: Any) -> bool:
-    import torch
-
-    return tensor.is_floating_point() and tensor.dtype not in (
-        torch.half,
-        torch.float,
-        torch.double,
-    )
-
-
 def _to_array(name: str, tensor: Any) -> np.ndarray:
     if tensor.is_complex() or tensor.is_quantized:
         raise _Refusal(f"{name!r} has dtype {tensor.dtype}. Save real numbers.")
-    return (tensor.float() if _is_widened(tensor) else tensor).detach().numpy()
+    return from_tensor(tensor)
 
 
 _NOT_TENSORS = (

@@ -2,7 +2,7 @@
 
 Format 1 of ``stack.json`` holds ``format_version``, a random ``token`` that tells one save from
 the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or null) and
-``concepts`` (null, or a description of each column, whose cells are in ``concepts.npz``).
+``concepts`` (null, or a description of each column, whose values are in ``concepts.npz``).
 """
 
 import json
@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import factorize, is_numeric
-from skanycbm._data.embeddings import Embeddings, row_blocks
+from skanycbm._io.npy import NpyWriter
 from skanycbm._messages import listing
 
 FORMAT_VERSION = 1
@@ -111,19 +111,10 @@ def _layer_files(folder: Path) -> list[str]:
         return [file.name for file in folder.glob("*.npy")]
 
 
-def write_layers(folder: Path, layers: Mapping[str, Embeddings]) -> None:
-    """Write each layer to its file, a block of rows at a time."""
-    for name, file in file_names(list(layers)).items():
-        layer = layers[name]
-        header = {
-            "descr": layer.array.dtype.str,
-            "fortran_order": False,
-            "shape": (len(layer), layer.width),
-        }
-        with (folder / file).open("wb") as stream:
-            np.lib.format.write_array_header_1_0(stream, header)
-            for rows in row_blocks(len(layer), layer.width):
-                stream.write(layer.raw(rows).tobytes())
+def layer_writers(folder: Path, layers: Mapping[str, tuple[np.dtype, int]]) -> dict[str, NpyWriter]:
+    """Begin a file for each layer, given its dtype and width."""
+    files = file_names(list(layers))
+    return {name: NpyWriter(folder / files[name], *layers[name]) for name in layers}
 
 
 def write_manifest(
@@ -148,19 +139,19 @@ def write_manifest(
 
 def _write_concepts(folder: Path, table: pd.DataFrame) -> list[dict[str, Any]]:
     columns: list[dict[str, Any]] = []
-    cells = []
+    arrays = []
     for name, column in table.items():
         if is_numeric(column.dtype):
             plain = isinstance(column.dtype, np.dtype)
-            cells.append(column.to_numpy() if plain else column.to_numpy(float, na_value=np.nan))
+            arrays.append(column.to_numpy() if plain else column.to_numpy(float, na_value=np.nan))
             columns.append({"name": name, "dtype": str(column.dtype)})
         else:
             codes, levels = factorize(column)
-            cells.append(codes.astype(np.int32))
+            arrays.append(codes.astype(np.int32))
             columns.append({"name": name, "dtype": "object", "levels": levels})
             if isinstance(column.dtype, pd.CategoricalDtype):
                 columns[-1].update(dtype="category", ordered=bool(column.cat.ordered))
-    np.savez(folder / CONCEPTS, *cells)
+    np.savez(folder / CONCEPTS, *arrays)
     return columns
 
 
@@ -171,11 +162,11 @@ def _read_concepts(folder: Path, columns: list[dict[str, Any]], n_samples: int) 
             # No number takes more than 16 bytes, so a larger column is not worth unpacking.
             if archive.zip.getinfo(f"arr_{index}.npy").file_size > 16 * n_samples + 4096:
                 raise ValueError(f"{CONCEPTS} is too large for {n_samples} rows.")
-            cells = archive[f"arr_{index}"]
+            values = archive[f"arr_{index}"]
             if "levels" in column:
                 ordered = column.get("ordered", False)
-                cells = pd.Categorical.from_codes(cells, column["levels"], ordered=ordered)
-            table[column["name"]] = pd.Series(cells).astype(column["dtype"])
+                values = pd.Categorical.from_codes(values, column["levels"], ordered=ordered)
+            table[column["name"]] = pd.Series(values).astype(column["dtype"])
     return pd.DataFrame(table)
 
 

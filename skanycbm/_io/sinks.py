@@ -1,13 +1,12 @@
 """Collect layers a batch at a time, in memory or in the files of a layer folder."""
 
-import warnings
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
-from skanycbm._io.folder import file_names
-from skanycbm._messages import listing
+from skanycbm._io.folder import layer_writers
+from skanycbm._io.npy import NpyWriter
+from skanycbm._messages import listing, warn
 
 
 class Sink:
@@ -17,7 +16,7 @@ class Sink:
         self.folder, self.dtype = folder, dtype
         self.n_samples = 0
         self.widths: dict[str, int] = {}
-        self.files: dict[str, Path] = {}
+        self.writers: dict[str, NpyWriter] = {}
         # Buffers grow in place, where joining a list of batches would double the peak.
         self.buffers: dict[str, bytearray] = {}
         self.all_finite = True
@@ -46,17 +45,13 @@ class Sink:
             if self.folder is None:
                 self.buffers[name] += stored.data
             else:
-                # Reopened per batch, since a model can have more layers than a process has files.
-                with self.files[name].open("ab") as stream:
-                    stream.write(stored.data)
+                self.writers[name].append(stored)
         self.n_samples += len(rows)
 
     def finish(self) -> dict[str, np.ndarray]:
         """Complete the files, and return the layers that are in memory."""
-        for name, file in self.files.items():
-            # NumPy pads a header so that its length does not change as the first axis grows.
-            with file.open("r+b") as stream:
-                self._write_header(stream, name)
+        for writer in self.writers.values():
+            writer.finish()
         return {
             name: np.frombuffer(buffer, self.dtype).reshape(self.n_samples, self.widths[name])
             for name, buffer in self.buffers.items()
@@ -64,18 +59,11 @@ class Sink:
 
     def _begin(self, layers: dict[str, np.ndarray]) -> None:
         self.widths = {name: rows.shape[1] for name, rows in layers.items()}
-        for name, file in file_names(list(layers)).items():
-            if self.folder is None:
-                self.buffers[name] = bytearray()
-            else:
-                self.files[name] = self.folder / file
-                with self.files[name].open("wb") as stream:
-                    self._write_header(stream, name)
-
-    def _write_header(self, stream: BinaryIO, name: str) -> None:
-        shape = (self.n_samples, self.widths[name])
-        header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(stream, header)
+        if self.folder is None:
+            self.buffers = {name: bytearray() for name in layers}
+        else:
+            kinds = {name: (self.dtype, width) for name, width in self.widths.items()}
+            self.writers = layer_writers(self.folder, kinds)
 
     def _narrow(self, name: str, rows: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -93,10 +81,9 @@ class Sink:
         # Not an error: one bad sample should not cost the rest of a long run.
         if self.all_finite:
             self.all_finite = False
-            warnings.warn(
+            warn(
                 f"Layer {name!r} gave NaN or inf, first in row "
                 f"{self.n_samples + np.argwhere(~finite)[0, 0]}. Drop such rows before fitting, "
-                "or run the module in float32.",
-                stacklevel=4,
+                "or run the module in float32."
             )
         return stored

@@ -1,1 +1,1 @@
-"""The maps ψc and ψy as torch modules, trained through skorch."""
+"""The encoder and the decoder as torch modules, trained through skorch."""

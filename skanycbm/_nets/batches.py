@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skanycbm._data.embeddings import BLOCK_CELLS, MEMORY_CELLS
+from skanycbm._solvers import blocks
 
 Tensors = dict[str, torch.Tensor]
 
@@ -25,14 +25,16 @@ class Rows(torch.utils.data.Dataset):
     ) -> None:
         self.load, self.rows, self.device = load, rows, device
         self.width = sum(array.size for array in load(rows[:1]).values())
-        self.held = self._read(rows) if len(rows) * self.width <= MEMORY_CELLS else None
+        self.held = self._read(rows) if len(rows) * self.width <= blocks.MEMORY_SIZE else None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, position: int) -> tuple[Tensors, Tensors]:
         """One row, for callbacks that walk the data set."""
-        return _as_batch({k: cells[0] for k, cells in self.take(torch.tensor([position])).items()})
+        return _as_batch(
+            {k: values[0] for k, values in self.take(torch.tensor([position])).items()}
+        )
 
     def _read(self, rows: np.ndarray) -> Tensors:
         return {
@@ -44,7 +46,7 @@ class Rows(torch.utils.data.Dataset):
         if self.held is None:
             return self._read(self.rows[positions.numpy()])
         positions = positions.to(self.device)
-        return {name: cells.index_select(0, positions) for name, cells in self.held.items()}
+        return {name: values.index_select(0, positions) for name, values in self.held.items()}
 
 
 class Batches:
@@ -60,7 +62,7 @@ class Batches:
         order = (torch.randperm if self.shuffle else torch.arange)(len(self.dataset))
         # Batches of nearly equal size, since a last batch of a few rows gives a wild step.
         batches = order.tensor_split(len(self))
-        per_block = max(1, BLOCK_CELLS // (self.dataset.width * self.batch_size))
+        per_block = blocks.block_length(self.dataset.width * self.batch_size)
         for start in range(0, len(batches), per_block):
             block = batches[start : start + per_block]
             sizes = [len(batch) for batch in block]

@@ -1,75 +1,99 @@
-"""Fit ψc, ψy or both as nets, and hand them back as plain arrays in the data's own units."""
+"""Train the encoder, the decoder or both as nets, on standardised inputs and outputs."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import entr
+from scipy.special import entr, logit
 
-from skanycbm._data.examples import Examples, Map
-from skanycbm._nets.modules import Bottleneck, Decoder, Encoder, Perceptron
-from skanycbm._nets.settings import Settings
+from skanycbm._data.examples import Examples
+from skanycbm._nets.modules import DecoderNet, EncoderNet, JointNet, Perceptron, build
+from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._nets.training import seeded, train
 from skanycbm._solvers.scaling import Scaling, fit_scaling
 
 History = list[dict[str, Any]]
 Arrays = dict[str, np.ndarray]
 
+FAINT = 0.1
+"""The least standard deviation of any target as the decoder sees it; their mean variance is 1."""
 
-class _Reading:
-    """ψc's side of training: its data, its module and the way back to original units."""
 
-    def __init__(self, data: Examples, hidden: Sequence[int], settings: Settings) -> None:
+class TrainedNet(NamedTuple):
+    """In the data's own units: ``net((inputs - mean) * gain) * scale + offset``."""
+
+    net: torch.nn.Module
+    mean: np.ndarray
+    gain: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray
+
+
+def _standardised(data: Examples, concepts: np.ndarray) -> np.ndarray:
+    """Continuous concepts with mean 0 and variance 1, and probabilities as they are."""
+    return (concepts - data.means * data.schema.continuous) / data.scales
+
+
+class _EncoderTask:
+    """The encoder's module, its batches and the way back to the data's own units."""
+
+    def __init__(self, data: Examples, architecture: Architecture, settings: Settings) -> None:
         self.data, self.scaling = data, fit_scaling(data.source, data.weights)
-        self.centre, self.spread = np.zeros((2, data.labels.shape[1]))
-        for index in np.flatnonzero(data.schema.continuous & data.varies):
-            self.centre[index] = np.nanmean(data.labels[:, index])
-            self.spread[index] = np.nanstd(data.labels[:, index])
-        self.spread[self.spread == 0] = 1
-        sizes = [data.source.width, *hidden, data.labels.shape[1]]
-        self.module = Encoder(sizes, data.schema, settings.dropout_rate(sizes[0]))
-        sample = data.labels[:: len(data) // 2000 + 1, ~data.schema.continuous]
-        entropy = np.nansum(entr(sample) + entr(1 - sample))
-        self.module.floor = float(entropy) / len(sample) / sizes[-1]
-        # Starting from the base rates spares rare concepts the first epochs.
-        rates = data.rates.clip(0.01, 0.99)
-        bias = np.where(data.schema.continuous, 0, np.log(rates / (1 - rates)))
-        self.module.net.layers[-1].load_state_dict({"bias": torch.tensor(bias)}, strict=False)
+        continuous, n_concepts = data.schema.continuous, data.labels.shape[1]
+        net = build(architecture, data.source.width, n_concepts, "encoder")
+        if isinstance(net, Perceptron):
+            # Starting from the base rates spares rare concepts the first epochs.
+            bias = np.where(continuous, 0, logit(data.means.clip(0.01, 0.99)))
+            net.layers[-1].load_state_dict({"bias": torch.tensor(bias)}, strict=False)
+        sample = data.labels[:: len(data) // 2000 + 1, ~continuous]
+        floor = float(np.nansum(entr(sample) + entr(1 - sample))) / len(sample) / n_concepts
+        self.module = EncoderNet(net, data.schema, settings.dropout_rate(data.source.width), floor)
 
     def load(self, rows: np.ndarray) -> Arrays:
-        labels = (self.data.labels[rows] - self.centre) / self.spread
+        labels = _standardised(self.data, self.data.labels[rows])
         known = ~np.isnan(labels)
-        inputs = self.scaling.apply(self.data.source.read(rows))
+        inputs = self.scaling.apply(self.data.source[rows])
         return {"inputs": inputs, "labels": np.where(known, labels, 0), "known": known}
 
-    def export(self) -> Map:
-        mean, gain = self.scaling.mean, self.scaling.gain
-        return _export(self.module.net, mean, gain, self.centre, self.spread)
+    def result(self) -> TrainedNet:
+        data, scaling = self.data, self.scaling
+        offset = data.means * data.schema.continuous
+        return TrainedNet(self.module.net, scaling.mean, scaling.gain, data.scales, offset)
 
 
-class _Writing:
-    """ψy's side of training. Its loss is the share of the target's variance left unexplained."""
+class _DecoderTask:
+    """The same for the decoder, whose loss is the share of the target's variance unexplained."""
 
-    def __init__(self, data: Examples, hidden: Sequence[int], intervention_prob: float) -> None:
+    def __init__(
+        self, data: Examples, architecture: Architecture, intervention_prob: float
+    ) -> None:
         self.data, scaling = data, fit_scaling(data.target, data.weights)
-        self.centre, self.spread = scaling.mean, _spreads(scaling)
-        sizes = [data.labels.shape[1], *hidden, data.target.width]
-        self.module = Decoder(sizes, data.schema, torch.tensor(data.rates), intervention_prob)
+        scale = _output_scales(scaling)
+        # Adam's steps have one size for all outputs, and would drown a faint feature in noise. Such
+        # a feature is magnified for the net, and shrunk again in the loss.
+        faintness = np.where(scaling.gain > 0, np.sqrt(scaling.variance) / scale / FAINT, 1)
+        shrink = faintness.clip(max=1)
+        self.offset, self.scale = scaling.mean, scale * shrink
+        net = build(architecture, data.labels.shape[1], data.target.width, "decoder")
+        centre = torch.tensor(_standardised(data, data.means))
+        self.module = DecoderNet(net, data.schema, centre, torch.tensor(shrink), intervention_prob)
 
     def load(self, rows: np.ndarray) -> Arrays:
-        targets = self.data.target.read(rows)
-        targets -= self.centre
-        targets /= self.spread
-        truth = {"truth": self.data.labels[rows]} if self.module.intervention_prob else {}
-        return {"targets": targets} | truth
+        targets = self.data.target[rows]
+        targets -= self.offset
+        targets /= self.scale
+        if not self.module.intervention_prob:
+            return {"targets": targets}
+        return {"targets": targets, "truth": _standardised(self.data, self.data.labels[rows])}
 
-    def export(self) -> Map:
+    def result(self) -> TrainedNet:
         # A concept that never varied gets gain 0, since its weights are still random.
-        return _export(self.module.net, self.data.rates, self.data.varies, self.centre, self.spread)
+        gain = self.data.varies / self.data.scales
+        return TrainedNet(self.module.net, self.data.means, gain, self.scale, self.offset)
 
 
-def _spreads(scaling: Scaling) -> np.ndarray:
+def _output_scales(scaling: Scaling) -> np.ndarray:
     """What to divide each output by: one number, except for features on a scale far from the rest.
 
     An embedding's features share a unit, but a table's do not, and a column of incomes would
@@ -83,68 +107,60 @@ def _spreads(scaling: Scaling) -> np.ndarray:
     return np.where(varies, deviations / counted, 1e-3) * np.sqrt(np.mean(counted**2))
 
 
-def _weights(data: Examples) -> Callable[[np.ndarray], Arrays]:
+def _loader(
+    data: Examples, *parts: Callable[[np.ndarray], Arrays]
+) -> Callable[[np.ndarray], Arrays]:
+    """Reads what each of `parts` does, and the sample weights."""
     weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
-    return lambda rows: {"weights": weights[rows, None]}
 
+    def load(rows: np.ndarray) -> Arrays:
+        arrays = {name: array for part in parts for name, array in part(rows).items()}
+        return arrays | {"weights": weights[rows, None]}
 
-def _export(
-    net: Perceptron, mean: np.ndarray, gain: np.ndarray, centre: np.ndarray, spread: np.ndarray
-) -> Map:
-    """Fold the inputs' `gain` into the first layer and the outputs' units into the last."""
-    arrays = [parameter.detach().cpu().numpy().copy() for parameter in net.parameters()]
-    weights, biases = arrays[::2], arrays[1::2]
-    weights[0] *= gain
-    weights[-1] *= np.reshape(spread, (-1, 1))
-    biases[-1] *= spread
-    biases[-1] = biases[-1] + centre
-    return Map(mean=mean, weights=weights, biases=biases)
-
-
-def _merged(*loaders: Callable[[np.ndarray], Arrays]) -> Callable[[np.ndarray], Arrays]:
-    return lambda rows: {name: cells for load in loaders for name, cells in load(rows).items()}
+    return load
 
 
 def fit_encoder(
-    data: Examples, hidden: Sequence[int], settings: Settings, rng: np.random.Generator
-) -> tuple[Map, History]:
-    """Train ψc alone."""
+    data: Examples, architecture: Architecture, settings: Settings, rng: np.random.Generator
+) -> tuple[TrainedNet, History]:
     with seeded(rng, settings.device):
-        reading = _Reading(data, hidden, settings)
-        load = _merged(reading.load, _weights(data))
-        history = train("encoder", reading.module, load, len(data), data.groups, settings, rng)
-    return reading.export(), history
+        task = _EncoderTask(data, architecture, settings)
+        load = _loader(data, task.load)
+        history = train("encoder", task.module, load, len(data), data.groups, settings, rng)
+    return task.result(), history
 
 
 def fit_decoder(
     data: Examples,
     concepts: np.ndarray,
-    hidden: Sequence[int],
+    architecture: Architecture,
     intervention_prob: float,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[Map, History]:
-    """Train ψy alone, from the given concept values."""
+) -> tuple[TrainedNet, History]:
+    """Train the decoder alone, from the given concept values."""
     with seeded(rng, settings.device):
-        writing = _Writing(data, hidden, intervention_prob)
-        load = _merged(lambda rows: {"inputs": concepts[rows]}, writing.load, _weights(data))
-        history = train("decoder", writing.module, load, len(data), data.groups, settings, rng)
-    return writing.export(), history
+        task = _DecoderTask(data, architecture, intervention_prob)
+        load = _loader(
+            data, lambda rows: {"inputs": _standardised(data, concepts[rows])}, task.load
+        )
+        history = train("decoder", task.module, load, len(data), data.groups, settings, rng)
+    return task.result(), history
 
 
 def fit_jointly(
     data: Examples,
-    hidden: tuple[Sequence[int], Sequence[int]],
+    architectures: tuple[Architecture, Architecture],
     reconstruction_weight: float,
     intervention_prob: float,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[Map, Map, History]:
-    """Train ψc and ψy as one net."""
+) -> tuple[TrainedNet, TrainedNet, History]:
+    """Train the encoder and the decoder as one net."""
     with seeded(rng, settings.device):
-        reading = _Reading(data, hidden[0], settings)
-        writing = _Writing(data, hidden[1], intervention_prob)
-        module = Bottleneck(reading.module, writing.module, reconstruction_weight)
-        load = _merged(reading.load, writing.load, _weights(data))
+        encoder = _EncoderTask(data, architectures[0], settings)
+        decoder = _DecoderTask(data, architectures[1], intervention_prob)
+        module = JointNet(encoder.module, decoder.module, reconstruction_weight)
+        load = _loader(data, encoder.load, decoder.load)
         history = train("joint", module, load, len(data), data.groups, settings, rng)
-    return reading.export(), writing.export(), history
+    return encoder.result(), decoder.result(), history

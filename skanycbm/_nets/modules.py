@@ -1,4 +1,4 @@
-"""ψc, ψy and their losses.
+"""The encoder and the decoder as they are trained: a built-in or a user's net, with its loss.
 
 Each module maps a batch's inputs to outputs, and its `loss` compares those with the rest of the
 batch: ``labels`` (0 where blank), ``known``, ``weights`` (one column, mean 1) and ``targets``.
@@ -7,15 +7,17 @@ For ``alpha="auto"``, `decay` is the most that weights shrink in an epoch, on a 
 `floor` is the loss of a perfect fit.
 """
 
+import copy
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._nets.batches import Tensors
+from skanycbm._nets.losses import ConceptLoss
+from skanycbm._nets.settings import Architecture
 
 
 class Perceptron(nn.Module):
@@ -31,73 +33,74 @@ class Perceptron(nn.Module):
         return inputs
 
 
-class Encoder(nn.Module):
-    """ψc: from a standardised embedding to concept logits."""
+def build(architecture: Architecture, n_inputs: int, n_outputs: int, argument: str) -> nn.Module:
+    """A fresh net on the CPU. A user's is tried on a few rows, so that it fails before training."""
+    if architecture.factory is None:
+        return Perceptron([n_inputs, *architecture.hidden, n_outputs])
+    call = f"{argument}({n_inputs}, {n_outputs})"
+    remedy = (
+        "Pass a torch module class, or a function (n_inputs, n_outputs), whose module maps one "
+        "tensor of shape (n_samples, n_inputs) to one of shape (n_samples, n_outputs)."
+    )
+    try:
+        net = architecture.factory(n_inputs, n_outputs)
+        if not isinstance(net, nn.Module):
+            raise TypeError(f"it gave a {type(net).__name__}")
+        # A copy, since a function may hand out the same module for every fit.
+        net = copy.deepcopy(net).to("cpu", torch.float32).eval()
+        with torch.no_grad():
+            outputs = net(torch.zeros(2, n_inputs))
+    except Exception as error:
+        raise ValueError(f"{call} failed: {error}. {remedy}") from error
+    if not isinstance(outputs, Tensor) or outputs.shape != (2, n_outputs):
+        found = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else "no tensor"
+        raise ValueError(f"The module from {call} returned {found} for 2 rows. {remedy}")
+    if not any(weight.requires_grad for weight in net.parameters()):
+        raise ValueError(f"The module from {call} has no parameters to train. Give it some.")
+    return net
 
-    floor = 0.0
-    members: Tensor
-    padding: Tensor
-    binary: Tensor
-    continuous: Tensor
 
-    def __init__(self, sizes: Sequence[int], schema: Schema, dropout: float) -> None:
+class EncoderNet(nn.Module):
+    """From a standardised embedding to concept logits."""
+
+    def __init__(self, net: nn.Module, schema: Schema, dropout: float, floor: float) -> None:
         super().__init__()
-        self.net, self.dropout = Perceptron(sizes), dropout
+        self.net, self.dropout, self.floor = net, dropout, floor
+        self.concept_loss = ConceptLoss(schema)
         # Decay bounds each weight, so a narrow net needs less of it to reach the same logits.
-        self.decay = 1.3 * min(min(sizes[1:-1], default=16) / 256, 1)
-        # Exclusive concept groups are padded to one width, so that one softmax serves them all.
-        starts = torch.tensor([span.start for span in schema.exclusive], dtype=torch.long)[:, None]
-        stops = torch.tensor([span.stop for span in schema.exclusive], dtype=torch.long)[:, None]
-        members = starts + torch.arange(
-            max((s.stop - s.start for s in schema.exclusive), default=0)
-        )
-        continuous = torch.tensor(schema.continuous)
-        self.register_buffer("padding", members >= stops)
-        self.register_buffer("members", members.minimum(stops - 1))
-        self.register_buffer("continuous", continuous.nonzero()[:, 0])
-        self.register_buffer("binary", (~continuous).index_fill(0, self.members.flatten(), False))
+        widths = [len(weight) for weight in net.parameters() if weight.ndim > 1]
+        self.decay = 1.3 * min(min(widths[:-1], default=16) / 256, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.training and self.dropout:
+            # On the CPU, torch's own dropout takes four times as long to draw its mask.
             inputs = inputs * torch.rand_like(inputs).ge_(self.dropout).div_(1 - self.dropout)
         return self.net(inputs)
 
-    def _log_levels(self, logits: Tensor) -> Tensor:
-        return logits[:, self.members].masked_fill(self.padding, -1e4).log_softmax(dim=2)
-
-    def probabilities(self, logits: Tensor) -> Tensor:
-        result = logits.sigmoid()
-        if not len(self.members):
-            return result
-        levels = self._log_levels(logits).exp()[:, ~self.padding]
-        return result.index_copy(1, self.members[~self.padding], levels)
-
     def loss(self, logits: Tensor, batch: Tensors) -> Tensor:
-        labels, weights = batch["labels"], batch["known"] * batch["weights"]
-        total = functional.binary_cross_entropy_with_logits(
-            logits, labels, weights * self.binary, reduction="sum"
-        )
-        if len(self.members):
-            chosen = (labels * weights)[:, self.members] * ~self.padding
-            total = total - (chosen * self._log_levels(logits)).sum()
-        if len(self.continuous):
-            total = total + (weights * (logits - labels) ** 2)[:, self.continuous].sum() / 2
-        return total / logits.numel()
+        return self.concept_loss(logits, batch["labels"], batch["known"] * batch["weights"])
 
 
-class Decoder(nn.Module):
-    """ψy: from concept probabilities to a centred embedding of unit mean variance."""
+class DecoderNet(nn.Module):
+    """From concepts, continuous ones standardised, to a centred embedding of unit mean variance."""
 
     decay, floor = 0.1, 0.0
     centre: Tensor
+    shrink: Tensor
     group_index: Tensor
 
     def __init__(
-        self, sizes: Sequence[int], schema: Schema, centre: Tensor, intervention_prob: float
+        self,
+        net: nn.Module,
+        schema: Schema,
+        centre: Tensor,
+        shrink: Tensor,
+        intervention_prob: float,
     ) -> None:
         super().__init__()
-        self.net, self.intervention_prob = Perceptron(sizes), intervention_prob
+        self.net, self.intervention_prob = net, intervention_prob
         self.register_buffer("centre", centre)
+        self.register_buffer("shrink", shrink)
         self.register_buffer("group_index", torch.tensor(schema.group_index))
 
     def forward(self, inputs: Tensor, truth: Tensor | None = None) -> Tensor:
@@ -107,21 +110,21 @@ class Decoder(nn.Module):
         return self.net(inputs - self.centre)
 
     def loss(self, outputs: Tensor, batch: Tensors) -> Tensor:
-        errors = outputs - batch["targets"]
+        errors = (outputs - batch["targets"]) * self.shrink
         return (errors * batch["weights"]).flatten().dot(errors.flatten()) / errors.numel()
 
 
-class Bottleneck(nn.Module):
-    """ψc and ψy trained jointly: concept loss plus a weight times the reconstruction error."""
+class JointNet(nn.Module):
+    """Both, trained on the concept loss plus a weight times the reconstruction error."""
 
-    def __init__(self, encoder: Encoder, decoder: Decoder, reconstruction_weight: float) -> None:
+    def __init__(self, encoder: EncoderNet, decoder: DecoderNet, weight: float) -> None:
         super().__init__()
-        self.encoder, self.decoder, self.weight = encoder, decoder, reconstruction_weight
+        self.encoder, self.decoder, self.weight = encoder, decoder, weight
         self.decay, self.floor = encoder.decay / 4, encoder.floor
 
     def forward(self, inputs: Tensor, truth: Tensor | None = None) -> tuple[Tensor, Tensor]:
         logits = self.encoder(inputs)
-        return logits, self.decoder(self.encoder.probabilities(logits), truth)
+        return logits, self.decoder(self.encoder.concept_loss.link(logits), truth)
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Tensors) -> Tensor:
         reconstruction = self.decoder.loss(outputs[1], batch)

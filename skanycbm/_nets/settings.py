@@ -1,11 +1,22 @@
 """What a net's training is told. This module does not import torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Architecture(NamedTuple):
+    """A user's `factory` of modules or, without one, a perceptron with these `hidden` widths."""
+
+    hidden: tuple[int, ...]
+    factory: Callable[[int, int], Any] | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.hidden and self.factory is None
 
 
 @dataclass(frozen=True)

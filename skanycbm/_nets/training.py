@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from skanycbm._data.folds import hold_out
 from skanycbm._nets.batches import Batches, Rows, Tensors
-from skanycbm._nets.modules import Bottleneck, Decoder, Encoder
+from skanycbm._nets.modules import DecoderNet, EncoderNet, JointNet
 from skanycbm._nets.settings import Settings
 
 WARM_UP = 0.15
@@ -55,6 +55,7 @@ class _Net(NeuralNet):
     """Takes its loss from the module, and lets Ctrl-C through."""
 
     interrupt: KeyboardInterrupt | None = None
+    stopped_early = False
 
     def get_loss(self, y_pred: torch.Tensor, y_true: Tensors, **_: Any) -> torch.Tensor:
         return self.module_.loss(y_pred, y_true)
@@ -64,10 +65,28 @@ class _Net(NeuralNet):
             return super().fit_loop(*args, **kwargs)
         except KeyboardInterrupt as interrupt:
             # skorch swallows every KeyboardInterrupt, because EarlyStopping raises one to stop.
-            stoppers = [c for _, c in self.callbacks_ if isinstance(c, EarlyStopping)]
-            if not any(stopper.misses_ >= stopper.patience for stopper in stoppers):
-                self.interrupt = interrupt
+            self.interrupt = None if self.stopped_early else interrupt
             raise
+
+
+def _announce_stop(stopper: EarlyStopping) -> None:
+    """Make a stopper tell its net that the KeyboardInterrupt is its own."""
+    on_epoch_end = stopper.on_epoch_end
+
+    def announcing(net: _Net, **kwargs: Any) -> None:
+        net.stopped_early = True
+        on_epoch_end(net, **kwargs)
+        net.stopped_early = False
+
+    stopper.on_epoch_end = announcing
+
+
+def _adamw(groups: list[dict[str, Any]], **options: Any) -> torch.optim.AdamW:
+    """AdamW whose last group holds the weights that decay; biases and norms' gains do not."""
+    (parameters,) = (group["params"] for group in groups)
+    exempt, decaying = [p for p in parameters if p.ndim < 2], [p for p in parameters if p.ndim > 1]
+    groups = [{"params": exempt, "weight_decay": 0.0}, {"params": decaying}]
+    return torch.optim.AdamW(groups, **options)
 
 
 class _Progress(Callback):
@@ -101,7 +120,7 @@ class _AutoDecay(Callback):
             # A few rows are soon memorised, and then their loss says nothing of the noise.
             least = min(60 / len(dataset_train), 0.15)
             share = min(max((last - floor) / max(start - floor, 1e-12), least), 1)
-        _biases, weights = net.optimizer_.param_groups
+        weights = net.optimizer_.param_groups[-1]
         weights["weight_decay"] = net.module_.decay * share / (max(self.n_batches, 8) * net.lr)
 
 
@@ -125,12 +144,16 @@ def _callbacks(settings: Settings, n_epochs: int, n_batches: int) -> list[Any]:
             patience=settings.n_iter_no_change, threshold=settings.tol, load_best=True
         )
         callbacks.append(("validation_stop", stopper))
+        bare.append(stopper)
+    for callback in bare:
+        if isinstance(callback, EarlyStopping):
+            _announce_stop(callback)
     return callbacks
 
 
 def train(
     name: str,
-    module: Encoder | Decoder | Bottleneck,
+    module: EncoderNet | DecoderNet | JointNet,
     load: Callable[[np.ndarray], dict[str, np.ndarray]],
     n_samples: int,
     groups: np.ndarray | None,
@@ -153,9 +176,8 @@ def train(
         net = _Net(
             module.float(),
             criterion=torch.nn.Identity,
-            optimizer=torch.optim.AdamW,
+            optimizer=_adamw,
             optimizer__weight_decay=0.0 if settings.alpha == "auto" else settings.alpha,
-            optimizer__param_groups=[("*.bias", {"weight_decay": 0.0})],
             optimizer__betas=(0.9, 0.99),
             optimizer__fused=torch.device(settings.device).type in ("cpu", "cuda"),
             lr=settings.learning_rate_init,
@@ -173,6 +195,7 @@ def train(
         net.fit(Rows(load, rows, settings.device))
     if net.interrupt is not None:
         raise net.interrupt
+    module.cpu().eval().zero_grad()
     return [
         {"net": name, "epoch": epoch["epoch"]}
         | {

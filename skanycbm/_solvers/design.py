@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from skanycbm._data.embeddings import Embeddings, row_blocks
 from skanycbm._solvers.backend import Array, Backend
+from skanycbm._solvers.blocks import Matrix, fits_in_memory, read, row_blocks
 from skanycbm._solvers.scaling import Scaling, fit_scaling, standardised_copy
-from skanycbm._solvers.threads import Spread
+from skanycbm._solvers.threads import ParallelMap
 
 MAX_RANK = 16_384
 """The longest side of a Gram matrix; decomposing this one takes minutes and about 8 GB."""
@@ -24,22 +24,22 @@ MAX_RANK = 16_384
 class Streamed:
     """Features too large to hold, standardised block by block at every use."""
 
-    embeddings: Embeddings
+    X: Matrix
     scaling: Scaling
     dtype: Any
     backend: Backend
-    spread: Spread
+    parallel: ParallelMap
 
     def __len__(self) -> int:
-        return len(self.embeddings)
+        return len(self.X)
 
     def load(self, rows: slice | np.ndarray) -> Array:
-        return self.backend.put(self.scaling.apply(self.embeddings.read(rows, self.dtype)))
+        return self.backend.put(self.scaling.apply(read(self.X, rows, self.dtype)))
 
     def total(self, term: Callable[[slice, Array], Array]) -> Array:
         """The sum of ``term(rows, block)`` over all blocks of rows."""
-        cuts = row_blocks(len(self), 4 * self.embeddings.width)
-        return sum(self.spread(lambda rows: term(rows, self.load(rows)), cuts))
+        cuts = row_blocks(len(self), 4 * self.X.shape[1])
+        return sum(self.parallel(lambda rows: term(rows, self.load(rows)), cuts))
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,12 @@ class Design:
             return replace(self, features=self.features.load(rows))
         return replace(self, features=self.features[self.backend.put(rows)])
 
-    def rotated(self, spread: Spread) -> "Design":
+    def rotated(self, parallel: ParallelMap) -> "Design":
         """Rotate features that are in memory once, which pays when many iterations follow."""
         if self.rotation is None or isinstance(self.features, Streamed):
             return self
         features = self.features
-        parts = spread(lambda rows: features[rows] @ self.rotation, _halves(len(self)))
+        parts = parallel(lambda rows: features[rows] @ self.rotation, _halves(len(self)))
         return replace(self, features=self.backend.xp.vstack(list(parts)), rotation=None)
 
 
@@ -115,10 +115,10 @@ class Basis:
 
 
 def decompose(
-    embeddings: Embeddings, weights: np.ndarray | None, backend: Backend, dtype: Any, spread: Spread
+    X: Matrix, weights: np.ndarray | None, backend: Backend, dtype: Any, parallel: ParallelMap
 ) -> tuple[Design, Basis]:
     """Standardise with positive sample `weights`, and diagonalise the smaller Gram matrix."""
-    n_samples, n_features = len(embeddings), embeddings.width
+    n_samples, n_features = X.shape
     if min(n_samples, n_features) > MAX_RANK:
         raise ValueError(
             f"X has {n_samples} labelled rows and {n_features} features, and the exact solver "
@@ -128,18 +128,18 @@ def decompose(
     share = np.full(n_samples, 1 / n_samples) if weights is None else weights / weights.sum()
     roots = backend.put(np.sqrt(share)[:, None], dtype)
     features: Array | Streamed
-    if embeddings.fits_in_memory or n_samples < n_features:
-        copy, scaling = standardised_copy(embeddings, weights, dtype)
+    if fits_in_memory(X) or n_samples < n_features:
+        copy, scaling = standardised_copy(X, weights, dtype)
         features = backend.put(copy)
         if n_samples < n_features:
-            return _decompose_wide(features, roots, scaling, backend, dtype, spread)
+            return _decompose_wide(features, roots, scaling, backend, dtype, parallel)
         if weights is None:
-            gram = _gram(features, spread) / n_samples
+            gram = _gram(features, parallel) / n_samples
         else:
-            gram = _gram(features * roots, spread)
+            gram = _gram(features * roots, parallel)
     else:
-        scaling = fit_scaling(embeddings, weights)
-        features = Streamed(embeddings, scaling, dtype, backend, spread)
+        scaling = fit_scaling(X, weights)
+        features = Streamed(X, scaling, dtype, backend, parallel)
         gram = features.total(lambda rows, block: _scatter(block * roots[rows]))
     variances, rotation = backend.eigh(gram)
     design = Design(features, rotation, _spectrum(variances, backend, dtype), dtype, backend)
@@ -154,16 +154,21 @@ def _scatter(block: Array) -> Array:
     return block.T @ block
 
 
-def _gram(features: Array, spread: Spread) -> Array:
-    return sum(spread(lambda rows: _scatter(features[rows]), _halves(len(features))))
+def _gram(features: Array, parallel: ParallelMap) -> Array:
+    return sum(parallel(lambda rows: _scatter(features[rows]), _halves(len(features))))
 
 
 def _decompose_wide(
-    features: Array, roots: Array, scaling: Scaling, backend: Backend, dtype: Any, spread: Spread
+    features: Array,
+    roots: Array,
+    scaling: Scaling,
+    backend: Backend,
+    dtype: Any,
+    parallel: ParallelMap,
 ) -> tuple[Design, Basis]:
     """With more features than rows, the optimum lies in the span of the rows."""
     features *= roots
-    variances, vectors = backend.eigh(_gram(features.T, spread))
+    variances, vectors = backend.eigh(_gram(features.T, parallel))
     # A direction at the level of rounding error is no direction of the data.
     real = variances > variances[-1].clip(min=0) * np.finfo(dtype).eps
     variances, vectors = variances[real], vectors[:, real]

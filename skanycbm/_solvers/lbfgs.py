@@ -1,7 +1,7 @@
 """L-BFGS for many penalised linear models at once, each with its own history and step.
 
-Each concept minimises ``sum_i w_i loss(z_i, y_i) + strength * |slopes|² / 2``, where z are the
-design's scores and ``strength = 1 / C``. An iteration costs two matrix products for the whole
+Each concept minimises ``sum_i w_i loss(z_i, y_i) + penalty * |slopes|² / 2``, where z are the
+design's scores and ``penalty = 1 / C``. An iteration costs two matrix products for the whole
 batch, and a concept leaves the batch when it has converged.
 """
 
@@ -18,6 +18,14 @@ MEMORY = 8
 MAX_ITERATIONS = 2000
 MAX_STEP_TRIALS = 30
 
+STOP_MARGIN, STOP_MARGIN_GROWTH, FAST_GAIN = 1.5, 1 / 6, 15
+"""Safety factors on the estimate of what is left to gain, which is too hopeful when a problem is
+badly conditioned. The tolerance is divided by a margin that grows with each iteration, and no
+concept stops right after a step that gained `FAST_GAIN` times the result. The values are
+empirical: they keep the objectives of the solver's tests, from noisy to separable and for C from
+1e-3 to 1e4, within the tolerance of `LogisticRegression`'s.
+"""
+
 
 @dataclass
 class _Batch:
@@ -26,7 +34,7 @@ class _Batch:
     index: Array
     targets: Array
     weights: Array | None
-    strength: Array
+    penalty: Array
     """The penalty's weight on each coefficient: 0 for the intercept."""
     coef: Array
     gradient: Array
@@ -60,28 +68,27 @@ def minimise(
     loss: Loss,
     targets: Array,
     weights: Array | None,
-    strength: np.ndarray,
+    penalty: np.ndarray,
     start: np.ndarray,
     tol: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return coefficients within a share `tol` of each optimum, and the iterations they took.
 
     `targets` and `weights` are ``(n_concepts, n_samples)`` on the design's device, and get
-    reordered. `strength` is ``(n_concepts,)`` and `start` is ``(n_concepts, rank + 1)``.
+    reordered. `penalty` is ``(n_concepts,)`` and `start` is ``(n_concepts, rank + 1)``.
     """
     backend, xp = design.backend, design.backend.xp
-    batch = _begin(design, loss, targets, weights, strength, start)
+    batch = _begin(design, loss, targets, weights, penalty, start)
     solution, n_iter = xp.zeros_like(batch.coef), np.full(len(start), MAX_ITERATIONS)
     ones = backend.put(np.ones(len(design), design.dtype))
     for iteration in range(MAX_ITERATIONS):
         mass = batch.second @ ones
-        _find_direction(batch, mass[:, None] * design.spectrum + batch.strength + 1e-20)
-        penalty = row_dot(batch.coef * batch.strength, batch.coef) / 2
-        # The Newton decrement, -slope / 2, estimates what is left to gain. It is too hopeful on
-        # badly conditioned problems, which are those that take many iterations or still move fast.
-        allowed = loss.floor(xp, batch.first, batch.second, mass, penalty)
-        allowed *= tol / (1.5 + iteration / 6)
-        moving = (batch.last_gain > 15 * allowed) & (batch.slope < 0)
+        _find_direction(batch, mass[:, None] * design.spectrum + batch.penalty + 1e-20)
+        penalty_term = row_dot(batch.coef * batch.penalty, batch.coef) / 2
+        # The Newton decrement, -slope / 2, estimates what is left to gain.
+        allowed = loss.floor(xp, batch.first, batch.second, mass, penalty_term)
+        allowed *= tol / (STOP_MARGIN + STOP_MARGIN_GROWTH * iteration)
+        moving = (batch.last_gain > FAST_GAIN * allowed) & (batch.slope < 0)
         unfinished = (batch.slope < -2 * allowed) | moving
         if not unfinished.all():
             done = batch.index[~unfinished]
@@ -100,7 +107,7 @@ def _begin(
     loss: Loss,
     targets: Array,
     weights: Array | None,
-    strength: np.ndarray,
+    penalty: np.ndarray,
     start: np.ndarray,
 ) -> _Batch:
     backend, (n_concepts, width) = design.backend, start.shape
@@ -108,7 +115,7 @@ def _begin(
     def zeros(*shape: int) -> Array:
         return backend.put(np.zeros((n_concepts, *shape), design.dtype))
 
-    strengths = backend.put(np.outer(strength, np.arange(width) < width - 1), design.dtype)
+    penalties = backend.put(np.outer(penalty, np.arange(width) < width - 1), design.dtype)
     coef = backend.put(start.astype(design.dtype))
     scores = design.scores(coef) if start[:, :-1].any() else zeros(len(design)) + coef[:, -1:]
     first, second = backend.xp.empty_like(scores), backend.xp.empty_like(scores)
@@ -117,9 +124,9 @@ def _begin(
         index=backend.put(np.arange(n_concepts)),
         targets=targets,
         weights=weights,
-        strength=strengths,
+        penalty=penalties,
         coef=coef,
-        gradient=design.gradient(first) + strengths * coef,
+        gradient=design.gradient(first) + penalties * coef,
         scores=scores,
         first=first,
         second=second,
@@ -150,7 +157,7 @@ def _advance(batch: _Batch, design: Design, length: Array, slot: int) -> None:
     """Take the step, and put it in the history in place of the oldest."""
     step = length[:, None] * batch.direction
     batch.coef += step
-    gradient = design.gradient(batch.first) + batch.strength * batch.coef
+    gradient = design.gradient(batch.first) + batch.penalty * batch.coef
     change = gradient - batch.gradient
     batch.gradient, batch.last_gain = gradient, batch.slope * length / -2
     batch.steps[:, slot], batch.changes[:, slot] = step, change
@@ -169,7 +176,7 @@ def _line_search(xp: Any, batch: _Batch, loss: Loss, motion: Array) -> Array:
     Nearly separable concepts can make that step far too long or short. Those alone are tried
     again, inside a bracket that closes on the point where the slope is zero.
     """
-    slope, pull = batch.slope, batch.strength * batch.direction
+    slope, pull = batch.slope, batch.penalty * batch.direction
     penalty_slope, penalty_bend = row_dot(pull, batch.coef), row_dot(pull, batch.direction) + 1e-30
     batch.second *= motion
     length = -slope / (row_dot(batch.second, motion) + penalty_bend)

@@ -8,13 +8,13 @@ from skanycbm._solvers.backend import Array, row_dot
 
 
 class Loss(Protocol):
-    """What the solver needs of a loss. `weights` is None when every cell counts once."""
+    """What the solver needs of a loss. `weights` is None when every term counts once."""
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         """The constant score that predicts this mean."""
 
-    def cells(self, xp: Any, scores: Array, targets: Array) -> Array:
-        """The loss of each cell."""
+    def terms(self, xp: Any, scores: Array, targets: Array) -> Array:
+        """The loss of each concept and sample."""
 
     def derivatives(
         self,
@@ -25,7 +25,7 @@ class Loss(Protocol):
         first: Array,
         second: Array,
     ) -> None:
-        """Write the weighted derivatives of each cell's loss into `first` and `second`."""
+        """Write the weighted derivatives of each term into `first` and `second`."""
 
     def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
         """A cheap lower estimate of the objective near its optimum; `mass` sums `second`."""
@@ -38,7 +38,7 @@ class Logistic:
         mean = mean.clip(1e-7, 1 - 1e-7)
         return np.log(mean / (1 - mean))
 
-    def cells(self, xp: Any, scores: Array, targets: Array) -> Array:
+    def terms(self, xp: Any, scores: Array, targets: Array) -> Array:
         return xp.log(1 + xp.exp(-abs(scores))) + scores.clip(min=0) - targets * scores
 
     def derivatives(
@@ -73,7 +73,7 @@ class Squared:
     def link(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
-    def cells(self, xp: Any, scores: Array, targets: Array) -> Array:
+    def terms(self, xp: Any, scores: Array, targets: Array) -> Array:
         return (scores - targets) ** 2 / 2
 
     def derivatives(

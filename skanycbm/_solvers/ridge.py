@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from skanycbm._data.embeddings import Embeddings
+from skanycbm._solvers.blocks import Matrix, read, read_blocks
 
 PENALTIES = 10.0 ** np.arange(-8, 2, 0.5)
 """The penalties tried, as shares of the largest eigenvalue of the inputs' scatter."""
 
 
 def fit_ridge(
-    inputs: np.ndarray, targets: Embeddings, weights: np.ndarray | None
+    inputs: np.ndarray, targets: Matrix, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return `mean`, `slopes` and `offsets` of ``targets ≈ (inputs - mean) @ slopes.T + offsets``.
 
@@ -18,10 +18,10 @@ def fit_ridge(
     """
     weights = np.ones(len(inputs)) if weights is None else weights
     total = weights.sum()
-    mean, origin = weights @ inputs / total, targets.read(slice(1), float)[0]
-    scatter, cross = np.zeros((len(mean), len(mean))), np.zeros((len(mean), targets.width))
-    shift, squares = np.zeros((2, targets.width))
-    for rows, block in targets.blocks(float):
+    mean, origin = weights @ inputs / total, read(targets, slice(1), float)[0]
+    scatter, cross = np.zeros((len(mean), len(mean))), np.zeros((len(mean), targets.shape[1]))
+    shift, squares = np.zeros((2, targets.shape[1]))
+    for rows, block in read_blocks(targets, float):
         block -= origin
         centred = inputs[rows] - mean
         weighted = centred.T * weights[rows]

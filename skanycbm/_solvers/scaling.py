@@ -1,11 +1,15 @@
-"""Standardisation, done inside each fit so that a frozen head keeps its own units."""
+"""Standardisation, done inside each fit so that a frozen head keeps its own units.
+
+`StandardScaler` gives the same numbers, but widens every block to double precision and takes three
+to five times as long.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from skanycbm._data.embeddings import Embeddings
+from skanycbm._solvers.blocks import Matrix, precision, read, read_blocks
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,20 @@ def _centre(block: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, 
 
 
 def standardised_copy(
-    embeddings: Embeddings, weights: np.ndarray | None, dtype: Any
+    X: Matrix, weights: np.ndarray | None, dtype: Any
 ) -> tuple[np.ndarray, Scaling]:
     """All rows, standardised, in memory."""
-    features = embeddings.read(dtype=dtype)
+    features = read(X, dtype=dtype)
     mean, variance = _centre(features, weights)
     scaling = Scaling(mean.astype(dtype), variance)
     features *= scaling.gain.astype(dtype)
     return features, scaling
 
 
-def fit_scaling(embeddings: Embeddings, weights: np.ndarray | None) -> Scaling:
+def fit_scaling(X: Matrix, weights: np.ndarray | None) -> Scaling:
     """The weighted mean and variance of each feature, in one pass over blocks of rows."""
-    total, mean, scatter = 0.0, np.zeros(embeddings.width), np.zeros(embeddings.width)
-    for rows, block in embeddings.blocks():
+    total, mean, scatter = 0.0, np.zeros(X.shape[1]), np.zeros(X.shape[1])
+    for rows, block in read_blocks(X):
         part = None if weights is None else weights[rows]
         mass = len(block) if part is None else part.sum()
         block_mean, block_variance = _centre(block, part)
@@ -61,4 +65,4 @@ def fit_scaling(embeddings: Embeddings, weights: np.ndarray | None) -> Scaling:
         scatter += mass * block_variance + shift**2 * (total * mass / (total + mass))
         total += mass
         mean += shift * (mass / total)
-    return Scaling(mean.astype(embeddings.dtype), scatter / total)
+    return Scaling(mean.astype(precision(X.dtype)), scatter / total)

@@ -14,7 +14,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """`map`, perhaps over several threads."""
 
 _lock = Lock()
@@ -28,7 +28,7 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
-def one_thread_each() -> Iterator[Spread]:
+def one_thread_each() -> Iterator[ParallelMap]:
     """Yield a `map` over as many threads as BLAS was allowed, so joblib's limits are respected."""
     # BLAS's limit belongs to the process: the first fit in sets it, and the last one out lifts it.
     with _lock:

@@ -26,9 +26,9 @@ class Fold(NamedTuple):
     centred: np.ndarray
     """The labels' centred ranks; 0 where blank."""
 
-    def by_unit(self, cells: np.ndarray) -> np.ndarray:
-        alone = len(self.starts) == cells.shape[1]
-        return cells if alone else np.add.reduceat(cells, self.starts, axis=1, dtype=float)
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        alone = len(self.starts) == values.shape[1]
+        return values if alone else np.add.reduceat(values, self.starts, axis=1, dtype=float)
 
 
 class Estimate(NamedTuple):
@@ -54,7 +54,7 @@ def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.
 
 
 def centred_ranks(values: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """Mid-ranks among the `observed` cells of each row, from −0.5 to 0.5; 0 elsewhere."""
+    """Mid-ranks among the `observed` entries of each row, from −0.5 to 0.5; 0 elsewhere."""
     below = mass_below(np.where(observed, values, 0), observed)[0]
     return (ratio(below, observed.sum(axis=1, keepdims=True), 0.5) - 0.5) * observed
 
@@ -68,11 +68,12 @@ def make_fold(labels: np.ndarray, continuous: np.ndarray, units: np.ndarray) -> 
 
 
 def estimate(
-    folds: Sequence[Fold], scores: Sequence[np.ndarray], rivals: Sequence[np.ndarray]
+    folds: Sequence[Fold], scores: Sequence[np.ndarray], other_scores: Sequence[np.ndarray]
 ) -> Estimate:
     """Average within folds, weighted by comparable pairs.
 
-    `scores` come from the probe that did not see the fold, and `rivals` from another fold's probe.
+    `scores` come from the probe that did not see the fold. `other_scores` are for the same rows,
+    from another fold's probe.
     """
     counts = [
         [fold.by_unit(part) for part in pair_counts(held_out, fold.labels, fold.continuous)]
@@ -99,14 +100,19 @@ def estimate(
         fold_pairs,
         _merged(terms),
         variance,
-        variance * _noise_share(folds, scores, rivals, fold_pairs),
+        variance * _noise_share(folds, scores, other_scores, fold_pairs),
         1 / squares.sum(axis=1),
         student.ppf(0.975, freedom),
     )
 
 
 def _excess(fold: Fold, wins: np.ndarray) -> np.ndarray:
-    """Units' wins beyond the expected, less the fold's own luck, which mixed groups count twice."""
+    """Each unit's influence on the score, as in DeLong, DeLong and Clarke-Pearson (1988).
+
+    `wins` is ``W_g = wins_g - score * pairs_g``. A group with a share p of the fold's positives and
+    q of its negatives is on both sides of the fold's own error ``ΣW / 2``, so the result is
+    ``W_g - min(p, q) ΣW / 2``. For single rows, ``min(p, q) = 0``.
+    """
     sides = [fold.by_unit((sign * fold.centred).clip(min=0)) for sign in (1, -1)]
     high, low = (ratio(side, side.sum(axis=1, keepdims=True), 0.0) for side in sides)
     return wins - np.minimum(high, low) * wins.sum(axis=1, keepdims=True) / 2
@@ -115,7 +121,7 @@ def _excess(fold: Fold, wins: np.ndarray) -> np.ndarray:
 def _noise_share(
     folds: Sequence[Fold],
     scores: Sequence[np.ndarray],
-    rivals: Sequence[np.ndarray],
+    other_scores: Sequence[np.ndarray],
     fold_pairs: np.ndarray,
 ) -> np.ndarray:
     """How much of a probe's output is noise fitted to its training labels, from 0 to 1.
@@ -125,7 +131,7 @@ def _noise_share(
     training rows, and their outputs' correlation falls short of 1 by that part of the share.
     """
     agreement = np.empty(fold_pairs.shape)
-    for index, pair in enumerate(zip(scores, rivals, strict=True)):
+    for index, pair in enumerate(zip(scores, other_scores, strict=True)):
         own, other = (part - part.mean(axis=1, keepdims=True, dtype=float) for part in pair)
         spread = np.sqrt((own**2).sum(axis=1) * (other**2).sum(axis=1))
         agreement[:, index] = ratio((own * other).sum(axis=1), spread, 0.0)

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def mass_below(scores: np.ndarray, *masses: np.ndarray) -> list[np.ndarray]:
-    """For each cell, the mass of its row that scores lower, plus half of what ties with it."""
+    """For each entry, the mass of its row that scores lower, plus half of what ties with it."""
     n_rows, n_samples = scores.shape
     order = (np.argsort(scores, axis=1) + n_samples * np.arange(n_rows)[:, None]).ravel()
     ordered = scores.ravel()[order]

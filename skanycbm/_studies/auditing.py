@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from skanycbm._data.folds import check_groups, make_rng
+from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_table, read_labels
-from skanycbm._estimators.anycbm import RESIDUALS, AnyCBM
-from skanycbm._estimators.parameters import check_flag
-from skanycbm._messages import check_option
+from skanycbm._detour.detour import RESIDUALS, Detour
+from skanycbm._estimators.anycbm import detour_of
+from skanycbm._messages import check_flag, check_option
+from skanycbm._rows import check_groups
 from skanycbm._stats import intervals
 from skanycbm._stats.intervals import Estimate
 from skanycbm._stats.ranking import pair_counts
-from skanycbm._studies.audit_terms import Terms, Witness
+from skanycbm._studies.audit_terms import AuditTerms, Terms
 from skanycbm._studies.models import find_anycbm
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ NEEDS = {
     "fidelity": "the target layer in X",
     "concept_auc": "concepts",
     "concept_brier": "concepts",
+    "concept_r2": "concepts",
     "influence": "",
     "leakage": "the target layer in X",
     "steering": "the target layer in X",
@@ -99,9 +100,10 @@ def audit(
 ) -> Audit:
     """Check how faithful a concept bottleneck is, which concepts it uses and whether they steer it.
 
-    The checks are ``fidelity``, ``concept_auc``, ``concept_brier``, ``influence``, ``leakage``,
-    ``steering``, ``fixed``, ``broken`` and ``residual_share``. There is no overall verdict. A check
-    whose inputs are missing is left out of the table, and the result says so.
+    The checks are ``fidelity``, ``concept_auc``, ``concept_brier`` (``concept_r2`` for a
+    continuous concept), ``influence``, ``leakage``, ``steering``, ``fixed``, ``broken`` and
+    ``residual_share``. There is no overall verdict. A check whose inputs are missing is left out of
+    the table, and the result says so.
 
     Parameters
     ----------
@@ -138,28 +140,32 @@ def audit(
     model = find_anycbm(model)
     check_option("residual", residual, RESIDUALS)
     check_flag("realign", realign)
-    source, (given, _) = model._source(X), find_table(X, concepts)
-    has_target = residual == "keep" or model._has_target(X)
-    target = model._target(X, source, "residual='keep'") if has_target else None
-    labels = None if given is None else read_labels(model._schema(), X, len(source), given)
-    y = None if y is None else model._truth(y, model.predict(X))
-    units = check_groups(groups, len(source))
+    detour, (given, _) = detour_of(model), find_table(X, concepts)
+    inputs = detour.inputs(X, "keep" if detour.layers.has_target(X) else residual)
+    labels = None if given is None else read_labels(detour.schema, X, len(inputs), given)
+    y = None if y is None else inputs.y(y)
+    units = check_groups(groups, len(inputs))
     rng = make_rng(model.random_state if random_state is None else random_state)
-    terms = Witness(model, source, target, labels, y, residual == "keep", realign, rng).collect()
-    findings = [*_of_model(terms, units), *_of_concepts(model, terms, labels, units)]
+    terms = AuditTerms(inputs, labels, y, residual == "keep", realign, rng).collect()
+    findings = [*_of_model(terms, units), *_influences(detour, terms, units)]
+    if labels is not None:
+        findings += _readings(detour, terms["predicted"], labels, units)
     findings.sort(key=lambda finding: list(NEEDS).index(finding[0]))
     table = pd.DataFrame(
         [(check, concept, *estimate, baseline) for check, concept, estimate, baseline in findings],
         columns=["check", "concept", "score", "low", "high", "baseline"],
     )
+    accuracy_checks = {
+        "concept_brier": ~detour.schema.continuous,
+        "concept_r2": detour.schema.continuous,
+    }
+    done = {*table["check"], *(check for check, uses in accuracy_checks.items() if not uses.any())}
     facts = {
-        "n_samples": len(source),
-        "classifies": is_classifier(model),
+        "n_samples": len(inputs),
+        "classifies": detour.head.classifies,
         "residual": residual,
         "realign": realign,
-        "not_run": {
-            check: need for check, need in NEEDS.items() if check not in set(table["check"])
-        },
+        "not_run": {check: need for check, need in NEEDS.items() if check not in done},
     }
     return Audit(table, facts)
 
@@ -169,7 +175,7 @@ def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
         total, constant = terms.get("total"), 0.0
         if total is None:
             constant = pd.Series(terms["black_box"]).value_counts(normalize=True).max()
-        for check, errors in ("fidelity", terms["soft_error"]), ("steering", terms["donor_error"]):
+        for check, errors in ("fidelity", terms["soft_error"]), ("steering", terms["true_error"]):
             if total is None:
                 yield check, "", intervals.share(~errors, None, units), constant
             else:
@@ -184,29 +190,33 @@ def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
         yield "broken", "", intervals.share(after > before, None, units), 0.0
 
 
-def _of_concepts(
-    model: AnyCBM, terms: Terms, labels: np.ndarray | None, units: np.ndarray | None
-) -> Iterator[Finding]:
-    for index, name in enumerate(model.concept_names_):
+def _influences(detour: Detour, terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
+    for index, name in enumerate(detour.schema.names):
         moved, by_chance = terms["moved"][:, index], terms["moved_by_chance"][:, index]
-        if is_classifier(model):
-            yield (
-                "influence",
-                name,
-                intervals.share(moved, None, units),
-                by_chance.mean(dtype=float),
-            )
+        if detour.head.classifies:
+            score, baseline = intervals.share(moved, None, units), by_chance.mean(dtype=float)
         else:
-            squares = [intervals.positive(d**2, terms["spread"], units) for d in (moved, by_chance)]
-            yield "influence", name, Estimate(*np.sqrt(squares[0])), np.sqrt(squares[1].score)
-        if labels is None:
-            continue
-        predicted, truth = terms["predicted"][:, index], labels[:, index]
-        wins, pairs = pair_counts(predicted[None], truth[None], np.zeros(1, dtype=bool))
+            variance = terms["output_variance"]
+            own, other = (intervals.positive(d**2, variance, units) for d in (moved, by_chance))
+            score, baseline = Estimate(*np.sqrt(own)), np.sqrt(other.score)
+        yield "influence", name, score, baseline
+
+
+def _readings(
+    detour: Detour, predicted: np.ndarray, labels: np.ndarray, units: np.ndarray | None
+) -> Iterator[Finding]:
+    """How well each concept is read."""
+    for index, name in enumerate(detour.schema.names):
+        read, truth = predicted[:, index], labels[:, index]
+        continuous = detour.schema.continuous[[index]]
+        wins, pairs = pair_counts(read[None], truth[None], continuous)
         auc = intervals.share(wins[0], pairs[0], units, overlap=2)
-        yield "concept_auc", name, auc if model._varies[index] else intervals.UNDEFINED, 0.5
-        brier, constant = (
-            intervals.share(np.nan_to_num((guess - truth) ** 2), ~np.isnan(truth), units)
-            for guess in (predicted, model.concept_means_[index])
+        yield "concept_auc", name, auc if detour.profile.varies[index] else intervals.UNDEFINED, 0.5
+        errors, usual = (
+            np.nan_to_num((g - truth) ** 2) for g in (read, detour.profile.mean[index])
         )
-        yield "concept_brier", name, brier, constant.score
+        if continuous:
+            yield "concept_r2", name, intervals.r_squared(errors, usual, units), 0.0
+        else:
+            brier, constant = (intervals.share(e, ~np.isnan(truth), units) for e in (errors, usual))
+            yield "concept_brier", name, brier, constant.score

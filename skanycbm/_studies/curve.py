@@ -1,25 +1,23 @@
 """How a model's score changes as a person corrects one concept group after another."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils import Tags, get_tags
+from sklearn.metrics import get_scorer_names
 
-from skanycbm._data.folds import check_groups, deal_folds, make_rng
+from skanycbm._concepts.corrections import Corrections
+from skanycbm._data.folds import deal_folds, make_rng
 from skanycbm._data.inputs import find_table, read_labels
 from skanycbm._detour import questions
 from skanycbm._detour.detour import Block
-from skanycbm._estimators.anycbm import AnyCBM
-from skanycbm._estimators.parameters import check_flag
-from skanycbm._messages import check_option
+from skanycbm._estimators.anycbm import detour_of
+from skanycbm._messages import check_flag, check_option
+from skanycbm._rows import check_groups
 from skanycbm._stats import intervals
+from skanycbm._studies.curve_scores import StepScorer
 from skanycbm._studies.models import find_anycbm
 
 if TYPE_CHECKING:
@@ -130,35 +128,30 @@ def intervention_curve(
     check_flag("realign", realign)
     if not (scoring is None or callable(scoring)):
         check_option("scoring", scoring, get_scorer_names())
-    n_samples, blocks = model._blocks(X, residual)
-    schema, (table, _) = model._schema(), find_table(X, concepts)
+    detour, (table, _) = detour_of(model), find_table(X, concepts)
+    inputs, schema = detour.inputs(X, residual), detour.schema
     if table is None:
         raise ValueError("concepts is None and X has no table. Pass the true concepts of X's rows.")
-    labels = read_labels(schema, X, n_samples, table)
-    predicted = model.predict(X)
-    truth = model._black_box(X, "y=None") if y is None else model._truth(y, predicted)
-    units = check_groups(groups, n_samples)
+    labels = read_labels(schema, X, len(inputs), table)
+    truth = detour.black_box(X, "y=None") if y is None else inputs.y(y)
+    units = check_groups(groups, len(inputs))
     rng = make_rng(model.random_state if random_state is None else random_state)
-    turns = np.vstack([_turns(b, labels[b.rows], policy, realign, rng) for b in blocks])
-    parts = deal_folds(n_samples, intervals.JACKKNIFE_BLOCKS, units, rng)
-
-    def score(mask: Any, residual: str) -> intervals.Estimate:
-        replay = _Replay(
-            model, lambda finish: model._steer(finish, X, mask, labels, residual, realign)
-        )
-        if scoring not in (None, "accuracy" if is_classifier(model) else None):
-            scorer = get_scorer(scoring)
-            return intervals.jackknife(lambda rows: scorer(replay, rows, truth[rows]), parts)
-        return _default_score(model, replay.predict(slice(None)), truth, units)
-
-    steps = range(len(schema.groups) + 1)
-    estimates = [score((turns < step)[:, schema.group_index], residual) for step in steps]
-    default = "accuracy" if is_classifier(model) else "R²"
+    turns = inputs.over_blocks(
+        lambda block: _turns(block, labels[block.rows], policy, realign, rng)
+    )
+    blocks = deal_folds(len(inputs), intervals.JACKKNIFE_BLOCKS, units, rng)
+    score = StepScorer(scoring, truth, realign, units, blocks)
+    masks = ((turns < step)[:, schema.group_index] for step in range(len(schema.groups) + 1))
+    estimates = [score(inputs, Corrections(mask, labels)) for mask in masks]
+    black_box = np.nan
+    if detour.layers.has_target(X):
+        black_box = score(detour.inputs(X, "keep"), inputs.corrections({})).score
+    default = "accuracy" if detour.head.classifies else "R²"
     metric = default if scoring is None else getattr(scoring, "__name__", str(scoring))
     return InterventionCurve(
         pd.DataFrame(estimates).rename_axis("n_corrected").reset_index(),
         metric if y is not None else f"{metric} against the black box",
-        score([], "keep").score if model._has_target(X) else np.nan,
+        black_box,
         {"policy": policy, "residual": residual, "realign": realign, "trust": model.trust},
     )
 
@@ -168,43 +161,14 @@ def _turns(
 ) -> np.ndarray:
     """The step at which each row is asked about each concept group; the last if it never is."""
     group_index, n_groups = block.detour.schema.group_index, len(block.detour.schema.groups)
-    turns, lots = np.full((len(block), n_groups), n_groups), rng.random((len(block), n_groups))
+    turns = np.full((len(block), n_groups), n_groups)
+    random_priority = rng.random(turns.shape)
     # Only a concept group with nothing to answer is ruled out beforehand.
-    blank = questions.by_group(block.detour.schema, ~np.isnan(labels)) == 0
+    blank = block.detour.schema.sum_by_group(~np.isnan(labels)) == 0
     for step in range(n_groups):
         asked = (blank | (turns < step))[:, group_index]
         given = np.where(asked, labels, np.nan)
-        beliefs = block.predicted if policy == "random" else block.correct(given, realign)
-        chosen = questions.choose(block, asked, given, beliefs, policy, realign, lots)
+        chosen = questions.choose(block, asked, given, policy, realign, random_priority)
         rows = np.flatnonzero(chosen >= 0)
         turns[rows, chosen[rows]] = step
     return turns
-
-
-def _default_score(
-    model: AnyCBM, predicted: np.ndarray, truth: np.ndarray, units: np.ndarray | None
-) -> intervals.Estimate:
-    if is_classifier(model):
-        return intervals.share(predicted == truth, None, units)
-    truth = truth.reshape(len(truth), -1).astype(float)
-    errors = np.square(truth - predicted.reshape(truth.shape)).sum(axis=1)
-    return intervals.r_squared(errors, np.square(truth - truth.mean(axis=0)).sum(axis=1), units)
-
-
-class _Replay(BaseEstimator):
-    """The corrected model as a scorer needs it: its X is row numbers, and answers are cached."""
-
-    def __init__(self, model: AnyCBM, steer: Callable[[Any], np.ndarray]) -> None:
-        self.model, self.steer = model, cache(steer)
-        if is_classifier(model):
-            # Scorers take the columns of probabilities to be in sorted order.
-            self.classes_, self.order = np.unique(model.classes_, return_index=True)
-
-    def predict(self, rows: Any) -> np.ndarray:
-        return self.steer(self.model._predictions)[rows]
-
-    def predict_proba(self, rows: Any) -> np.ndarray:
-        return self.steer(self.model._outputs)[rows][:, self.order]
-
-    def __sklearn_tags__(self) -> Tags:
-        return get_tags(self.model)

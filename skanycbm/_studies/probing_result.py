@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._concepts.schema import SEPARATOR
+from skanycbm._concepts.kinds import SEPARATOR
 from skanycbm._messages import check_option, choices
 
 if TYPE_CHECKING:

@@ -1,4 +1,5 @@
 import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -105,7 +106,8 @@ def test_formulas_need_their_results(tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
 def test_blank_rows_written_by_pandas_keep_their_place(tmp_path, suffix, columns, index):
     table = pd.DataFrame(dict.fromkeys(columns, (np.nan, 1, np.nan, 0, np.nan)))
-    (table.to_csv if suffix == "csv" else table.to_excel)(tmp_path / f"a.{suffix}", index=index)
+    write = table.to_csv if suffix == "csv" else partial(table.to_excel, engine="openpyxl")
+    write(tmp_path / f"a.{suffix}", index=index)
     assert_frame_equal(read_concepts(tmp_path / f"a.{suffix}"), table)
 
 

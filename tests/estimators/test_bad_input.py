@@ -53,7 +53,6 @@ def test_arguments_of_fit(reviews, linear, arguments, message):
         ({"random_state": "seed"}, "random_state='seed'"),
         ({"classes": ["a", "b"]}, "classes has 2 labels, but the head has 3"),
         ({"head_output": "proba"}, "do not sum to 1. Use head_output='logits'"),
-        ({"concept_types": {"loud": "continuous"}}, "only probes take"),
         ({"device": "quantum"}, "device='quantum' is not available"),
     ],
 )

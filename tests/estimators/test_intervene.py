@@ -134,3 +134,64 @@ def test_true_corrections_mend_the_classifier(reviews, model):
 def test_bad_corrections(mirror, X, mask, values, options, message):
     with pytest.raises(ValueError, match=message):
         mirror.intervene(X, mask, values, **options)
+
+
+@pytest.mark.parametrize(
+    ("mapping", "expected"),
+    [
+        ({}, [NAN] * 6),
+        ({"food": "Positive", "loud": False}, POSITIVE_AND_QUIET),
+        ({"food": {"Positive"}, "loud": np.zeros(4), "view": None}, POSITIVE_AND_QUIET),
+        ({"view": {"sea", "view::park"}}, [NAN] * 4 + [1, 1]),
+        ({"view": frozenset()}, [NAN] * 4 + [0, 0]),
+        ({"view": {"park": 0.25}}, [NAN] * 5 + [0.25]),
+        (
+            {"view": [{"sea", "park"}, "sea", set(), None]},
+            np.c_[np.full((4, 4), NAN), [[1, 1], [1, 0], [0, 0], [NAN, NAN]]],
+        ),
+    ],
+)
+def test_a_mapping_needs_no_values(mirror, X, mapping, expected):
+    check(mirror, X, mapping, None, expected)
+    check(mirror, X, list(mapping), mapping, expected)
+
+
+def test_a_mapping_works_wherever_a_mask_does(reviews, model):
+    X, told, old = reviews.X[:50], {"loud": 1, "food": None}, (["loud", "food"], [1, None])
+    np.testing.assert_array_equal(model.intervene_proba(X, told), model.intervene_proba(X, *old))
+    assert list(model.suggest(X, told)) == list(model.suggest(X, *old)) == ["view"] * 50
+
+
+def test_explain_speaks_of_the_corrected_prediction(reviews, model):
+    X, told = reviews.X[:20], {"loud": 0, "food": "Positive"}
+    table = model.explain(X, corrections=told, residual="keep").set_index("concept_group")
+    assert set(table.loc["food", "value"]) == {"Positive"}
+    corrected, typical = (
+        model.intervene_proba(X, told | change, residual="keep")
+        for change in ({}, {"loud": model.concept_means_[3]})
+    )
+    picked = np.arange(20), corrected.argmax(axis=1)
+    np.testing.assert_allclose(
+        table.loc["loud", "effect"], (corrected - typical)[picked], atol=1e-9
+    )
+    with pytest.raises(TypeError, match="corrections is a list"):
+        model.explain(X, corrections=["loud"])
+    with pytest.raises(ValueError, match="corrections names 'lout'"):
+        model.explain(X, corrections={"lout": 1})
+
+
+@pytest.mark.parametrize(
+    ("mapping", "values", "message"),
+    [
+        ({"loud": 1}, [1], "is a mapping.*values=None"),
+        ({"view": ["sea", "park"]}, None, "each of the 4 rows.*in a set"),
+        ({"view": {"sea", "lake"}}, None, "level 'lake' for 'view'"),
+        ({"food": {"Positive", "Negative"}}, None, "2 levels for 'food', which takes exactly one"),
+        ({"loud": {1}}, None, "a set for 'loud'"),
+        ({"loud": 3}, None, "concept_mask has 3 for 'loud'"),
+        ({0: 1}, None, "concept_mask names 0"),
+    ],
+)
+def test_bad_mappings(mirror, X, mapping, values, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mirror.intervene(X, mapping, values)

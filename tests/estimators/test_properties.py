@@ -1,11 +1,14 @@
 """Seeded properties that hold for any fitted model and any correction."""
 
+import copy
+
 import joblib
 import numpy as np
 import pytest
 
 from skanycbm import AnyCBMClassifier, ConceptProbe, LayerStack, audit, intervention_curve
-from skanycbm._data import embeddings
+from skanycbm._estimators.anycbm import detour_of
+from skanycbm._solvers import blocks
 
 
 @pytest.fixture(scope="module", params=[((), "full"), ((16,), "full"), ((16,), "auto")], ids=str)
@@ -34,7 +37,7 @@ def test_row_order_and_batch_size_change_nothing(fitted, case, monkeypatch):
     asked = fitted.suggest(*arrays, policy="random", **options)
     shuffled = fitted.intervene_proba(*(array[order] for array in arrays), **options)
     np.testing.assert_allclose(shuffled, whole[order], atol=1e-5)
-    monkeypatch.setattr(embeddings, "BLOCK_CELLS", 7 * 1024)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 7 * 1024)
     np.testing.assert_allclose(fitted.intervene_proba(*arrays, **options), whole, atol=1e-5)
     np.testing.assert_array_equal(fitted.suggest(*arrays, policy="random", **options), asked)
 
@@ -59,14 +62,17 @@ def test_probabilities_stay_valid_even_far_from_the_data(fitted, case):
 
 def test_corrections_are_idempotent(fitted, case):
     """Saying what the model already believes changes nothing, and neither does saying it twice."""
-    X, mask, values, options = case
+    X, mask, _, options = case
     residual = {"residual": options["residual"]}
     agreed = fitted.intervene_proba(X, mask, fitted.transform(X), **residual)
     np.testing.assert_allclose(agreed, fitted.intervene_proba(X, [], [], **residual), atol=1e-9)
-    block = next(fitted._blocks(X, "drop")[1])
-    once = block.with_values([0, 3], values[:, [0, 3]])
-    twice = type(block)(block.detour, block.rows, once).with_values([0, 3], values[:, [0, 3]])
-    np.testing.assert_allclose(twice, once)
+    # The concepts that a correction leaves, the other levels' shares included, are a fixed point.
+    once = detour_of(fitted).inputs(X).over_blocks(lambda block: block.with_value(0, 0.3))
+    exact = copy.copy(fitted).set_params(trust="full")
+    np.testing.assert_allclose(
+        exact.intervene_proba(X, np.ones(6, bool), once, **residual),
+        exact.intervene_proba(X, {"food::Negative": 0.3}, **residual),
+    )
 
 
 def test_column_order_changes_nothing(reviews, fitted):

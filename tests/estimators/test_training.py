@@ -11,6 +11,7 @@ from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, concept_scorer
 from skanycbm._nets import batches
+from skanycbm._solvers import blocks
 
 SMALL = {"encoder_hidden_layer_sizes": (16,), "decoder_hidden_layer_sizes": (16,), "max_iter": 8}
 
@@ -150,8 +151,8 @@ def test_an_epoch_gathers_rows_in_blocks(reviews, monkeypatch):
 
 def test_a_streamed_net_equals_one_in_memory(reviews, monkeypatch):
     expected = net().fit(reviews.stack).transform(reviews.X)
-    monkeypatch.setattr(batches, "MEMORY_CELLS", 100)
-    monkeypatch.setattr(batches, "BLOCK_CELLS", 4000)
+    monkeypatch.setattr(blocks, "MEMORY_SIZE", 100)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 4000)
     np.testing.assert_allclose(net().fit(reviews.stack).transform(reviews.X), expected, atol=1e-5)
 
 

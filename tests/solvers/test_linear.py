@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from skanycbm import ConceptProbe
 from skanycbm._data import embeddings
-from skanycbm._solvers import design, lbfgs, linear
+from skanycbm._solvers import blocks, design, lbfgs, search
 from skanycbm._solvers.ridge import fit_ridge
 
 
@@ -97,9 +97,9 @@ def test_auto_picks_the_values_of_logistic_regression_cv():
     probe = ConceptProbe(cv=cv).fit(X, labels)
     Z = StandardScaler().fit_transform(X)
     for j, chosen in enumerate(probe.C_):
-        peer = LogisticRegressionCV(Cs=linear.C_GRID, cv=cv, scoring="neg_log_loss", max_iter=1000)
+        peer = LogisticRegressionCV(Cs=search.C_GRID, cv=cv, scoring="neg_log_loss", max_iter=1000)
         losses = -peer.fit(Z, labels[:, j]).scores_[1].mean(axis=0)
-        assert losses[chosen == linear.C_GRID][0] < 1.02 * losses.min()
+        assert losses[chosen == search.C_GRID][0] < 1.02 * losses.min()
 
 
 def test_auto_penalises_noise_and_frees_a_clean_concept():
@@ -130,16 +130,16 @@ def test_a_streamed_layer_is_never_read_whole_and_gives_the_same_fit(monkeypatch
     X, labels = problem(n=2000, dtype=np.float16)
     weights = np.random.default_rng(0).random(2000)
     expected = ConceptProbe(C=1).fit(X, labels, weights).transform(X)
-    monkeypatch.setattr(embeddings, "MEMORY_CELLS", 10_000)
-    monkeypatch.setattr(embeddings, "BLOCK_CELLS", 8_000)
-    lengths, read = [], embeddings.Embeddings.read
+    monkeypatch.setattr(blocks, "MEMORY_SIZE", 10_000)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 8_000)
+    lengths, read = [], embeddings.Embeddings.__getitem__
 
     def spy(*args, **kwargs):
         block = read(*args, **kwargs)
         lengths.append(len(block))
         return block
 
-    monkeypatch.setattr(embeddings.Embeddings, "read", spy)
+    monkeypatch.setattr(embeddings.Embeddings, "__getitem__", spy)
     found = ConceptProbe(C=1, device=device).fit(X, labels, weights).transform(X)
     assert max(lengths) <= 400
     np.testing.assert_allclose(found, expected, atol=5e-3)
@@ -159,7 +159,7 @@ def test_threads_change_neither_the_fit_nor_the_process():
 def test_every_finite_float16_widens_exactly():
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     finite = every[np.isfinite(every)].reshape(-1, 2)
-    np.testing.assert_array_equal(embeddings.Embeddings(finite).read(), finite.astype(np.float32))
+    np.testing.assert_array_equal(embeddings.Embeddings(finite)[:], finite.astype(np.float32))
 
 
 def test_running_out_of_iterations_warns(monkeypatch):
@@ -178,11 +178,11 @@ def test_the_linear_decoder_is_least_squares_on_signal_and_shrinks_noise():
     rng = np.random.default_rng(0)
     inputs, weights = rng.random((200, 30)), rng.integers(1, 4, 200).astype(float)
     signal = inputs @ rng.normal(size=(30, 5)) + 1e-3 * rng.normal(size=(200, 5))
-    mean, slopes, offsets = fit_ridge(inputs, embeddings.Embeddings(signal), weights)
+    mean, slopes, offsets = fit_ridge(inputs, signal, weights)
     peer = LinearRegression().fit(inputs, signal, weights)
     np.testing.assert_allclose(
         (inputs - mean) @ slopes.T + offsets, peer.predict(inputs), atol=1e-4
     )
     noise = rng.normal(size=(200, 5))
-    _, slopes, _ = fit_ridge(inputs, embeddings.Embeddings(noise), None)
+    _, slopes, _ = fit_ridge(inputs, noise, None)
     assert np.abs(slopes).mean() < 0.2 * np.abs(LinearRegression().fit(inputs, noise).coef_).mean()

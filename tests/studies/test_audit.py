@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, audit
-from skanycbm._data import embeddings
+from skanycbm._solvers import blocks
 
 KINDS = pytest.mark.parametrize("kind", [AnyCBMClassifier, AnyCBMRegressor])
 
@@ -117,7 +117,7 @@ def test_options_touch_only_fixed_and_broken_and_blocks_nothing(reviews, model, 
     pd.testing.assert_frame_equal(
         other.drop(["fixed", "broken"]), expected.drop(["fixed", "broken"])
     )
-    monkeypatch.setattr(embeddings, "BLOCK_CELLS", 100 * 1024)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 100 * 1024)
     pd.testing.assert_frame_equal(findings(model, reviews.stack, y=reviews.y), expected)
 
 

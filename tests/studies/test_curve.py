@@ -6,8 +6,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, intervention_curve
-from skanycbm._data import embeddings
 from skanycbm._detour import questions
+from skanycbm._solvers import blocks
 
 
 @pytest.mark.parametrize("realign", [False, True])
@@ -74,7 +74,7 @@ def test_the_default_scores_and_their_ends(reviews, model, linear):
 def test_blocks_do_not_change_the_curve(reviews, model, monkeypatch):
     arguments = model, reviews.stack, None, reviews.y
     expected = intervention_curve(*arguments, policy="random").table
-    monkeypatch.setattr(embeddings, "BLOCK_CELLS", 100 * 1024)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 100 * 1024)
     pd.testing.assert_frame_equal(intervention_curve(*arguments, policy="random").table, expected)
 
 

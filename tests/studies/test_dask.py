@@ -9,6 +9,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV, KFold
 
 from skanycbm import ConceptProbe, LayerStack, probe_layers
+from skanycbm._data.embeddings import Embeddings
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -85,14 +86,14 @@ def test_workers_get_the_path_and_give_the_local_table(client, stack, job):
 @pytest.mark.parametrize("job", [study, search])
 def test_a_worker_killed_midway_changes_nothing(client, stack, job):
     def die_at_third_read():
-        read, calls = LayerStack._embeddings, itertools.count(1)
+        read, calls = Embeddings.__getitem__, itertools.count(1)
 
         def fatal(*args):
             if next(calls) == 3:
                 psutil.Process().kill()
             return read(*args)
 
-        LayerStack._embeddings = fatal
+        Embeddings.__getitem__ = fatal
 
     client.wait_for_workers(2)
     # A worker that is still starting could miss the whole job.

@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skanycbm import ConceptProbe, LayerStack, probe_layers
+from skanycbm._detour.encoder import EncoderSpec
 from skanycbm._stats.significance import adjust
-from skanycbm._studies.probing import fits as probing_fits
 
 QUICK = ConceptProbe(C=1.0)
 
@@ -158,14 +158,14 @@ def test_a_layer_scores_the_same_alone_and_the_probe_can_seed(stack, result):
 
 
 def test_no_fit_sees_the_rows_it_ranks_and_the_last_is_shared(stack, monkeypatch):
-    seen, fit_encoder = [], probing_fits.encoder.fit_encoder
+    seen, fit_encoder = [], EncoderSpec.fit
 
-    def spy(data, hidden, splits, *rest):
+    def spy(spec, data, splits, *rest):
         seen.append(set(data.source.rows // 100))
         assert sum(len(test) for _, test in splits) == len(data)
-        return fit_encoder(data, hidden, splits, *rest)
+        return fit_encoder(spec, data, splits, *rest)
 
-    monkeypatch.setattr(probing_fits.encoder, "fit_encoder", spy)
+    monkeypatch.setattr(EncoderSpec, "fit", spy)
     probe_layers(stack, layers="clean", cv=KFold(4))
     assert seen == [{1, 2, 3}, {0, 2, 3}, {0}, {0, 1, 3}, {0, 1}, {0, 1, 2}]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from skanycbm._concepts.tables import TRUTH_WORDS
 from skanycbm._io.sheets.grids import Grid, SheetError
+from skanycbm._messages import parameter
 
 BLANK_WORDS = {"na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", "?", "."}
 """What people type for a blank. Among numbers these are asked about, never assumed."""
@@ -68,7 +69,8 @@ def convert_column(
     if failed := next(filter(_SPREADSHEET_ERROR.fullmatch, counts), None):
         raise SheetError(
             f"{place(failed)}, which is a spreadsheet's error. Mend the cell, or pass "
-            f"na_values=[{failed!r}] to leave it unlabelled."
+            + parameter("na_values", [failed])
+            + " to leave it unlabelled."
         )
     if any(map(_CODE.fullmatch, counts)):
         return as_text(cells, blanks)
@@ -78,8 +80,11 @@ def convert_column(
         stand_ins = all(word.lower() in BLANK_WORDS for word in words)
         if n_numbers and (stand_ins or 2 * n_numbers > sum(counts.values())):
             raise SheetError(
-                f"{place(words[0])}, among numbers. Correct it, or pass na_values=[{words[0]!r}] "
-                f"if it means 'not labelled', or text_columns=[{name!r}] if it is a level."
+                f"{place(words[0])}, among numbers. Correct it, or pass "
+                + parameter("na_values", words[:1])
+                + " if it means 'not labelled', or "
+                + parameter("text_columns", [name])
+                + " if it is a level."
             )
         return _as_levels(cells, counts)
     shown = {mark for reading in found.values() if len(reading) == 1 for mark in reading}
@@ -91,7 +96,11 @@ def convert_column(
         if len(marks) != 1:
             raise SheetError(
                 f"{place(cell)}, which is {reading['.']:g} with a decimal point and "
-                f"{reading[',']:g} with a decimal comma. Pass decimal='.' or decimal=','."
+                f"{reading[',']:g} with a decimal comma. Pass "
+                + parameter("decimal", ".")
+                + " or "
+                + parameter("decimal", ",")
+                + "."
             )
         numbers[cell] = reading[marks[0]]
     return np.array([numbers.get(cell, np.nan) for cell in cells], dtype=float)

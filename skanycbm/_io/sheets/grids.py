@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skanycbm._messages import choices, listing
+from skanycbm._messages import choices, listing, parameter
 
 MAX_TEXT_BYTES = 256 << 20
 MAX_WORKBOOK_BYTES = 1 << 30
@@ -55,21 +55,29 @@ def read_grid(
     if suffix in (".xlsx", ".xlsm"):
         return _read_workbook(file, sheet, id_column)
     if sheet is not None:
-        raise SheetError(f"sheet={sheet!r} was given, but only a workbook has sheets. Omit it.")
+        raise SheetError(
+            parameter("sheet", sheet) + " was given, but only a workbook has sheets. Omit it."
+        )
     _check_limit(file.stat().st_size, MAX_TEXT_BYTES, "bytes")
     try:
         text = file.read_bytes().decode(encoding)
     except UnicodeError as error:
         raise SheetError(
             f"it is not {encoding} text ({error}). Save it as 'CSV UTF-8', or pass its encoding, "
-            "such as encoding='cp1252' or encoding='utf-16'."
+            "such as "
+            + parameter("encoding", "cp1252")
+            + " or "
+            + parameter("encoding", "utf-16")
+            + "."
         ) from None
     except LookupError:
-        raise SheetError(f"encoding={encoding!r} is unknown. Try 'cp1252' or 'utf-16'.") from None
+        raise SheetError(
+            parameter("encoding", encoding) + " is unknown. Try 'cp1252' or 'utf-16'."
+        ) from None
     if "\0" in text:
         raise SheetError(
             "it holds zero bytes, so it is corrupt, no table, or UTF-16. Save it as 'CSV UTF-8', "
-            "or pass encoding='utf-16'."
+            "or pass " + parameter("encoding", "utf-16") + "."
         )
     return _read_text(text.removeprefix("\ufeff"), separator, "\t" if suffix == ".tsv" else ",")
 
@@ -180,7 +188,7 @@ def _choose_sheet(book: Any, sheet: str | None, id_column: str | None) -> str:
     names = [page.title for page in book.worksheets]
     if sheet is not None:
         if sheet not in names:
-            raise SheetError(f"sheet={sheet!r} is not in it. {choices(sheet, names)}")
+            raise SheetError(parameter("sheet", sheet) + f" is not in it. {choices(sheet, names)}")
         return sheet
     used = [
         page.title
@@ -191,7 +199,11 @@ def _choose_sheet(book: Any, sheet: str | None, id_column: str | None) -> str:
     if len(used) > 1 and id_column:
         used = [name for name in used if _has_column(book[name], id_column)] or used
     if len(used) > 1:
-        raise SheetError(f"it has the sheets {listing(used)}. Choose one, as in sheet={used[0]!r}.")
+        raise SheetError(
+            f"it has the sheets {listing(used)}. Choose one, as in "
+            + parameter("sheet", used[0])
+            + "."
+        )
     return (used or names)[0]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from skanycbm._io.sheets.cells import is_value
 from skanycbm._io.sheets.grids import SEARCHED_ROWS, Grid, SheetError
-from skanycbm._messages import listing
+from skanycbm._messages import listing, parameter
 
 
 class Columns(NamedTuple):
@@ -43,8 +43,10 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
             row = next(row for row, cell in enumerate(column) if cell)
             raise SheetError(
                 f"line {lines[row]} has {column[row]!r} in column {index + 1}, which has no name "
-                f"on line {grid.lines[top]}. Name the column, or pass id_column='' if it holds "
-                "the ids, or header_line= if the header is on another line."
+                f"on line {grid.lines[top]}. Name the column, or pass "
+                + parameter("id_column", "")
+                + " if it holds "
+                "the ids, or " + parameter("header_line") + " if the header is on another line."
             )
         if name in cells:
             raise SheetError(f"line {grid.lines[top]} has two columns {name!r}. Rename one.")
@@ -65,7 +67,8 @@ def _find_header(grid: Grid, id_column: str | None, header_line: int | None) -> 
     if header_line is not None:
         if header_line not in grid.lines or not any(rows[grid.lines.index(header_line)]):
             raise SheetError(
-                f"header_line={header_line!r} is not a filled line. Count the file's lines from 1."
+                parameter("header_line", header_line)
+                + " is not a filled line. Count the file's lines from 1."
             )
         return grid.lines.index(header_line)
     filled = list(islice((index for index, row in enumerate(rows) if any(row)), SEARCHED_ROWS))
@@ -106,8 +109,10 @@ def _check_is_header(header: list[str], rows: list[list[str]], line: int) -> Non
     if values or 2 * len(recurring) > len(names):
         raise SheetError(
             f"line {line} should name the columns, but {listing(values or recurring, 3)} looks "
-            f"like data. Add a header, or give its place, as in header_line={line}. If the "
-            "columns are split wrongly, pass sep=."
+            "like data. Add a header, or give its place, as in "
+            + parameter("header_line", line)
+            + ". If the "
+            "columns are split wrongly, pass " + parameter("sep") + "."
         )
 
 
@@ -124,5 +129,8 @@ def _check_widths(
                 f"line {line} has {len(row)} cells ({listing(row, 4)}), but the header on line "
                 f"{header_line} has {len(header)}. Give every row all its cells, and quote any "
                 f"cell that holds {separator!r}. If the header or the separator is mistaken, pass "
-                "header_line= or sep=."
+                + parameter("header_line")
+                + " or "
+                + parameter("sep")
+                + "."
             )

@@ -1,7 +1,6 @@
 """Read a concept table from a spreadsheet, and line its rows up with the embeddings."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from itertools import compress
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._data.stack import check_ids
 from skanycbm._io.sheets.cells import as_text, convert_column
 from skanycbm._io.sheets.grids import SheetError, read_grid
 from skanycbm._io.sheets.headers import Columns, find_columns
-from skanycbm._messages import check_option, choices, listing
+from skanycbm._messages import check_option, choices, listing, message_of, parameter, warn
+from skanycbm._rows import check_ids
 
 
 def read_concepts(
@@ -107,7 +106,7 @@ def read_concepts(
         _check_no_totals(table, columns.lines)
         return table if wanted is None else _align(table, wanted, file)
     except SheetError as error:
-        raise ValueError(f"Cannot read '{path}': {error}") from error.__cause__
+        raise ValueError(f"Cannot read '{path}': " + message_of(error)) from error.__cause__
 
 
 def _check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
@@ -116,7 +115,9 @@ def _check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
     if ids is not None and id_column is None:
         raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
     if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n'):
-        raise ValueError(f"sep={sep!r} is no separator. Pass one character, such as ';'.")
+        raise ValueError(
+            parameter("sep", sep) + " is no separator. Pass one character, such as ';'."
+        )
     if decimal is not None:
         check_option("decimal", decimal, (".", ","))
 
@@ -131,7 +132,9 @@ def _strings(values: Any, argument: str) -> list[str]:
 
 def _check_column(argument: str, name: str, columns: Columns) -> None:
     if name not in columns.cells:
-        raise SheetError(f"{argument}={name!r} is not a column. {choices(name, columns.cells)}")
+        raise SheetError(
+            parameter(argument, name) + f" is not a column. {choices(name, columns.cells)}"
+        )
 
 
 def _take_ids(columns: Columns, id_column: str) -> tuple[Columns, pd.Index]:
@@ -177,7 +180,9 @@ def _align(table: pd.DataFrame, wanted: pd.Index, file: Path) -> pd.DataFrame:
     if len(absent) == len(wanted):
         raise SheetError(
             f"none of ids ({listing(wanted, 3)}) is in column {wanted.name!r} "
-            f"({listing(table.index, 3)}). Ids are compared as text: check id_column, leading "
+            f"({listing(table.index, 3)}). Ids are compared as text: check "
+            + parameter("id_column", text="id_column")
+            + ", leading "
             "zeros and file endings."
         )
     notes = []
@@ -192,5 +197,5 @@ def _align(table: pd.DataFrame, wanted: pd.Index, file: Path) -> pd.DataFrame:
             f"{listing(unused, 3)}."
         )
     if notes:
-        warnings.warn(" ".join(notes), stacklevel=3)
+        warn(" ".join(notes))
     return table.reindex(wanted)

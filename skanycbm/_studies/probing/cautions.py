@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.schema import Schema
-from skanycbm._messages import listing
+from skanycbm._messages import listing, parameter
 
 
 def repeated_rows(labels: np.ndarray, schema: Schema) -> str | None:
@@ -39,7 +39,9 @@ def repeated_rows(labels: np.ndarray, schema: Schema) -> str | None:
         f"{len(labels)} rows have only {len(seen)} distinct combinations of concepts, where chance "
         f"would give about {len(by_chance)}. If the labels belong to a species, patient or source "
         "rather than to each row, a probe can pass by recognising that, and even made-up concepts "
-        "look encoded. Pass it as groups=; if rows are unrelated, pass groups=range(n_samples)."
+        "look encoded. Pass it as "
+        + parameter("groups")
+        + "; if rows are unrelated, give each a group of its own."
     )
 
 

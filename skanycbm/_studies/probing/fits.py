@@ -10,12 +10,8 @@ from tqdm.auto import tqdm
 
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
-from skanycbm._data.folds import Split
-from skanycbm._data.stack import LayerStack
-from skanycbm._detour import encoder
-from skanycbm._estimators.base import gather
-from skanycbm._estimators.parameters import layer_sizes
-from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._data.stack import LayerStack, bare_layer, layer_of
+from skanycbm._detour.encoder import Encoder, EncoderSpec, Penalty
 from skanycbm._solvers.threads import one_thread_each
 from skanycbm._studies.probing.plan import Plan
 
@@ -29,15 +25,13 @@ class Layer:
 
     @classmethod
     def of(cls, stack: LayerStack, name: str, argument: str) -> "Layer":
-        narrow = LayerStack(stack, names=[name])
         # The plan has the labels already, so the table need not travel with every task.
-        narrow._concepts, narrow._ids, narrow._stored = None, None, frozenset()
-        return cls(narrow, argument)
+        return cls(bare_layer(stack, name), argument)
 
     def embeddings(self) -> Embeddings:
         (name,) = self.stack.names
         label = name if name == self.argument else f"Layer {name!r} of {self.argument}"
-        return replace(self.stack._embeddings(name), label=label)
+        return replace(layer_of(self.stack, name), label=label)
 
 
 class FoldScores(NamedTuple):
@@ -74,73 +68,61 @@ def sweep(
 
 
 def fit_fold(plan: Plan, layer: Layer, fold: int) -> FoldScores:
-    source = layer.embeddings().take(plan.rows)
-    data = Examples(source, source, plan.labels, plan.schema, None, plan.groups)
+    data = plan.examples(layer.embeddings())
     (train, test), (_, following) = plan.splits[fold], plan.splits[(fold + 1) % len(plan.splits)]
     rng = np.random.default_rng(plan.seeds[fold])
-    fitted = _fit(plan.probe, data, train, rng)
-    held_out, forward = _rank(fitted, data, test), None
+    fitted = fit_probe(plan.probe, data, train, rng)
+    held_out, forward = fitted.rank(data.source.take(test)), None
     if fold and layer.argument == "X":
         earlier = np.intersect1d(train, np.hstack([rows for _, rows in plan.splits[:fold]]))
-        same = len(earlier) == len(train)
-        forward = held_out if same else _rank(_fit(plan.probe, data, earlier, rng), data, test)
-    return FoldScores(held_out, _rank(fitted, data, following), forward, _is_constant(source))
+        forward = held_out
+        if len(earlier) < len(train):
+            forward = fit_probe(plan.probe, data, earlier, rng).rank(data.source.take(test))
+    next_scores = fitted.rank(data.source.take(following))
+    return FoldScores(held_out, next_scores, forward, data.source.is_constant())
 
 
-class _Fitted(NamedTuple):
-    """Concepts that are not `learnt` are predicted as their training `rates`."""
+class FittedProbe(NamedTuple):
+    """Concepts that are not `learnt` are predicted as their training `means`."""
 
-    encoder: encoder.Encoder | None
+    encoder: Encoder | None
     learnt: np.ndarray
-    rates: np.ndarray
+    means: np.ndarray
+
+    def rank(self, source: Embeddings) -> np.ndarray:
+        """``(n_concepts, n_samples)`` scores."""
+        if self.encoder is None:
+            return np.repeat(self.means[:, None], len(source), axis=1)
+        # One BLAS thread gives the same last bits, and so the same ties, for any n_jobs.
+        with one_thread_each():
+            scores = self.encoder.over(source, self.encoder.rank)
+        scores[:, ~self.learnt] = self.means[~self.learnt]
+        return np.ascontiguousarray(scores.T)
 
 
-def _fit(
-    probe: ConceptProbe, data: Examples, rows: np.ndarray, rng: np.random.Generator
-) -> _Fitted:
+def fit_probe(
+    probe: EncoderSpec, data: Examples, rows: np.ndarray, rng: np.random.Generator
+) -> FittedProbe:
     """Standardise, choose C and fit, on these rows alone."""
     nothing = np.zeros(len(data.schema.names), dtype=bool)
     if len(rows) == 0:
-        return _Fitted(None, nothing, np.zeros(len(nothing)))
-    train, hidden = data.take(rows), layer_sizes(probe.hidden_layer_sizes)
-    if not train.varies.any() or _is_constant(train.source):
-        return _Fitted(None, nothing, train.rates)
-    C = 1.0 if hidden else _strength(probe, train, rng)
-    fit = encoder.fit_encoder(train, hidden, C, probe._settings(), rng)
-    return _Fitted(fit.encoder, train.varies, train.rates)
+        return FittedProbe(None, nothing, np.zeros(len(nothing)))
+    train = data.take(rows)
+    if not train.varies.any() or train.source.is_constant():
+        return FittedProbe(None, nothing, train.means)
+    fit = probe.fit(train, _penalty(probe, train, rng), rng)
+    return FittedProbe(fit.encoder, train.varies, train.means)
 
 
-def _strength(
-    probe: ConceptProbe, train: Examples, rng: np.random.Generator
-) -> float | list[Split]:
+def _penalty(probe: EncoderSpec, train: Examples, rng: np.random.Generator) -> Penalty:
     if probe.C == "auto" and train.groups is not None and np.ptp(train.groups) == 0:
         # The forward test may begin with one group, which leaves nothing to hold out.
         return 1.0
     try:
-        return probe._strength(train, np.arange(len(train)), rng)
+        return probe.penalty(train, rng)
     except ValueError as error:
         raise ValueError(
             f"probe.cv cannot split {len(train)} training rows to choose C; the forward test "
             "starts from a single fold. Give the probe a number as cv, or a number as C. "
             f"The cause: {error.__cause__ or error}"
         ) from error
-
-
-def _rank(fitted: _Fitted, data: Examples, rows: np.ndarray) -> np.ndarray:
-    source, schema = data.source.take(rows), data.schema
-    if fitted.encoder is None:
-        return np.repeat(fitted.rates[:, None], len(rows), axis=1)
-    # One BLAS thread gives the same last bits, and so the same ties, for any n_jobs.
-    with one_thread_each():
-        blocks = source.blocks(width=len(schema.names))
-        parts = ((cut, encoder.rank(fitted.encoder, schema, block)) for cut, block in blocks)
-        scores = gather(parts, len(rows))
-    scores[:, ~fitted.learnt] = fitted.rates[~fitted.learnt]
-    return np.ascontiguousarray(scores.T)
-
-
-def _is_constant(source: Embeddings) -> bool:
-    first = source.read(slice(1))
-    if (source.read(slice(64)) != first).any():
-        return False
-    return all((block == first).all() for _, block in source.blocks())

@@ -8,6 +8,7 @@ import numpy as np
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.folds import Split, deal_folds, make_splits, splits_of
+from skanycbm._messages import parameter
 
 MAX_BALANCED_GROUPS = 5000
 """Groups are placed one by one up to this many; more even out by chance."""
@@ -76,16 +77,22 @@ def _balance(shares: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.n
 
 def _check_enough(n_folds: int, n_samples: int, groups: np.ndarray | None) -> None:
     if groups is not None and (n_groups := len(np.unique(groups))) < n_folds:
-        fewer = f"Pass cv={n_groups}, or label" if n_groups > 1 else "Label"
+        fewer = "Pass " + parameter("cv", n_groups) + ", or label" if n_groups > 1 else "Label"
         raise ValueError(
-            f"cv={n_folds} needs at least {n_folds} groups with labels, but groups has "
-            f"{n_groups}. {fewer} rows from more groups."
+            parameter("cv", n_folds)
+            + f" needs at least {n_folds} groups with labels, but groups has "
+            f"{n_groups}. " + fewer + " rows from more groups."
         )
     if n_samples < 2 * n_folds:
-        fewer = f"Pass cv={n_samples // 2} or less, or label" if n_samples > 3 else "Label"
+        fewer = (
+            "Pass " + parameter("cv", n_samples // 2) + " or less, or label"
+            if n_samples > 3
+            else "Label"
+        )
         raise ValueError(
-            f"cv={n_folds} needs at least {2 * n_folds} labelled rows, two to compare in each "
-            f"fold, but concepts has {n_samples}. {fewer} more rows."
+            parameter("cv", n_folds)
+            + f" needs at least {2 * n_folds} labelled rows, two to compare in each "
+            f"fold, but concepts has {n_samples}. " + fewer + " more rows."
         )
 
 

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.schema import Schema
-from skanycbm._concepts.tables import as_table, check_alignment
-from skanycbm._data.folds import Split, check_cv, check_groups, make_rng
-from skanycbm._data.inputs import as_embeddings, find_table, ids_of
-from skanycbm._data.stack import LayerStack
-from skanycbm._estimators.probe import ConceptProbe
-from skanycbm._messages import listing
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.examples import Examples, prepare_examples
+from skanycbm._data.folds import Split, check_cv, make_rng
+from skanycbm._data.inputs import as_embeddings, find_table
+from skanycbm._data.stack import LayerStack, ids_of, layer_of
+from skanycbm._detour.encoder import EncoderSpec
+from skanycbm._estimators.parameters import check_parameters
+from skanycbm._estimators.probe import ConceptProbe, spec_of
+from skanycbm._messages import listing, parameter
 from skanycbm._studies.probing.folds import study_splits
 
 
@@ -25,7 +27,7 @@ class Plan:
     A test fold lists each group's rows side by side.
     """
 
-    probe: ConceptProbe
+    probe: EncoderSpec
     schema: Schema
     rows: np.ndarray
     labels: np.ndarray
@@ -37,6 +39,10 @@ class Plan:
     def units(self) -> np.ndarray:
         return np.arange(len(self.rows)) if self.groups is None else self.groups
 
+    def examples(self, layer: Embeddings) -> Examples:
+        source = layer.take(self.rows)
+        return Examples(source, source, self.labels, self.schema, None, self.groups)
+
 
 def choose_layers(X: Any, layers: Any) -> LayerStack:
     """The layers to probe; one array becomes the layer "X"."""
@@ -45,11 +51,11 @@ def choose_layers(X: Any, layers: Any) -> LayerStack:
         return stack
     names = list(layers) if np.iterable(layers) and not isinstance(layers, str) else [layers]
     for name in names:
-        stack._embeddings(name, "layers")
+        layer_of(stack, name, "layers")
     if not names or len(set(names)) < len(names):
         raise ValueError(
-            f"layers={layers!r} is empty or repeats a layer. Name each layer once, or leave "
-            "layers=None for all."
+            parameter("layers", layers)
+            + " is empty or repeats a layer. Name each layer once, or leave it out for all."
         )
     return LayerStack(stack, names=[str(name) for name in names])
 
@@ -84,26 +90,23 @@ def make_plan(
 ) -> Plan:
     probe = _own_probe(probe)
     check_cv(cv)
-    table, _ = find_table(stack, concepts)
-    if table is None:
+    table = find_table(stack, concepts)
+    if table[0] is None:
         raise ValueError(
             "concepts is None, and X has no concept table. Pass one as concepts, or build the "
             "stack with LayerStack(..., concepts=table)."
         )
-    frame, one_d = as_table(table)
-    check_alignment(frame, len(stack), ids_of(stack))
-    schema = infer_schema(frame, one_d, probe.concept_types)
-    labels = schema.encode(frame)
-    groups = check_groups(groups, len(stack), labels)
-    rows = np.flatnonzero(~np.isnan(labels).all(axis=1))
-    if len(rows) == 0:
-        raise ValueError("concepts is blank in every row. Label at least a few rows.")
-    rng = make_rng(probe.random_state if random_state is None else random_state)
-    related = None if groups is None else groups[rows]
-    splits = study_splits(cv, labels, schema, rows, groups, rng)
+    layer = layer_of(stack, stack.names[0])
+    data = prepare_examples(layer, ids_of(stack), table, probe.concept_types, groups=groups)
+    rows, rng = (
+        data.usable_rows,
+        make_rng(probe.random_state if random_state is None else random_state),
+    )
+    splits = study_splits(cv, data.labels, data.schema, rows, data.groups, rng)
     # All layers share a fold's seed, so that they differ by their embeddings alone.
     seeds = rng.integers(2**63, size=len(splits))
-    return Plan(probe, schema, rows, labels.T.take(rows, axis=1).T, related, splits, seeds)
+    labelled = data.take(rows)
+    return Plan(spec_of(probe), data.schema, rows, labelled.labels, labelled.groups, splits, seeds)
 
 
 def _own_probe(probe: Any) -> ConceptProbe:
@@ -118,5 +121,5 @@ def _own_probe(probe: Any) -> ConceptProbe:
             "Give it a number or a splitter; fixed splits go in probe_layers(cv=...)."
         )
     own = ConceptProbe() if probe is None else clone(probe).set_params(verbose=False)
-    own._begin_fit()
+    check_parameters(own.get_params(deep=False))
     return own

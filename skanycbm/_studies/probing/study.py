@@ -1,6 +1,5 @@
 """Which concepts does each layer encode?"""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -8,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._estimators.parameters import check_flag
 from skanycbm._estimators.probe import ConceptProbe
-from skanycbm._messages import check_option
+from skanycbm._messages import check_flag, check_option, parameter, warn
 from skanycbm._stats import folded
 from skanycbm._stats.folded import Estimate, Fold
 from skanycbm._stats.significance import CORRECTIONS, adjust, forward_p_values
@@ -110,7 +108,7 @@ def probe_layers(
     cautions = []
     if groups is None and (caution := repeated_rows(plan.labels, plan.schema)):
         cautions.append(caution)
-        warnings.warn(caution, stacklevel=2)
+        warn(caution)
 
     folds = [
         folded.make_fold(plan.labels.T.take(test, axis=1), plan.schema.continuous, plan.units[test])
@@ -121,7 +119,7 @@ def probe_layers(
     constant = [name for name, summary in found.items() if summary.constant]
     if caution := empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant):
         cautions.append(caution)
-        warnings.warn(caution, stacklevel=2)
+        warn(caution)
 
     table, best_layer = _tabulate(plan, found, alpha, correction)
     if baseline is not None:
@@ -134,7 +132,7 @@ def probe_layers(
         correction=correction,
         n_samples=len(plan.rows),
         n_groups=None if plan.groups is None else len(np.unique(plan.groups)),
-        cautions=tuple(cautions),
+        cautions=tuple(map(str, cautions)),
     )
 
 
@@ -145,7 +143,8 @@ def _check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> No
         check_option("correction", correction, CORRECTIONS)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(
-            f"n_jobs={n_jobs!r} is not valid. Pass a number of workers, -1 for all cores, or None."
+            parameter("n_jobs", n_jobs)
+            + " is not valid. Pass a number of workers, -1 for all cores, or None."
         )
     check_flag("verbose", verbose)
 
@@ -162,8 +161,8 @@ class _Summary(NamedTuple):
 
 def _summarise(folds: list[Fold], scores: list[FoldScores]) -> _Summary:
     held_out = [part.held_out for part in scores]
-    rivals = [scores[index - 1].following for index in range(len(scores))]
-    estimate = folded.estimate(folds, held_out, rivals)
+    other_scores = [scores[index - 1].following for index in range(len(scores))]
+    estimate = folded.estimate(folds, held_out, other_scores)
     forward = [part.forward for part in scores if part.forward is not None]
     p_value = forward_p_values(folds[1:], forward) if forward else np.nan
     unscored = np.isnan(estimate.score)
@@ -233,10 +232,10 @@ def _gains(layers: list[_Summary], baselines: list[_Summary]) -> dict[str, np.nd
 def _fold_table(table: pd.DataFrame, layers: list[_Summary]) -> pd.DataFrame:
     scores = np.vstack([summary.estimate.fold_scores for summary in layers])
     pairs = np.vstack([summary.estimate.fold_pairs for summary in layers])
-    n_cells, n_folds = scores.shape
+    n_rows, n_folds = scores.shape
     keys = table.loc[table.index.repeat(n_folds), ["layer", "concept"]].reset_index(drop=True)
     return keys.assign(
-        fold=np.tile(np.arange(n_folds), n_cells),
+        fold=np.tile(np.arange(n_folds), n_rows),
         score=scores.ravel(),
         n_pairs=pairs.ravel().round().astype(np.int64),
     )

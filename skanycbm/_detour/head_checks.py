@@ -1,0 +1,146 @@
+"""Trying a user's head on some training rows, to catch one that gets the wrong input."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._detour import heads
+from skanycbm._detour.frozen import Frozen, is_estimator
+from skanycbm._detour.heads import ClassifierHead, Head, RegressorHead
+from skanycbm._messages import SPLIT_PIPELINE, listing, warn
+
+CHECKED_ROWS = 2000
+"""Most rows on which a head is tried."""
+
+FEWEST_ROWS = 20
+"""Below this many rows, poor outputs may be chance."""
+
+
+def named_classes(classes: Any) -> np.ndarray:
+    named = np.array(classes)
+    if named.ndim != 1 or len(set(named.tolist())) != len(named):
+        raise ValueError(f"classes={classes!r} must list each of the head's classes once.")
+    if (named != np.sort(named)).any():
+        warn(
+            f"classes={named.tolist()!r} is not sorted. Predictions follow it, but "
+            "scikit-learn's probability scorers, such as 'roc_auc', assume sorted classes and "
+            "would misread predict_proba. To use them, reorder the head's outputs."
+        )
+    return named
+
+
+def checked_classifier(
+    frozen: Frozen, classes: Any, head_output: str, target: Embeddings, y: np.ndarray | None
+) -> ClassifierHead:
+    """The head with its classes settled, if it suits the layer and `y`."""
+    rows = _spaced_rows(len(target))
+    sample = target[rows]
+    head = ClassifierHead(frozen, _classes(frozen, classes, head_output, sample), head_output)
+    if y is not None:
+        heads.check_classes(y, head.classes)
+    _check_continuity(head, sample)
+    if len(rows) >= FEWEST_ROWS:
+        _check_logits(head, sample)
+        _check_accuracy(head.predictions(sample), None if y is None else y[rows])
+    return head
+
+
+def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) -> None:
+    rows = _spaced_rows(len(target))
+    sample = target[rows]
+    outputs = frozen(sample)
+    labels = is_estimator(frozen.model) and hasattr(frozen.model, "classes_")
+    if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
+        raise ValueError("head predicts one class per row. Use AnyCBMClassifier for it.")
+    if y is not None:
+        heads.check_width(y, outputs[0].size)
+    _check_continuity(RegressorHead(frozen, flat=False), sample)
+    truth = outputs if y is None else y[rows]
+    if len(rows) < FEWEST_ROWS or not np.isfinite(truth).all():
+        return
+    if (outputs == outputs[0]).all():
+        _warn_of_wrong_input("gives every row the same output")
+    elif r2_score(truth, outputs, multioutput="variance_weighted") < 0:
+        _warn_of_wrong_input("predicts y worse than its mean does")
+
+
+def _spaced_rows(n_samples: int) -> np.ndarray:
+    return np.linspace(0, n_samples - 1, min(n_samples, CHECKED_ROWS)).astype(int)
+
+
+def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray) -> np.ndarray:
+    if not (estimator := is_estimator(frozen.model)):
+        own = np.arange(heads.class_probabilities(frozen, sample, head_output).shape[1])
+    elif frozen(sample).ndim == 1 and hasattr(frozen.model, "classes_"):
+        own = np.array(frozen.model.classes_)
+    else:
+        raise ValueError(
+            "head does not predict one class per row. Use AnyCBMRegressor for regression and "
+            "multi-label heads."
+        )
+    named = own if classes is None else named_classes(classes)
+    if len(named) != len(own):
+        raise ValueError(
+            f"classes has {len(named)} labels, but the head has {len(own)} classes. Give one label "
+            "for each, in the order of its outputs."
+        )
+    theirs, ours = own.tolist(), named.tolist()
+    if estimator and set(ours) == set(theirs) and ours != theirs:
+        raise ValueError(
+            f"classes reorders the head's own classes, {listing(theirs)}, which would swap their "
+            "meanings. Leave classes=None."
+        )
+    return named
+
+
+def _check_continuity(head: Head, sample: np.ndarray) -> None:
+    """A decoded embedding is never a whole number, which a head that encodes categories needs."""
+    whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
+    if not whole.any():
+        return
+    problem = "head treats whole numbers in X as categories, but the detour gives it fractions"
+    before = head.outputs(sample)
+    try:
+        after = head.outputs(sample + whole * sample.dtype.type(1e-3))
+    except ValueError as error:
+        raise ValueError(f"{problem}. {SPLIT_PIPELINE}") from error
+    if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
+        warn(f"The {problem}. {SPLIT_PIPELINE}")
+
+
+def _check_logits(head: ClassifierHead, sample: np.ndarray) -> None:
+    if is_estimator(head.frozen.model) or head.head_output != "logits":
+        return
+    raw = head.frozen(sample).reshape(len(sample), -1)
+    if heads.are_probabilities(np.hstack([1 - raw, raw]) if raw.shape[1] == 1 else raw):
+        warn(
+            "The head's outputs look like probabilities, but head_output='logits'. Pass "
+            "head_output='proba' if they are."
+        )
+    elif raw.shape[1] == 1 and (raw == raw.round()).all() and (raw >= 0).all():
+        warn(
+            "The head's outputs look like class labels. It must return logits or probabilities; "
+            "pass an estimator itself, not its predict method."
+        )
+
+
+def _check_accuracy(predicted: np.ndarray, y: np.ndarray | None) -> None:
+    if y is not None and (y == y[0]).all():
+        return
+    if (predicted == predicted[0]).all():
+        _warn_of_wrong_input("gives every row the same class")
+    elif y is not None:
+        # Cohen's kappa: the agreement beyond what the two sets of class shares give by chance.
+        chance = sum(np.mean(y == label) * np.mean(predicted == label) for label in set(y))
+        if (accuracy := np.mean(predicted == y)) - chance < 0.2 * (1 - chance):
+            _warn_of_wrong_input(f"is right on {accuracy:.0%} of y")
+
+
+def _warn_of_wrong_input(symptom: str) -> None:
+    warn(
+        f"The head {symptom}. It needs the target layer in the units that it was trained on: put "
+        "no scaler or other transformer before an AnyCBM, and choose layers with layer= and "
+        "target_layer=."
+    )

@@ -1,0 +1,53 @@
+"""Concept tables made by a model, for an AnyCBM that is given none."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.base import clone, is_outlier_detector
+from sklearn.utils.validation import has_fit_parameter
+
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._solvers.blocks import fits_in_memory
+
+
+def is_labeler(labeler: Any) -> bool:
+    if isinstance(labeler, type) and hasattr(labeler, "fit"):
+        return False
+    return callable(labeler) or _clusters(labeler) or hasattr(labeler, "transform")
+
+
+def _clusters(labeler: Any) -> bool:
+    return hasattr(labeler, "fit_predict") and not is_outlier_detector(labeler)
+
+
+def fit_labeler(
+    labeler: Any, source: Embeddings, y: Any, weights: np.ndarray | None, rng: np.random.Generator
+) -> tuple[Any, Any]:
+    """Return the fitted labeler, which for a function is the function, and its table."""
+    embeddings = source[:] if fits_in_memory(source) else source.raw()
+    if callable(labeler):
+        return labeler, labeler(embeddings)
+    fitted = clone(labeler)
+    for name, value in fitted.get_params().items():
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            fitted.set_params(**{name: int(rng.integers(2**31))})
+    weighted = weights is not None and has_fit_parameter(fitted, "sample_weight")
+    options = {"sample_weight": weights} if weighted else {}
+    if _clusters(fitted):
+        found = pd.Series(fitted.fit_predict(embeddings, y, **options))
+        levels = np.unique(found[found != -1])
+        if len(levels) == 0:
+            raise ValueError(
+                "labeler put no row in a cluster. Loosen its settings, such as DBSCAN's eps."
+            )
+        return fitted, {"cluster": pd.Categorical(found.where(found != -1), levels)}
+    table = fitted.fit_transform(embeddings, y, **options)
+    if hasattr(table, "columns"):
+        return fitted, table
+    try:
+        names = fitted.get_feature_names_out()
+    except AttributeError:  # A pipeline has the method even if one of its steps does not.
+        return fitted, table
+    return fitted, pd.DataFrame(table.toarray() if issparse(table) else table, columns=names)

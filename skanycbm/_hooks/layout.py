@@ -1,0 +1,70 @@
+"""Which samples and tokens a layer's tensor holds."""
+
+from dataclasses import dataclass
+
+import torch
+
+OWN_POOL = "pass pool=lambda hidden, mask: ... to reduce it yourself"
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """The axes of a tensor with more than one, and which of its positions are not padding."""
+
+    sample_axis: int
+    channel_axis: int
+    real: torch.Tensor | None
+    """``(n_samples, n_positions)``, or None when nothing is padding."""
+
+    def positions(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor as ``(n_samples, n_positions, n_features)``."""
+        moved = tensor.movedim((self.sample_axis, self.channel_axis), (0, -1))
+        return moved[:, None] if moved.ndim == 2 else moved.flatten(1, -2)
+
+    def restore(self, positions: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        """The reverse of `positions`, for a tensor shaped `like` the original."""
+        axes = self.sample_axis, self.channel_axis
+        return positions.reshape(like.movedim(axes, (0, -1)).shape).movedim((0, -1), axes)
+
+
+def real_positions(name: str, mask: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
+    """Which of `shape`'s samples and positions are not padding, or None when none is."""
+    if mask is None or (real := mask != 0).all():
+        return None
+    if real.shape != shape:
+        raise ValueError(
+            f"Layer {name!r} has {shape[1]} positions, but attention_mask has shape "
+            f"{tuple(real.shape)}, so its padding cannot be told from data. Use batches without "
+            f"padding, or {OWN_POOL}."
+        )
+    if not real.any(1).all():
+        raise ValueError(
+            "attention_mask is 0 for every token of a row, which leaves nothing to pool. Drop "
+            "empty texts, and mark real tokens with 1."
+        )
+    return real
+
+
+def usual_channel_axis(name: str, shape: torch.Size) -> int:
+    if len(shape) <= 3:
+        return -1
+    if shape[1] == shape[2] != shape[-1] and (len(shape) == 4 or shape[2] == shape[3]):
+        raise ValueError(
+            f"Layer {name!r} has shape {tuple(shape)}, which may be (n_samples, height, width, "
+            "channels). Pass channel_axis=-1 if so, and channel_axis=1 if channels come first."
+        )
+    return 1
+
+
+def declared_channel_axis(module: torch.nn.Module) -> int | None:
+    """The axis that a standard module treats as channels; subclasses often permute theirs."""
+    nn = torch.nn
+    if type(module) in (nn.Linear, nn.LayerNorm):
+        return -1
+    first = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm)
+    return 1 if type(module) in first else None
+
+
+def is_sequence_first(module: torch.nn.Module) -> bool:
+    """Whether a recurrent or attention module declares (n_tokens, n_samples, n_features)."""
+    return getattr(getattr(module, "self_attn", module), "batch_first", True) is False

@@ -1,0 +1,54 @@
+"""Reading a matrix a block of rows at a time, so that a memory map is never copied whole."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+BLOCK_SIZE = 1 << 22
+"""Entries in one block of rows: 16 MB as float32."""
+
+MEMORY_SIZE = 1 << 26
+"""Entries up to which training holds a widened copy of a matrix: 256 MB as float32."""
+
+
+class Matrix(Protocol):
+    """A 2-D NumPy array, or a lazy stand-in that gives a fresh array for any rows."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+def precision(dtype: Any) -> type[np.floating]:
+    """The float type for arithmetic on values of this type."""
+    return np.float64 if np.dtype(dtype).itemsize >= 8 else np.float32
+
+
+def fits_in_memory(X: Matrix) -> bool:
+    return X.shape[0] * X.shape[1] <= MEMORY_SIZE
+
+
+def block_length(width: int) -> int:
+    """The number of rows in a block of this width."""
+    return max(1, BLOCK_SIZE // max(width, 1))
+
+
+def row_blocks(n_samples: int, width: int) -> Iterator[slice]:
+    """Cut rows into consecutive blocks."""
+    step = block_length(width)
+    return (slice(start, min(start + step, n_samples)) for start in range(0, n_samples, step))
+
+
+def read(X: Matrix, rows: slice | np.ndarray = slice(None), dtype: Any = None) -> np.ndarray:
+    """A copy of some rows, which the caller may overwrite."""
+    dtype = dtype or precision(X.dtype)
+    return np.asarray(X[rows]).astype(dtype, order="C", copy=isinstance(X, np.ndarray))
+
+
+def read_blocks(X: Matrix, dtype: Any = None, width: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+    """Every row, a block at a time; `width` is that of anything wider made from a block."""
+    return ((rows, read(X, rows, dtype)) for rows in row_blocks(len(X), max(X.shape[1], width)))
