@@ -16,8 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
@@ -35,6 +38,9 @@ from skanycbm import (
 
 TABLES = {"species": ("concepts", 0.1), "per image": ("concepts_per_image", 0.003)}
 FOLDS = KFold(3, shuffle=True, random_state=0)
+EPOCHS = 5, 10, 15, 25, 50, 100
+EQUAL = np.array([0.5, np.inf, 0.1])
+"""Points of accuracy, of corrected accuracy (not compared) and of ROC AUC that count as equal."""
 
 
 def timed(function, *arguments):
@@ -183,8 +189,36 @@ def study(case, stack, name, search, options):
     return record("probe_layers", case, name, seconds, quality)
 
 
+def made_up(rng, n, d, k):
+    """Features with a decaying spectrum, and k noisy concepts."""
+    latent = rng.normal(size=(n, 384)) / np.arange(1, 385) ** 0.5
+    X = (latent @ rng.normal(size=(384, d)) + 0.3 * rng.normal(size=(n, d))).astype(np.float32)
+    return X, (latent @ rng.normal(size=(384, k)) + rng.normal(size=(n, k)) > 2).astype(int)
+
+
+def wide(options):
+    """A study of one concept in one wide layer, beside a loop that only scores."""
+    n, d = (300, 30) if options.tiny else (6000, 4096)
+    X, labels = made_up(np.random.default_rng(0), n, d, 1)
+    folds, C = KFold(5, shuffle=True, random_state=0), 0.01
+    seconds, ours = timed(partial(probe_layers, X, labels, probe=ConceptProbe(C=C), cv=folds))
+    ours, runs = ours.table["score"].item(), []
+    for tol in 1e-4, 1e-4, 1e-3, 1e-2:  # The first run also starts the workers.
+        peer = make_pipeline(StandardScaler(), LogisticRegression(C=C, tol=tol, max_iter=1000))
+        loop = partial(
+            cross_val_score, peer, X, labels[:, 0], cv=folds, scoring="roc_auc", n_jobs=2
+        )
+        peer_seconds, scores = timed(loop)
+        if not runs or scores.mean() >= ours - 0.002:
+            runs.append((peer_seconds, tol, scores.mean()))
+    peer_seconds, tol, theirs = min(runs)
+    case, peer = f"{n} × {d}, 1 concept", f"cross_val_score, lbfgs, tol={tol:g}"
+    quality = f"AUC {ours:.4f} against {theirs:.4f}"
+    yield record("probe_layers", case, peer, (seconds, peer_seconds), quality)
+
+
 def shapes(options):
-    """Made-up data with a decaying spectrum, at C = 0.1."""
+    """Made-up data at C = 0.1."""
     rng = np.random.default_rng(0)
     sizes = [
         (3000, 384, 1),
@@ -194,41 +228,73 @@ def shapes(options):
         (1000, 4096, 108),
     ]
     for n, d, k in [(300, 30, 4)] if options.tiny else sizes:
-        latent = rng.normal(size=(n, 384)) / np.arange(1, 385) ** 0.5
-        X = (latent @ rng.normal(size=(384, d)) + 0.3 * rng.normal(size=(n, d))).astype(np.float32)
-        labels = (latent @ rng.normal(size=(384, k)) + rng.normal(size=(n, k)) > 2).astype(int)
+        X, labels = made_up(rng, n, d, k)
         case = f"{n} × {d}, {k} concepts"
         yield from against_loops("shape", case, X, labels, 0.1, 1 if k > 200 else options.repeats)
 
 
-def anycbm(options):
-    seeds, epochs = ([0], 2) if options.tiny else (range(3), 100)
-    for case, _, cub, train, (X, truth) in each_table(options):
-        Recipe(1, 0.1, 0).fit(*train)
-        runs = []
-        for seed in seeds:
-            model = AnyCBMClassifier(cub.head, random_state=seed)
-            seconds, _ = timed(partial(model.fit, train[0], concepts=train[1]))
-            peer_seconds, recipe = timed(Recipe(epochs, 0.1, seed).fit, *train)
-            runs.append([seconds, peer_seconds])
-            for method in model, recipe:
-                concepts = method.transform(X)
-                for values in concepts, truth.to_numpy(float):
-                    predicted = (method.decode(values) @ cub.head[0].T + cub.head[1]).argmax(axis=1)
-                    runs[-1].append(np.mean(predicted == cub.y_test))
-                runs[-1].append(roc_auc_score(truth, concepts))
-        seconds, (ours, theirs) = (
-            np.mean(runs, axis=0)[:2],
-            100 * np.mean(runs, axis=0)[2:].reshape(2, 3),
-        )
-        names = "accuracy", "all corrected", "concept AUC"
+def detour_scores(method, cub, X, truth):
+    """Accuracy through the concepts, accuracy with all of them corrected, and concept ROC AUC."""
+    concepts, (weight, bias) = method.transform(X), cub.head
+    accuracies = [
+        np.mean((method.decode(values) @ weight.T + bias).argmax(axis=1) == cub.y_test)
+        for values in (concepts, truth.to_numpy(float))
+    ]
+    return 100 * np.array([*accuracies, roc_auc_score(truth, concepts)])
+
+
+def timed_fits(fit, seeds, score):
+    """The mean seconds and scores of `fit(seed)`."""
+    runs = [timed(fit, seed) for seed in seeds]
+    return np.mean([run[0] for run in runs]), np.mean([score(run[1]) for run in runs], axis=0)
+
+
+def against_recipe(case, cub, train, test, options):
+    """The recipe at the authors' 100 epochs, and stopped as soon as it is as good as it need be.
+
+    That is the first of `EPOCHS` within `EQUAL` of our scores or, if none is, of its own best. The
+    test rows choose it, which favours the recipe.
+    """
+    seeds, epochs = ([0], [1, 2]) if options.tiny else (range(3), EPOCHS)
+    score = partial(detour_scores, cub=cub, X=test[0], truth=test[1])
+
+    def fit(seed):
+        return AnyCBMClassifier(cub.head, random_state=seed).fit(train[0], concepts=train[1])
+
+    Recipe(1, 0.1, 0).fit(*train)
+    seconds, ours = timed_fits(fit, seeds, score)
+    runs = {
+        n: timed_fits(lambda seed, n=n: Recipe(n, 0.1, seed).fit(*train), seeds, score)
+        for n in epochs
+    }
+    bar = np.minimum(ours, np.max([scores for _, scores in runs.values()], axis=0)) - EQUAL
+    enough = next((n for n, (_, scores) in runs.items() if (scores >= bar).all()), epochs[-1])
+    for n in dict.fromkeys([epochs[-1], enough]):
+        names, (peer_seconds, theirs) = ("accuracy", "all corrected", "concept AUC"), runs[n]
         quality = "; ".join(map("{} {:.2f} against {:.2f}".format, names, ours, theirs))
-        yield record("AnyCBM fit", case, "the authors' recipe", seconds, quality)
+        peer = f"the authors' recipe, {n} epochs"
+        yield record("AnyCBM fit", case, peer, (seconds, peer_seconds), quality)
+
+
+def anycbm(options):
+    for case, _, cub, train, (X, truth) in each_table(options):
+        yield from against_recipe(case, cub, train, (X, truth), options)
+        model = AnyCBMClassifier(cub.head, random_state=0)
+        seconds, _ = timed(partial(model.fit, train[0], concepts=train[1]))
         for function in intervention_curve, audit:
             call = partial(function, model, X, truth, cub.y_test, residual="keep", realign=True)
             spent = timed(call)[0]
-            quality = f"{spent / seconds[0]:.1f} fits"
-            yield record(function.__name__, case, "our own fit", (spent, seconds[0]), quality)
+            quality = f"{spent / seconds:.1f} fits"
+            yield record(function.__name__, case, "our own fit", (spent, seconds), quality)
+        yield counterfactuals(case, model, X[:: 1500 if options.tiny else 100], seconds)
+
+
+def counterfactuals(case, model, X, fit_seconds):
+    """The slowest single row, realigned and bound for one fixed class, which is the hard case."""
+    runs = [timed(partial(model.counterfactual, row[None], 7, realign=True)) for row in X]
+    quality = f"slowest of {len(X)} rows; {sum(len(table) > 0 for _, table in runs)} answered"
+    seconds = max(run[0] for run in runs), fit_seconds
+    return record("counterfactual", case, "our own fit", seconds, quality)
 
 
 def imports(options):
@@ -239,7 +305,7 @@ def imports(options):
     yield record("import", "", peer, race(run("import skanycbm"), run(peer), options.repeats), "")
 
 
-JOBS = {job.__name__: job for job in (fixed, searches, shapes, anycbm, imports)}
+JOBS = {job.__name__: job for job in (fixed, searches, shapes, wide, anycbm, imports)}
 
 
 def main(argv=None):

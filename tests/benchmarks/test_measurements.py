@@ -27,8 +27,11 @@ def test_cebab_effects(tiny):
 
 @pytest.mark.filterwarnings("ignore:The head")
 def test_speed(tiny):
-    table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "anycbm"])
-    assert set(table["job"]) == {"shape", "AnyCBM fit", "intervention_curve", "audit"}
+    table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "wide", "anycbm"])
+    assert set(table["job"]) == {
+        *("shape", "probe_layers", "AnyCBM fit"),
+        *("intervention_curve", "audit", "counterfactual"),
+    }
     assert float(table["quality"][0].split()[-1].rstrip("%")) <= 0.1
 
 
