@@ -70,7 +70,7 @@ model = AnyCBMClassifier(head, classes=["negative", "positive"], random_state=0)
 
 # 5. Give it the true aspects of new reviews, and show the one that changes most.
 new, truth = embed(network, test), concepts_of(test)
-before = model.intervene_proba(new, [], [], residual="keep")[:, 1]
+before = model.intervene_proba(new, {}, residual="keep")[:, 1]
 after = model.intervene_proba(new, ASPECTS, truth, residual="keep")[:, 1]
 row = np.abs(after - before).argmax()
 read = model.explain(new[[row]]).set_index("concept_group")["value"]
