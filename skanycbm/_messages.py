@@ -1,6 +1,7 @@
 """The wording of errors and warnings."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
@@ -51,7 +52,7 @@ class Message(str):
 
 def parameter(name: str, value: Any = ..., *, text: str | None = None) -> Message:
     """Mention a parameter: as ``name=value``, as ``name=``, or in other words."""
-    usual = f"{name}=" if value is ... else f"{name}={value!r}"
+    usual = f"{name}=" if value is ... else f"{name}={brief(value)}"
     return Message.of(Parameter(name, value, usual if text is None else text))
 
 
@@ -69,11 +70,24 @@ def warn(message: str) -> None:
     warnings.warn(UserWarning(message), stacklevel=level)
 
 
+def brief(value: object, limit: int = 100) -> str:
+    """A value's `repr` on one line, with the middle of a long one left out."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    text = re.sub(r"\n\s*", " ", text)
+    return text if len(text) <= limit else f"{text[: limit - 30]} … {text[-27:]}"
+
+
+def shortened(error: Exception, limit: int = 400) -> str:
+    """Another library's message, without any array that it prints."""
+    text = re.sub(r":\narray=\[.*\]\.\n", ". ", str(error), flags=re.DOTALL)
+    return text if len(text) <= limit else f"{text[:limit]} …"
+
+
 def listing(items: Iterable[object], limit: int = 8) -> str:
     """Quote the first few items and count the rest."""
-    quoted = [repr(item) for item in items]
-    rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
-    return ", ".join(quoted[:limit]) + rest
+    items = list(items)
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(brief, items[:limit])) + rest
 
 
 def choices(wrong: object, known: Iterable[object]) -> str:

@@ -1,53 +1,152 @@
-"""Arguments that give one value per row, and whether their rows are those of X."""
+"""Arguments that give one value per row, and whether their rows are those of X.
 
-from typing import Any
+Rows are matched by position. Where two arguments label their rows, the labels must agree with that.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from skanycbm._containers import plain
 from skanycbm._messages import listing, parameter, warn
-from skanycbm._tensors import from_tensor
 
 
-def check_alignment(
-    table: pd.DataFrame, n_samples: int, ids: Any, argument: str = "concepts"
-) -> None:
-    """Refuse a table whose rows are not X's. `ids` are a stack's, or a DataFrame's own index."""
-    if len(table) != n_samples:
-        raise ValueError(
-            f"{argument} has {len(table)} rows, but X has {n_samples}: inconsistent numbers of "
-            "samples. Give one row per sample in X's order, blank where it is unlabelled; "
-            + parameter("id_column", text="read_concepts(..., ids=...)")
-            + " aligns a file by id."
-        )
-    if isinstance(ids, pd.Index):
-        if (
-            not isinstance(table.index, pd.RangeIndex)
-            and not table.index.equals(ids)
-            and set(table.index) == set(ids)
-        ):
+class Labels(NamedTuple):
+    """What one argument calls its rows."""
+
+    index: pd.Index
+    argument: str
+    is_layer: bool = False
+    """For a DataFrame of embeddings, even 0, 1, 2, … counts as labels."""
+
+    @property
+    def are_positions(self) -> bool:
+        return _is_default(self.index)
+
+
+class Rows:
+    """The rows of one call. Each argument is checked against the labels of those before it."""
+
+    def __init__(
+        self, n_samples: int | None, ids: Any = None, labels: Labels | None = None
+    ) -> None:
+        self.n_samples = n_samples
+        self.ids = ids
+        """A stack's ids, as text."""
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return self.n_samples or 0
+
+    def check(
+        self, values: Any, argument: str, *, is_layer: bool = False, is_table: bool = False
+    ) -> None:
+        """Refuse or warn of pandas `values` whose index has the same rows in another order."""
+        if not isinstance(values, pd.DataFrame | pd.Series):
+            return
+        new, old = Labels(values.index, argument, is_layer), self.labels
+        if self.ids is not None and not new.are_positions:
+            self._check_ids(new, is_table)
+        if old is None or (old.are_positions and not old.is_layer):
+            self.labels = new
+        elif (old.is_layer or not new.are_positions) and _are_shuffled(new.index, old.index):
             warn(
-                f"{argument} has the index of X in another order, but rows are matched by "
-                "position. If the index names the rows, pass table.loc[X.index].",
+                f"{argument} has the index of {old.argument} in another order, but rows are "
+                "matched by position. If the index names the rows, reorder it, as with "
+                "table.loc[X.index]; if not, pass plain arrays or reset both indexes."
             )
-        return
-    if ids is None or isinstance(table.index, pd.RangeIndex):
-        return
-    index = table.index.to_flat_index().map(str).to_numpy(dtype=object)
-    # Integers may be positions left over from slicing, so they count as ids only if all match.
-    positions = pd.api.types.is_integer_dtype(table.index)
-    same_rows = set(index) == set(ids) if positions else not set(index).isdisjoint(ids)
-    if same_rows and (index != ids).any():
-        raise ValueError(
-            f"{argument} is indexed by the stack's ids, but in another order, and rows are matched "
-            "by position. Reorder it with table.rename(index=str).reindex(stack.ids), or use "
-            "read_concepts(..., ids=stack.ids)."
+
+    def check_table(self, table: pd.DataFrame, argument: str) -> None:
+        if self.n_samples not in (None, len(table)):
+            raise ValueError(
+                f"{argument} has {len(table)} rows, but X has {self.n_samples}: inconsistent "
+                "numbers of samples. Give one row per sample in X's order, blank where it is "
+                "unlabelled; "
+                + parameter("id_column", text="read_concepts(..., ids=...)")
+                + " aligns a file by id."
+            )
+        self.check(table, argument, is_table=True)
+
+    def array(self, values: Any, argument: str, dtype: Any = None) -> np.ndarray:
+        """`values` without their labels, once those are checked."""
+        self.check(values := plain(values), argument)
+        return np.asarray(values, dtype=dtype)
+
+    def join(self, columns: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
+        """A dict's columns in one order. Series align by index, unless that is ambiguous."""
+        columns = {name: plain(column) for name, column in columns.items()}
+        series = {name: part for name, part in columns.items() if isinstance(part, pd.Series)}
+        indexes = [part.index for part in series.values()]
+        if all(index.equals(indexes[0]) for index in indexes):
+            return columns
+        complete = [index for index in indexes if len(index) == (self.n_samples or len(indexes[0]))]
+        if len(complete) == len(indexes) and any(map(_is_default, indexes)):
+            warn(
+                f"The Series in {argument} have different indexes, one of them just 0, 1, 2, …, so "
+                "their rows are matched by position. Give them one index, or pass plain arrays."
+            )
+            return columns | {name: part.to_numpy() for name, part in series.items()}
+        try:
+            table = pd.DataFrame(series)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The Series in {argument} cannot be aligned by their indexes ({error}). Give them "
+                "one index, or pass plain arrays."
+            ) from error
+        return columns | dict(self._in_order(table, complete).items())
+
+    def _in_order(self, table: pd.DataFrame, indexes: list[pd.Index]) -> pd.DataFrame:
+        """Undo pandas' sorting: go by X's labels, else by a Series that has every row."""
+        own = _as_text(table.index)
+        named = [] if self.labels is None or self.labels.are_positions else [self.labels.index]
+        for order in named if self.ids is None else [pd.Index(self.ids), *named]:
+            if len(order) == len(own) and own.is_unique and set(_as_text(order)) == set(own):
+                return table.iloc[own.get_indexer(_as_text(order))]
+        whole = [index for index in indexes if len(index) == len(table)]
+        if whole and not any(map(table.index.equals, [*whole, pd.RangeIndex(len(table))])):
+            return table.loc[whole[0]]
+        return table
+
+    def _check_ids(self, labels: Labels, is_table: bool) -> None:
+        if not _are_shuffled(labels.index, pd.Index(self.ids)):
+            return None
+        message = (
+            f"{labels.argument} is indexed by the stack's ids, but in another order, and rows are "
+            "matched by position. Reorder it with table.rename(index=str).reindex(stack.ids), or "
+            "use read_concepts(..., ids=stack.ids)."
         )
+        # Integers may be positions left over from shuffling, and then nothing is wrong.
+        if not is_table and pd.api.types.is_integer_dtype(labels.index):
+            return warn(message)
+        raise ValueError(message)
+
+
+def _is_default(index: pd.Index) -> bool:
+    return pd.api.types.is_integer_dtype(index) and index.equals(pd.RangeIndex(len(index)))
+
+
+def _as_text(index: pd.Index) -> pd.Index:
+    return pd.Index([str(label) for label in index], dtype=object)
+
+
+def _are_shuffled(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two sets of labels name the same rows, but not in the same places."""
+    if len(first) != len(second) or first.equals(second):
+        return False
+    integers = [pd.api.types.is_integer_dtype(index) for index in (first, second)]
+    if not all(integers):
+        first, second = _as_text(first), _as_text(second)
+    shared = first.isin(second)
+    # Integers may be positions left over from slicing, so they count as labels only if all match.
+    same_rows = shared.all() and second.isin(first).all() if any(integers) else shared.any()
+    return bool(same_rows) and not first.equals(second)
 
 
 def check_ids(ids: Any, n_samples: int | None = None) -> np.ndarray:
     """Ids as an array of unique strings, one per row if the number of rows is known."""
-    values = np.asarray(from_tensor(ids), dtype=object)
+    values = np.asarray(plain(ids), dtype=object)
     if values.ndim != 1 or n_samples not in (None, len(values)):
         rows = "row" if n_samples is None else f"of {n_samples} rows"
         raise ValueError(f"ids has shape {values.shape}. Give a list of one id for each {rows}.")
@@ -62,17 +161,15 @@ def check_ids(ids: Any, n_samples: int | None = None) -> np.ndarray:
     return text.to_numpy()
 
 
-def check_groups(
-    groups: Any, n_samples: int, labels: np.ndarray | None = None
-) -> np.ndarray | None:
+def check_groups(groups: Any, rows: Rows, labels: np.ndarray | None = None) -> np.ndarray | None:
     """Groups of related rows as integer codes from 0. Rows whose `labels` are all NaN need none."""
     if groups is None:
         return None
-    values = np.asarray(from_tensor(groups), dtype=object if isinstance(groups, list) else None)
-    if values.shape != (n_samples,):
+    values = rows.array(groups, "groups", object if isinstance(groups, list) else None)
+    if values.shape != (rows.n_samples,):
         raise ValueError(
-            f"groups has shape {values.shape}, but X has {n_samples} rows. Give one label per row, "
-            "equal for related rows."
+            f"groups has shape {values.shape}, but X has {rows.n_samples} rows. Give one label per "
+            "row, equal for related rows."
         )
     codes, found = pd.factorize(values)
     empty = [code for code, name in enumerate(found) if isinstance(name, str) and not name.strip()]
@@ -88,16 +185,16 @@ def check_groups(
     return codes
 
 
-def check_weights(sample_weight: Any, n_samples: int) -> np.ndarray | None:
+def check_weights(sample_weight: Any, rows: Rows) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(from_tensor(sample_weight))
+    weights = rows.array(sample_weight, "sample_weight")
     if weights.ndim == 0:
-        weights = np.full(n_samples, weights)
-    if weights.shape != (n_samples,) or weights.dtype.kind not in "biuf":
+        weights = np.full(len(rows), weights)
+    if weights.shape != (rows.n_samples,) or weights.dtype.kind not in "biuf":
         raise ValueError(
             f"sample_weight has shape {weights.shape} and dtype {weights.dtype}, but X has "
-            f"{n_samples} rows. Give one number per row."
+            f"{rows.n_samples} rows. Give one number per row."
         )
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(
@@ -108,9 +205,11 @@ def check_weights(sample_weight: Any, n_samples: int) -> np.ndarray | None:
     return weights.astype(float)
 
 
-def check_rows(y: np.ndarray, n_samples: int) -> None:
-    if y.ndim == 0 or len(y) != n_samples:
+def check_y(y: Any, rows: Rows) -> np.ndarray:
+    values = rows.array(y, "y")
+    if values.ndim == 0 or len(values) != rows.n_samples:
         raise ValueError(
-            f"y has shape {y.shape}, but X has {n_samples} rows: inconsistent numbers of samples. "
-            "Give one target per row."
+            f"y has shape {values.shape}, but X has {rows.n_samples} rows: inconsistent numbers of "
+            "samples. Give one target per row."
         )
+    return values

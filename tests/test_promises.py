@@ -92,8 +92,8 @@ def test_every_call_of_the_first_release_is_still_valid():
         ("demo", "out"),
         (
             "probe",
-            "out overwrite id-column groups layers continuous categorical ignore baseline folds "
-            "jobs seed sheet header-line sep decimal encoding na-values",
+            "out overwrite id-column groups layers continuous categorical binary ignore "
+            "baseline folds jobs seed sheet header-line sep decimal encoding na-values",
         ),
     ],
 )

@@ -2,12 +2,14 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import GridSearchCV
 
 from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._estimators.scorer import concept_scorer
+from skanycbm._io.staging import staged_files
 from skanycbm._messages import Parameter
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
@@ -76,8 +78,11 @@ def run(options: argparse.Namespace) -> None:
     checks = audit(model, test, y=y, residual="keep")
     print("   " + repr(checks).replace("\n", "\n   "))
 
-    print("\nReports:")
-    for name, result in ("probing", study), ("curve", curve), ("audit", checks):
-        path = (options.out / f"{name}.html").resolve()
-        result.to_html(path)
-        print(f"   {path}")
+    from skanycbm._display.report import check_replaceable
+
+    reports: dict[str, Any] = {"probing.html": study, "curve.html": curve, "audit.html": checks}
+    with staged_files(options.out) as stage:
+        for name, result in reports.items():
+            check_replaceable(options.out / name, overwrite=False)
+            result.to_html(stage / name)
+    print("\nReports:", *((options.out / name).resolve() for name in reports), sep="\n   ")

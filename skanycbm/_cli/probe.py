@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skanycbm._concepts.kinds import KINDS
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._io.sheets.reader import read_concepts
+from skanycbm._io.staging import staged_files
 from skanycbm._messages import Parameter, choices, warn
 from skanycbm._studies.probing.study import probe_layers
 
@@ -33,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LAYERS",
         help="a folder of .npy files, or a .npz, .safetensors or .pt file",
     )
-    add("concepts", metavar="CONCEPTS", help="a CSV, TSV or xlsx file with a column per concept")
+    add(
+        "concepts",
+        metavar="CONCEPTS",
+        help="a CSV, TSV, xlsx or Parquet file with a column per concept",
+    )
     add("--out", type=Path, required=True, metavar="DIR", help=f"gets {', '.join(OUTPUTS)}")
     add("--overwrite", action="store_true", help="replace those files if they exist")
     add("--id-column", metavar="COLUMN", help="match rows to the layers' ids, not by position")
@@ -41,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layers", metavar="NAME", help="the layers to probe (default: all)", **several)
     add("--continuous", metavar="COLUMN", help="columns that hold quantities", **several)
     add("--categorical", metavar="COLUMN", help="columns whose values are levels", **several)
+    add("--binary", metavar="COLUMN", help="columns of -1 and 1, for no and yes", **several)
     add("--ignore", metavar="COLUMN", help="columns that are no concepts", **several)
     add("--baseline", metavar="LAYERS", help="other embeddings of the same rows to compare with")
     add("--folds", type=int, default=5, metavar="N", help="cross-validation folds (default: 5)")
@@ -78,12 +85,12 @@ def run(options: argparse.Namespace) -> None:
         raise FileExistsError(f"'{taken[0]}' exists. Choose another --out, or pass --overwrite.")
     stack = LayerStack.open(options.stack)
     table, groups = _read_table(options, stack)
-    types = dict.fromkeys(options.categorical, "categorical")
+    types = {column: kind for kind in KINDS for column in getattr(options, kind)}
     result = probe_layers(
         stack,
         table,
         layers=options.layers or None,
-        probe=ConceptProbe(concept_types=types | dict.fromkeys(options.continuous, "continuous")),
+        probe=ConceptProbe(concept_types=types),
         baseline=_read_baseline(options.baseline, stack),
         cv=options.folds,
         groups=groups,
@@ -94,11 +101,11 @@ def run(options: argparse.Namespace) -> None:
     from skanycbm._display.probing import heatmap_size
     from skanycbm._display.style import report_axes
 
-    options.out.mkdir(parents=True, exist_ok=True)
-    result.table.map(_as_text).to_csv(csv, index=False)
-    drawing: Any = result.plot(report_axes(heatmap_size(result.table))).figure
-    drawing.savefig(figure, dpi=min(150, 30_000 / drawing.get_figheight()))
-    result.to_html(page, overwrite=True)
+    with staged_files(options.out) as stage:
+        result.table.map(_as_text).to_csv(stage / csv.name, index=False)
+        drawing: Any = result.plot(report_axes(heatmap_size(result.table))).figure
+        drawing.savefig(stage / figure.name, dpi=min(150, 30_000 / drawing.get_figheight()))
+        result.to_html(stage / page.name)
     print(repr(result).replace("in .table", f"in {csv.name}"))
     print(f"\nWrote {csv}, {figure} and {page}")
 
@@ -106,7 +113,7 @@ def run(options: argparse.Namespace) -> None:
 def _roles(options: argparse.Namespace) -> dict[str, list[str]]:
     """The columns that each flag names."""
     groups = [] if options.groups in (None, options.id_column) else [options.groups]
-    flags = "ignore", "continuous", "categorical"
+    flags = "ignore", *KINDS
     return {"--groups": groups} | {f"--{flag}": getattr(options, flag) for flag in flags}
 
 
@@ -124,9 +131,9 @@ def _read_table(
         text_columns=[*others, *options.categorical],
         **{name: getattr(options, name) for name in READER_OPTIONS},
     )
-    for column in options.continuous:
-        if column not in table:
-            raise ValueError(f"--continuous {column!r} is not a column. {choices(column, table)}")
+    for flag in "--continuous", "--binary":
+        if unknown := [column for column in roles[flag] if column not in table]:
+            raise ValueError(f"{flag} {unknown[0]!r} is not a column. {choices(unknown[0], table)}")
     if by_id and stack.ids is None:
         warn("LAYERS has no ids, so rows are matched by position.")
     return table.drop(columns=others), table[options.groups] if roles["--groups"] else None

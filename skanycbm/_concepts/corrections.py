@@ -10,9 +10,9 @@ from skanycbm._concepts.answers import encode_answers
 from skanycbm._concepts.kinds import SEPARATOR, encode_column
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
+from skanycbm._containers import plain
 from skanycbm._messages import listing
-from skanycbm._rows import check_alignment
-from skanycbm._tensors import from_tensor
+from skanycbm._rows import Rows
 
 
 class Corrections(NamedTuple):
@@ -28,32 +28,35 @@ class Corrections(NamedTuple):
 
 def read_corrections(
     schema: Schema,
-    n_samples: int,
-    ids: Any,
+    rows: Rows,
     concept_mask: Any,
     values: Any,
     argument: str = "concept_mask",
 ) -> Corrections:
     """`argument` names `concept_mask` in messages."""
-    shape = (n_samples, len(schema.names))
+    shape, concept_mask = (len(rows), len(schema.names)), plain(concept_mask)
     if isinstance(concept_mask, Mapping):
         if values is not None:
             raise TypeError(f"{argument} is a mapping, which has the values. Leave values=None.")
         answers = _flattened(concept_mask)
         mask = _named_mask(schema, list(answers), argument)
-        numbers = _from_answers(schema, n_samples, answers, argument)
+        numbers = _from_answers(schema, rows, rows.join(answers, argument), argument)
     else:
         names, argument = _as_names(concept_mask), "values"
-        mask = _mask(schema, shape, concept_mask) if names is None else _named_mask(schema, names)
-        numbers = _from_values(schema, shape, ids, names, mask, from_tensor(values))
-    if found := schema.find_invalid(np.atleast_2d(np.where(mask, numbers, np.nan))):
+        mask = _mask(schema, rows, concept_mask) if names is None else _named_mask(schema, names)
+        numbers = _from_values(schema, shape, rows, names, mask, plain(values))
+    given = np.atleast_2d(np.where(mask, numbers, np.nan))
+    if found := schema.find_invalid(given):
         name, value = found
         valid = "a finite number" if np.isinf(value) else "a probability from 0 to 1"
         raise ValueError(
             f"{argument} has {value:g} for {name!r}. Give {valid}, or NaN to leave the concept as "
             "predicted."
         )
-    return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(numbers, shape))
+    for members in schema.exclusive:
+        # Levels that are given more than 1 in all share it: two 1s become halves.
+        given[:, members] /= np.nansum(given[:, members], axis=1, keepdims=True).clip(min=1)
+    return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(given, shape))
 
 
 def _flattened(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -71,7 +74,7 @@ def _flattened(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 def _from_values(
     schema: Schema,
     shape: tuple[int, int],
-    ids: Any,
+    rows: Rows,
     names: list[str] | None,
     mask: np.ndarray,
     values: Any,
@@ -86,15 +89,16 @@ def _from_values(
     if isinstance(values, Mapping):
         if names is not None and set(names) <= set(values):
             answers = _flattened({name: values[name] for name in names})
-            return _from_answers(schema, shape[0], answers, "values")
+            return _from_answers(schema, rows, rows.join(answers, "values"), "values")
         per_row = any(np.ndim(entry) for entry in values.values())
-        values = pd.DataFrame(dict(values), index=None if per_row else [0])
+        values = pd.DataFrame(rows.join(values, "values"), index=None if per_row else [0])
     elif _is_by_name(values, schema):
         values = values.to_frame().T.reset_index(drop=True)
     if isinstance(values, pd.DataFrame):
-        return _from_table(schema, shape, ids, mask, values)
+        return _from_table(schema, shape, rows, mask, values)
+    rows.check(values, "values")
     if names is not None and (entries := _per_name(schema, shape, names, values)) is not None:
-        return _from_answers(schema, shape[0], dict(zip(names, entries, strict=True)), "values")
+        return _from_answers(schema, rows, dict(zip(names, entries, strict=True)), "values")
     return _from_array(shape, values)
 
 
@@ -124,12 +128,15 @@ def _named_mask(schema: Schema, names: list[str], argument: str = "concept_mask"
     return mask
 
 
-def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarray:
+def _mask(schema: Schema, rows: Rows, concept_mask: Any) -> np.ndarray:
+    shape = len(rows), len(schema.names)
+    if isinstance(concept_mask, pd.DataFrame):
+        rows.check(concept_mask, "concept_mask")
     if _is_by_name(concept_mask, schema):
         concept_mask = concept_mask.to_frame().T
     if isinstance(concept_mask, pd.DataFrame) and {t.kind for t in concept_mask.dtypes} == {"b"}:
         concept_mask = concept_mask.fillna(False).astype(bool)
-    mask = np.asarray(from_tensor(concept_mask))
+    mask = np.asarray(concept_mask)
     if mask.dtype != bool:
         raise ValueError(
             f"concept_mask has dtype {mask.dtype}, and numbers are ambiguous: they could be "
@@ -152,13 +159,13 @@ def _mask(schema: Schema, shape: tuple[int, int], concept_mask: Any) -> np.ndarr
 def _from_table(
     schema: Schema,
     shape: tuple[int, int],
-    ids: Any,
+    rows: Rows,
     mask: np.ndarray,
     values: pd.DataFrame,
 ) -> np.ndarray:
     table, _ = as_table(values, "values")
     if len(table) != 1:
-        check_alignment(table, shape[0], ids, "values")
+        rows.check_table(table, "values")
     if isinstance(values.columns, pd.RangeIndex):
         return schema.read(values, "values")
     mask, numbers = np.atleast_2d(mask), np.full((len(table), shape[1]), np.nan)
@@ -216,9 +223,10 @@ def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: 
 
 
 def _from_answers(
-    schema: Schema, n_samples: int, answers: Mapping[str, Any], argument: str
+    schema: Schema, rows: Rows, answers: Mapping[str, Any], argument: str
 ) -> np.ndarray:
-    arrays = {name: np.asarray(from_tensor(answers[name]), dtype=object) for name in answers}
+    n_samples = len(rows)
+    arrays = {name: rows.array(answer, argument, object) for name, answer in answers.items()}
     per_row = any(array.ndim for array in arrays.values())
     numbers = np.full((n_samples if per_row else 1, len(schema.names)), np.nan)
     for name, array in arrays.items():

@@ -29,6 +29,8 @@ def infer_schema(
         kind = declared.get(name)
         if kind == "continuous":
             columns.append(Column(name=name, kind=kind, labels=[]))
+        elif kind == "binary" and (labels := _signs(table[name])):
+            columns.append(Column(name=name, kind=kind, labels=labels))
         elif tables.is_numeric(dtype) and kind != "categorical" and not (one_d and kind is None):
             labels = [False, True] if dtype.kind == "b" else [0, 1]
             columns.append(Column(name=name, kind="binary", labels=labels))
@@ -37,6 +39,14 @@ def infer_schema(
     schema = Schema(columns, one_d)
     _check_names(schema, argument)
     return schema
+
+
+def _signs(entries: pd.Series) -> list[Any]:
+    """A column's own spellings of -1 and 1, if it has the first and nothing else."""
+    if tables.is_numeric(entries.dtype) and not (entries == -1).any():
+        return []
+    own = {tables.as_number(level): level for level in tables.factorize(entries)[1]}
+    return [own[-1], own.get(1, 1)] if {-1} <= set(own) <= {-1, 1} else []
 
 
 def _infer_column(entries: pd.Series, kind: str | None, one_d: bool, argument: str) -> Column:

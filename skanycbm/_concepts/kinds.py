@@ -13,7 +13,7 @@ from scipy.special import entr, expit, log_expit, softmax
 
 from skanycbm._concepts import tables
 from skanycbm._concepts.profile import Profile
-from skanycbm._messages import choices, parameter
+from skanycbm._messages import brief, choices, parameter
 
 SEPARATOR = "::"
 
@@ -47,8 +47,9 @@ class Kind(ABC):
         codes, found = tables.factorize(entries)
         if words := [value for value in _used(codes, found) if tables.as_number(value) is None]:
             raise ValueError(
-                f"{argument} has {words[0]!r} for the {column['kind']} concept {column['name']!r}. "
-                "Use numbers, booleans or yes/no, and leave unlabelled cells blank."
+                f"{argument} has {brief(words[0])} for the {column['kind']} concept "
+                f"{column['name']!r}. Use numbers, booleans or yes/no, and leave unlabelled cells "
+                "blank."
             )
         return np.array([*map(tables.as_number, found), None], dtype=float)[codes, None]
 
@@ -84,6 +85,13 @@ class Kind(ABC):
 
 
 class Binary(Kind):
+    def encode(self, column: Column, entries: pd.Series, argument: str) -> np.ndarray:
+        values = super().encode(column, entries, argument)
+        # Beside a 0, -1 may mean "not labelled", so it stays and is refused.
+        return (
+            np.where(values == -1, 0, values) if is_signed(column) and 0 not in values else values
+        )
+
     def link(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
         return expit(scores)
 
@@ -107,7 +115,7 @@ class Categorical(Kind):
         position = {str(level): index for index, level in enumerate(column["labels"])}
         if unknown := [value for value in _used(codes, found) if str(value) not in position]:
             raise ValueError(
-                f"{argument} has the level {unknown[0]!r} for {column['name']!r}, which the "
+                f"{argument} has the level {brief(unknown[0])} for {column['name']!r}, which the "
                 f"training table did not. {choices(unknown[0], column['labels'])} A pd.Categorical "
                 "or a LayerStack keeps rare levels in every fold."
             )
@@ -172,6 +180,11 @@ KINDS: dict[str, Kind] = {
     "categorical": Categorical(),
     "continuous": Continuous(),
 }
+
+
+def is_signed(column: Column) -> bool:
+    """Whether a binary column says no with -1."""
+    return column["kind"] == "binary" and tables.as_number(column["labels"][0]) == -1
 
 
 def encode_column(column: Column, entries: pd.Series, argument: str) -> np.ndarray:

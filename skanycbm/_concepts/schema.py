@@ -9,8 +9,17 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts import tables
-from skanycbm._concepts.kinds import DROP_IDS, KINDS, SEPARATOR, Column, Kind, encode_column
-from skanycbm._messages import choices, listing, parameter
+from skanycbm._concepts.kinds import (
+    DROP_IDS,
+    KINDS,
+    SEPARATOR,
+    Column,
+    Kind,
+    encode_column,
+    is_signed,
+)
+from skanycbm._containers import plain
+from skanycbm._messages import brief, choices, listing, parameter
 
 Members = slice | np.ndarray
 
@@ -80,9 +89,11 @@ class Schema:
     @cached_property
     def by_concept(self) -> "Schema":
         """The layout that `transform` gives, in which each level is a binary column."""
-        kinds = np.where(self.continuous, "continuous", "binary").tolist()
-        pairs = zip(self.names, kinds, strict=True)
-        return Schema([Column(name=name, kind=kind, labels=[0, 1]) for name, kind in pairs])
+        columns: list[Column] = []
+        for column, span in zip(self.columns, self.spans, strict=True):
+            levels = [Column(name=name, kind="binary", labels=[0, 1]) for name in self.names[span]]
+            columns += levels if column["kind"] == "categorical" else [column]
+        return Schema(columns)
 
     @cached_property
     def _parts(self) -> list[tuple[Kind, Members]]:
@@ -124,31 +135,25 @@ class Schema:
         dtype = np.float64 if self.continuous.any() else dtype
         values = np.full((len(self.names), len(table)), np.nan, dtype)
         numeric = {name: tables.is_numeric(kind) for name, kind in table.dtypes.items()}
-        plain = {}
+        simple = {}
         for column, span in zip(self.columns, self.spans, strict=True):
-            if numeric[column["name"]] and column["kind"] != "categorical":
-                plain[column["name"]] = span.start
+            if (
+                numeric[column["name"]]
+                and column["kind"] != "categorical"
+                and not is_signed(column)
+            ):
+                simple[column["name"]] = span.start
             else:
                 values[span] = encode_column(column, table[column["name"]], argument).T
-        if plain:
+        if simple:
             # One conversion for all numeric columns: pandas is slow column by column.
-            block = table if list(plain) == list(numeric) else table[list(plain)]
-            values[list(plain.values())] = block.to_numpy(dtype, na_value=np.nan).T
+            block = table if list(simple) == list(numeric) else table[list(simple)]
+            values[list(simple.values())] = block.to_numpy(dtype, na_value=np.nan).T
         if found := self.find_invalid(values.T):
             name, value = found
-            remedy = (
-                "Leave such cells blank (NaN)."
-                if np.isinf(value)
-                else "Binary concepts lie in [0, 1], with NaN for no label. For classes or "
-                "quantities, pass "
-                + parameter("concept_types", {name: "categorical"})
-                + " or "
-                + parameter("concept_types", {name: "continuous"})
-                + "; or "
-                + DROP_IDS
-                + "."
+            raise ValueError(
+                f"{argument} has the value {value:g} in column {name!r}. " + _remedy(name, value)
             )
-            raise ValueError(f"{argument} has the value {value:g} in column {name!r}. " + remedy)
         return values.T
 
     def find_invalid(
@@ -168,7 +173,7 @@ class Schema:
 
         The table is laid out like the training table or, as `transform` gives it, by concept.
         """
-        table, _ = tables.as_table(concepts, argument)
+        table, _ = tables.as_table(concepts := plain(concepts), argument)
         own, given = [column["name"] for column in self.columns], list(table.columns)
         if given == tables.default_names(len(given)) and not (
             isinstance(concepts, pd.DataFrame) and set(given) <= set(own) & set(concepts.columns)
@@ -184,8 +189,8 @@ class Schema:
         expected = self.names if expanded else own
         if unknown := [name for name in given if name not in set(expected)]:
             raise ValueError(
-                f"{argument} has the column {unknown[0]!r}, which the model was not fitted on. "
-                f"{choices(unknown[0], expected)}"
+                f"{argument} has the column {brief(unknown[0])}, which the model was not fitted "
+                f"on. {choices(unknown[0], expected)}"
             )
         if len(given) < len(expected):
             missing = [name for name in expected if name not in set(given)]
@@ -216,3 +221,28 @@ class Schema:
         order = np.argsort(self.group_index, kind="stable")
         starts = np.searchsorted(self.group_index[order], np.arange(len(self.groups)))
         return np.add.reduceat(values[:, order], starts, axis=1, dtype=float)
+
+
+def _remedy(name: str, value: float) -> str:
+    """For a value that a binary concept cannot have."""
+    if np.isinf(value):
+        return "Leave such cells blank (NaN)."
+    if value == -1:
+        return (
+            "Write NaN for no label, as "
+            + parameter("na_values", [-1])
+            + " does when a file is read. If the column is just -1 and 1, for no and yes, pass "
+            + parameter("concept_types", {name: "binary"})
+            + "; for classes, "
+            + parameter("concept_types", {name: "categorical"})
+            + "."
+        )
+    return (
+        "Binary concepts lie in [0, 1], with NaN for no label. For classes or quantities, pass "
+        + parameter("concept_types", {name: "categorical"})
+        + " or "
+        + parameter("concept_types", {name: "continuous"})
+        + "; or "
+        + DROP_IDS
+        + "."
+    )

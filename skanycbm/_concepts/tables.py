@@ -1,14 +1,15 @@
 """Concept tables as users hand them over: what each column holds, and what its entries mean."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from skanycbm._containers import plain
 from skanycbm._messages import listing
-from skanycbm._tensors import from_tensor
+from skanycbm._rows import Rows
 
 MAX_GUESSED_LEVELS = 20
 """Most values that a 1-D integer target may have to count as categorical."""
@@ -16,14 +17,23 @@ MAX_GUESSED_LEVELS = 20
 MAX_LEVELS = 10_000
 """Most levels of one categorical column; each level becomes a concept."""
 
+ONE_VALUE_PER_CELL = (
+    "lists, but a cell takes one value. Give each member a yes-or-no column named 'group::member'."
+)
+
 TRUTH_WORDS = {"no": 0.0, "false": 0.0, "yes": 1.0, "true": 1.0}
 
 
-def as_table(concepts: Any, argument: str = "concepts") -> tuple[pd.DataFrame, bool]:
-    """Return a DataFrame with unique string column names, and whether the input was 1-D."""
-    concepts = from_tensor(concepts)
+def as_table(
+    concepts: Any, argument: str = "concepts", rows: Rows | None = None
+) -> tuple[pd.DataFrame, bool]:
+    """A DataFrame with unique string column names, and whether the input was 1-D.
+
+    With `rows`, it is checked against them.
+    """
+    concepts = plain(concepts)
     if isinstance(concepts, Mapping):
-        concepts = pd.DataFrame(dict(concepts))
+        concepts = pd.DataFrame((Rows(None) if rows is None else rows).join(concepts, argument))
     if isinstance(concepts, pd.Categorical):
         concepts = pd.Series(concepts)
     if issparse(concepts):
@@ -50,6 +60,10 @@ def as_table(concepts: Any, argument: str = "concepts") -> tuple[pd.DataFrame, b
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique()
         raise ValueError(f"{argument} repeats the column {listing(repeated)}. Rename one copy.")
+    if sparse := [name for name, kind in table.dtypes.items() if isinstance(kind, pd.SparseDtype)]:
+        table = table.assign(**{name: table[name].sparse.to_dense() for name in sparse})
+    if rows is not None:
+        rows.check_table(table, argument)
     return table, one_d
 
 
@@ -66,6 +80,9 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, found = column.cat.codes.to_numpy(), column.cat.categories
     else:
+        kinds = set(map(type, column.to_numpy())) if column.dtype.kind == "O" else set()
+        if any(issubclass(kind, list | Set | dict | np.ndarray) for kind in kinds):
+            raise ValueError(f"The column {column.name!r} holds {ONE_VALUE_PER_CELL}")
         codes, found = pd.factorize(column)
     cleaned = [_plain(value) for value in found]
     levels = [value for value in dict.fromkeys(cleaned) if value != ""]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skanycbm._messages import SPLIT_PIPELINE
 from skanycbm._solvers.blocks import precision, read_blocks
 
 LARGEST = 1e18
@@ -32,6 +31,7 @@ class Embeddings:
     array: np.ndarray
     rows: np.ndarray | None = None
     label: str = "X"
+    columns: list[str] | None = None
 
     def __len__(self) -> int:
         return len(self.array if self.rows is None else self.rows)
@@ -70,7 +70,7 @@ class Embeddings:
             raise ValueError(
                 f"{self.label} contains NaN, inf or a value beyond {LARGEST:g}: {raw[row, column]} "
                 f"in row {stored[rows][row]}, column {column}. Drop or repair such rows; if "
-                f"float16 overflowed, extract them again in float32. {SPLIT_PIPELINE}"
+                "float16 overflowed, extract them again in float32."
             )
         return block
 

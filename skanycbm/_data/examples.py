@@ -10,7 +10,7 @@ from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._rows import check_alignment, check_groups, check_weights
+from skanycbm._rows import Rows, check_groups, check_weights
 from skanycbm._solvers.blocks import row_blocks
 
 
@@ -80,7 +80,7 @@ class Examples:
 
 def prepare_examples(
     source: Embeddings,
-    ids: Any,
+    rows: Rows,
     table: tuple[Any, str],
     concept_types: Any,
     sample_weight: Any = None,
@@ -88,14 +88,11 @@ def prepare_examples(
 ) -> Examples:
     """Every row of `source`, of which some are usable. `table` comes with its argument's name."""
     concepts, argument = table
-    frame, one_d = as_table(concepts, argument)
-    check_alignment(frame, len(source), ids, argument)
+    frame, one_d = as_table(concepts, argument, rows)
     schema = infer_schema(frame, one_d, concept_types, argument)
     labels = schema.encode(frame, argument, source.dtype)
-    weights = check_weights(sample_weight, len(source))
-    data = Examples(
-        source, source, labels, schema, weights, check_groups(groups, len(source), labels)
-    )
+    weights = check_weights(sample_weight, rows)
+    data = Examples(source, source, labels, schema, weights, check_groups(groups, rows, labels))
     if len(data.usable_rows) == 0:
         raise ValueError(
             f"{argument} is blank in every row{' that has a weight' * (weights is not None)}. "

@@ -1,5 +1,6 @@
 """Finding a layer and a concept table among the arguments of a call."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,16 @@ from sklearn.utils import check_array
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table, is_numeric
+from skanycbm._containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.stack import LayerStack, ids_of, layer_of, table_of
-from skanycbm._messages import SPLIT_PIPELINE, listing
-from skanycbm._rows import check_alignment
-from skanycbm._tensors import from_tensor
+from skanycbm._data.stack import LayerStack, layer_of, table_of
+from skanycbm._messages import SPLIT_PIPELINE, listing, shortened, warn
+from skanycbm._rows import Rows
 
 
 def as_embeddings(values: Any, argument: str = "X") -> Embeddings:
     """Wrap a 2-D array without copying it. Its rows are checked for NaN as they are read."""
-    values = from_tensor(values)
+    values = plain(values)
     if getattr(values, "ndim", 3 if isinstance(values, dict) else 2) == 3:
         raise ValueError(
             f"{argument} must have shape (n_samples, n_features), but is a dict or has 3 "
@@ -33,9 +34,9 @@ def as_embeddings(values: Any, argument: str = "X") -> Embeddings:
         array = check_array(values, dtype="numeric", ensure_all_finite=False, input_name=argument)
     except ValueError as error:
         raise ValueError(
-            f"{argument} must be numbers of shape (n_samples, n_features). {error}"
-        ) from error
-    return Embeddings(array, label=argument)
+            f"{argument} must be numbers of shape (n_samples, n_features). {shortened(error)}"
+        ) from None
+    return Embeddings(array, label=argument, columns=column_names(values))
 
 
 def find_layer(X: Any, name: str | None, argument: str = "layer") -> tuple[Embeddings, str | None]:
@@ -53,6 +54,21 @@ def find_layer(X: Any, name: str | None, argument: str = "layer") -> tuple[Embed
     return as_embeddings(X), None
 
 
+def check_columns(layer: Embeddings, fitted: Any) -> None:
+    """Compare a layer's column names with those that it had in `fit`, where both are known."""
+    if layer.columns is None or fitted is None or layer.columns == list(fitted):
+        return
+    if set(layer.columns) == set(fitted):
+        raise ValueError(
+            f"{layer.label} has the columns that it had in fit, but in another order. Reorder them "
+            f"as {listing(fitted, 4)}."
+        )
+    warn(
+        f"{layer.label} has the columns {listing(layer.columns, 4)}, but had {listing(fitted, 4)} "
+        "in fit. They are matched by position; pass the same features in the same order."
+    )
+
+
 def find_table(X: Any, concepts: Any, y: Any = None) -> tuple[Any, str]:
     """The concept table from `concepts`, else the stack, else `y`, and the argument it came by."""
     concepts = table_of(X) if concepts is None else concepts
@@ -60,8 +76,11 @@ def find_table(X: Any, concepts: Any, y: Any = None) -> tuple[Any, str]:
 
 
 def read_labels(
-    schema: Schema, X: Any, n_samples: int, concepts: Any, argument: str = "concepts"
+    schema: Schema, rows: Rows, concepts: Any, argument: str = "concepts"
 ) -> np.ndarray:
     """A fitted model's reading of a table that belongs to X."""
-    check_alignment(as_table(concepts, argument)[0], n_samples, ids_of(X), argument)
+    concepts = plain(concepts)
+    if isinstance(concepts, Mapping):
+        concepts = pd.DataFrame(rows.join(concepts, argument))
+    as_table(concepts, argument, rows)
     return schema.read(concepts, argument)

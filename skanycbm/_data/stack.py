@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from multiprocessing import parent_process
 from pathlib import Path
 from typing import Any, NoReturn, overload
 
@@ -9,13 +12,15 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import as_table, with_fixed_levels
+from skanycbm._containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.layers import check_layers
 from skanycbm._io import folder
-from skanycbm._io.archives import read_archive
+from skanycbm._io.archives import checksum, read_archive
+from skanycbm._io.contents import Contents, ModelOutputs
 from skanycbm._messages import choices, listing, parameter
-from skanycbm._rows import check_alignment, check_ids
+from skanycbm._rows import Labels, Rows, check_ids
 from skanycbm._solvers.blocks import row_blocks
-from skanycbm._tensors import from_tensor
 
 
 class LayerStack:
@@ -28,8 +33,8 @@ class LayerStack:
     ----------
     layers : dict of arrays, array or LayerStack
         Arrays of shape (n_samples, n_features) by layer name, from the input towards the head;
-        widths may differ. Or one array of shape (n_samples, n_layers, n_features). Or a stack, to
-        give it concepts or ids without reading it.
+        widths may differ. A DataFrame keeps its column names. Or one array of shape (n_samples,
+        n_layers, n_features). Or a stack, to give it concepts or ids without reading it.
     names : sequence of str, default=None
         Names for a 3-D array's layers; by default ``layer0``, ``layer1``, … With a dict or a stack,
         the layers to keep, in order.
@@ -50,6 +55,23 @@ class LayerStack:
     (2, 4)
     """
 
+    # The defaults also serve pickles from before an attribute existed.
+    _rows: np.ndarray | None = None
+    """The selected rows of `_arrays`. The next three hold those rows alone."""
+    _concepts: pd.DataFrame | None = None
+    _ids: np.ndarray | None = None
+    _labels: tuple[pd.Index, str, bool] | None = None
+    """The `Labels` that came with the layers or the table."""
+    _columns: Mapping[str, list[str]] = {}
+    _outputs: tuple[np.ndarray, ...] | None = None
+    """The `ModelOutputs` for rows of `_arrays`."""
+    _origin: tuple[str, str] | None = None
+    """The path and token of a file-backed stack."""
+    _stored: frozenset[str] = frozenset()
+    """The attributes that came from there."""
+    _given_out: dict[str, int] | None = None
+    """For an archive, the checksum of each layer when a caller first got it and could edit it."""
+
     def __init__(
         self,
         layers: Any,
@@ -58,25 +80,30 @@ class LayerStack:
         concepts: Any = None,
         ids: Any = None,
     ) -> None:
-        # `_rows` selects from `_arrays`; `_concepts` and `_ids` hold the selected rows alone.
-        self._rows: np.ndarray | None = None
-        self._concepts: pd.DataFrame | None = None
-        self._ids: np.ndarray | None = None
-        # The path and token of a file-backed stack, and the parts that came from there.
-        self._origin: tuple[str, str] | None = None
-        self._stored: frozenset[str] = frozenset()
         if isinstance(layers, LayerStack):
             vars(self).update(vars(layers))
             layers = layers._arrays
-        self._arrays: dict[str, np.ndarray] = _check_layers(layers, names)
+        if isinstance(layers, Mapping):
+            layers = {name: plain(layer) for name, layer in layers.items()}
+        self._arrays: dict[str, Any] = check_layers(layers, names)
+        rows = rows_of(self, len(self))
+        for name in self._arrays if isinstance(layers, Mapping) else ():
+            rows.check(layers[name], f"layers[{name!r}]", is_layer=True)
+            if columns := column_names(layers[name]):
+                self._columns = {**self._columns, name: columns}
         if ids is not None:
-            self._ids = check_ids(ids, len(self))
+            rows.check(ids, "ids")
+            self._ids = rows.ids = check_ids(ids, len(self))
             self._stored -= {"_ids"}
+            for name in self._arrays if isinstance(layers, Mapping) else ():
+                Rows(len(self), self._ids).check(layers[name], f"layers[{name!r}]")
         if concepts is not None:
-            table, one_d = as_table(concepts)
-            check_alignment(table, len(self), self._ids)
-            self._concepts = with_fixed_levels(table, one_d)
+            self._concepts = with_fixed_levels(*as_table(concepts, rows=rows))
             self._stored -= {"_concepts"}
+        if rows.labels is not None:
+            # The stack's own table is numbered afresh, so beside one 0, 1, 2, … names no rows.
+            index, _, is_layer = rows.labels
+            self._labels = index, "X", is_layer and self._concepts is None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "LayerStack":
@@ -96,18 +123,21 @@ class LayerStack:
         -------
         LayerStack
             A stack that pickles as its path and rows, so workers read the files themselves.
+            Once you edit an array that was read into memory, it pickles whole.
         """
         location = Path(path).expanduser().resolve()
         if not location.exists():
             raise FileNotFoundError(f"path '{path}' does not exist. Check its spelling.")
         contents = folder.read_folder(location) if location.is_dir() else read_archive(location)
         try:
-            stack = cls(contents.layers, concepts=contents.concepts, ids=contents.ids)
+            stack = stack_of(contents, cls)
         except (ValueError, TypeError) as error:
             raise ValueError(f"Cannot open '{path}': {error}") from error
         shapes = [array.shape for array in stack._arrays.values()]
         stack._origin = (str(location), f"{contents.token}{shapes}")
-        stack._stored = frozenset({"_concepts", "_ids"})
+        stack._stored = frozenset({"_concepts", "_ids", "_columns", "_outputs"})
+        if _is_archive(location):
+            stack._given_out = {}
         return stack
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -120,17 +150,18 @@ class LayerStack:
         path : path-like
             The folder to create.
         overwrite : bool, default=False
-            Replace an existing layer folder. A folder with other files in it is never replaced.
+            Replace an existing layer folder. One that does not open, or has other files, never is.
         """
         layers = {name: layer_of(self, name) for name in self.names}
-        shapes = {name: layer.shape for name, layer in layers.items()}
-        with folder.staged_folder(Path(path), overwrite) as stage:
+        outputs = self._own_outputs()
+        with folder.new_folder(Path(path), overwrite) as stage:
             kinds = {name: (layer.array.dtype, layer.width) for name, layer in layers.items()}
             for name, writer in folder.layer_writers(stage, kinds).items():
-                for rows in row_blocks(*shapes[name]):
+                for rows in row_blocks(*layers[name].shape):
                     writer.append(layers[name].raw(rows))
                 writer.finish()
-            folder.write_manifest(stage, shapes, self._concepts, self._ids)
+            contents = Contents(layers, self._concepts, self._ids, self._columns, outputs)
+            folder.write_manifest(stage, contents)
 
     @property
     def names(self) -> list[str]:
@@ -163,6 +194,8 @@ class LayerStack:
         if isinstance(key, str):
             if key not in self._arrays:
                 raise KeyError(f"The stack has no layer {key!r}. {choices(key, self.names)}")
+            if self._given_out is not None and self._rows is None and key not in self._given_out:
+                self._given_out[key] = checksum(self._arrays[key])
             return layer_of(self, key).raw()
         rows = self._positions(key)
         subset = LayerStack(self)
@@ -171,6 +204,8 @@ class LayerStack:
             subset._concepts = self._concepts.iloc[rows].reset_index(drop=True)
         if self._ids is not None:
             subset._ids = self._ids[rows]
+        if self._labels is not None:
+            subset._labels = self._labels[0].take(rows), *self._labels[1:]
         return subset
 
     def _positions(self, key: Any) -> np.ndarray:
@@ -178,7 +213,7 @@ class LayerStack:
             key = key[0]
         if isinstance(key, slice):
             return np.arange(*key.indices(len(self)))
-        rows = None if isinstance(key, tuple) else np.atleast_1d(np.asarray(from_tensor(key)))
+        rows = None if isinstance(key, tuple) else np.atleast_1d(np.asarray(plain(key)))
         if rows is None or rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
             raise TypeError(
                 "Index a LayerStack by one layer's name, or by rows: a slice, positions or a "
@@ -204,38 +239,98 @@ class LayerStack:
         table = f"; {width} concept column{'s' * (width > 1)}" if width else ""
         return f"LayerStack({len(self)} rows; layers {', '.join(layers)}{table})"
 
+    def _own_outputs(self) -> ModelOutputs | None:
+        """Those of the selected rows."""
+        outputs = None if self._outputs is None else ModelOutputs(*self._outputs)
+        return outputs if outputs is None or self._rows is None else outputs.take(self._rows)
+
+    def _is_edited(self) -> bool:
+        sums = self._given_out or {}
+        return any(checksum(self._arrays[name]) != sums[name] for name in sums if name in self)
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key not in self._stored}
-        if self._origin is None:
-            return state | {"_arrays": {name: self[name] for name in self.names}, "_rows": None}
-        return state | {"_arrays": dict.fromkeys(self.names)}
+        if self._origin is not None and not self._is_edited():
+            state = {key: value for key, value in vars(self).items() if key not in self._stored}
+            return state | {"_arrays": dict.fromkeys(self.names)}
+        arrays, outputs = self._arrays, self._own_outputs()
+        if self._rows is not None:
+            arrays = {name: array[self._rows] for name, array in arrays.items()}
+        state = vars(self) | {"_arrays": arrays, "_outputs": outputs and tuple(outputs)}
+        return state | {"_rows": None, "_origin": None, "_stored": frozenset(), "_given_out": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._origin is None:
             return
-        whole = LayerStack.open(self._origin[0])
-        if whole._origin != self._origin:
-            raise ValueError(
-                f"'{self._origin[0]}' was replaced after this stack was opened. Open it again."
-            )
+        whole = _reopen(*self._origin)
         self._arrays = {name: whole._arrays[name] for name in self._arrays}
+        self._given_out = whole._given_out
         stored = whole if self._rows is None else whole[self._rows]
-        vars(self).update({part: vars(stored)[part] for part in self._stored})
+        vars(self).update({part: getattr(stored, part) for part in self._stored})
+
+
+def _is_archive(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() != ".npy"
+
+
+def _reopen(path: str, token: str) -> LayerStack:
+    shared = parent_process() is not None and _is_archive(Path(path))
+    whole = _open_for_every_task(path, token) if shared else LayerStack.open(path)
+    if whole._origin != (path, token):
+        raise ValueError(f"'{path}' was replaced after this stack was opened. Open it again.")
+    return whole
+
+
+@lru_cache(maxsize=1)
+def _open_for_every_task(path: str, token: str) -> LayerStack:
+    """A worker process reads an archive once. The `token` is a checksum, so it is never stale."""
+    whole = LayerStack.open(path)
+    for array in whole._arrays.values():
+        array.flags.writeable = False
+    whole._given_out = None
+    return whole
+
+
+def stack_of(contents: Contents, kind: type[LayerStack] = LayerStack) -> LayerStack:
+    stack = kind(contents.layers, concepts=contents.concepts, ids=contents.ids)
+    stack._columns, stack._outputs = contents.columns, contents.outputs and tuple(contents.outputs)
+    return stack
 
 
 def layer_of(stack: LayerStack, name: object, argument: str = "layer") -> Embeddings:
     """One layer, unread. `argument` is the parameter that named it."""
     if not isinstance(name, str) or name not in stack._arrays:
         raise ValueError(parameter(argument, name) + f" is not in X. {choices(name, stack.names)}")
-    return Embeddings(stack._arrays[name], stack._rows, f"Layer {name!r} of X")
+    return Embeddings(
+        stack._arrays[name], stack._rows, f"Layer {name!r} of X", stack._columns.get(name)
+    )
 
 
 def bare_layer(stack: LayerStack, name: str) -> LayerStack:
     """A stack of one layer, without the table and ids, which pickles as little as possible."""
     bare = LayerStack(stack, names=[name])
-    bare._concepts, bare._ids, bare._stored = None, None, frozenset()
+    bare._concepts = bare._ids = bare._labels = bare._outputs = None
+    bare._columns, bare._stored = {}, frozenset()
+    if bare._given_out is not None:
+        # One layer in memory is quicker to send than a whole archive is to read.
+        bare._origin = None
     return bare
+
+
+def outputs_of(X: Any, name: str | None) -> tuple[Embeddings, ModelOutputs] | None:
+    """The model's own outputs for some rows, if X has them, and a layer with those rows."""
+    if not isinstance(X, LayerStack) or X._outputs is None:
+        return None
+    return replace(layer_of(X, name), rows=None), ModelOutputs(*X._outputs)
+
+
+def rows_of(X: Any, n_samples: int) -> Rows:
+    """What the other arguments of a call are checked against."""
+    if isinstance(X, LayerStack):
+        return Rows(n_samples, X._ids, X._labels and Labels(*X._labels))
+    return Rows(
+        n_samples, labels=Labels(X.index, "X", True) if isinstance(X, pd.DataFrame) else None
+    )
 
 
 def table_of(X: Any) -> pd.DataFrame | None:
@@ -248,64 +343,3 @@ def ids_of(X: Any) -> Any:
     if isinstance(X, pd.DataFrame):
         return X.index
     return X._ids if isinstance(X, LayerStack) else None
-
-
-def _check_layers(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray]:
-    if names is not None and (isinstance(names, str) or len(set(names)) != len(names)):
-        raise ValueError(f"names={names!r} must be a list of distinct layer names.")
-    if not isinstance(layers, Mapping):
-        layers = _split_cube(layers, names)
-    for name in () if names is None else names:
-        if name not in layers:
-            raise ValueError(f"names has {name!r}, which is no layer. {choices(name, layers)}")
-    arrays = {
-        name: _check_layer(name, layers[name]) for name in (layers if names is None else names)
-    }
-    if not arrays:
-        raise ValueError("layers is empty. Pass at least one array of embeddings.")
-    first, *others = arrays
-    for name in others:
-        if len(arrays[name]) != len(arrays[first]):
-            raise ValueError(
-                f"layers differ in their rows: {first!r} has {len(arrays[first])} and {name!r} has "
-                f"{len(arrays[name])}. Every layer must hold the same samples in the same order."
-            )
-    return arrays
-
-
-def _split_cube(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray]:
-    cube = from_tensor(layers)
-    # A list of arrays could run over layers or over samples, so it is not guessed at.
-    if not isinstance(cube, np.ndarray) or cube.ndim != 3:
-        found = f"shape {cube.shape}" if hasattr(cube, "shape") else f"a {type(cube).__name__}"
-        raise ValueError(
-            "layers must be a dict of (n_samples, n_features) arrays or one (n_samples, n_layers, "
-            f"n_features) array, but got {found}. For files, use LayerStack.open(path)."
-        )
-    if names is None:
-        names = [f"layer{index}" for index in range(cube.shape[1])]
-    if len(names) != cube.shape[1]:
-        raise ValueError(
-            f"names has {len(names)} entries, but layers of shape {cube.shape} has {cube.shape[1]} "
-            "layers. Give one name for each, and put samples on the first axis."
-        )
-    return {name: cube[:, index] for index, name in enumerate(names)}
-
-
-def _check_layer(name: object, values: Any) -> np.ndarray:
-    if not isinstance(name, str) or not name:
-        raise TypeError(f"layers has the name {name!r}. Name layers with non-empty strings.")
-    try:
-        array = np.asanyarray(from_tensor(values))
-    except ValueError as error:
-        raise ValueError(
-            f"layers[{name!r}] has rows that differ in length. Pool each sample into one vector."
-        ) from error
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"layers[{name!r}] has dtype {array.dtype}. Pass real numbers.")
-    if array.ndim != 2 or array.shape[1] == 0:
-        raise ValueError(
-            f"layers[{name!r}] has shape {array.shape}, not (n_samples, n_features). Pool tokens "
-            "or positions into one vector per sample, as extract_layers does."
-        )
-    return array

@@ -16,8 +16,9 @@ from skanycbm._concepts.answers import as_answer, possible_answers
 from skanycbm._detour.detour import Block, Detour, Inputs
 from skanycbm._detour.explanation import with_ids
 from skanycbm._detour.heads import ClassifierHead, Head
+from skanycbm._messages import brief
+from skanycbm._rows import Rows
 from skanycbm._solvers.blocks import row_blocks
-from skanycbm._tensors import from_tensor
 
 TRIALS = 1 << 14
 """About how many combinations are tried for each row and number of changes."""
@@ -38,10 +39,10 @@ def counterfactual(
     inputs: Inputs, target: Any, output: Any, fixed: Any, max_changes: Any, realign: bool
 ) -> pd.DataFrame:
     if not isinstance(max_changes, Integral) or isinstance(max_changes, bool) or max_changes < 1:
-        raise ValueError(f"max_changes={max_changes!r} is not valid. Pass a positive integer.")
+        raise ValueError(f"max_changes={brief(max_changes)} is not valid. Pass a positive integer.")
     detour, schema = inputs.detour, inputs.detour.schema
     if isinstance(detour.head, ClassifierHead):
-        goal_of = _class_goals(detour.head, target, output, len(inputs))
+        goal_of = _class_goals(detour.head, target, output, inputs.rows)
     else:
         goal_of = _range_goals(detour.head, target, output)
     search = Search(detour, _possible_changes(detour, fixed), int(max_changes), realign)
@@ -126,14 +127,14 @@ class Search:
 
 
 def _class_goals(
-    head: ClassifierHead, target: Any, output: Any, n_samples: int
+    head: ClassifierHead, target: Any, output: Any, rows: Rows
 ) -> Callable[[int, np.ndarray], Goal]:
     if output is not None:
         raise ValueError("output picks one of a regressor's outputs. Name a class with target.")
-    labels = np.asarray(from_tensor(target), dtype=object)
-    if labels.shape not in ((), (n_samples,)):
+    labels = rows.array(target, "target", object)
+    if labels.shape not in ((), (len(rows),)):
         raise ValueError(
-            f"target has shape {labels.shape}. Give one class, or one for each of the {n_samples} "
+            f"target has shape {labels.shape}. Give one class, or one for each of the {len(rows)} "
             "rows."
         )
     wanted = [] if target is None else [head.position_of(label, "target") for label in labels.flat]
@@ -161,8 +162,8 @@ def _range_goals(head: Head, target: Any, output: Any) -> Callable[[int, np.ndar
         low, high = (low if ends[0] is None else ends[0]), (high if ends[1] is None else ends[1])
     if not (valid and low < high):
         raise ValueError(
-            f"target={target!r} is no range. A regressor needs (low, high) with low < high; None "
-            "leaves an end open."
+            f"target={brief(target)} is no range. A regressor needs (low, high) with low < high; "
+            "None leaves an end open."
         )
 
     def goal(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

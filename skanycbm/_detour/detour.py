@@ -11,13 +11,14 @@ from skanycbm._concepts.corrections import Corrections, read_corrections
 from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
-from skanycbm._data.stack import ids_of
+from skanycbm._data.stack import ids_of, rows_of
 from skanycbm._detour.encoder import Encoder
 from skanycbm._detour.heads import Head
 from skanycbm._detour.layers import Layers
 from skanycbm._detour.maps import Map
 from skanycbm._detour.realignment import Realignment, set_exactly
 from skanycbm._messages import check_flag, check_option, warn
+from skanycbm._rows import Rows
 
 RESIDUALS = ("drop", "keep")
 
@@ -56,7 +57,7 @@ class Detour:
     @property
     def width(self) -> int:
         """The widest array that a row passes through."""
-        return max(len(self.schema.names), self.decoder.n_outputs, HIDDEN_WIDTH)
+        return max(len(self.schema.names), self.decoder.n_outputs, self.n_outputs, HIDDEN_WIDTH)
 
     def decode(self, concepts: np.ndarray) -> np.ndarray:
         return self.decoder(concepts, self.decoder.dtype)
@@ -65,12 +66,12 @@ class Detour:
         check_option("residual", residual, RESIDUALS)
         source = self.layers.source(X)
         target = self.layers.target(X, source, "residual='keep'") if residual == "keep" else None
-        return Inputs(self, source, target, ids_of(X))
+        return Inputs(self, source, target, rows_of(X, len(source)), ids_of(X))
 
     def black_box(self, X: Any, purpose: str) -> np.ndarray:
         """The head's predictions on the real target layer, which `purpose` needs."""
         target = self.layers.target(X, self.layers.source(X), purpose)
-        parts = ((rows, self.head.predictions(block)) for rows, block in target.blocks())
+        parts = ((rows, self.head.predictions(block)) for rows, block in target.blocks(self.width))
         return gather(parts, len(target))
 
     def warn_if_extrapolating(self, concepts: np.ndarray, argument: str) -> None:
@@ -93,6 +94,7 @@ class Inputs:
     detour: Detour
     source: Embeddings
     target: Embeddings | None
+    rows: Rows
     ids: Any
 
     def __len__(self) -> int:
@@ -116,7 +118,7 @@ class Inputs:
     ) -> Corrections:
         """A user's corrections to these rows, checked."""
         schema = self.detour.schema
-        found = read_corrections(schema, len(self), self.ids, concept_mask, values, argument)
+        found = read_corrections(schema, self.rows, concept_mask, values, argument)
         if schema.continuous.any():
             self.detour.warn_if_extrapolating(
                 found.given(), argument if values is None else "values"
@@ -125,7 +127,7 @@ class Inputs:
 
     def y(self, y: Any) -> np.ndarray:
         """A user's targets for these rows, checked against the head."""
-        values = self.detour.head.read_y(y, len(self))
+        values = self.detour.head.read_y(y, self.rows)
         self.detour.head.check_y(values, self.detour.n_outputs)
         return values
 

@@ -1,19 +1,26 @@
 """Calling any kind of frozen model on a block of embeddings, and leaving it as it was."""
 
 from dataclasses import dataclass
-from threading import RLock
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
+from skanycbm._messages import shortened
 from skanycbm._tensors import from_tensor, is_module
-
-_MODE_LOCK = RLock()
 
 
 def is_estimator(head: Any) -> bool:
     return not is_module(head) and hasattr(head, "predict")
+
+
+def is_pipeline(head: Any) -> bool:
+    """Whether a head has steps to split off, perhaps inside a search or another wrapper."""
+    inner = getattr(head, "estimator", None)
+    return (isinstance(head, Pipeline) and len(head) > 1) or (
+        inner is not None and is_pipeline(inner)
+    )
 
 
 def check_kind(head: Any) -> None:
@@ -27,10 +34,10 @@ def check_kind(head: Any) -> None:
 
 @dataclass(frozen=True)
 class Frozen:
-    """A user's head, with the column names of X if it had any."""
+    """A user's head, with the column names of the target layer if it had any."""
 
     model: Any
-    columns: np.ndarray | None = None
+    columns: list[str] | None = None
 
     def __call__(self, embeddings: np.ndarray, method: str = "predict") -> np.ndarray:
         """The head's output; `method` is the one to call on an estimator."""
@@ -38,7 +45,7 @@ class Frozen:
             outputs = np.asarray(from_tensor(self._run(embeddings, method)))
         except Exception as error:
             raise ValueError(
-                f"head failed on embeddings of shape {embeddings.shape}: {str(error)[:500]}\n"
+                f"head failed on embeddings of shape {embeddings.shape}: {shortened(error)}\n"
                 "It must be fitted already and take the target layer as it is; a function gets an "
                 "array, never a DataFrame. Check its input width and "
                 "target_layer; (weight, bias) have shapes (n_outputs, n_features) and (n_outputs,)."
@@ -62,8 +69,8 @@ class Frozen:
             names = getattr(self.model, "feature_names_in_", None)
             if names is None:
                 return getattr(self.model, method)(embeddings.copy())
-            names = names if self.columns is None else self.columns
-            return getattr(self.model, method)(pd.DataFrame(embeddings, columns=names, copy=True))
+            table = pd.DataFrame(embeddings, columns=self.columns or names, copy=True)
+            return getattr(self.model, method)(table[names] if set(table) == set(names) else table)
         if callable(self.model):
             return self.model(embeddings.copy())
         weight, bias = map(from_tensor, self.model)
@@ -76,14 +83,9 @@ class Frozen:
 def _run_module(module: Any, embeddings: np.ndarray) -> Any:
     import torch
 
+    from skanycbm._hooks.modes import device_of, evaluating
+
     tensors = (t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point())
-    like = next(tensors, torch.empty(0, dtype=torch.from_numpy(embeddings[:0].copy()).dtype))
-    inputs = torch.tensor(embeddings, dtype=like.dtype, device=like.device)
-    with _MODE_LOCK, torch.no_grad():
-        modes = [(part, part.training) for part in module.modules()]
-        module.eval()
-        try:
-            return module(inputs)
-        finally:
-            for part, training in modes:
-                part.training = training
+    dtype = next((tensor.dtype for tensor in tensors), None)
+    with evaluating(module):
+        return module(torch.tensor(embeddings, dtype=dtype, device=device_of(module) or "cpu"))

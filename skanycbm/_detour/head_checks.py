@@ -1,15 +1,20 @@
 """Trying a user's head on some training rows, to catch one that gets the wrong input."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.stats import spearmanr
 from sklearn.metrics import r2_score
 
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._detour import heads
-from skanycbm._detour.frozen import Frozen, is_estimator
+from skanycbm._detour.frozen import Frozen, is_estimator, is_pipeline
 from skanycbm._detour.heads import ClassifierHead, Head, RegressorHead
-from skanycbm._messages import SPLIT_PIPELINE, listing, warn
+from skanycbm._io.contents import ModelOutputs, fingerprint
+from skanycbm._messages import SPLIT_PIPELINE, brief, listing, warn
+from skanycbm._solvers.blocks import block_length
+from skanycbm._tensors import from_tensor, is_module
 
 CHECKED_ROWS = 2000
 """Most rows on which a head is tried."""
@@ -17,14 +22,16 @@ CHECKED_ROWS = 2000
 FEWEST_ROWS = 20
 """Below this many rows, poor outputs may be chance."""
 
+NO_CATEGORIES = "Fit the head on one-hot columns as plain numbers, or on a continuous layer."
+
 
 def named_classes(classes: Any) -> np.ndarray:
     named = np.array(classes)
     if named.ndim != 1 or len(set(named.tolist())) != len(named):
-        raise ValueError(f"classes={classes!r} must list each of the head's classes once.")
+        raise ValueError(f"classes={brief(classes)} must list each of the head's classes once.")
     if (named != np.sort(named)).any():
         warn(
-            f"classes={named.tolist()!r} is not sorted. Predictions follow it, but "
+            f"classes={brief(named.tolist())} is not sorted. Predictions follow it, but "
             "scikit-learn's probability scorers, such as 'roc_auc', assume sorted classes and "
             "would misread predict_proba. To use them, reorder the head's outputs."
         )
@@ -35,7 +42,7 @@ def checked_classifier(
     frozen: Frozen, classes: Any, head_output: str, target: Embeddings, y: np.ndarray | None
 ) -> ClassifierHead:
     """The head with its classes settled, if it suits the layer and `y`."""
-    rows = _spaced_rows(len(target))
+    rows = _checked_rows(frozen, target)
     sample = target[rows]
     head = ClassifierHead(frozen, _classes(frozen, classes, head_output, sample), head_output)
     if y is not None:
@@ -48,7 +55,7 @@ def checked_classifier(
 
 
 def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) -> None:
-    rows = _spaced_rows(len(target))
+    rows = _checked_rows(frozen, target)
     sample = target[rows]
     outputs = frozen(sample)
     labels = is_estimator(frozen.model) and hasattr(frozen.model, "classes_")
@@ -66,8 +73,58 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
         _warn_of_wrong_input("predicts y worse than its mean does")
 
 
-def _spaced_rows(n_samples: int) -> np.ndarray:
-    return np.linspace(0, n_samples - 1, min(n_samples, CHECKED_ROWS)).astype(int)
+def check_is_the_model(head: Head, layer: Embeddings, own: ModelOutputs) -> None:
+    """Warn if the network's own head, on the pooled `layer`, does not give its outputs."""
+    frozen = head.frozen
+    if frozen is None or len(own.rows) < 3 or _is_foreign(frozen.model, own):
+        return
+    ours, theirs = head.outputs(layer[own.rows]), own.values
+    if head.classifies and theirs.shape[1] == 1:
+        theirs = np.hstack(
+            [1 - theirs if 0 <= theirs.min() <= theirs.max() <= 1 else -theirs, theirs]
+        )
+    if ours.shape != theirs.shape:
+        return
+    if head.classifies:
+        # A near tie may fall either way in half precision.
+        gaps = theirs.max(axis=1) - theirs[np.arange(len(ours)), ours.argmax(axis=1)]
+        wrong = gaps > 0.02 * (theirs - theirs.mean(axis=1, keepdims=True)).std()
+        fault = f"picks another class in {wrong.mean():.0%} of {len(ours)} rows" * bool(wrong.any())
+    else:
+        # Ranks, since a sigmoid or a change of units may lie between the two.
+        varying = np.flatnonzero(np.ptp(ours, axis=0) * np.ptp(theirs, axis=0))[:20]
+        likeness = np.mean([spearmanr(ours[:, i], theirs[:, i]).statistic for i in varying] or [1])
+        fault = f"has a rank correlation of only {likeness:.2f}" * bool(likeness < 0.99)
+    if fault:
+        warn(
+            f"The head does not reproduce the model that the layers came from: it {fault}. "
+            f"{layer.label} is probably not what the head receives. Extract the input of the last "
+            "linear layer, with the pool that the model uses: for GPT-2, 'score:input' with "
+            "pool='last'; for RoBERTa, 'classifier.out_proj:input'."
+        )
+
+
+def _is_foreign(model: Any, own: ModelOutputs) -> bool:
+    """Whether a head is known to be no part of the network. A function may or may not be."""
+    if is_estimator(model):
+        return True
+    if callable(model) and not is_module(model):
+        return False
+    weights = [w for w in model.parameters() if not w.is_meta] if is_module(model) else model[:1]
+    prints = [fingerprint(from_tensor(w[:1])) for w in weights if np.ndim(w) == 2]
+    matches = (
+        np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours in prints for theirs in own.weights
+    )
+    return bool(prints) and not any(matches)
+
+
+def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:
+    """Rows from all over the layer, and fewer for a head with very many outputs."""
+    n_outputs = len(getattr(frozen.model, "classes_", ()))
+    with suppress(ValueError):  # The caller meets the same fault, and reports it for its own rows.
+        n_outputs = max(n_outputs, frozen(target[:2])[0].size)
+    count = min(len(target), CHECKED_ROWS, max(block_length(n_outputs), FEWEST_ROWS))
+    return np.linspace(0, len(target) - 1, count).astype(int)
 
 
 def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray) -> np.ndarray:
@@ -101,13 +158,14 @@ def _check_continuity(head: Head, sample: np.ndarray) -> None:
     if not whole.any():
         return
     problem = "head treats whole numbers in X as categories, but the detour gives it fractions"
+    remedy = SPLIT_PIPELINE if head.frozen and is_pipeline(head.frozen.model) else NO_CATEGORIES
     before = head.outputs(sample)
     try:
         after = head.outputs(sample + whole * sample.dtype.type(1e-3))
     except ValueError as error:
-        raise ValueError(f"{problem}. {SPLIT_PIPELINE}") from error
+        raise ValueError(f"{problem}. {remedy}") from error
     if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
-        warn(f"The {problem}. {SPLIT_PIPELINE}")
+        warn(f"The {problem}. {remedy}")
 
 
 def _check_logits(head: ClassifierHead, sample: np.ndarray) -> None:

@@ -10,17 +10,17 @@ from scipy.special import expit, softmax
 from sklearn.utils.validation import column_or_1d
 
 from skanycbm._detour.frozen import Frozen, is_estimator
-from skanycbm._messages import choices, listing
-from skanycbm._rows import check_rows
-from skanycbm._tensors import from_tensor
+from skanycbm._messages import brief, choices, listing
+from skanycbm._rows import Rows, check_y
 
 
 class Head(ABC):
+    frozen: Frozen | None
     classifies: ClassVar[bool]
 
     @staticmethod
     @abstractmethod
-    def read_y(y: Any, n_samples: int) -> np.ndarray:
+    def read_y(y: Any, rows: Rows) -> np.ndarray:
         """`y` as an array with one entry per row."""
 
     @abstractmethod
@@ -59,15 +59,15 @@ class ClassifierHead(Head):
     classifies: ClassVar = True
 
     @staticmethod
-    def read_y(y: Any, n_samples: int) -> np.ndarray:
+    def read_y(y: Any, rows: Rows) -> np.ndarray:
+        labels = check_y(y, rows)
         try:
-            labels = column_or_1d(np.asarray(from_tensor(y)), warn=True)
+            labels = column_or_1d(labels, warn=True)
         except ValueError as error:
             raise ValueError(
                 f"{error} y holds one class per row: concepts go in concepts=, a target layer in a "
                 "LayerStack, and multi-label heads to AnyCBMRegressor."
             ) from error
-        check_rows(labels, n_samples)
         return pd.Series(labels).infer_objects().to_numpy() if labels.dtype == object else labels
 
     def check_y(self, y: np.ndarray, n_outputs: int) -> None:
@@ -88,7 +88,7 @@ class ClassifierHead(Head):
 
     def position_of(self, label: Any, argument: str) -> int:
         if label not in (classes := self.classes.tolist()):
-            raise ValueError(f"{argument}={label!r} is not a class. {choices(label, classes)}")
+            raise ValueError(f"{argument}={brief(label)} is not a class. {choices(label, classes)}")
         return classes.index(label)
 
     def outputs(self, embeddings: np.ndarray) -> np.ndarray:
@@ -122,16 +122,15 @@ class RegressorHead(Head):
     classifies: ClassVar = False
 
     @staticmethod
-    def read_y(y: Any, n_samples: int) -> np.ndarray:
+    def read_y(y: Any, rows: Rows) -> np.ndarray:
+        values = check_y(y, rows)
         try:
-            values = np.asarray(from_tensor(y))
             values = values if values.dtype.kind == "f" else values.astype(float)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"y must be numbers ({error}). Concepts go in concepts=, and class labels to "
                 "AnyCBMClassifier."
             ) from error
-        check_rows(values, n_samples)
         if values.ndim > 2:
             raise ValueError(f"y has shape {values.shape}. Pass one number or vector per row.")
         return values
@@ -155,8 +154,8 @@ class RegressorHead(Head):
             return 0
         if not isinstance(output, int | np.integer) or not 0 <= output < n_outputs:
             raise ValueError(
-                f"output={output!r} does not pick one of the model's {n_outputs} outputs. Pass a "
-                f"position from 0 to {n_outputs - 1}."
+                f"output={brief(output)} does not pick one of the model's {n_outputs} outputs. "
+                f"Pass a position from 0 to {n_outputs - 1}."
             )
         return int(output)
 

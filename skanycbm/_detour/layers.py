@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.inputs import find_layer
+from skanycbm._data.inputs import check_columns, find_layer
 from skanycbm._data.stack import LayerStack
 
 
@@ -18,6 +18,7 @@ class Layers:
     source_name: str | None
     target_name: str | None
     target_width: int
+    target_columns: list[str] | None
     target_is_y: bool
 
     def has_target(self, X: Any) -> bool:
@@ -45,4 +46,5 @@ class Layers:
                 f"{target.label} has {target.width} features, but had {self.target_width} in fit. "
                 "Pass layers of the same model."
             )
+        check_columns(target, self.target_columns)
         return target

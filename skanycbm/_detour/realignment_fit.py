@@ -16,7 +16,7 @@ from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.folds import Split
 from skanycbm._detour.realignment import VARIANCE, Clusters, Realignment, scaled
-from skanycbm._solvers.threads import one_thread_each
+from skanycbm._solvers.threads import LIMIT_LOCK
 
 MAX_CLUSTERS = 400
 SHARPNESS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
@@ -57,8 +57,8 @@ def _cluster(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
     n_clusters = int(np.clip(len(points) // 10, 40, MAX_CLUSTERS))
     start = points[rng.choice(first, n_clusters, replace=False, p=counts / counts.sum())]
-    # On one thread, ties fall the same way on every run.
-    with one_thread_each(), threadpool_limits(1, "openmp"), warnings.catch_warnings():
+    # On one thread, ties fall the same way on every run. KMeans also sets BLAS's limit.
+    with LIMIT_LOCK, threadpool_limits(1, "openmp"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # An empty cluster is simply dropped.
         return KMeans(n_clusters, init=start, max_iter=3, random_state=0).fit_predict(points)
 

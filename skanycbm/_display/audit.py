@@ -1,7 +1,7 @@
 """The plots and the report of an audit."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -119,7 +119,11 @@ def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
 
 
 def write(
-    path: str | os.PathLike[str], table: pd.DataFrame, facts: Mapping[str, Any], overwrite: bool
+    path: str | os.PathLike[str],
+    table: pd.DataFrame,
+    facts: Mapping[str, Any],
+    cautions: Sequence[str],
+    overwrite: bool,
 ) -> None:
     def drawn(check: str | None) -> Axes:
         return plot(style.report_axes(_size(table, check)), table, check)
@@ -150,4 +154,6 @@ def write(
         sections.append(Section("Checks that were not run", reasons))
     note = "low and high bound the 95% interval. A dash means that the score is not defined."
     sections.append(Section("Table", [note], table=table))
-    write_report(path, "Can these concepts be trusted?", lead, sections, overwrite=overwrite)
+    write_report(
+        path, "Can these concepts be trusted?", lead, sections, cautions, overwrite=overwrite
+    )

@@ -1,7 +1,7 @@
 """The plot and the report of an intervention curve."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -58,6 +58,7 @@ def write(
     metric: str,
     black_box: float,
     settings: Mapping[str, Any],
+    cautions: Sequence[str],
     overwrite: bool,
 ) -> None:
     first, last = table["score"].iloc[0], table["score"].iloc[-1]
@@ -91,4 +92,4 @@ def write(
         Section("Score by number of corrections", reading, plot=ax),
         Section("Table", [columns], table=table),
     ]
-    write_report(path, "Do corrections pay off?", lead, sections, overwrite=overwrite)
+    write_report(path, "Do corrections pay off?", lead, sections, cautions, overwrite=overwrite)

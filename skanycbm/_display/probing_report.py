@@ -70,14 +70,17 @@ def write_probing_report(
         Section("Each concept's best layer", [BEST], table=by_concept),
         Section("All results", [COLUMNS], table=table.dropna(axis=1, how="all")),
     ]
-    if cautions:
-        sections.insert(0, Section("Cautions", cautions))
     lead = (
         f"{len(found)} of {len(by_concept)} concepts were detected in at least one layer. The "
         f"study covers {design}."
     )
     write_report(
-        path, "Which concepts does each layer encode?", lead, sections, overwrite=overwrite
+        path,
+        "Which concepts does each layer encode?",
+        lead,
+        sections,
+        cautions,
+        overwrite=overwrite,
     )
 
 

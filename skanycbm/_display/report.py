@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import jinja2
@@ -16,6 +17,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 SIGNATURE = '<meta name="generator" content="skanycbm">'
+
+_SETTINGS_LOCK = Lock()
+"""Matplotlib's settings and the warning filters belong to the process, so reports take turns."""
 
 
 @dataclass(frozen=True)
@@ -33,30 +37,39 @@ def write_report(
     title: str,
     lead: str,
     sections: Sequence[Section],
+    cautions: Sequence[str],
     *,
     overwrite: bool = False,
 ) -> None:
     """Write the page whole or not at all. Only an earlier report is replaced unasked."""
     file = Path(path).expanduser()
-    if file.is_dir():
-        raise IsADirectoryError(f"path '{path}' is a folder. Name the HTML file to write.")
-    if file.exists() and file.stat().st_size and not overwrite:
-        with file.open("rb") as stream:
-            if SIGNATURE.encode() not in stream.read(500):
-                raise FileExistsError(
-                    f"path '{path}' exists and is no skanycbm report. Choose another path, or pass "
-                    "overwrite=True."
-                )
+    check_replaceable(file, overwrite)
+    sections = [*[Section("Cautions", cautions)] * bool(cautions), *sections]
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     pages.filters.update(image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype)
     page = pages.get_template("report.html").render(title=title, lead=lead, sections=sections)
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_text(page, encoding="utf-8")
+        with partial.open("w", encoding="utf-8") as stream:
+            stream.write(page)
+            stream.flush()
+            os.fsync(stream.fileno())
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_replaceable(file: Path, overwrite: bool) -> None:
+    if file.is_dir():
+        raise IsADirectoryError(f"path '{file}' is a folder. Name the HTML file to write.")
+    if file.exists() and file.stat().st_size and not overwrite:
+        with file.open("rb") as stream:
+            if SIGNATURE.encode() not in stream.read(500):
+                raise FileExistsError(
+                    f"path '{file}' exists and is no skanycbm report. Choose another path, or pass "
+                    "overwrite=True."
+                )
 
 
 def _image(plot: Axes) -> str:
@@ -64,7 +77,7 @@ def _image(plot: Axes) -> str:
     figure: Any = plot.figure
     # Text is left to the browser, whose fonts cover scripts that matplotlib's do not.
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "skanycbm"}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
+    with _SETTINGS_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()

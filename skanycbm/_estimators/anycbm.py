@@ -15,11 +15,13 @@ from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_layer, find_table
+from skanycbm._data.stack import outputs_of, rows_of
 from skanycbm._detour import questions
 from skanycbm._detour.counterfactual import counterfactual
 from skanycbm._detour.detour import Detour
 from skanycbm._detour.explanation import explain
 from skanycbm._detour.frozen import Frozen, check_kind
+from skanycbm._detour.head_checks import check_is_the_model
 from skanycbm._detour.heads import Head
 from skanycbm._detour.layers import Layers
 from skanycbm._detour.maps import load_map
@@ -29,7 +31,7 @@ from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.labeler import fit_labeler
 from skanycbm._estimators.parameters import OPTIONS, architecture, encoder_spec
 from skanycbm._messages import check_flag, check_option
-from skanycbm._rows import check_weights
+from skanycbm._rows import Rows, check_weights
 from skanycbm._solvers.blocks import row_blocks
 
 
@@ -137,12 +139,17 @@ class AnyCBM(ConceptEstimator, ABC):
         source, name = (
             (target, self.target_layer_) if self.layer is None else find_layer(X, self.layer)
         )
-        self._note_source(X, source, name)
-        y = None if y is None else self._head_type.read_y(y, len(source))
+        self._note_source(source, name)
+        self._target_columns, rows = target.columns, rows_of(X, len(source))
+        y = None if y is None else self._head_type.read_y(y, rows)
         table = self._table(X, concepts, source, y, sample_weight, rng)
-        everything = replace(self._examples(X, source, table, sample_weight, groups), target=target)
+        everything = replace(
+            self._examples(rows, source, table, sample_weight, groups), target=target
+        )
         decoded_to = self._fit_head(everything, y, rng)
         self._target_is_y = decoded_to is not target
+        if self.head is not None and (own := outputs_of(X, self.target_layer_)):
+            check_is_the_model(self._fitted_head(), *own)
         data = replace(everything, target=decoded_to).take(everything.usable_rows)
         penalty = 1.0 if self.training == "joint" else spec.encoder.penalty(everything, rng)
         self._warn_of_constants(data)
@@ -383,7 +390,10 @@ class AnyCBM(ConceptEstimator, ABC):
     def _fitted_head(self) -> Head: ...
 
     def _frozen(self) -> Frozen:
-        return Frozen(self.head, getattr(self, "feature_names_in_", None))
+        columns, own = self._target_columns, getattr(self.head, "feature_names_in_", ())
+        # A stack's layer is taken by position where its names have nothing to do with the head's.
+        unrelated = self.target_layer_ is not None and set(own).isdisjoint(columns or ())
+        return Frozen(self.head, None if unrelated else columns)
 
     def _spec(self) -> DetourSpec:
         return DetourSpec(
@@ -411,7 +421,7 @@ class AnyCBM(ConceptEstimator, ABC):
                 "fit got no concepts. Pass the table as concepts= or in the LayerStack, or set a "
                 "labeler. For an AnyCBM, y is the task's target and never the concept table."
             )
-        weights = check_weights(sample_weight, len(source))
+        weights = check_weights(sample_weight, Rows(len(source)))
         self.labeler_, labelled = fit_labeler(self.labeler, source, y, weights, rng)
         return labelled, "The labeler's table"
 
@@ -430,11 +440,15 @@ class AnyCBM(ConceptEstimator, ABC):
         finish = detour.head.outputs if proba else detour.head.predictions
         return inputs.steer(finish, inputs.corrections(concept_mask, values), realign)
 
-    def _predictions_and_truth(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """For `score`: without `y`, the truth is the black box's prediction."""
+    def _score_arguments(self, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+        """What a metric takes. Without `y`, the truth is the black box's prediction."""
         detour = detour_of(self)
-        truth = detour.black_box(X, "score without y") if y is None else detour.inputs(X).y(y)
-        return self.predict(X), truth
+        inputs = detour.inputs(X)
+        return {
+            "y_true": detour.black_box(X, "score without y") if y is None else inputs.y(y),
+            "sample_weight": check_weights(sample_weight, inputs.rows),
+            "y_pred": self.predict(X),
+        }
 
 
 def detour_of(model: AnyCBM) -> Detour:
@@ -443,7 +457,9 @@ def detour_of(model: AnyCBM) -> Detour:
     check_option("trust", model.trust, OPTIONS["trust"])
     names = model.layer_, model.target_layer_
     return Detour(
-        layers=Layers(model._source, *names, decoder.n_outputs, model._target_is_y),
+        layers=Layers(
+            model._source, *names, decoder.n_outputs, model._target_columns, model._target_is_y
+        ),
         encoder=encoder,
         decoder=decoder,
         head=model._fitted_head(),

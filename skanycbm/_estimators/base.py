@@ -3,19 +3,20 @@
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples, prepare_examples
-from skanycbm._data.inputs import as_embeddings, find_layer, read_labels
-from skanycbm._data.stack import LayerStack, ids_of
+from skanycbm._data.inputs import as_embeddings, check_columns, find_layer, read_labels
+from skanycbm._data.stack import LayerStack, rows_of
 from skanycbm._detour.encoder import Encoder, EncoderFit
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.saved import MODEL_FORMAT, upgraded
 from skanycbm._messages import listing, warn
-from skanycbm._rows import check_weights
+from skanycbm._rows import Rows, check_weights
 from skanycbm._stats.ranking import concordance
 
 
@@ -77,17 +78,20 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
         self.C_, self.n_iter_, self.history_ = fit.C, fit.n_iter, fit.history
         self._format = MODEL_FORMAT
 
-    def _note_source(self, X: Any, source: Embeddings, name: str | None) -> None:
+    def _note_source(self, source: Embeddings, name: str | None) -> None:
         self.layer_ = name
-        described = source.array if isinstance(X, LayerStack) else X
-        validate_data(self, described, reset=True, skip_check_array=True)
-        self.n_features_in_ = source.width
+        validate_data(self, _first_row(source), reset=True, skip_check_array=True)
 
     def _examples(
-        self, X: Any, source: Embeddings, table: tuple[Any, str], sample_weight: Any, groups: Any
+        self,
+        rows: Rows,
+        source: Embeddings,
+        table: tuple[Any, str],
+        sample_weight: Any,
+        groups: Any,
     ) -> Examples:
         """Validate every row's data, and note the concepts."""
-        data = prepare_examples(source, ids_of(X), table, self.concept_types, sample_weight, groups)
+        data = prepare_examples(source, rows, table, self.concept_types, sample_weight, groups)
         schema = data.schema
         self._columns, self._one_d = schema.columns, schema.one_d
         self.concept_names_ = np.array(schema.names, dtype=object)
@@ -114,24 +118,33 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
     def _source(self, X: Any) -> Embeddings:
         """The layer that concepts are read from, checked against the fit."""
         check_is_fitted(self)
-        if isinstance(X, LayerStack):
-            source, _ = find_layer(X, self.layer_)
-        else:
-            source = as_embeddings(X)
+        is_stack, names = isinstance(X, LayerStack), getattr(self, "feature_names_in_", None)
+        source = find_layer(X, self.layer_)[0] if is_stack else as_embeddings(X)
+        if is_stack or self.layer_ is not None:
+            # A stack gives its layers out as arrays, so names on one side alone are no fault.
+            if source.width != self.n_features_in_:
+                raise ValueError(
+                    f"X has {source.width} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. {self._fitted_layer()}"
+                )
+            check_columns(source, names)
+            return source
         try:
-            described = source.array if isinstance(X, LayerStack) else X
-            validate_data(self, described, reset=False, skip_check_array=True)
+            validate_data(self, _first_row(source), reset=False, skip_check_array=True)
         except ValueError as error:
-            layer = "the layer" if self.layer_ is None else f"layer {self.layer_!r}, the one"
-            raise ValueError(f"{error} Pass {layer} that the model was fitted on.") from error
+            raise ValueError(f"{error} {self._fitted_layer()}") from error
         return source
+
+    def _fitted_layer(self) -> str:
+        layer = "the layer" if self.layer_ is None else f"layer {self.layer_!r}, the one"
+        return f"Pass {layer} that the model was fitted on."
 
     def _concept_score(self, X: Any, table: tuple[Any, str], sample_weight: Any) -> float:
         """Mean ROC AUC, or concordance, over the concepts that vary in training and here."""
         encoder = self._fitted_encoder()
         schema, scores = encoder.schema, encoder.over(self._source(X), encoder.rank)
-        labels = read_labels(schema, X, len(scores), *table)
-        weights = check_weights(sample_weight, len(scores))
+        rows = rows_of(X, len(scores))
+        labels, weights = read_labels(schema, rows, *table), check_weights(sample_weight, rows)
         each = concordance(scores.T, labels.T, schema.continuous, weights)[self._varies]
         if np.isnan(each).all():
             warn(
@@ -140,3 +153,9 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
             )
             return float("nan")
         return float(np.nanmean(each))
+
+
+def _first_row(layer: Embeddings) -> Any:
+    """Enough of a layer for scikit-learn to see its width and its column names."""
+    row = layer.raw(slice(1))
+    return row if layer.columns is None else pd.DataFrame(row, columns=layer.columns)

@@ -19,7 +19,6 @@ from skanycbm._detour.head_checks import checked_classifier, named_classes
 from skanycbm._detour.heads import ClassifierHead, check_classes
 from skanycbm._estimators.anycbm import AnyCBM
 from skanycbm._estimators.parameters import architecture, encoder_spec
-from skanycbm._rows import check_weights
 
 
 class AnyCBMClassifier(ClassifierMixin, AnyCBM):
@@ -141,9 +140,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy against `y` or, without it, the agreement with the black box."""
-        predicted, truth = self._predictions_and_truth(X, y)
-        weights = check_weights(sample_weight, len(predicted))
-        return accuracy_score(truth, predicted, sample_weight=weights)
+        return accuracy_score(**self._score_arguments(X, y, sample_weight))
 
     def _fit_head(
         self, data: Examples, y: np.ndarray | None, rng: np.random.Generator

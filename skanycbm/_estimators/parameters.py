@@ -11,7 +11,7 @@ import numpy as np
 from skanycbm._data.folds import check_cv
 from skanycbm._detour.encoder import EncoderSpec
 from skanycbm._estimators.labeler import is_labeler
-from skanycbm._messages import check_option
+from skanycbm._messages import brief, check_option
 from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._solvers.backend import Backend
 from skanycbm._tensors import is_module
@@ -86,7 +86,7 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
         if name in OPTIONS:
             check_option(name, value, OPTIONS[name])
         elif name in RULES and not RULES[name][0](value):
-            raise ValueError(f"{name}={value!r} is not valid. Pass {RULES[name][1]}.")
+            raise ValueError(f"{name}={brief(value)} is not valid. Pass {RULES[name][1]}.")
     Backend.on(parameters["device"])
 
 

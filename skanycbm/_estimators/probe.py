@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_layer, find_table
+from skanycbm._data.stack import rows_of
 from skanycbm._detour.encoder import EncoderSpec
 from skanycbm._detour.maps import ArrayMap
 from skanycbm._estimators.base import ConceptEstimator
@@ -175,7 +176,7 @@ class ConceptProbe(ConceptEstimator):
         self._begin_fit()
         spec, rng = spec_of(self), make_rng(self.random_state)
         source, name = find_layer(X, self.layer)
-        self._note_source(X, source, name)
+        self._note_source(source, name)
         table = self._table(X, y, concepts)
         # A 1-D y beside a table is a pipeline's task; anything wider was meant as concepts.
         wide = len(getattr(y, "shape", ())) == 2 and table[0] is not y
@@ -184,7 +185,7 @@ class ConceptProbe(ConceptEstimator):
                 "y is not used, since concepts= or the stack gives another table. To probe y, pass "
                 "it as concepts=."
             )
-        everything = self._examples(X, source, table, sample_weight, groups)
+        everything = self._examples(rows_of(X, len(source)), source, table, sample_weight, groups)
         data, penalty = everything.take(everything.usable_rows), spec.penalty(everything, rng)
         self._warn_of_constants(data)
         self._end_fit(spec.fit(data, penalty, rng), data)

@@ -12,7 +12,6 @@ from skanycbm._data.examples import Examples
 from skanycbm._detour.head_checks import check_regressor
 from skanycbm._detour.heads import RegressorHead
 from skanycbm._estimators.anycbm import AnyCBM
-from skanycbm._rows import check_weights
 
 
 class AnyCBMRegressor(RegressorMixin, AnyCBM):
@@ -95,9 +94,9 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the variance-weighted R² against `y` or, without it, against the black box."""
-        predicted, truth = self._predictions_and_truth(X, y)
-        weights = check_weights(sample_weight, len(predicted))
-        return r2_score(truth, predicted, sample_weight=weights, multioutput="variance_weighted")
+        return r2_score(
+            **self._score_arguments(X, y, sample_weight), multioutput="variance_weighted"
+        )
 
     def _fit_head(
         self, data: Examples, y: np.ndarray | None, rng: np.random.Generator

@@ -3,7 +3,7 @@
 | format | fitted attributes |
 |---|---|
 | 1 | `_columns`, `_one_d`, `_varies`, `_encoder` and, in an AnyCBM, `_decoder` and `_cells` |
-| 2 | `_cells` becomes `_clusters`, with `_profile` and `_combinations`; a map may hold a module |
+| 2 | `_cells` becomes `_clusters`, beside `_profile`, `_combinations` and `_target_columns` |
 """
 
 import inspect
@@ -51,5 +51,6 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         state["_clusters"] = clusters | {"centres": centres, "within": ones}
         state["_profile"] = profile._asdict()
         state["_combinations"] = seen_combinations(Schema(state["_columns"]), centres, means)
-        state["labeler_"] = None
+        names = state.get("feature_names_in_")
+        state["_target_columns"], state["labeler_"] = None if names is None else list(names), None
     return state | {"_format": 2}

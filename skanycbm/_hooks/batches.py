@@ -1,4 +1,4 @@
-"""What a batch holds: the module's inputs, its number of rows and its attention masks."""
+"""What a batch holds: the module's inputs, its tensors and its number of rows."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils import data
 
-MASKS = ("attention_mask", "decoder_attention_mask")
+TOKEN_DTYPES = (torch.int32, torch.int64)
 
 
 def check_batches(batches: Any) -> None:
@@ -47,30 +48,35 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 def count_rows(batch: Any) -> int | None:
     """The number of samples in a batch, or None when its layout does not tell."""
+    if is_texts(batch):
+        return len(batch)
+    if isinstance(batch, Mapping):
+        parts = (part for part in batch.values() if next(tensors_in(part), None) is not None)
+        return count_rows(next(parts, None))
+    if isinstance(batch, PackedSequence):
+        return int(batch.batch_sizes[0])
     if isinstance(batch, list | tuple) and batch:
-        if all(isinstance(item, str) for item in batch):
-            return len(batch)
         # A list of tensors may hold one per sample as well as one per argument.
         if isinstance(batch, list) and isinstance(batch[0], torch.Tensor):
             return None
         return count_rows(batch[0])
-    first = next(tensors_in(batch), None)
-    return None if first is None else first.size(0)
+    return batch.size(0) if isinstance(batch, torch.Tensor) and batch.ndim else None
 
 
-def masks_in(batch: Any) -> dict[str, torch.Tensor]:
-    """The attention masks of a mapping, or of the first part of a pair, by name."""
-    if isinstance(batch, list | tuple) and batch:
-        batch = batch[0]
-    if not isinstance(batch, Mapping):
-        return {}
-    return {key: batch[key] for key in MASKS if isinstance(batch.get(key), torch.Tensor)}
+def is_texts(batch: Any) -> bool:
+    return (
+        isinstance(batch, list | tuple) and bool(batch) and all(isinstance(t, str) for t in batch)
+    )
+
+
+def is_token_ids(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in TOKEN_DTYPES
 
 
 def inputs_of(batch: Any) -> torch.Tensor | Mapping[str, Any]:
     """The part of a batch that the module is called with."""
     inputs = batch[0] if isinstance(batch, list | tuple) and len(batch) in (1, 2) else batch
-    if not isinstance(inputs, torch.Tensor | Mapping) or count_rows(inputs) is None:
+    if not isinstance(inputs, torch.Tensor | Mapping) or next(tensors_in(inputs), None) is None:
         raise TypeError(
             f"batches gave a {type(batch).__name__} that is no tensor, mapping of tensors or "
             "(inputs, labels) pair. Convert it (a tokenizer needs return_tensors='pt'), or pass "
@@ -99,17 +105,22 @@ def map_tensors(value: Any, function: Callable[[torch.Tensor], torch.Tensor]) ->
         return value
     old = dict(value.items() if isinstance(value, Mapping) else enumerate(value))
     new = {key: map_tensors(part, function) for key, part in old.items()}
-    if all(new[key] is old[key] for key in old):
-        return value
-    if isinstance(value, Mapping):
-        copied = copy.copy(value) if isinstance(value, MutableMapping) else {}
-        for key, part in new.items():
+    return value if all(new[key] is old[key] for key in old) else rebuilt(value, new)
+
+
+def rebuilt(container: Any, parts: dict[Any, Any]) -> Any:
+    """A mapping, list or tuple of the same type, with these parts by key or by position."""
+    if isinstance(container, Mapping):
+        copied = copy.copy(container) if isinstance(container, MutableMapping) else {}
+        for key, part in parts.items():
             copied[key] = part
         return copied
-    kind: Any = type(value)
-    return kind(*new.values()) if hasattr(value, "_fields") else kind(new.values())
+    kind = type(container)
+    return kind(*parts.values()) if hasattr(container, "_fields") else kind(parts.values())
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
     """Move a batch's tensors, leaving the caller's batch as it is."""
+    if isinstance(batch, PackedSequence):
+        return batch.to(device, batch.data.dtype)
     return map_tensors(batch, lambda tensor: tensor.to(device))

@@ -11,10 +11,12 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from skanycbm._concepts.tables import as_table, with_fixed_levels
-from skanycbm._data.stack import LayerStack
+from skanycbm._data.stack import LayerStack, stack_of
 from skanycbm._io import folder
+from skanycbm._io.contents import Contents
 from skanycbm._io.sinks import Sink
-from skanycbm._rows import check_alignment, check_ids
+from skanycbm._messages import brief, check_flag
+from skanycbm._rows import Rows, check_ids
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +36,7 @@ def extract_layers(
     dtype: Any = "float32",
     channel_axis: int | None = None,
     verbose: bool | None = None,
+    check: bool = True,
 ) -> LayerStack:
     """Run a model over batches, and keep one vector per sample from each chosen layer.
 
@@ -45,16 +48,19 @@ def extract_layers(
         The black box. Batches are moved to the device of its weights.
     batches : iterable
         Yields tensors, mappings (passed as ``**batch``, as a tokenizer's output is) or
-        ``(inputs, labels)`` pairs, whose labels are ignored. Rows are kept in this order.
+        ``(inputs, labels)`` pairs, whose labels are ignored. Rows are kept in this order. A
+        sentence-transformers model also takes lists of texts.
     layers : str or sequence of str
         Names from ``module.named_modules()``, globs in which ``*`` stands for one level
         (``"encoder.layer.*"``), or ``"classifier:input"`` for what a module receives. Of several
-        tensors, the first is kept. ``"hidden_states"`` alone takes a Hugging Face model's own list.
+        tensors, the first that is not token ids is kept. ``"hidden_states"`` alone takes a Hugging
+        Face model's own list.
     pool : {"mean", "first", "last", "flatten"} or callable, default="mean"
         How to reduce the tokens of a 3-D output or the positions of a 4-D one; 2-D outputs are kept
-        as they are. Tokens whose ``attention_mask`` is 0 are skipped, and ``"flatten"`` puts zeros
-        for them after the others. A callable ``(hidden, mask)`` gets every layer's tensor and the
-        batch's mask or None, and returns shape (n_samples, n_features).
+        as they are. Padding is skipped wherever the model is told of it, and ``"flatten"`` puts
+        zeros for it after the rest. A callable ``(hidden, mask)`` gets every layer's tensor and a
+        mask that is nonzero at real tokens, or None,
+        and returns shape (n_samples, n_features).
     forward : callable, default=None
         ``forward(module, batch)`` calls the model, for batches of any other kind. With
         ``layers="hidden_states"`` it must return an output that holds them.
@@ -70,10 +76,13 @@ def extract_layers(
     dtype : {"float16", "float32", "float64"}, default="float32"
         The precision of storage. A value too large for it is an error.
     channel_axis : {1, -1}, default=None
-        The axis that pooling keeps. By default the last of a 3-D output and the second of a 4-D
-        one. torch's own linear, convolution and normalisation modules always keep their own.
+        The axis that pooling keeps. By default that of torch's own linear, convolution and
+        normalisation modules, else the last of a 3-D output and the second of a 4-D one.
     verbose : bool, default=None
         Show a progress bar. By default, only in a terminal or a notebook.
+    check : bool, default=True
+        Run one or two rows again alone, without padding, and warn if their vectors change. That is
+        a few more calls of the model, so switch it off if `forward` has side effects.
 
     Returns
     -------
@@ -90,25 +99,33 @@ def extract_layers(
     """
     # Imported here so that `import skanycbm` does not load torch.
     from skanycbm._hooks.batches import check_batches
+    from skanycbm._hooks.outputs import OutputSample
     from skanycbm._hooks.recorder import Recorder
+    from skanycbm._hooks.selfcheck import SelfCheck
 
     recorder = Recorder(module, layers, pool, forward, channel_axis)
     check_batches(batches)
+    check_flag("check", check)
+    self_check, sample = SelfCheck(recorder, bool(check)), OutputSample(module)
     dtype = _check_dtype(dtype)
     concepts, ids = _check_labels(concepts, ids)
     disable = None if verbose is None else not verbose
-    with nullcontext() if path is None else folder.staged_folder(Path(path), overwrite) as stage:
+    with nullcontext() if path is None else folder.new_folder(Path(path), overwrite) as stage:
         sink = Sink(stage, dtype)
         with recorder.attached(), tqdm(batches, "Extracting", unit="batch", disable=disable) as bar:
             for batch in bar:
-                if pooled := recorder.run(batch):
-                    sink.append(pooled)
+                if (found := recorder.run(batch)).layers:
+                    first_row = sink.n_samples
+                    sink.append(found.layers)
+                    sample.add(found.output, first_row, sink.n_samples - first_row)
+                    self_check.see(found)
+                del found
                 _check_count(sink.n_samples, concepts, ids, finished=False)
         _check_count(sink.n_samples, concepts, ids, finished=True)
-        arrays = sink.finish()
+        contents = Contents(sink.finish(), concepts, ids, outputs=sample.finish())
         if stage is not None:
-            folder.write_manifest(stage, sink.shapes, concepts, ids)
-    return LayerStack(arrays, concepts=concepts, ids=ids) if path is None else LayerStack.open(path)
+            folder.write_manifest(stage, contents)
+    return stack_of(contents) if path is None else LayerStack.open(path)
 
 
 def _check_dtype(dtype: Any) -> np.dtype:
@@ -117,23 +134,24 @@ def _check_dtype(dtype: Any) -> np.dtype:
         if name == option.name or dtype is option.type:
             return option
     raise ValueError(
-        f"dtype={dtype!r} is not an option. Choose from 'float16', 'float32', 'float64'."
+        f"dtype={brief(dtype)} is not an option. Choose from 'float16', 'float32', 'float64'."
     )
 
 
 def _check_labels(concepts: Any, ids: Any) -> tuple[pd.DataFrame | None, np.ndarray | None]:
     """Check all that can be checked before the model runs."""
+    rows = Rows(None)
     if ids is not None:
-        ids = check_ids(ids)
+        rows.check(ids, "ids")
+        ids = rows.ids = check_ids(ids)
     if concepts is None:
         return None, ids
-    table, one_d = as_table(concepts)
+    table, one_d = as_table(concepts, rows=rows)
     if ids is not None and len(ids) != len(table):
         raise ValueError(
             f"concepts has {len(table)} rows, but ids has {len(ids)}. Give one of each per sample; "
             "read_concepts(..., ids=...) aligns a file by id."
         )
-    check_alignment(table, len(table), ids)
     return with_fixed_levels(table, one_d), ids
 
 

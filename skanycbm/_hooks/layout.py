@@ -1,8 +1,11 @@
 """Which samples and tokens a layer's tensor holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
+
+from skanycbm._hooks.sites import Site
 
 OWN_POOL = "pass pool=lambda hidden, mask: ... to reduce it yourself"
 
@@ -26,23 +29,23 @@ class RowLayout:
         axes = self.sample_axis, self.channel_axis
         return positions.reshape(like.movedim(axes, (0, -1)).shape).movedim((0, -1), axes)
 
-
-def real_positions(name: str, mask: torch.Tensor | None, shape: torch.Size) -> torch.Tensor | None:
-    """Which of `shape`'s samples and positions are not padding, or None when none is."""
-    if mask is None or (real := mask != 0).all():
-        return None
-    if real.shape != shape:
-        raise ValueError(
-            f"Layer {name!r} has {shape[1]} positions, but attention_mask has shape "
-            f"{tuple(real.shape)}, so its padding cannot be told from data. Use batches without "
-            f"padding, or {OWN_POOL}."
-        )
-    if not real.any(1).all():
-        raise ValueError(
-            "attention_mask is 0 for every token of a row, which leaves nothing to pool. Drop "
-            "empty texts, and mark real tokens with 1."
-        )
-    return real
+    def with_mask(self, name: str, tensor: torch.Tensor, mask: torch.Tensor | None) -> "RowLayout":
+        """This layout with the padding of a `mask`, which is nonzero at real tokens."""
+        if mask is None or (real := mask != 0).all():
+            return self
+        shape = self.positions(tensor).shape[:2]
+        if real.shape != shape:
+            raise ValueError(
+                f"Layer {name!r} has {shape[1]} positions, but attention_mask has shape "
+                f"{tuple(real.shape)}, so its padding cannot be told from data. Use batches "
+                f"without padding, or {OWN_POOL}."
+            )
+        if not real.any(1).all():
+            raise ValueError(
+                "attention_mask is 0 for every token of a row, which leaves nothing to pool. Drop "
+                "empty texts, and mark real tokens with 1."
+            )
+        return replace(self, real=real)
 
 
 def usual_channel_axis(name: str, shape: torch.Size) -> int:
@@ -65,6 +68,11 @@ def declared_channel_axis(module: torch.nn.Module) -> int | None:
     return 1 if type(module) in first else None
 
 
-def is_sequence_first(module: torch.nn.Module) -> bool:
-    """Whether a recurrent or attention module declares (n_tokens, n_samples, n_features)."""
+def is_sequence_first(site: Site) -> bool:
+    """Whether a site's module, or a torch transformer around it, declares tokens before samples."""
+    nn = torch.nn
+    stacks = nn.TransformerEncoder, nn.TransformerDecoder
+    blocks = nn.TransformerEncoderLayer, nn.TransformerDecoderLayer
+    module: Any = next((part for part in site.around if isinstance(part, blocks)), site.module)
+    module = module.layers[0] if isinstance(module, stacks) else module
     return getattr(getattr(module, "self_attn", module), "batch_first", True) is False

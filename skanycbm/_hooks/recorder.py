@@ -1,25 +1,40 @@
-"""Hooks that record chosen layers of a torch module while it runs."""
+"""Recording chosen layers of a torch module while it runs."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
-from typing import Any
+from threading import get_ident
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from skanycbm._hooks import batches, layout, pooling
-from skanycbm._hooks.hook import Hidden, hook, unwrap
+from skanycbm._hooks import batches, layout, modes, pooling, sentences
+from skanycbm._hooks.hook import SENTENCE, Hidden, hook, unwrap
+from skanycbm._hooks.layout import RowLayout
+from skanycbm._hooks.masks import Mask, Masks
 from skanycbm._hooks.sites import HIDDEN_STATES, INPUT, Site, find_sites
-from skanycbm._messages import check_option, listing, warn
+from skanycbm._messages import brief, check_option, listing
 from skanycbm._tensors import from_tensor
 
 
-class Recorder:
-    """Runs batches through a module, and gives each layer's pooled rows in execution order."""
+class Pass(NamedTuple):
+    """What one batch gave. `layers` has each one's pooled rows, in the order in which they ran."""
 
+    batch: Any
+    layers: dict[str, np.ndarray]
+    output: Any
+    masks: list[Mask]
+    dtypes: dict[str, torch.dtype]
+    """Those of the layers before pooling."""
+
+
+class RowCountError(ValueError):
+    """A layer's first axis does not count the samples."""
+
+
+class Recorder:
     def __init__(
         self,
         module: Any,
@@ -30,89 +45,130 @@ class Recorder:
     ) -> None:
         patterns = _check_arguments(module, layers, pool, forward, channel_axis)
         self.module, self.pool, self.forward = module, pool, forward
-        self.channel_axis = channel_axis
+        self.channel_axis, self.device = channel_axis, modes.device_of(module)
         self.own_list = patterns == [HIDDEN_STATES]
         self.sites = [] if self.own_list else find_sites(module, patterns)
         if self.own_list and forward is None:
             _check_has_hidden_states(module)
-        # Weights that are offloaded sit on "meta", and such a model moves its own inputs.
-        weights = chain(module.parameters(), module.buffers())
-        self.device = next((weight.device for weight in weights if not weight.is_meta), None)
-        self.has_decoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
-        self.left_padded = False
-        self.n_rows: int | None = None
-        self.masks: dict[str, torch.Tensor] = {}
-        self.pooled: dict[str, np.ndarray] = {}
+        self.is_sentence_model = sentences.is_sentence_model(module)
+        self.masks = Masks(module, self.sites, forward is not None or self.is_sentence_model)
+        self._thread: int | None = None
+        self._pooled: dict[str, np.ndarray] = {}
+        self._dtypes: dict[str, torch.dtype] = {}
+        self._waiting: list[tuple[Site, Hidden, bool]] = []
+        self._sentences: torch.Tensor | None = None
 
     @contextmanager
     def attached(self) -> Iterator[None]:
         """Hook the module and put it in eval mode; afterwards it is as it was found."""
-        modes = {part: part.training for part in self.module.modules()}
-        with ExitStack() as undo, torch.no_grad():
-            undo.callback(_restore_modes, self.module, modes)
-            self.module.eval()
-            for part in self._entry_points() if self.forward else ():
-                see = partial(self._see_call, list(inspect.signature(part.forward).parameters))
-                undo.enter_context(part.register_forward_pre_hook(see, with_kwargs=True))
+        with ExitStack() as undo:
+            undo.enter_context(modes.without_capture_hooks(self.module))
+            undo.enter_context(modes.evaluating(self.module))
+            undo.enter_context(modes.uncompiled())
+            undo.enter_context(self.masks.attached(self._is_ours, self._pool_waiting))
             for site in self.sites:
-                undo.enter_context(hook(site, partial(self._record, site)))
+                undo.enter_context(hook(site, partial(self._record, site), self._is_ours))
+            if self.is_sentence_model:
+                last = Site(SENTENCE, self.module[-1])
+                undo.enter_context(hook(last, self._see_sentences, self._is_ours))
             yield
 
-    def run(self, batch: Any) -> dict[str, np.ndarray]:
-        """One batch's (n_samples, n_features) array for each layer."""
-        if self.forward is None:
+    def run(self, batch: Any) -> Pass:
+        is_texts = self.is_sentence_model and batches.is_texts(batch)
+        if self.forward is None and not is_texts:
             batch = batches.inputs_of(batch)
         if self.device is not None:
             batch = batches.to_device(batch, self.device)
-        self.n_rows, self.masks = batches.count_rows(batch), batches.masks_in(batch)
-        self.pooled = {}
-        if self.n_rows == 0:
-            return {}
-        options = {"output_hidden_states": True} if self.own_list else {}
-        if self.forward is not None:
-            output = self.forward(self.module, batch)
-        elif isinstance(batch, Mapping):
-            output = self.module(**{**batch, **options})
-        else:
-            output = self.module(batch, **options)
+        self.masks.begin(batch)
+        self._pooled, self._dtypes, self._waiting, self._sentences = {}, {}, [], None
+        if self.masks.n_rows == 0:
+            return Pass(batch, {}, None, [], {})
+        self._thread = get_ident()
+        try:
+            output = self._call(batch)
+        finally:
+            self._thread = None
         for index, hidden in enumerate(_hidden_states(output) if self.own_list else ()):
             site = Site(f"{HIDDEN_STATES}.{index}", self.module)
             self._record(site, unwrap(site.name, hidden)[0])
-        if idle := [site.name for site in self.sites if site.name not in self.pooled]:
+        self._pool_waiting(finished=True)
+        if idle := [site.name for site in self.sites if site.name not in self._pooled]:
             raise ValueError(
                 f"layers has {listing(idle)}, which the forward pass never called. Leave it out "
                 "or, for a container such as a ModuleList, name its members: "
                 f"'{idle[0].removesuffix(INPUT)}.*'."
             )
-        self._warn_of_left_padding()
-        return self.pooled
+        order = sentences.input_order(self._sentences, output)
+        pooled = {name: self._pooled[name][order] for name in self._dtypes}
+        return Pass(batch, pooled, output, self.masks.seen, self._dtypes)
 
-    def _entry_points(self) -> list[torch.nn.Module]:
-        """The module and everything between it and a site: `forward` may call any of them."""
-        paths = [site.path.split(".") for site in self.sites]
-        names = {".".join(path[:depth]) for path in paths for depth in range(len(path) + 1)}
-        return [self.module.get_submodule(name) for name in names | {""}]
+    def _call(self, batch: Any) -> Any:
+        options = {"output_hidden_states": True} if self.own_list else {}
+        if self.forward is not None:
+            return self.forward(self.module, batch)
+        if self.is_sentence_model:
+            return sentences.call(self.module, batch)
+        if isinstance(batch, Mapping):
+            return self.module(**{**batch, **options})
+        return self.module(batch, **options)
 
-    def _see_call(self, parameters: list[str], _: Any, args: Any, kwargs: Any) -> None:
-        """Learn the rows and masks of a batch that `forward` builds, as by tokenizing."""
-        arguments = dict(zip(parameters, args, strict=False)) | kwargs
-        # The outermost call comes first; inner ones get masks rewritten for attention.
-        if not self.masks:
-            masks = batches.masks_in(arguments)
-            self.masks = {key: mask for key, mask in masks.items() if mask.ndim == 2}
-        if self.n_rows is None:
-            self.n_rows = batches.count_rows(arguments)
+    def _is_ours(self) -> bool:
+        """Other threads' passes are ignored, but `forward` may have handed ours to one."""
+        if self._thread is None or self._thread == get_ident():
+            return self._thread is not None
+        return self.forward is not None and not modes.is_evaluating()
+
+    def _see_sentences(self, hidden: Hidden) -> None:
+        self._sentences = hidden.tensor
 
     def _record(self, site: Site, hidden: Hidden) -> None:
-        name, tensor = site.name, hidden.tensor
-        if name in self.pooled:
+        if site.name in self._dtypes:
             raise ValueError(
-                f"Layer {name!r} ran twice for one batch, so it has no single value. Name the "
-                f"block that holds it, or the next module as 'name{INPUT}'."
+                f"Layer {site.name!r} ran twice for one batch, so it has no single value. Name the "
+                f"block that holds it, or the next module as 'name{INPUT}'. If forward cuts the "
+                "batch up, pass smaller ones."
             )
-        in_decoder = self.has_decoder and "decoder" in site.path.split(".")
-        mask = self.masks.get("decoder_attention_mask" if in_decoder else "attention_mask")
-        mask = mask if hidden.real is None else hidden.real
+        self._dtypes[site.name] = hidden.tensor.dtype
+        in_decoder, may_wait = self.masks.in_decoder, self.masks.takers and self._thread
+        if may_wait and hidden.tensor.ndim == 3 and self._mask(site, hidden, in_decoder) is None:
+            # An embedding runs before the module that is told of its padding.
+            self._waiting.append((site, Hidden(hidden.tensor.clone()), in_decoder))
+        else:
+            self._pool(site, hidden, in_decoder)
+
+    def _pool_waiting(self, finished: bool = False) -> None:
+        """Pool what waited for a mask, unless there is padding that no mask explains yet."""
+        waiting, self._waiting = self._waiting, []
+        for site, hidden, in_decoder in waiting:
+            users = self.masks.users(in_decoder)
+            unpadded = finished or users is None or users.all()
+            if unpadded or self._mask(site, hidden, in_decoder) is not None:
+                self._pool(site, hidden, in_decoder)
+            else:
+                self._waiting.append((site, hidden, in_decoder))
+
+    def _mask(self, site: Site, hidden: Hidden, in_decoder: bool) -> torch.Tensor | None:
+        """The mask that fits a layer of tokens, if one is known."""
+        if hidden.real is not None or hidden.tensor.ndim != 3:
+            return hidden.real
+        shape = self._axes(site, hidden).positions(hidden.tensor).shape[:2]
+        return self.masks.fitting(site, in_decoder, shape)
+
+    def _axes(self, site: Site, hidden: Hidden) -> RowLayout:
+        tensor = hidden.tensor
+        if hidden.real is not None:
+            return RowLayout(0, -1, None)
+        turned = tensor.ndim == 3 and self.masks.n_rows in (None, tensor.shape[1])
+        turned = turned and layout.is_sequence_first(site)
+        axis = self.channel_axis or layout.declared_channel_axis(site.module)
+        if axis is None:
+            flat = self.pool == "flatten"
+            axis = -1 if flat else layout.usual_channel_axis(site.name, tensor.shape)
+        return RowLayout(int(turned), -1 if turned else axis, None)
+
+    def _pool(self, site: Site, hidden: Hidden, in_decoder: bool) -> None:
+        name, tensor, mask = site.name, hidden.tensor, self._mask(site, hidden, in_decoder)
+        mask = self.masks.users(in_decoder) if mask is None else mask
         if callable(self.pool):
             rows = torch.as_tensor(self.pool(tensor, mask))
             if rows.ndim != 2:
@@ -125,51 +181,26 @@ class Recorder:
             self._check_rows(name, tensor, 0)
             rows = tensor.reshape(len(tensor), -1)
         else:
-            rows = pooling.pool_rows(tensor, self._layout(site, tensor, mask), self.pool)
+            axes = self._axes(site, hidden)
+            self._check_rows(name, tensor, axes.sample_axis)
+            if tensor.ndim == 3:
+                axes = axes.with_mask(name, tensor, mask)
+            rows = pooling.pool_rows(tensor, axes, self.pool)
         if rows.is_complex() or rows.shape[1] == 0:
             raise ValueError(f"Layer {name!r} gave no real numbers; {layout.OWN_POOL}.")
         # Copied now, since the next module may overwrite its input in place.
         precision = torch.promote_types(rows.dtype, torch.float32)
-        self.pooled[name] = from_tensor(rows.to("cpu", precision, copy=True))
-
-    def _layout(self, site: Site, tensor: torch.Tensor, mask: Any) -> layout.RowLayout:
-        sample_axis = int(tensor.ndim == 3 and layout.is_sequence_first(site.module))
-        self._check_rows(site.name, tensor, sample_axis)
-        axis = layout.declared_channel_axis(site.module) or self.channel_axis
-        if axis is None:
-            axis = (
-                -1 if self.pool == "flatten" else layout.usual_channel_axis(site.name, tensor.shape)
-            )
-        shape = layout.RowLayout(sample_axis, axis, None).positions(tensor).shape
-        real = layout.real_positions(site.name, mask, shape[:2]) if tensor.ndim == 3 else None
-        return layout.RowLayout(sample_axis, axis, real)
+        self._pooled[name] = from_tensor(rows.to("cpu", precision, copy=True))
 
     def _check_rows(self, name: str, values: torch.Tensor, axis: int) -> None:
-        if self.n_rows is None:
-            self.n_rows = values.shape[axis]
-        if values.shape[axis] != self.n_rows:
-            raise ValueError(
+        if self.masks.n_rows is None:
+            self.masks.n_rows = values.shape[axis]
+        if values.shape[axis] != self.masks.n_rows:
+            raise RowCountError(
                 f"Layer {name!r} gave shape {tuple(values.shape)}: {values.shape[axis]} rows for a "
-                f"batch of {self.n_rows} samples. Choose a layer with samples on its first axis, "
-                f"or {layout.OWN_POOL} to (n_samples, n_features)."
+                f"batch of {self.masks.n_rows} samples. Choose a layer with samples on its first "
+                f"axis, or {layout.OWN_POOL} to (n_samples, n_features)."
             )
-
-    def _warn_of_left_padding(self) -> None:
-        masks = (mask for mask in self.masks.values() if mask.ndim == 2)
-        if not self.left_padded and any((mask[:, 0] == 0).any() for mask in masks):
-            self.left_padded = True
-            warn(
-                "batches are padded on the left. Pooling skips the padding, but in models such as "
-                "GPT-2 it shifts the positions, so a row's vector depends on its batch. Set "
-                "tokenizer.padding_side = 'right'."
-            )
-
-
-def _restore_modes(module: torch.nn.Module, modes: dict[torch.nn.Module, bool]) -> None:
-    # Through train() first, since some modules undo there what their eval() did.
-    module.train(modes[module])
-    for part, training in modes.items():
-        part.training = training
 
 
 def _check_arguments(module: Any, layers: Any, pool: Any, forward: Any, axis: Any) -> list[str]:
@@ -181,13 +212,15 @@ def _check_arguments(module: Any, layers: Any, pool: Any, forward: Any, axis: An
     if not callable(pool):
         check_option("pool", pool, pooling.POOLS)
     if forward is not None and not callable(forward):
-        raise TypeError(f"forward={forward!r} is not callable. Pass a function (module, batch).")
+        raise TypeError(
+            f"forward={brief(forward)} is not callable. Pass a function (module, batch)."
+        )
     if axis not in (None, 1, -1):
-        raise ValueError(f"channel_axis={axis!r} is not an option. Choose from None, 1, -1.")
+        raise ValueError(f"channel_axis={brief(axis)} is not an option. Choose from None, 1, -1.")
     patterns = [layers] if isinstance(layers, str) or not np.iterable(layers) else list(layers)
     if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
         raise ValueError(
-            f"layers={layers!r} must hold names from module.named_modules(), such as "
+            f"layers={brief(layers)} must hold names from module.named_modules(), such as "
             f"['encoder.layer.*', 'classifier{INPUT}'], or be {HIDDEN_STATES!r}."
         )
     return patterns

@@ -16,6 +16,8 @@ class Site(NamedTuple):
 
     name: str
     module: torch.nn.Module
+    around: tuple[torch.nn.Module, ...] = ()
+    """The modules that hold it."""
 
     @property
     def is_input(self) -> bool:
@@ -25,6 +27,12 @@ class Site(NamedTuple):
     def path(self) -> str:
         """The submodule's own name."""
         return self.name.removesuffix(INPUT)
+
+    @property
+    def lineage(self) -> list[str]:
+        """The names of the network, of the submodule and of every module between them."""
+        levels = self.path.split(".")
+        return [".".join(levels[:depth]) for depth in range(len(levels) + 1)]
 
 
 def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
@@ -46,7 +54,8 @@ def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
                 f"{choices(stem, filter(None, known))} module.named_modules() lists them all."
             )
         found.update({name + pattern[len(stem) :]: known[name] for name in names})
-    return [Site(*pair) for pair in found.items()]
+    sites = [Site(*pair) for pair in found.items()]
+    return [site._replace(around=tuple(known[path] for path in site.lineage)) for site in sites]
 
 
 def _matches(name: str, parts: list[str]) -> bool:

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skanycbm._io.folder import Contents, file_token, map_layer, natural_order
+from skanycbm._io.contents import Contents
+from skanycbm._io.folder import natural_order
+from skanycbm._io.npy import file_token, map_layer
 from skanycbm._messages import listing
 from skanycbm._tensors import from_tensor, is_widened
 
@@ -47,10 +49,13 @@ def read_archive(file: Path) -> Contents:
     with _naming(file):
         arrays = _READERS[suffix](file)
     # From the contents, since a quick rewrite can keep both a file's size and its time.
-    sums = {
-        name: zlib.crc32(array.ravel("K").view(np.uint8).data) for name, array in arrays.items()
-    }
-    return Contents(_as_layers(arrays), token=str(sums))
+    return Contents(
+        _as_layers(arrays), token=str({name: checksum(arrays[name]) for name in arrays})
+    )
+
+
+def checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.ravel("K").view(np.uint8).data)
 
 
 @contextmanager

@@ -1,41 +1,44 @@
 """The layer folder: one ``.npy`` file per layer, and a manifest that orders them.
 
-Format 1 of ``stack.json`` holds ``format_version``, a random ``token`` that tells one save from
+In format 1, ``stack.json`` holds ``format_version``, a random ``token`` that tells one save from
 the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or null) and
 ``concepts`` (null, or a description of each column, whose values are in ``concepts.npz``).
+Format 2 adds each layer's ``columns`` (names or null), and ``outputs``: whether ``outputs.npz``
+holds the model's own outputs for some rows.
 """
 
 import json
 import re
-import shutil
-import tokenize
 import uuid
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import factorize, is_numeric
-from skanycbm._io.npy import NpyWriter
+from skanycbm._io.contents import Contents, ModelOutputs
+from skanycbm._io.npy import LazyLayer, NpyWriter, file_token, map_layer
+from skanycbm._io.staging import staged_folder
 from skanycbm._messages import listing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "stack.json"
 CONCEPTS = "concepts.npz"
+OUTPUTS = "outputs.npz"
+CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+"""What file browsers leave in a folder."""
 
+MAX_MAPPED = 128
+"""A map holds its file open, so a folder with more layers maps each only while it is read."""
 
-class Contents(NamedTuple):
-    """What was found at a path; `token` changes whenever the data there is replaced."""
-
-    layers: dict[str, np.ndarray]
-    concepts: pd.DataFrame | None = None
-    ids: list[str] | None = None
-    token: str = ""
+_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)", re.IGNORECASE)
+"""Names that Windows reserves, whatever their ending."""
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -54,6 +57,7 @@ def file_names(names: Sequence[str]) -> dict[str, str]:
     taken: set[str] = set()
     for name in names:
         stem = quote(name, safe="")[:120].lstrip(".") or "layer"
+        stem = f"_{stem}" if _DEVICE.match(stem) else stem
         while stem.lower() in taken:
             stem += "_"
         taken.add(stem.lower())
@@ -62,26 +66,12 @@ def file_names(names: Sequence[str]) -> dict[str, str]:
 
 
 @contextmanager
-def staged_folder(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path` only if the block succeeds."""
-    path = path.expanduser().resolve()
-    _check_replaceable(path, overwrite)
-    stage = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    previous = stage.with_suffix(".previous")
-    stage.mkdir(parents=True)
-    # An empty manifest keeps a folder left by a killed process from opening as plain .npy files.
-    (stage / MANIFEST).touch()
-    try:
+def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a folder to fill, which takes the place of `path` only if the block succeeds."""
+    with staged_folder(path, partial(_check_replaceable, overwrite=overwrite)) as stage:
+        # An empty manifest keeps a folder left by a killed process from opening as .npy files.
+        (stage / MANIFEST).touch()
         yield stage
-        _check_replaceable(path, overwrite)
-        if path.exists():
-            path.rename(previous)
-        stage.rename(path)
-    finally:
-        if previous.exists() and not path.exists():
-            previous.rename(path)
-        shutil.rmtree(stage, ignore_errors=True)
-        shutil.rmtree(previous, ignore_errors=True)
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:
@@ -93,22 +83,26 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
         raise FileExistsError(
             f"path '{path}' already exists. Choose another path, or pass overwrite=True."
         )
-    own = {*_layer_files(path), MANIFEST, CONCEPTS, ".DS_Store"}
-    foreign = sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in own)
-    if foreign:
+    own = _own_files(path) | CLUTTER
+    if foreign := sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in own):
         raise FileExistsError(
-            f"path '{path}' holds {listing(foreign)}, which is no part of a layer folder and would "
-            "be lost. Move it away, or choose another path."
+            f"path '{path}' holds {listing(foreign)}, which is no part of a layer folder that "
+            "opens, and would be lost. Move it away, or choose another path."
         )
 
 
-def _layer_files(folder: Path) -> list[str]:
-    """The files that the manifest lists or, without a readable one, every ``.npy`` file."""
+def _own_files(folder: Path) -> set[str]:
+    """The files that make up the layers in a folder; none if it does not open as layers."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
-        return [entry["file"] for entry in manifest["layers"]]
-    except (OSError, ValueError, KeyError, TypeError):
-        return [file.name for file in folder.glob("*.npy")]
+        contents = read_folder(folder)
+    except ValueError:
+        return set()
+    layers = contents.layers.values()
+    valid = all(len(layer.shape) == 2 and layer.dtype.kind in "biuf" for layer in layers)
+    if not valid or len({len(layer) for layer in layers}) > 1:
+        return set()
+    parts = {MANIFEST: True, CONCEPTS: contents.concepts is not None, OUTPUTS: contents.outputs}
+    return {*contents.files, *(name for name, used in parts.items() if used)}
 
 
 def layer_writers(folder: Path, layers: Mapping[str, tuple[np.dtype, int]]) -> dict[str, NpyWriter]:
@@ -117,22 +111,21 @@ def layer_writers(folder: Path, layers: Mapping[str, tuple[np.dtype, int]]) -> d
     return {name: NpyWriter(folder / files[name], *layers[name]) for name in layers}
 
 
-def write_manifest(
-    folder: Path,
-    shapes: Mapping[str, tuple[int, int]],
-    concepts: pd.DataFrame | None,
-    ids: Iterable[str] | None,
-) -> None:
-    """Complete a folder whose layers lie in the files that `file_names` gives."""
+def write_manifest(folder: Path, contents: Contents) -> None:
+    """Complete a folder that `layer_writers` filled. Of the layers, only the shapes are read."""
+    layers, concepts, ids, columns, outputs, *_ = contents
+    if outputs is not None:
+        np.savez(folder / OUTPUTS, **outputs._asdict())
     manifest = {
         "format_version": FORMAT_VERSION,
         "token": uuid.uuid4().hex,
         "layers": [
-            {"name": name, "file": file, "shape": list(shapes[name])}
-            for name, file in file_names(list(shapes)).items()
+            {"name": name, "file": file, "shape": layers[name].shape, "columns": columns.get(name)}
+            for name, file in file_names(list(layers)).items()
         ],
         "concepts": None if concepts is None else _write_concepts(folder, concepts),
         "ids": None if ids is None else list(ids),
+        "outputs": outputs is not None,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -144,7 +137,9 @@ def _write_concepts(folder: Path, table: pd.DataFrame) -> list[dict[str, Any]]:
         if is_numeric(column.dtype):
             plain = isinstance(column.dtype, np.dtype)
             arrays.append(column.to_numpy() if plain else column.to_numpy(float, na_value=np.nan))
-            columns.append({"name": name, "dtype": str(column.dtype)})
+            # An Arrow type is stored as NumPy's, so that the folder opens without pyarrow.
+            dtype = arrays[-1].dtype if isinstance(column.dtype, pd.ArrowDtype) else column.dtype
+            columns.append({"name": name, "dtype": str(dtype)})
         else:
             codes, levels = factorize(column)
             arrays.append(codes.astype(np.int32))
@@ -166,58 +161,60 @@ def _read_concepts(folder: Path, columns: list[dict[str, Any]], n_samples: int) 
             if "levels" in column:
                 ordered = column.get("ordered", False)
                 values = pd.Categorical.from_codes(values, column["levels"], ordered=ordered)
-            table[column["name"]] = pd.Series(values).astype(column["dtype"])
+            # Format 1 could name a sparse type, which pandas does not read back.
+            dtype = values.dtype if column["dtype"].startswith("Sparse") else column["dtype"]
+            table[column["name"]] = pd.Series(values).astype(dtype)
     return pd.DataFrame(table)
 
 
-def map_layer(file: Path) -> np.ndarray:
-    """Memory-map one ``.npy`` file, read-only."""
-    try:
-        return np.lib.format.open_memmap(file, mode="r")
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        OverflowError,
-        SyntaxError,
-        tokenize.TokenError,
-    ) as error:
-        raise ValueError(
-            f"'{file}' is missing, cut short, or not a plain array of numbers ({error}). Save it "
-            "again with numpy.save, as floats of shape (n_samples, n_features). Pickled arrays "
-            "are never loaded."
-        ) from error
-
-
-def file_token(file: Path) -> str:
-    """What changes when a file is written again, found without reading it."""
-    status = file.stat()
-    return f"{file.name}:{status.st_size}:{status.st_mtime_ns};"
-
-
 def read_folder(folder: Path) -> Contents:
-    """Open a saved folder, or any folder of ``.npy`` files."""
-    if (folder / MANIFEST).exists():
-        return _read_saved(folder)
-    files = {
+    """Open a saved folder, or any folder of ``.npy`` files. All parts are those of one save."""
+    for _ in range(5):
+        manifest = _manifest(folder)
+        try:
+            contents = _read_plain(folder) if manifest is None else _read_saved(folder, manifest)
+        except (OSError, ValueError):
+            if _manifest(folder) == manifest:
+                raise
+        else:
+            if _manifest(folder) == manifest:
+                return contents
+    raise ValueError(f"'{folder}' is being replaced again and again. Open it when that has ended.")
+
+
+def _manifest(folder: Path) -> bytes | None:
+    try:
+        return (folder / MANIFEST).read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def _map_all(files: Mapping[str, Path]) -> dict[str, Any]:
+    opener = map_layer if len(files) <= MAX_MAPPED else LazyLayer
+    return {name: opener(file) for name, file in files.items()}
+
+
+def _read_plain(folder: Path) -> Contents:
+    found = {
         file.stem: file
         for file in folder.iterdir()
         if file.suffix.lower() == ".npy" and not file.name.startswith(".")
     }
-    if not files:
+    if not found:
         raise ValueError(
             f"path '{folder}' holds no .npy file. Pass the folder that has one file per layer."
         )
-    layers = {name: map_layer(files[name]) for name in natural_order(files)}
-    return Contents(layers, token="".join(file_token(files[name]) for name in layers))
+    files = {name: found[name] for name in natural_order(found)}
+    token, names = "".join(map(file_token, files.values())), [file.name for file in files.values()]
+    return Contents(_map_all(files), token=token, files=names)
 
 
-def _read_saved(folder: Path) -> Contents:
+def _read_saved(folder: Path, text: bytes) -> Contents:
     try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+        manifest = json.loads(text)
         version = int(manifest["format_version"])
         if version <= FORMAT_VERSION:
-            return _read_format_1(folder, manifest)
+            return _read_listed(folder, manifest)
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"The layer folder '{folder}' is incomplete or does not match its {MANIFEST}. Copy, "
@@ -229,12 +226,30 @@ def _read_saved(folder: Path) -> Contents:
     )
 
 
-def _read_format_1(folder: Path, manifest: dict[str, Any]) -> Contents:
-    layers = {}
-    for entry in manifest["layers"]:
-        layer = layers[entry["name"]] = map_layer(folder / Path(entry["file"]).name)
-        if list(layer.shape) != entry["shape"]:
-            raise ValueError(f"{entry['file']} has shape {layer.shape}, not {entry['shape']}.")
-    columns, n_samples = manifest["concepts"], max(map(len, layers.values()))
-    concepts = None if columns is None else _read_concepts(folder, columns, n_samples)
-    return Contents(layers, concepts, manifest["ids"], manifest["token"])
+def _read_listed(folder: Path, manifest: dict[str, Any]) -> Contents:
+    """Format 1 is format 2 without its additions."""
+    entries = {entry["name"]: entry for entry in manifest["layers"]}
+    files = {name: folder / Path(entry["file"]).name for name, entry in entries.items()}
+    layers = _map_all(files)
+    for name, entry in entries.items():
+        if list(layers[name].shape) != entry["shape"]:
+            raise ValueError(
+                f"{entry['file']} has shape {layers[name].shape}, not {entry['shape']}."
+            )
+    table, n_samples = manifest["concepts"], max(map(len, layers.values()))
+    return Contents(
+        layers,
+        None if table is None else _read_concepts(folder, table, n_samples),
+        manifest["ids"],
+        {name: entry["columns"] for name, entry in entries.items() if entry.get("columns")},
+        _read_outputs(folder) if manifest.get("outputs") else None,
+        manifest["token"],
+        [file.name for file in files.values()],
+    )
+
+
+def _read_outputs(folder: Path) -> ModelOutputs:
+    with (folder / OUTPUTS).open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
+        if sum(member.file_size for member in archive.zip.infolist()) > 64 << 20:
+            raise ValueError(f"{OUTPUTS} is too large.")
+        return ModelOutputs(**archive)

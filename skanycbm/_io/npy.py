@@ -1,7 +1,8 @@
-"""Writing a ``.npy`` file a block of rows at a time."""
+"""One layer's ``.npy`` file: written a block of rows at a time, and read through a memory map."""
 
+import tokenize
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -18,6 +19,10 @@ class NpyWriter:
         with file.open("wb") as stream:
             self._write_header(stream)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.width
+
     def append(self, rows: np.ndarray) -> None:
         with self.file.open("ab") as stream:
             stream.write(np.ascontiguousarray(rows, self.dtype).data)
@@ -29,6 +34,52 @@ class NpyWriter:
             self._write_header(stream)
 
     def _write_header(self, stream: BinaryIO) -> None:
-        shape = (self.n_rows, self.width)
-        header = {"descr": self.dtype.str, "fortran_order": False, "shape": shape}
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}
         np.lib.format.write_array_header_1_0(stream, header)
+
+
+def map_layer(file: Path) -> np.ndarray:
+    """Memory-map one ``.npy`` file, read-only."""
+    try:
+        return np.lib.format.open_memmap(file, mode="r")
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        OverflowError,
+        SyntaxError,
+        tokenize.TokenError,
+    ) as error:
+        raise ValueError(
+            f"'{file}' is missing, cut short, or not a plain array of numbers ({error}). Save it "
+            "again with numpy.save, as floats of shape (n_samples, n_features). Pickled arrays "
+            "are never loaded."
+        ) from error
+
+
+def file_token(file: Path) -> str:
+    """What changes when a file is written again, found without reading it."""
+    status = file.stat()
+    return f"{file.name}:{status.st_size}:{status.st_mtime_ns};"
+
+
+class LazyLayer:
+    """Stands in for a memory map, and has its file open only while some rows of it are in use."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.token = file, self._token(file)
+        mapped = map_layer(file)
+        self.shape, self.dtype, self.ndim = mapped.shape, mapped.dtype, mapped.ndim
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        mapped = map_layer(self.file)
+        if self._token(self.file) != self.token:
+            raise ValueError(f"'{self.file}' was replaced after it was opened. Open it again.")
+        return mapped[rows]
+
+    @staticmethod
+    def _token(file: Path) -> tuple[str, int]:
+        return file_token(file), file.stat().st_ino

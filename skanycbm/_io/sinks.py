@@ -1,6 +1,7 @@
 """Collect layers a batch at a time, in memory or in the files of a layer folder."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,6 @@ class Sink:
         # Buffers grow in place, where joining a list of batches would double the peak.
         self.buffers: dict[str, bytearray] = {}
         self.all_finite = True
-
-    @property
-    def shapes(self) -> dict[str, tuple[int, int]]:
-        return {name: (self.n_samples, width) for name, width in self.widths.items()}
 
     def append(self, layers: dict[str, np.ndarray]) -> None:
         """Add one batch, whose layers all have the same number of rows."""
@@ -48,11 +45,11 @@ class Sink:
                 self.writers[name].append(stored)
         self.n_samples += len(rows)
 
-    def finish(self) -> dict[str, np.ndarray]:
-        """Complete the files, and return the layers that are in memory."""
+    def finish(self) -> dict[str, Any]:
+        """Complete the files, and return each layer's array or, for a file, its writer."""
         for writer in self.writers.values():
             writer.finish()
-        return {
+        return self.writers or {
             name: np.frombuffer(buffer, self.dtype).reshape(self.n_samples, self.widths[name])
             for name, buffer in self.buffers.items()
         }

@@ -1,5 +1,6 @@
 """Where a solver's arrays live. NumPy and torch spell every operation used here alike."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,12 @@ class Backend:
         import torch
 
         return torch
+
+    def full_precision(self) -> AbstractContextManager[Any]:
+        """Switches off any autocast that the caller's thread is in."""
+        if self.device is None:
+            return nullcontext()
+        return self.xp.autocast(self.device.type, enabled=False)
 
     def put(self, array: np.ndarray, dtype: Any = None) -> Array:
         """Move an array to the device; it may share memory with the original."""

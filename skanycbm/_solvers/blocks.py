@@ -24,8 +24,8 @@ class Matrix(Protocol):
 
 
 def precision(dtype: Any) -> type[np.floating]:
-    """The float type for arithmetic on values of this type."""
-    return np.float64 if np.dtype(dtype).itemsize >= 8 else np.float32
+    """The narrowest float type that holds every value of this type, from single precision up."""
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
 
 
 def fits_in_memory(X: Matrix) -> bool:

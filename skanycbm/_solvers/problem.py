@@ -63,7 +63,8 @@ def linear_problem(
     dtype = np.float64 if effective_C > SINGLE_PRECISION_C else precision(X.dtype)
     # A GPU is parallel by itself, and a large decomposition needs all of BLAS's threads.
     own_threads = backend.device is None and min(X.shape) <= THREADED_RANK
-    with one_thread_each() if own_threads else nullcontext(map) as parallel:
+    threads = one_thread_each() if own_threads else nullcontext(map)
+    with backend.full_precision(), threads as parallel:
         design, basis = decompose(X, weights, backend, dtype, parallel)
         if labels.shape[1] * (SEARCH_COST if largest_C is None else 1) > X.shape[1]:
             design = design.rotated(parallel)

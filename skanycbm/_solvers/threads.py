@@ -5,21 +5,24 @@ whole batches instead and holds BLAS to one thread. The work is cut the same way
 cores, which makes the results the same to the last bit.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from threading import Lock
+from threading import RLock
 from typing import Any
 
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """`map`, perhaps over several threads."""
 
-_lock = Lock()
-_users: list[None] = []
-_limit = ExitStack()
+LIMIT_LOCK = RLock()
+"""Hold this around other code that sets and restores BLAS's limit, which belongs to the process."""
+
+_held: list[None] = []
 
 
 @cache
@@ -27,21 +30,41 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _allowed_threads() -> int:
+    if counts := [library["num_threads"] for library in _blas().info()]:
+        return min(counts)
+    # Apple's Accelerate cannot be asked. joblib's workers get these variables.
+    limits = [os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")]
+    return min([cpu_count(), *(int(limit) for limit in limits if limit.isdigit() and int(limit))])
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    """Of fits that overlap, the first sets the limit and lifts it.
+
+    It cannot leave that to the last: OpenBLAS's limit obeys only the thread that set it.
+    """
+    with ExitStack() as limit:
+        with LIMIT_LOCK:
+            if first := not _held:
+                limit.enter_context(_blas().limit(limits=1))
+                _held.append(None)
+        try:
+            yield
+        finally:
+            if first:
+                with LIMIT_LOCK:
+                    limit.close()
+                    _held.clear()
+
+
 @contextmanager
 def one_thread_each() -> Iterator[ParallelMap]:
     """Yield a `map` over as many threads as BLAS was allowed, so joblib's limits are respected."""
-    # BLAS's limit belongs to the process: the first fit in sets it, and the last one out lifts it.
-    with _lock:
-        n_threads = min((library["num_threads"] for library in _blas().info()), default=1)
-        if not _users:
-            _limit.enter_context(_blas().limit(limits=1))
-        _users.append(None)
-    pool = ThreadPoolExecutor(n_threads)
-    try:
-        yield pool.map if n_threads > 1 else map
-    finally:
-        pool.shutdown(cancel_futures=True)
-        with _lock:
-            _users.pop()
-            if not _users:
-                _limit.close()
+    n_threads = _allowed_threads()
+    with _single_threaded_blas():
+        pool = ThreadPoolExecutor(n_threads)
+        try:
+            yield pool.map if n_threads > 1 else map
+        finally:
+            pool.shutdown(cancel_futures=True)

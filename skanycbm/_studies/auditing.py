@@ -18,6 +18,7 @@ from skanycbm._stats import intervals
 from skanycbm._stats.intervals import Estimate
 from skanycbm._stats.ranking import pair_counts
 from skanycbm._studies.audit_terms import AuditTerms, Terms
+from skanycbm._studies.cautions import interval_cautions
 from skanycbm._studies.models import find_anycbm
 
 if TYPE_CHECKING:
@@ -49,10 +50,13 @@ class Audit:
     table : DataFrame
         One row per `check` and `concept` ("" for the whole model), with `score`, its 95% interval
         from `low` to `high`, and the `baseline` to read it against.
+    cautions : tuple of str
+        The study's warnings, which the report repeats.
     """
 
     table: pd.DataFrame
     _facts: dict[str, Any]
+    cautions: tuple[str, ...] = ()
 
     def plot(self, ax: "Axes | None" = None, *, check: str | None = None) -> "Axes":
         """Draw scores with their intervals and baselines, and return the Axes.
@@ -70,7 +74,7 @@ class Audit:
         """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
         from skanycbm._display import audit
 
-        audit.write(path, self.table, self._facts, overwrite)
+        audit.write(path, self.table, self._facts, self.cautions, overwrite)
 
     def __repr__(self) -> str:
         lines = [f"Audit of {self._facts['n_samples']} rows"]
@@ -142,9 +146,9 @@ def audit(
     check_flag("realign", realign)
     detour, (given, _) = detour_of(model), find_table(X, concepts)
     inputs = detour.inputs(X, "keep" if detour.layers.has_target(X) else residual)
-    labels = None if given is None else read_labels(detour.schema, X, len(inputs), given)
+    labels = None if given is None else read_labels(detour.schema, inputs.rows, given)
     y = None if y is None else inputs.y(y)
-    units = check_groups(groups, len(inputs))
+    units = check_groups(groups, inputs.rows)
     rng = make_rng(model.random_state if random_state is None else random_state)
     terms = AuditTerms(inputs, labels, y, residual == "keep", realign, rng).collect()
     findings = [*_of_model(terms, units), *_influences(detour, terms, units)]
@@ -167,7 +171,7 @@ def audit(
         "realign": realign,
         "not_run": {check: need for check, need in NEEDS.items() if check not in done},
     }
-    return Audit(table, facts)
+    return Audit(table, facts, tuple(interval_cautions(table, len(inputs), units)))
 
 
 def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
@@ -193,7 +197,9 @@ def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
 def _influences(detour: Detour, terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
     for index, name in enumerate(detour.schema.names):
         moved, by_chance = terms["moved"][:, index], terms["moved_by_chance"][:, index]
-        if detour.head.classifies:
+        if not detour.profile.varies[index]:
+            score, baseline = intervals.UNDEFINED, np.nan
+        elif detour.head.classifies:
             score, baseline = intervals.share(moved, None, units), by_chance.mean(dtype=float)
         else:
             variance = terms["output_variance"]
@@ -209,9 +215,12 @@ def _readings(
     for index, name in enumerate(detour.schema.names):
         read, truth = predicted[:, index], labels[:, index]
         continuous = detour.schema.continuous[[index]]
+        if not detour.profile.varies[index]:
+            yield "concept_auc", name, intervals.UNDEFINED, 0.5
+            yield "concept_r2" if continuous else "concept_brier", name, intervals.UNDEFINED, np.nan
+            continue
         wins, pairs = pair_counts(read[None], truth[None], continuous)
-        auc = intervals.share(wins[0], pairs[0], units, overlap=2)
-        yield "concept_auc", name, auc if detour.profile.varies[index] else intervals.UNDEFINED, 0.5
+        yield "concept_auc", name, intervals.share(wins[0], pairs[0], units, overlap=2), 0.5
         errors, usual = (
             np.nan_to_num((g - truth) ** 2) for g in (read, detour.profile.mean[index])
         )

@@ -17,6 +17,7 @@ from skanycbm._estimators.anycbm import detour_of
 from skanycbm._messages import check_flag, check_option
 from skanycbm._rows import check_groups
 from skanycbm._stats import intervals
+from skanycbm._studies.cautions import interval_cautions
 from skanycbm._studies.curve_scores import StepScorer
 from skanycbm._studies.models import find_anycbm
 
@@ -36,12 +37,15 @@ class InterventionCurve:
         What `score` measures.
     black_box : float
         The black box's own score on the same rows; NaN if X lacks the target layer.
+    cautions : tuple of str
+        The study's warnings, which the report repeats.
     """
 
     table: pd.DataFrame
     metric: str
     black_box: float
     _settings: dict[str, Any]
+    cautions: tuple[str, ...] = ()
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None, **style: Any) -> "Axes":
         """Draw the curve and its band, and return the Axes. Curves may share one `ax`.
@@ -57,7 +61,9 @@ class InterventionCurve:
         """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
         from skanycbm._display import curve
 
-        curve.write(path, self.table, self.metric, self.black_box, self._settings, overwrite)
+        curve.write(
+            path, self.table, self.metric, self.black_box, self._settings, self.cautions, overwrite
+        )
 
     def __repr__(self) -> str:
         last = len(self.table) - 1
@@ -132,9 +138,9 @@ def intervention_curve(
     inputs, schema = detour.inputs(X, residual), detour.schema
     if table is None:
         raise ValueError("concepts is None and X has no table. Pass the true concepts of X's rows.")
-    labels = read_labels(schema, X, len(inputs), table)
+    labels = read_labels(schema, inputs.rows, table)
     truth = detour.black_box(X, "y=None") if y is None else inputs.y(y)
-    units = check_groups(groups, len(inputs))
+    units = check_groups(groups, inputs.rows)
     rng = make_rng(model.random_state if random_state is None else random_state)
     turns = inputs.over_blocks(
         lambda block: _turns(block, labels[block.rows], policy, realign, rng)
@@ -148,11 +154,13 @@ def intervention_curve(
         black_box = score(detour.inputs(X, "keep"), inputs.corrections({})).score
     default = "accuracy" if detour.head.classifies else "R²"
     metric = default if scoring is None else getattr(scoring, "__name__", str(scoring))
+    scores = pd.DataFrame(estimates).rename_axis("n_corrected").reset_index()
     return InterventionCurve(
-        pd.DataFrame(estimates).rename_axis("n_corrected").reset_index(),
+        scores,
         metric if y is not None else f"{metric} against the black box",
         black_box,
         {"policy": policy, "residual": residual, "realign": realign, "trust": model.trust},
+        tuple(interval_cautions(scores, len(inputs), units)),
     )
 
 

@@ -1,6 +1,7 @@
 """The score of one step of an intervention curve, with its interval."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +14,9 @@ from skanycbm._concepts.corrections import Corrections
 from skanycbm._detour.detour import Inputs
 from skanycbm._detour.heads import ClassifierHead
 from skanycbm._stats import intervals
+
+SURPRISE = 2
+"""How many times the usual error a regressor makes on a surprising unit."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,37 @@ class StepScorer:
                 outputs = cache(lambda: inputs.steer(head.outputs, corrections, self.realign))
                 answers = _Classes(predictions, outputs, head.classes)
             scorer = get_scorer(self.scoring)
-            return intervals.jackknife(lambda rows: scorer(answers, rows, truth[rows]), self.blocks)
+            everything, surprises = np.arange(len(truth)), []
+            for other in self._other_truths(head.classifies, predictions()):
+                with suppress(ValueError):  # A class may have lost its only row.
+                    surprises.append(scorer(answers, everything, other))
+            return intervals.jackknife(
+                lambda rows: scorer(answers, rows, truth[rows]), self.blocks, surprises
+            )
         errors = head.errors(predictions(), truth)
         if head.classifies:
             return intervals.share(~errors, None, self.units)
         mean = np.broadcast_to(truth.mean(axis=0, dtype=float), truth.shape)
         return intervals.r_squared(errors, head.errors(mean, truth), self.units)
+
+    def _other_truths(self, classifies: bool, predictions: np.ndarray) -> Iterator[np.ndarray]:
+        """The truth with one of the largest units turned out otherwise."""
+        truth = self.truth
+        units = np.arange(len(truth)) if self.units is None else self.units
+        sizes = np.bincount(units)[units]
+        if not classifies:
+            errors = truth - predictions.reshape(truth.shape).astype(float)
+            rows, other = units == units[sizes.argmax()], truth.astype(float)
+            other[rows] += SURPRISE * np.sqrt(np.square(errors).mean(axis=0)) - errors[rows]
+            yield other
+            return
+        labels, counts = np.unique(np.r_[truth, predictions], return_counts=True)
+        rarest, commonest = labels[np.argsort(counts)[[0, -1]]]
+        # A rare row that is missed, and a row that is taken for a rare one.
+        for predicted, actual in (commonest, rarest), (rarest, commonest):
+            right = (truth == predicted) & (predictions == predicted)
+            unit = units[(sizes * right).argmax()]
+            yield np.where(right & (units == unit), actual, truth)
 
 
 class _Answers(BaseEstimator):

@@ -224,3 +224,104 @@ def test_stray_cell_in_the_far_corner_of_a_workbook(tmp_path):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(ValueError, match="cells, which is the limit"):
         read_concepts(tmp_path / "a.xlsx")
+
+
+ATTRIBUTES = pd.DataFrame(
+    {"Hat": [-1.0, 1], "Scarf": [1.0, 1]}, pd.Index(["1.jpg", "2.jpg"], name="")
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("2\nHat Scarf \n1.jpg  -1  1\n2.jpg   1  1\n", {"sep": " ", "header_line": 2}),
+        ("2\nHat Scarf \n1.jpg  -1  1 \n2.jpg   1  1\n", {"sep": " "}),
+        ('"Hat" "Scarf"\n"1.jpg" -1 1\n"2.jpg" 1 1\n', {"sep": " "}),
+        ("Hat\tScarf\n1.jpg\t-1\t1\n2.jpg\t1\t1\n", {}),
+        (",Hat,Scarf\n1.jpg,-1,1\n2.jpg,1,1\n", {}),
+        ("Hat,Scarf\n2.jpg,1,1\n1.jpg,-1,1\n", {"id_column": "", "ids": ["1.jpg", "2.jpg"]}),
+    ],
+)
+def test_a_header_that_does_not_name_its_ids(read, content, options):
+    assert_frame_equal(read(content, **options), ATTRIBUTES)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+def test_pandas_leftover_index_beside_real_ids(tmp_path, suffix):
+    if suffix == "parquet":
+        pytest.importorskip("pyarrow")
+    table = EXPECTED.reset_index().set_axis([41, 3, 17])
+    getattr(table, f"to_{suffix.replace('xlsx', 'excel')}")(tmp_path / f"a.{suffix}")
+    assert_frame_equal(read_concepts(tmp_path / f"a.{suffix}", id_column="id"), EXPECTED)
+
+
+def test_parquet(tmp_path, monkeypatch):
+    pytest.importorskip("pyarrow")
+    file = tmp_path / "labels.parquet"
+    EXPECTED.astype({"striped": "boolean", "sauce": "category"}).to_parquet(file)
+    assert_frame_equal(read_concepts(file, id_column="id"), EXPECTED)
+    exact = pd.DataFrame({"2020": [1.234, 1e-7, 0.1 + 0.2, 3e17, -np.inf]})
+    exact.to_parquet(file)
+    assert_frame_equal(read_concepts(file), exact, check_exact=True)
+    pd.DataFrame({"tags": [["a"], ["a", "b"]]}).to_parquet(file)
+    with pytest.raises(ValueError, match=r"labels.parquet': .*'tags' holds lists"):
+        read_concepts(file)
+
+    def no_engine(_):
+        raise ImportError
+
+    monkeypatch.setattr(pd, "read_parquet", no_engine)
+    with pytest.raises(ValueError, match="pip install pyarrow"):
+        read_concepts(file)
+
+
+@pytest.mark.parametrize("blank", [-1, -1.0, "-1", "-1.0", np.float32(-1)])
+def test_a_number_in_na_values_matches_any_spelling(read, blank):
+    table = read("a;b\n1;red\n-1.0;-1\n−1,00;blue\n-1e0;-1,0\nno;red\n", na_values=[blank])
+    assert_array_equal(table["a"], [1, np.nan, np.nan, np.nan, 0])
+    assert list(table["b"].isna()) == [False, True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d\nsize 1\n", "Git LFS pointer"),
+        ('{"a": 1, "b": 0}\n{"a": 0, "b": 0}\n', "no table: it begins like JSON"),
+        ("<!DOCTYPE html>\n<html>\n<p>Sign in</p>\n", "web page"),
+        ("0 1 1\n1 0 1\n0 0 1\n", "several numbers in one cell.*sep=' '"),
+        ("a b\nx 0.5 1\ny 0.25 0\n", "several numbers in one cell"),
+        ("tags\na|b\nc|d\na|d\n", "line 2 should name the columns"),
+        ('id,a\n1,red\n2,"{""choices"": [""red"", ""big""]}"\n', "line 3 .* holds lists"),
+        ("id,a\n1,['red']\n2,[]\n", "line 2 .* holds lists.*text_columns"),
+        ('id,a\n1,"[1, 4, 7]"\n', "holds lists"),
+        ("id,a\n1,=B2>5\n2,=B3>5\n", "never calculated"),
+        ("id,a\nx,0,5\ny,0,25\n", "line 2 has 3 cells"),
+    ],
+)
+def test_what_is_no_table_is_refused_by_name(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_levels_that_only_look_like_lists_or_formulas_stay(read):
+    levels = ["[0, 5]", "(5, 10]", "[unknown]", "=A1", "1 to 2"]
+    assert list(read("a,b\n" + "".join(f'"{level}",1\n' for level in levels))["a"]) == levels
+    assert list(read("age\n1 to 2\n3 to 10\n")["age"]) == ["1 to 2", "3 to 10"]
+
+
+def test_workbooks_from_xlsxwriter(tmp_path):
+    xlsxwriter, file = pytest.importorskip("xlsxwriter"), tmp_path / "labels.xlsx"
+
+    def write(results):
+        with xlsxwriter.Workbook(file) as book:
+            sheet = book.add_worksheet()
+            sheet.write_column(0, 0, ["striped", "no", "yes\r\n"])
+            sheet.write(0, 1, "big")
+            for row, result in enumerate(results, start=1):
+                sheet.write_formula(row, 1, f'=IF(A{row + 1}="no",0,1)', None, result)
+
+    write([0, 1])
+    assert read_concepts(file).to_numpy().tolist() == [[0, 0], [1, 1]]
+    write([0, 0])
+    with pytest.raises(ValueError, match=r"B2.*never calculated"):
+        read_concepts(file)

@@ -46,10 +46,10 @@ def test_constant_layers_and_concepts(hidden):
 
 
 def test_folds_with_one_class_are_left_out():
-    concepts = {"sorted": ROWS >= 60, "one fold": ROWS >= 90}
+    concepts = {"sorted": ROWS >= 60, "one fold": ROWS >= 90, "learnable": ROWS >= 70}
     result = warned(ROWS[:, None] * 1.0, concepts, cv=KFold(5))
-    np.testing.assert_array_equal(result.table["score"], [np.nan, 0.5])
-    assert not result.table["encoded"].any()
+    np.testing.assert_array_equal(result.table["score"], [np.nan, np.nan, 1])
+    assert not result.table["encoded"][:2].any()
     assert result.fold_scores["score"].notna().sum() == 1
 
 

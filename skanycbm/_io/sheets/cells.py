@@ -8,14 +8,17 @@ from decimal import Decimal
 
 import numpy as np
 
-from skanycbm._concepts.tables import TRUTH_WORDS
+from skanycbm._concepts.tables import ONE_VALUE_PER_CELL, TRUTH_WORDS
 from skanycbm._io.sheets.grids import Grid, SheetError
-from skanycbm._messages import parameter
+from skanycbm._messages import brief, parameter
 
 BLANK_WORDS = {"na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", "?", "."}
 """What people type for a blank. Among numbers these are asked about, never assumed."""
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC)!|NAME\?)|#{3,}")
+# Two numbers in brackets may be a range, and one word a level.
+_LIST = re.compile(r"""[\[{]\s*(["'\[{].*|[^,]*(,[^,]*){2,})[\]}]|\[\]""", re.DOTALL)
+_FORMULA = re.compile(r"=.*\b\$?[A-Z]{1,3}\$?\d+\b.*")
 # Leading zeros and more digits than a float holds both mark a code rather than a quantity.
 _CODE = re.compile(r"0\d+|\d{16,}")
 _NUMBERS = {
@@ -63,9 +66,26 @@ def convert_column(
     """A column as floats if it holds only numbers, yes and no, and as text otherwise."""
 
     def place(cell: str) -> str:
-        return f"line {lines[cells.index(cell)]} has {cell!r} in column {name!r}"
+        return f"line {lines[cells.index(cell)]} has {brief(cell)} in column {name!r}"
 
-    counts = {cell: count for cell, count in Counter(cells).items() if cell not in blanks}
+    numeric_blanks = {readings(blank).get(".") for blank in blanks if not blank.isalpha()} - {None}
+    if name in grid.floats:
+        floats = np.array([cell or "nan" for cell in cells], dtype=float)
+        return np.where(np.isin(floats, np.array(list(numeric_blanks))), np.nan, floats)
+    counts = Counter(cells)
+    blanks = {
+        *blanks,
+        *(cell for cell in counts if numeric_blanks and _number(cell) in numeric_blanks),
+    }
+    counts = Counter({cell: count for cell, count in counts.items() if cell not in blanks})
+    as_typed = "If they are levels, pass " + parameter("text_columns", [name]) + "."
+    if listed := next(filter(_LIST.fullmatch, counts), None):
+        raise SheetError(f"{place(listed)}, which holds {ONE_VALUE_PER_CELL} " + as_typed)
+    if len(counts) > 1 and all(map(_FORMULA.fullmatch, counts)):
+        raise SheetError(
+            f"{place(next(iter(counts)))}, one of many formulas that were never calculated. Export "
+            "their results. " + as_typed
+        )
     if failed := next(filter(_SPREADSHEET_ERROR.fullmatch, counts), None):
         raise SheetError(
             f"{place(failed)}, which is a spreadsheet's error. Mend the cell, or pass "
@@ -103,7 +123,14 @@ def convert_column(
                 + "."
             )
         numbers[cell] = reading[marks[0]]
-    return np.array([numbers.get(cell, np.nan) for cell in cells], dtype=float)
+    kept = {c: value for c, value in numbers.items() if c.isalpha() or value not in numeric_blanks}
+    return np.array([kept.get(cell, np.nan) for cell in cells], dtype=float)
+
+
+def _number(cell: str) -> float | None:
+    """The number that a cell is under any decimal mark; None for a word."""
+    values = set() if cell.isalpha() else set(readings(cell).values())
+    return values.pop() if len(values) == 1 else None
 
 
 def _plausible_marks(cell: str, shown: set[str], decimal: str | None, grid: Grid) -> list[str]:

@@ -14,11 +14,13 @@ class Columns(NamedTuple):
 
     cells: dict[str, list[str]]
     lines: list[int]
+    id_column: str | None = None
+    """The name of the column that holds the ids, if one does."""
 
 
 def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> Columns:
     """Cut off what lies above the header, and refuse rows that do not fit under it."""
-    top = _find_header(grid, id_column, header_line)
+    top = _find_header(grid, id_column, grid.header_line if header_line is None else header_line)
     header, rows, lines = grid.rows[top], grid.rows[top + 1 :], grid.lines[top + 1 :]
     # Empty lines at the end are no rows, except in a text file of one column, where they are
     # the only way to write a blank.
@@ -32,14 +34,24 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
     if not any(map(any, rows)):
         raise SheetError(f"it has no rows under the header on line {grid.lines[top]}. Add labels.")
     if grid.separator is not None:
+        # R and many public lists leave the ids' column out of the header. After a comma, one cell
+        # too many may be a decimal.
+        if id_column == "" or (id_column is None and grid.separator != ","):
+            wider = all(len(row) == len(header) + 1 for row in rows if any(row))
+            header = ["", *header] if wider and any(row[-1] for row in rows if row) else header
         _check_widths(header, rows, lines, grid.separator, grid.lines[top])
     cells: dict[str, list[str]] = {}
     for index in range(max(len(header), *map(len, rows))):
         name = " ".join(header[index].splitlines()) if index < len(header) else ""
         column = [row[index] if index < len(row) else "" for row in rows]
-        if not name and (not any(column) or (id_column != "" and _counts_rows(index, column))):
+        if not name and not any(column):
             continue
-        if not name and id_column != "":
+        if not name and index == 0 and id_column != "":
+            if _is_pandas_index(column, beside_ids=id_column is not None):
+                continue
+            if id_column is None and _are_ids(column):
+                id_column = ""
+        if not name and (id_column != "" or "" in cells):
             row = next(row for row, cell in enumerate(column) if cell)
             raise SheetError(
                 f"line {lines[row]} has {column[row]!r} in column {index + 1}, which has no name "
@@ -51,15 +63,20 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
         if name in cells:
             raise SheetError(f"line {grid.lines[top]} has two columns {name!r}. Rename one.")
         cells[name] = column
-    return Columns(cells, lines)
+    return Columns(cells, lines, id_column)
 
 
-def _counts_rows(index: int, column: list[str]) -> bool:
-    """Whether this is the row counter that pandas (from 0) and R (from 1) write first."""
+def _is_pandas_index(column: list[str], beside_ids: bool) -> bool:
+    """pandas counts rows from 0 and R from 1. Beside real ids, any whole numbers will do."""
     filled = list(filter(None, column))
-    return index == 0 and any(
-        filled == list(map(str, range(start, start + len(filled)))) for start in (0, 1)
-    )
+    counts = (list(map(str, range(start, start + len(filled)))) for start in (0, 1))
+    return filled in counts or (beside_ids and all(map(str.isdecimal, filled)))
+
+
+def _are_ids(column: list[str]) -> bool:
+    """Distinct names. Distinct numbers may as well be a concept whose name is missing."""
+    filled = list(filter(None, column))
+    return len(set(filled)) == len(filled) > 1 and not any(map(is_value, filled))
 
 
 def _find_header(grid: Grid, id_column: str | None, header_line: int | None) -> int:
@@ -94,19 +111,29 @@ def _find_header(grid: Grid, id_column: str | None, header_line: int | None) -> 
         )
 
     top = next(index for index in filled if not is_title(index))
-    _check_is_header(rows[top], [rows[index] for index in filled if index > top], grid.lines[top])
+    below = [rows[index] for index in filled if index > top]
+    _check_is_header(rows[top], below, grid.lines[top], after_title=top - 1 in filled)
     return top
 
 
-def _check_is_header(header: list[str], rows: list[list[str]], line: int) -> None:
+def _check_is_header(
+    header: list[str], rows: list[list[str]], line: int, after_title: bool
+) -> None:
     names = {index: name for index, name in enumerate(header) if name}
+    # Right under a title, one repeated name is enough: the title may be a lone column's header.
     recurring = [
         name
         for index, name in names.items()
-        if any(row[index : index + 1] == [name] for row in rows)
+        if any(name in (row if after_title else row[index : index + 1]) for row in rows)
     ]
     values = [name for name in names.values() if is_value(name)]
-    if values or 2 * len(recurring) > len(names):
+    if len(header) == 1 and rows and all(_is_unsplit(row[0]) for row in rows):
+        raise SheetError(
+            f"line {line + 1} has several numbers in one cell. If spaces part the columns, pass "
+            + parameter("sep", " ")
+            + ", and give the file a header."
+        )
+    if values or len(recurring) > (0 if after_title else len(names) / 2):
         raise SheetError(
             f"line {line} should name the columns, but {listing(values or recurring, 3)} looks "
             "like data. Add a header, or give its place, as in "
@@ -114,6 +141,16 @@ def _check_is_header(header: list[str], rows: list[list[str]], line: int) -> Non
             + ". If the "
             "columns are split wrongly, pass " + parameter("sep") + "."
         )
+
+
+def _is_unsplit(cell: str) -> bool:
+    """Whether a cell ends in several numbers, as a row of a table that spaces part does."""
+    words = cell.split()[-2:]
+    return (
+        len(words) == 2
+        and all(is_value(w) and not w.isalpha() for w in words)
+        and not is_value(cell)
+    )
 
 
 def _check_widths(

@@ -12,7 +12,7 @@ import pandas as pd
 from skanycbm._io.sheets.cells import as_text, convert_column
 from skanycbm._io.sheets.grids import SheetError, read_grid
 from skanycbm._io.sheets.headers import Columns, find_columns
-from skanycbm._messages import check_option, choices, listing, message_of, parameter, warn
+from skanycbm._messages import brief, check_option, choices, listing, message_of, parameter, warn
 from skanycbm._rows import check_ids
 
 
@@ -29,7 +29,7 @@ def read_concepts(
     decimal: str | None = None,
     encoding: str = "utf-8",
 ) -> pd.DataFrame:
-    """Read a concept table from a CSV, TSV or xlsx file.
+    """Read a concept table from a CSV, TSV, xlsx or Parquet file.
 
     Titles above the header, stray spaces, semicolons and decimal commas are understood. Where a
     file can be read in two ways, the error names the line and the option that settles it.
@@ -41,13 +41,15 @@ def read_concepts(
     id_column : str, default=None
         The column that identifies samples. It becomes a text index, so ``007`` stays ``007``, and
         rows with neither id nor label are dropped. Without it, every row is a sample, blank or not.
+        A first column of distinct names that the header leaves unnamed is taken as the ids; ``""``
+        takes any unnamed column.
     ids : sequence of shape (n_samples,), default=None
         The embeddings' ids, such as ``stack.ids``; needs `id_column`. The rows come back in this
         order, and an id that the file lacks is left unlabelled. A warning counts those, and the
         file's rows that were not asked for.
     na_values : str or sequence of str, default=None
-        Cells that mean *not labelled*, exactly as typed. By default only empty ones do, so ``None``
-        and ``NA`` are levels like any other.
+        Cells that mean *not labelled*, as typed or, for a number, however it is spelt. By default
+        only empty ones do, so ``None`` and ``NA`` are levels like any other.
     text_columns : str or sequence of str, default=None
         Columns to keep as typed even if they look like numbers, such as one of groups.
     sheet : str, default=None
@@ -56,6 +58,7 @@ def read_concepts(
         The header's line, counted from 1. By default the first that is not a title.
     sep : str, default=None
         A text file's separator. By default the comma, semicolon, tab or bar that fits its lines.
+        ``" "`` stands for any run of spaces.
     decimal : {".", ","}, default=None
         The decimal mark of numbers that can be read both ways, such as ``1,234``.
     encoding : str, default="utf-8"
@@ -90,12 +93,17 @@ def read_concepts(
         _strings(text_columns, "text_columns"),
     )
     try:
-        grid = read_grid(file, sheet, encoding, sep, id_column)
+        if file.suffix.lower() in (".xlsx", ".xlsm"):
+            from skanycbm._io.sheets.workbooks import read_workbook
+
+            grid = read_workbook(file, sheet, id_column)
+        else:
+            grid = read_grid(file, sheet, encoding, sep)
         columns, index = find_columns(grid, id_column, header_line), None
         for name in verbatim:
             _check_column("text_columns", name, columns)
-        if id_column is not None:
-            columns, index = _take_ids(columns, id_column)
+        if columns.id_column is not None:
+            columns, index = _take_ids(columns, columns.id_column)
         values = {
             name: as_text(cells, blanks)
             if name in verbatim
@@ -111,7 +119,7 @@ def read_concepts(
 
 def _check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
     if id_column is not None and not isinstance(id_column, str):
-        raise TypeError(f"id_column={id_column!r} is not text. Give the column's name.")
+        raise TypeError(f"id_column={brief(id_column)} is not text. Give the column's name.")
     if ids is not None and id_column is None:
         raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
     if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n'):

@@ -8,6 +8,26 @@ import pandas as pd
 from skanycbm._concepts.schema import Schema
 from skanycbm._messages import listing, parameter
 
+FEW_GROUPS = 20
+"""Below this effective number of groups, even a perfect probe may not pass the corrected test."""
+
+
+def too_few_groups(table: pd.DataFrame, groups: np.ndarray) -> str | None:
+    """A caution for concepts that score well and are not detected, for want of groups.
+
+    Each group counts once in the test, so its z is at most the root of their number.
+    """
+    sizes, concepts = np.bincount(groups), table.groupby("concept", sort=False)
+    promising = (concepts["low"].max() > 0.5) | (concepts["score"].max() >= 0.75)
+    missed = promising.index[promising & ~concepts["encoded"].any()]
+    if len(missed) == 0 or sizes.sum() ** 2 / (sizes @ sizes) >= FEW_GROUPS:
+        return None
+    return (
+        f"These concepts score well but are not detected: {listing(missed)}. Each of the "
+        f"{len(sizes)} groups counts as one observation, and with so few even a perfect probe may "
+        "fail the test. Go by the scores and their intervals, or label more groups."
+    )
+
 
 def repeated_rows(labels: np.ndarray, schema: Schema) -> str | None:
     """A caution if the concept rows are copies of a few prototypes, as species' attributes are.
@@ -59,14 +79,15 @@ def empty_comparisons(
         )
     if never.any():
         notes.append(
-            f"{never.sum()} of {len(names)} concepts have at most one observed value in every test "
-            f"fold, so they score NaN: {listing(names[never])}. A blank means 'not labelled', so "
-            "write 0 where a concept is absent; if it does vary, use fewer or shuffled folds."
+            f"{never.sum()} of {len(names)} concepts have at most one observed value in the test "
+            f"or training rows of every fold, so they score NaN: {listing(names[never])}. A blank "
+            "means 'not labelled', so write 0 where a concept is absent; if it does vary, use "
+            "fewer or shuffled folds."
         )
     if partly.any():
         notes.append(
-            f"{partly.sum()} of {len(names)} concepts have at most one observed value in some test "
-            f"folds, and are scored on the other folds: {listing(names[partly])}. Label more rows "
-            "or groups, or use fewer folds."
+            f"{partly.sum()} of {len(names)} concepts have at most one observed value in the test "
+            "or training rows of some folds, and are scored on the others: "
+            f"{listing(names[partly])}. Label more rows or groups, or use fewer folds."
         )
     return " ".join(notes) or None

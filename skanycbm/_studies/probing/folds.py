@@ -7,32 +7,47 @@ from typing import Any
 import numpy as np
 
 from skanycbm._concepts.schema import Schema
+from skanycbm._data.examples import Examples
 from skanycbm._data.folds import Split, deal_folds, make_splits, splits_of
 from skanycbm._messages import parameter
+from skanycbm._studies.probing.copies import caution, is_shared, related_rows
 
 MAX_BALANCED_GROUPS = 5000
 """Groups are placed one by one up to this many; more even out by chance."""
 
+FEW_COPIES = 0.02
+"""Up to this share of rows, copies in other folds of a user's own `cv` are not worth a caution."""
+
 
 def study_splits(
-    cv: Any,
-    labels: np.ndarray,
-    schema: Schema,
-    rows: np.ndarray,
-    groups: np.ndarray | None,
-    rng: np.random.Generator,
-) -> list[Split]:
-    """Splits of the labelled `rows`, as positions in them, with each test group's rows adjacent."""
+    cv: Any, data: Examples, copies: np.ndarray, rng: np.random.Generator
+) -> tuple[list[Split], np.ndarray | None, str | None]:
+    """Splits of the usable rows, as positions in them, with each test group's rows adjacent.
+
+    Also returns those rows' groups, which `copies` may have joined, and any caution about them.
+    """
+    rows, groups = data.usable_rows, data.groups
     related = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
     if isinstance(cv, Integral):
         _check_enough(int(cv), len(rows), related)
-        folds = _deal(int(cv), labels[rows], schema, related, rng)
+        related, note = related_rows(copies, related, int(cv))
+        if groups is None and related is not None:
+            # Dealt as single rows are, so that rare labels still reach each fold.
+            originals = rows[np.unique(related, return_index=True)[1]]
+            folds = _deal(int(cv), data.labels[originals], data.schema, None, rng)[related]
+        else:
+            folds = _deal(int(cv), data.labels[rows], data.schema, related, rng)
         splits = splits_of(folds, int(cv))
     else:
-        splits = make_splits(cv, rows, schema.strata(labels), groups, rng)
-    _check_splits(splits, len(rows), related)
+        splits = make_splits(cv, rows, data.schema.strata(data.labels), groups, rng)
+        _check_splits(splits, len(rows), related)
+        folds = np.empty(len(rows), dtype=int)
+        for fold, (_, test) in enumerate(splits):
+            folds[test] = fold
+        note = caution(copies, folds) if is_shared(copies, folds).mean() > FEW_COPIES else None
     units = np.arange(len(rows)) if related is None else related
-    return [(np.unique(train), test[np.lexsort((test, units[test]))]) for train, test in splits]
+    splits = [(np.unique(train), test[np.lexsort((test, units[test]))]) for train, test in splits]
+    return splits, related, note
 
 
 def _deal(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from skanycbm._concepts.schema import Schema
@@ -12,11 +13,12 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples, prepare_examples
 from skanycbm._data.folds import Split, check_cv, make_rng
 from skanycbm._data.inputs import as_embeddings, find_table
-from skanycbm._data.stack import LayerStack, ids_of, layer_of
+from skanycbm._data.stack import LayerStack, ids_of, layer_of, rows_of
 from skanycbm._detour.encoder import EncoderSpec
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.probe import ConceptProbe, spec_of
-from skanycbm._messages import listing, parameter
+from skanycbm._messages import brief, listing, parameter
+from skanycbm._studies.probing.copies import find_copies
 from skanycbm._studies.probing.folds import study_splits
 
 
@@ -34,10 +36,20 @@ class Plan:
     groups: np.ndarray | None
     splits: list[Split]
     seeds: np.ndarray
+    n_groups: int | None
+    """The user's, before copies joined any."""
+    caution: str | None
 
     @property
     def units(self) -> np.ndarray:
         return np.arange(len(self.rows)) if self.groups is None else self.groups
+
+    def test_labels(self, fold: int) -> np.ndarray:
+        """``(n_concepts, n_samples)``; blank for a concept that the training rows cannot teach."""
+        train, test = self.splits[fold]
+        labels, seen = self.labels.T.take(test, axis=1), self.labels.T.take(train, axis=1)
+        labels[~(np.fmax.reduce(seen, axis=1) > np.fmin.reduce(seen, axis=1))] = np.nan
+        return labels
 
     def examples(self, layer: Embeddings) -> Examples:
         source = layer.take(self.rows)
@@ -46,7 +58,7 @@ class Plan:
 
 def choose_layers(X: Any, layers: Any) -> LayerStack:
     """The layers to probe; one array becomes the layer "X"."""
-    stack = X if isinstance(X, LayerStack) else LayerStack({"X": as_embeddings(X).array})
+    stack = X if isinstance(X, LayerStack) else _as_stack(X, "X")
     if layers is None:
         return stack
     names = list(layers) if np.iterable(layers) and not isinstance(layers, str) else [layers]
@@ -60,10 +72,17 @@ def choose_layers(X: Any, layers: Any) -> LayerStack:
     return LayerStack(stack, names=[str(name) for name in names])
 
 
+def _as_stack(values: Any, argument: str) -> LayerStack:
+    array = as_embeddings(values, argument).array
+    if isinstance(values, pd.DataFrame):  # The stack keeps the index, to check other rows against.
+        array = pd.DataFrame(array, values.index, copy=False)
+    return LayerStack({argument: array})
+
+
 def check_baseline(baseline: Any, stack: LayerStack) -> LayerStack:
     """The baseline's layers: one for each of the stack's, or one for all."""
     if not isinstance(baseline, LayerStack):
-        baseline = LayerStack({"baseline": as_embeddings(baseline, "baseline").array})
+        baseline = _as_stack(baseline, "baseline")
     elif missing := [name for name in stack.names if name not in baseline]:
         raise ValueError(
             f"baseline lacks the layer {listing(missing)}; it has {listing(baseline.names)}. Give "
@@ -82,6 +101,8 @@ def check_baseline(baseline: Any, stack: LayerStack) -> LayerStack:
             f"baseline and X have different ids in row {(ours != theirs).argmax()}. Embed the same "
             "samples in the same order."
         )
+    if (labels := rows_of(baseline, len(stack)).labels) is not None:
+        rows_of(stack, len(stack)).check(pd.DataFrame(index=labels.index), "baseline")
     return baseline
 
 
@@ -97,22 +118,28 @@ def make_plan(
             "stack with LayerStack(..., concepts=table)."
         )
     layer = layer_of(stack, stack.names[0])
-    data = prepare_examples(layer, ids_of(stack), table, probe.concept_types, groups=groups)
+    data = prepare_examples(
+        layer, rows_of(stack, len(stack)), table, probe.concept_types, groups=groups
+    )
     rows, rng = (
         data.usable_rows,
         make_rng(probe.random_state if random_state is None else random_state),
     )
-    splits = study_splits(cv, data.labels, data.schema, rows, data.groups, rng)
+    copies = find_copies([layer_of(stack, name).take(rows) for name in stack.names])
+    splits, related, caution = study_splits(cv, data, copies, rng)
     # All layers share a fold's seed, so that they differ by their embeddings alone.
     seeds = rng.integers(2**63, size=len(splits))
-    labelled = data.take(rows)
-    return Plan(spec_of(probe), data.schema, rows, labelled.labels, labelled.groups, splits, seeds)
+    n_groups = None if data.groups is None else len(np.unique(data.groups[rows]))
+    labels = data.take(rows).labels
+    return Plan(
+        spec_of(probe), data.schema, rows, labels, related, splits, seeds, n_groups, caution
+    )
 
 
 def _own_probe(probe: Any) -> ConceptProbe:
     if probe is not None and not isinstance(probe, ConceptProbe):
         raise TypeError(
-            f"probe={probe!r} is not a ConceptProbe. Pass one, such as ConceptProbe(C=1.0) or "
+            f"probe={brief(probe)} is not a ConceptProbe. Pass one, such as ConceptProbe(C=1.0) or "
             "ConceptProbe(hidden_layer_sizes=(256,)), or None."
         )
     if probe is not None and isinstance(probe.cv, Iterable) and not isinstance(probe.cv, str):

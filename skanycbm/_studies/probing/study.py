@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._estimators.probe import ConceptProbe
-from skanycbm._messages import check_flag, check_option, parameter, warn
+from skanycbm._messages import brief, check_flag, check_option, parameter, warn
 from skanycbm._stats import folded
 from skanycbm._stats.folded import Estimate, Fold
 from skanycbm._stats.significance import CORRECTIONS, adjust, forward_p_values
-from skanycbm._studies.probing.cautions import empty_comparisons, repeated_rows
+from skanycbm._studies.probing.cautions import empty_comparisons, repeated_rows, too_few_groups
 from skanycbm._studies.probing.fits import FoldScores, Layer, sweep
 from skanycbm._studies.probing.plan import Plan, check_baseline, choose_layers, make_plan
 from skanycbm._studies.probing_result import ProbingResult
@@ -56,8 +56,8 @@ def probe_layers(
         Other embeddings of the same rows, probed on the same folds: an untrained copy, input
         features or a second model. A stack is matched by layer name; an array serves all layers.
     cv : int, splitter or list of splits, default=5
-        Folds whose test rows partition the rows. A number shuffles, keeps `groups` together and
-        spreads rare labels evenly. A splitter gets the table's first column as y.
+        Folds whose test rows partition the rows. A number shuffles, keeps `groups` and copies of
+        a row together, and spreads rare labels evenly. A splitter gets the first column as y.
     groups : array of shape (n_samples,), default=None
         Marks related rows (one patient, one species). They stay in one fold, and count as one
         observation in intervals and tests.
@@ -81,8 +81,8 @@ def probe_layers(
     Warns
     -----
     UserWarning
-        If `groups` is missing and the concept rows repeat beyond chance; and once for all constant
-        layers, and concepts that do not vary in some test fold.
+        Of related rows that are not kept together, of groups too few for a test, and once for all
+        constant layers and concepts that do not vary in some fold. `cautions` keeps the texts.
 
     Examples
     --------
@@ -105,23 +105,25 @@ def probe_layers(
         baseline = check_baseline(baseline, stack)
         sources += [Layer.of(baseline, name, "baseline") for name in baseline.names]
     plan = make_plan(stack, concepts, probe, cv, groups, random_state)
-    cautions = []
-    if groups is None and (caution := repeated_rows(plan.labels, plan.schema)):
-        cautions.append(caution)
-        warn(caution)
+    cautions: list[str] = []
 
+    def note(caution: str | None) -> None:
+        if caution:
+            cautions.append(str(caution))
+            warn(caution)
+
+    note(plan.caution)
+    note(repeated_rows(plan.labels, plan.schema) if groups is None else None)
     folds = [
-        folded.make_fold(plan.labels.T.take(test, axis=1), plan.schema.continuous, plan.units[test])
-        for _, test in plan.splits
+        folded.make_fold(plan.test_labels(fold), plan.schema.continuous, plan.units[test])
+        for fold, (_, test) in enumerate(plan.splits)
     ]
     summaries = [_summarise(folds, scores) for scores in sweep(plan, sources, n_jobs, verbose)]
     found = dict(zip(stack.names, summaries, strict=False))
     constant = [name for name, summary in found.items() if summary.constant]
-    if caution := empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant):
-        cautions.append(caution)
-        warn(caution)
-
+    note(empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant))
     table, best_layer = _tabulate(plan, found, alpha, correction)
+    note(None if groups is None else too_few_groups(table, plan.units))
     if baseline is not None:
         table = table.assign(**_gains(summaries[: len(found)], summaries[len(found) :]))
     return ProbingResult(
@@ -131,14 +133,16 @@ def probe_layers(
         alpha=float(alpha),
         correction=correction,
         n_samples=len(plan.rows),
-        n_groups=None if plan.groups is None else len(np.unique(plan.groups)),
-        cautions=tuple(map(str, cautions)),
+        n_groups=plan.n_groups,
+        cautions=tuple(cautions),
     )
 
 
 def _check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
     if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise ValueError(f"alpha={alpha!r} is not valid. Pass a number between 0 and 1, like 0.05.")
+        raise ValueError(
+            f"alpha={brief(alpha)} is not valid. Pass a number between 0 and 1, like 0.05."
+        )
     if correction is not None:
         check_option("correction", correction, CORRECTIONS)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):

@@ -1,0 +1,98 @@
+"""Running a user's module for its outputs, and leaving it as it was, from any number of threads."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from threading import RLock, local
+
+import torch
+
+_LOCK = RLock()
+_users: Counter[torch.nn.Module] = Counter()
+_was_training: dict[torch.nn.Module, bool] = {}
+_thread = local()
+
+
+def device_of(module: torch.nn.Module) -> torch.device | None:
+    """Where inputs belong. Offloaded weights sit on "meta", and such a module moves its own."""
+    weights = chain(module.parameters(), module.buffers())
+    return next((weight.device for weight in weights if not weight.is_meta), None)
+
+
+def is_evaluating() -> bool:
+    """Whether this thread is inside `evaluating`."""
+    return getattr(_thread, "depth", 0) > 0
+
+
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Each submodule gets its mode back when its last user leaves."""
+    parts = list(module.modules())
+    with _LOCK:
+        _was_training.update({part: part.training for part in parts if part not in _users})
+        _users.update(parts)
+    _thread.depth = getattr(_thread, "depth", 0) + 1
+    try:
+        with _LOCK:
+            module.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        _thread.depth -= 1
+        with _LOCK:
+            _release(parts)
+
+
+def _release(parts: list[torch.nn.Module]) -> None:
+    _users.subtract(parts)
+    free = {part: _was_training.pop(part) for part in parts if _users[part] == 0}
+    for part in free:
+        del _users[part]
+    # Parents first, and through train(), since some modules undo there what their eval() did.
+    for part, training in free.items():
+        if part.training != training and not any(inner in _users for inner in part.modules()):
+            part.train(training)
+        part.training = training
+
+
+_eager = ExitStack()
+_eager_users: list[None] = []
+
+
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Suspend compiled code, which skips hooks added later. torch does so for all threads."""
+    with _LOCK:
+        if not _eager_users and "torch._dynamo" in sys.modules:
+            _eager.enter_context(torch.compiler.set_stance("force_eager"))
+        _eager_users.append(None)
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _eager_users.pop()
+            if not _eager_users:
+                _eager.close()
+
+
+@contextmanager
+def without_capture_hooks(module: torch.nn.Module) -> Iterator[None]:
+    """Remove the hooks that transformers 5 adds for `hidden_states`, which cannot be pickled.
+
+    It has no public way to do so, and adds them again when it needs them.
+    """
+    flag = "_output_capturing_hooks_installed"
+    hooked_before = any(vars(part).get(flag) for part in module.modules())
+    try:
+        yield
+    finally:
+        with _LOCK:
+            parts = list(module.modules())
+            for part in () if hooked_before or any(part in _users for part in parts) else parts:
+                vars(part).pop(flag, None)
+                hooks = vars(part)["_forward_hooks"]
+                for key, hook in list(hooks.items()):
+                    if getattr(hook, "__name__", "") == "output_capturing_hook":
+                        del hooks[key]

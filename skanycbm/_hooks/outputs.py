@@ -1,0 +1,51 @@
+"""Keeping the network's own outputs for a few rows, by which `fit` can check a head."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from skanycbm._hooks.batches import tensors_in
+from skanycbm._io.contents import ModelOutputs, fingerprint
+from skanycbm._tensors import from_tensor
+
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 256, 16, 1 << 17
+
+
+class OutputSample:
+    """A uniform sample of the rows so far: those with the least random priority."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.matrices = [w for w in module.parameters() if w.ndim == 2 and w.is_floating_point()]
+        self.rng = np.random.default_rng(0)
+        self.kept: list[np.ndarray] = []
+        """Priorities, rows and values."""
+
+    def add(self, output: Any, first_row: int, n_rows: int) -> None:
+        found = next(
+            tensors_in(output.get("logits") if isinstance(output, Mapping) else output), None
+        )
+        if found is None or found.ndim > 2 or not found.is_floating_point() or len(found) != n_rows:
+            return
+        values = from_tensor(found.float()).reshape(n_rows, -1)
+        width = values.shape[1]
+        # Only the outputs of a linear layer can be those of a head.
+        if not self._heads(width) or (self.kept and self.kept[2].shape[1] != width):
+            return
+        new = [self.rng.random(n_rows), first_row + np.arange(n_rows), values]
+        joined = [np.concatenate(pair) for pair in zip(self.kept, new, strict=False)] or new
+        best = np.argsort(joined[0])[: np.clip(MOST_VALUES // width, FEWEST_ROWS, MOST_ROWS)]
+        self.kept = [part[np.sort(best)] for part in joined]
+
+    def finish(self) -> ModelOutputs | None:
+        if not self.kept:
+            return None
+        _, rows, values = self.kept
+        heads = [weight[:1] for weight in self._heads(values.shape[1]) if not weight.is_meta]
+        prints = np.reshape([fingerprint(from_tensor(weight)) for weight in heads], (-1, 8))
+        finite = np.isfinite(values).all(axis=1)
+        return ModelOutputs(rows[finite], values[finite], prints)
+
+    def _heads(self, n_outputs: int) -> list[torch.nn.Parameter]:
+        return [weight for weight in self.matrices if len(weight) == n_outputs]

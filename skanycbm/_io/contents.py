@@ -1,0 +1,44 @@
+"""What a layer folder or an archive holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class ModelOutputs(NamedTuple):
+    """What the network itself gave for a few rows, by which `fit` can check a head."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    """``(n_rows, n_outputs)``."""
+    weights: np.ndarray
+    """The `fingerprint` of each matrix that could be its last, by which its head is known."""
+
+    def take(self, rows: np.ndarray) -> "ModelOutputs":
+        """Those among `rows`, renumbered by their places in it."""
+        places = np.flatnonzero(np.isin(rows, self.rows))
+        _, first = np.unique(rows[places], return_index=True)
+        places = places[first]
+        kept = np.searchsorted(self.rows, rows[places])
+        order = np.argsort(places)
+        return ModelOutputs(places[order], self.values[kept[order]], self.weights)
+
+
+def fingerprint(weight: Any) -> np.ndarray:
+    """Eight entries of a matrix, which tell it from any other."""
+    return np.resize(np.asarray(weight, dtype=np.float32)[0, :8], 8)
+
+
+class Contents(NamedTuple):
+    """`token` changes whenever the data is replaced. `columns` has the layers that name theirs."""
+
+    layers: Mapping[str, Any]
+    concepts: pd.DataFrame | None = None
+    ids: Any = None
+    columns: Mapping[str, list[str]] = {}
+    outputs: ModelOutputs | None = None
+    token: str = ""
+    files: Sequence[str] = ()
+    """Those of a folder's layers."""
