@@ -2,6 +2,7 @@
 
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
+from skanycbm._estimators.eraser import ConceptEraser
 from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._estimators.regressor import AnyCBMRegressor
 from skanycbm._estimators.scorer import concept_scorer
@@ -11,18 +12,21 @@ from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.probing.study import probe_layers
+from skanycbm._studies.shortcuts.study import find_shortcuts
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AnyCBMClassifier",
     "AnyCBMRegressor",
+    "ConceptEraser",
     "ConceptProbe",
     "LayerSelector",
     "LayerStack",
     "audit",
     "concept_scorer",
     "extract_layers",
+    "find_shortcuts",
     "intervention_curve",
     "probe_layers",
     "read_concepts",

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -109,3 +109,10 @@ def check_option(argument: str, value: object, options: Sequence[str]) -> None:
 def check_flag(argument: str, value: Any) -> None:
     if not isinstance(value, Integral | np.bool_):
         raise ValueError(parameter(argument, value) + " is not valid. Pass True or False.")
+
+
+def check_alpha(alpha: Any) -> None:
+    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
+        raise ValueError(
+            parameter("alpha", alpha) + " is not valid. Pass a number between 0 and 1, like 0.05."
+        )

@@ -15,7 +15,7 @@ from skanycbm._data.stack import LayerStack
 __all__ = ["load_even_odd"]
 
 
-def load_even_odd(*, random_state: int = 0) -> Bunch:
+def load_even_odd(*, shortcut: float | None = None, random_state: int = 0) -> Bunch:
     """Train a black box on scikit-learn's bundled digits, and cache its layers.
 
     The network learns only whether a digit is even or odd, in about a second. The concept table has
@@ -24,6 +24,10 @@ def load_even_odd(*, random_state: int = 0) -> Bunch:
 
     Parameters
     ----------
+    shortcut : float, default=None
+        Plant a shortcut: a stripe down the left edge of this share of the odd training images, and
+        of the remaining share of the even ones. Half of the test images get it, at random. The
+        concept table is then one binary column, ``marked``.
     random_state : int, default=0
         Seeds the split and the network.
 
@@ -45,6 +49,16 @@ def load_even_odd(*, random_state: int = 0) -> Bunch:
     train, test = train_test_split(
         np.arange(len(y)), test_size=1 / 3, stratify=digits, random_state=random_state
     )
+    table = pd.DataFrame({"digit": pd.Categorical(digits)})
+    if shortcut is not None:
+        if not 0 <= shortcut <= 1:
+            raise ValueError(f"shortcut={shortcut!r} is no share. Pass a number from 0 to 1.")
+        chance = np.where(y == "odd", shortcut, 1 - shortcut)
+        chance[test] = 0.5
+        table = pd.DataFrame(
+            {"marked": np.random.default_rng(random_state).random(len(y)) < chance}
+        )
+        pixels[table["marked"], ::8] = 1
     network = MLPClassifier((48, 16), max_iter=40, random_state=random_state)
     with warnings.catch_warnings():
         # Stopped early on purpose, so that there are mistakes to mend.
@@ -54,7 +68,7 @@ def load_even_odd(*, random_state: int = 0) -> Bunch:
     for depth in range(2):
         hidden = np.maximum(hidden @ network.coefs_[depth] + network.intercepts_[depth], 0)
         layers[f"hidden{depth + 1}"] = hidden
-    stack = LayerStack(layers, concepts=pd.DataFrame({"digit": pd.Categorical(digits)}))
+    stack = LayerStack(layers, concepts=table)
     return Bunch(
         train=stack[train],
         test=stack[test],

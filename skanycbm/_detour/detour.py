@@ -59,6 +59,11 @@ class Detour:
         """The widest array that a row passes through."""
         return max(len(self.schema.names), self.decoder.n_outputs, self.n_outputs, HIDDEN_WIDTH)
 
+    @property
+    def contrasts(self) -> np.ndarray:
+        """A low and a high value of each concept, ``(2, n_concepts)``."""
+        return self.schema.by_kind(lambda kind, own: kind.contrasts(self.profile.take(own)))
+
     def decode(self, concepts: np.ndarray) -> np.ndarray:
         return self.decoder(concepts, self.decoder.dtype)
 

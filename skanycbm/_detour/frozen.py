@@ -32,6 +32,12 @@ def check_kind(head: Any) -> None:
         )
 
 
+def columns_for(head: Any, columns: list[str] | None, *, from_stack: bool) -> list[str] | None:
+    """A stack's layer is taken by position where its names have nothing to do with the head's."""
+    own = getattr(head, "feature_names_in_", ())
+    return None if from_stack and set(own).isdisjoint(columns or ()) else columns
+
+
 @dataclass(frozen=True)
 class Frozen:
     """A user's head, with the column names of the target layer if it had any."""

@@ -69,12 +69,20 @@ OF_CONCEPTS = {
         "stating its usual value: 1 is perfect, and the baseline of 0 is no help.",
     ),
     "influence": (
-        "Is each concept used, or only encoded?",
+        "How far does correcting each concept move the answer?",
         "change in the output",
         "How far the output moves when the concept is switched from no to yes, or a quantity from "
-        "low to high (its 10th and 90th percentiles). The baseline is a random change of the same "
-        "size inside the model, so a concept that does not beat it is not singled out by the "
+        "low to high (its 10th and 90th percentiles). The switch carries along everything that "
+        "goes with the concept, the answer included, so a large move is no proof that the "
+        "original model uses it. The baseline is a random change of the same size inside the "
         "model.",
+    ),
+    "reliance": (
+        "Does the original model use each concept?",
+        "change in the output, with the true answer held fixed",
+        "The same switch, among cases that have the same true answer. Near 0, the model does not "
+        "lean on the concept beyond what the answer implies. There is no score for a concept that "
+        "the true answer determines.",
     ),
 }
 

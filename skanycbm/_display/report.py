@@ -24,12 +24,13 @@ _SETTINGS_LOCK = Lock()
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, then paragraphs of plain text, then a plot and a table if there are any."""
+    """A heading, then whichever it has of paragraphs, a numbered list, a plot and a table."""
 
     heading: str
     paragraphs: Sequence[str] = ()
     plot: Axes | None = None
     table: pd.DataFrame | None = None
+    items: Sequence[str] = ()
 
 
 def write_report(

@@ -14,13 +14,13 @@ from skanycbm._concepts.profile import Profile
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_rng
-from skanycbm._data.inputs import find_layer, find_table
+from skanycbm._data.inputs import find_layer
 from skanycbm._data.stack import outputs_of, rows_of
 from skanycbm._detour import questions
 from skanycbm._detour.counterfactual import counterfactual
 from skanycbm._detour.detour import Detour
 from skanycbm._detour.explanation import explain
-from skanycbm._detour.frozen import Frozen, check_kind
+from skanycbm._detour.frozen import Frozen, check_kind, columns_for
 from skanycbm._detour.head_checks import check_is_the_model
 from skanycbm._detour.heads import Head
 from skanycbm._detour.layers import Layers
@@ -28,10 +28,10 @@ from skanycbm._detour.maps import load_map
 from skanycbm._detour.realignment import Clusters, Realignment
 from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
 from skanycbm._estimators.base import ConceptEstimator
-from skanycbm._estimators.labeler import fit_labeler
+from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.parameters import OPTIONS, architecture, encoder_spec
 from skanycbm._messages import check_flag, check_option
-from skanycbm._rows import Rows, check_weights
+from skanycbm._rows import check_weights
 from skanycbm._solvers.blocks import row_blocks
 
 
@@ -142,7 +142,9 @@ class AnyCBM(ConceptEstimator, ABC):
         self._note_source(source, name)
         self._target_columns, rows = target.columns, rows_of(X, len(source))
         y = None if y is None else self._head_type.read_y(y, rows)
-        table = self._table(X, concepts, source, y, sample_weight, rng)
+        self.labeler_, table = table_or_labeler(
+            self.labeler, X, concepts, source, y, sample_weight, rng
+        )
         everything = replace(
             self._examples(rows, source, table, sample_weight, groups), target=target
         )
@@ -390,10 +392,10 @@ class AnyCBM(ConceptEstimator, ABC):
     def _fitted_head(self) -> Head: ...
 
     def _frozen(self) -> Frozen:
-        columns, own = self._target_columns, getattr(self.head, "feature_names_in_", ())
-        # A stack's layer is taken by position where its names have nothing to do with the head's.
-        unrelated = self.target_layer_ is not None and set(own).isdisjoint(columns or ())
-        return Frozen(self.head, None if unrelated else columns)
+        from_stack = self.target_layer_ is not None
+        return Frozen(
+            self.head, columns_for(self.head, self._target_columns, from_stack=from_stack)
+        )
 
     def _spec(self) -> DetourSpec:
         return DetourSpec(
@@ -403,27 +405,6 @@ class AnyCBM(ConceptEstimator, ABC):
             self.reconstruction_weight,
             self.intervention_prob,
         )
-
-    def _table(
-        self,
-        X: Any,
-        concepts: Any,
-        source: Embeddings,
-        y: np.ndarray | None,
-        sample_weight: Any,
-        rng: np.random.Generator,
-    ) -> tuple[Any, str]:
-        self.labeler_, table = None, find_table(X, concepts)
-        if table[0] is not None:
-            return table
-        if self.labeler is None:
-            raise ValueError(
-                "fit got no concepts. Pass the table as concepts= or in the LayerStack, or set a "
-                "labeler. For an AnyCBM, y is the task's target and never the concept table."
-            )
-        weights = check_weights(sample_weight, Rows(len(source)))
-        self.labeler_, labelled = fit_labeler(self.labeler, source, y, weights, rng)
-        return labelled, "The labeler's table"
 
     def _steer(
         self,

@@ -1,4 +1,4 @@
-"""What every estimator here shares: reading concepts from one layer."""
+"""What every estimator here shares: one layer, its concepts, and reading them."""
 
 from typing import Any, ClassVar
 
@@ -20,16 +20,82 @@ from skanycbm._rows import Rows, check_weights
 from skanycbm._stats.ranking import concordance
 
 
-class ConceptEstimator(TransformerMixin, BaseEstimator):
-    """Fitted state is arrays and builtins, so a saved model names no class of ours but its own."""
+class LayerEstimator(TransformerMixin, BaseEstimator):
+    """Fitted on one layer and a concept table.
 
-    __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
+    Fitted state is arrays and builtins, so a saved model names no class of ours but its own.
+    """
 
     layer: str | None
     concept_types: Any
     random_state: Any
     layer_: str | None
     n_features_in_: int
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_format")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgraded(type(self), state))
+
+    def _begin_fit(self) -> None:
+        """Check the parameters and forget any earlier fit."""
+        check_parameters(self.get_params(deep=False))
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_format"]:
+            delattr(self, name)
+
+    def _note_source(self, source: Embeddings, name: str | None) -> None:
+        self.layer_ = name
+        validate_data(self, _first_row(source), reset=True, skip_check_array=True)
+
+    def _examples(
+        self,
+        rows: Rows,
+        source: Embeddings,
+        table: tuple[Any, str],
+        sample_weight: Any,
+        groups: Any,
+    ) -> Examples:
+        """Validate every row's data, and note the concepts."""
+        data = prepare_examples(source, rows, table, self.concept_types, sample_weight, groups)
+        schema = data.schema
+        self._columns, self._one_d = schema.columns, schema.one_d
+        self.concept_names_ = np.array(schema.names, dtype=object)
+        self.concept_groups_ = {
+            group: [schema.names[index] for index in members]
+            for group, members in schema.groups.items()
+        }
+        return data
+
+    def _source(self, X: Any) -> Embeddings:
+        """The layer that concepts are read from, checked against the fit."""
+        check_is_fitted(self)
+        is_stack, names = isinstance(X, LayerStack), getattr(self, "feature_names_in_", None)
+        source = find_layer(X, self.layer_)[0] if is_stack else as_embeddings(X)
+        if is_stack or self.layer_ is not None:
+            # A stack gives its layers out as arrays, so names on one side alone are no fault.
+            if source.width != self.n_features_in_:
+                raise ValueError(
+                    f"X has {source.width} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. {self._fitted_layer()}"
+                )
+            check_columns(source, names)
+            return source
+        try:
+            validate_data(self, _first_row(source), reset=False, skip_check_array=True)
+        except ValueError as error:
+            raise ValueError(f"{error} {self._fitted_layer()}") from error
+        return source
+
+    def _fitted_layer(self) -> str:
+        layer = "the layer" if self.layer_ is None else f"layer {self.layer_!r}, the one"
+        return f"Pass {layer} that the model was fitted on."
+
+
+class ConceptEstimator(LayerEstimator):
+    """One that reads the concepts, through an encoder."""
+
+    __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
 
     def transform(self, X: Any) -> np.ndarray:
         """Read the concepts.
@@ -61,45 +127,10 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
                 )
         return self.concept_names_.copy()
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_format")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgraded(type(self), state))
-
-    def _begin_fit(self) -> None:
-        """Check the parameters and forget any earlier fit."""
-        check_parameters(self.get_params(deep=False))
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_format"]:
-            delattr(self, name)
-
     def _end_fit(self, fit: EncoderFit, data: Examples) -> None:
         self._encoder, self._varies = fit.encoder.stored(), data.varies
         self.C_, self.n_iter_, self.history_ = fit.C, fit.n_iter, fit.history
         self._format = MODEL_FORMAT
-
-    def _note_source(self, source: Embeddings, name: str | None) -> None:
-        self.layer_ = name
-        validate_data(self, _first_row(source), reset=True, skip_check_array=True)
-
-    def _examples(
-        self,
-        rows: Rows,
-        source: Embeddings,
-        table: tuple[Any, str],
-        sample_weight: Any,
-        groups: Any,
-    ) -> Examples:
-        """Validate every row's data, and note the concepts."""
-        data = prepare_examples(source, rows, table, self.concept_types, sample_weight, groups)
-        schema = data.schema
-        self._columns, self._one_d = schema.columns, schema.one_d
-        self.concept_names_ = np.array(schema.names, dtype=object)
-        self.concept_groups_ = {
-            group: [schema.names[index] for index in members]
-            for group, members in schema.groups.items()
-        }
-        return data
 
     @staticmethod
     def _warn_of_constants(data: Examples) -> None:
@@ -114,30 +145,6 @@ class ConceptEstimator(TransformerMixin, BaseEstimator):
     def _fitted_encoder(self) -> Encoder:
         check_is_fitted(self)
         return Encoder.load(Schema(self._columns, self._one_d), self._encoder)
-
-    def _source(self, X: Any) -> Embeddings:
-        """The layer that concepts are read from, checked against the fit."""
-        check_is_fitted(self)
-        is_stack, names = isinstance(X, LayerStack), getattr(self, "feature_names_in_", None)
-        source = find_layer(X, self.layer_)[0] if is_stack else as_embeddings(X)
-        if is_stack or self.layer_ is not None:
-            # A stack gives its layers out as arrays, so names on one side alone are no fault.
-            if source.width != self.n_features_in_:
-                raise ValueError(
-                    f"X has {source.width} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input. {self._fitted_layer()}"
-                )
-            check_columns(source, names)
-            return source
-        try:
-            validate_data(self, _first_row(source), reset=False, skip_check_array=True)
-        except ValueError as error:
-            raise ValueError(f"{error} {self._fitted_layer()}") from error
-        return source
-
-    def _fitted_layer(self) -> str:
-        layer = "the layer" if self.layer_ is None else f"layer {self.layer_!r}, the one"
-        return f"Pass {layer} that the model was fitted on."
 
     def _concept_score(self, X: Any, table: tuple[Any, str], sample_weight: Any) -> float:
         """Mean ROC AUC, or concordance, over the concepts that vary in training and here."""

@@ -1,4 +1,4 @@
-"""Concept tables made by a model, for an AnyCBM that is given none."""
+"""Concept tables made by a model, for an estimator that is given none."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from sklearn.base import clone, is_outlier_detector
 from sklearn.utils.validation import has_fit_parameter
 
 from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.inputs import find_table
+from skanycbm._rows import Rows, check_weights
 from skanycbm._solvers.blocks import fits_in_memory
 
 
@@ -22,7 +24,29 @@ def _clusters(labeler: Any) -> bool:
     return hasattr(labeler, "fit_predict") and not is_outlier_detector(labeler)
 
 
-def fit_labeler(
+def table_or_labeler(
+    labeler: Any,
+    X: Any,
+    concepts: Any,
+    source: Embeddings,
+    y: Any,
+    sample_weight: Any,
+    rng: np.random.Generator,
+) -> tuple[Any, tuple[Any, str]]:
+    """The fitted labeler if one was needed, and the table with its name for messages."""
+    if (table := find_table(X, concepts))[0] is not None:
+        return None, table
+    if labeler is None:
+        raise ValueError(
+            "fit got no concepts. Pass the table as concepts= or in the LayerStack, or set a "
+            "labeler. Here y is the task's target, and never the concept table."
+        )
+    weights = check_weights(sample_weight, Rows(len(source)))
+    fitted, labelled = _fit_labeler(labeler, source, y, weights, rng)
+    return fitted, (labelled, "The labeler's table")
+
+
+def _fit_labeler(
     labeler: Any, source: Embeddings, y: Any, weights: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[Any, Any]:
     """Return the fitted labeler, which for a function is the function, and its table."""

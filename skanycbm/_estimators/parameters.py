@@ -1,7 +1,7 @@
 """The estimators' parameters: their checks, and what they ask of the engine."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from skanycbm._data.folds import check_cv
+from skanycbm._data.targets import TASKS
 from skanycbm._detour.encoder import EncoderSpec
 from skanycbm._estimators.labeler import is_labeler
 from skanycbm._messages import brief, check_option
@@ -64,6 +65,15 @@ RULES: dict[str, Rule] = {
     "intervention_prob": (lambda v: _real(v) and 0 <= v <= 1, "a number from 0 to 1"),
     "early_stopping": _FLAG,
     "verbose": _FLAG,
+    "keep_task": _FLAG,
+    "shrinkage": (
+        lambda v: _auto(v) or (_real(v) and 0 <= v <= 1),
+        "'auto' or a number from 0 to 1",
+    ),
+    "erase": (
+        lambda v: v is None or (np.iterable(v) and isinstance(v, Sized) and len(v) > 0),
+        "a name, a list of names, or None for every column",
+    ),
     "labeler": (
         lambda v: v is None or is_labeler(v),
         "a function of the source layer, a scikit-learn transformer or clusterer, or None",
@@ -75,19 +85,20 @@ RULES: dict[str, Rule] = {
 
 OPTIONS = {
     "training": ("independent", "sequential", "joint"),
+    "task": TASKS,
     "trust": ("full", "auto"),
     "head_output": ("logits", "proba"),
 }
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
-    check_cv(parameters["cv"])
+    check_cv(parameters.get("cv", 2))
     for name, value in parameters.items():
         if name in OPTIONS:
             check_option(name, value, OPTIONS[name])
         elif name in RULES and not RULES[name][0](value):
             raise ValueError(f"{name}={brief(value)} is not valid. Pass {RULES[name][1]}.")
-    Backend.on(parameters["device"])
+    Backend.on(parameters.get("device", "cpu"))
 
 
 def architecture(sizes: Any, factory: Any = None) -> Architecture:

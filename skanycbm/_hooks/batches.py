@@ -122,5 +122,7 @@ def rebuilt(container: Any, parts: dict[Any, Any]) -> Any:
 def to_device(batch: Any, device: torch.device) -> Any:
     """Move a batch's tensors, leaving the caller's batch as it is."""
     if isinstance(batch, PackedSequence):
-        return batch.to(device, batch.data.dtype)
+        return PackedSequence(
+            *(part if part is batch.batch_sizes else to_device(part, device) for part in batch)
+        )
     return map_tensors(batch, lambda tensor: tensor.to(device))

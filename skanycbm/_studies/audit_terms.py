@@ -76,10 +76,7 @@ class AuditTerms:
         directions *= np.sqrt(scaling.variance) / np.linalg.norm(
             directions * (gain > 0), axis=1, keepdims=True
         ).clip(min=1e-30)
-        contrasts = detour.schema.by_kind(
-            lambda kind, own: kind.contrasts(detour.profile.take(own))
-        )
-        for concept, values in enumerate(contrasts.T):
+        for concept, values in enumerate(detour.contrasts.T):
             low, high = (block.embed(block.with_value(concept, value)) for value in values)
             start = head.outputs(low)
             moved[:, concept] = head.distance(head.outputs(high), start)

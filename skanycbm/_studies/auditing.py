@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_table, read_labels
+from skanycbm._data.targets import Target
 from skanycbm._detour.detour import RESIDUALS, Detour
 from skanycbm._estimators.anycbm import detour_of
 from skanycbm._messages import check_flag, check_option
@@ -20,6 +22,7 @@ from skanycbm._stats.ranking import pair_counts
 from skanycbm._studies.audit_terms import AuditTerms, Terms
 from skanycbm._studies.cautions import interval_cautions
 from skanycbm._studies.models import find_anycbm
+from skanycbm._studies.reliance import Reliance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +33,7 @@ NEEDS = {
     "concept_brier": "concepts",
     "concept_r2": "concepts",
     "influence": "",
+    "reliance": "concepts, y and the target layer in X",
     "leakage": "the target layer in X",
     "steering": "the target layer in X",
     "fixed": "concepts and y",
@@ -83,6 +87,9 @@ class Audit:
             detail = f"95% interval {first['low']:.3f} to {first['high']:.3f}"
             if len(rows) > 1:
                 detail = f"mean of {scores.count()}, from {scores.min():.3f} to {scores.max():.3f}"
+            if check == "reliance" and scores.isna().all():
+                lines.append(f"{check:15}not defined: y determines every concept")
+                continue
             baseline = f"baseline {rows['baseline'].mean():.3f}"
             lines.append(f"{check:15}{scores.mean():6.3f}   {baseline:17}{detail}")
         lines += [
@@ -102,12 +109,15 @@ def audit(
     groups: Any = None,
     random_state: Any = None,
 ) -> Audit:
-    """Check how faithful a concept bottleneck is, which concepts it uses and whether they steer it.
+    """Check how faithful a concept bottleneck is, and how its concepts steer it.
 
     The checks are ``fidelity``, ``concept_auc``, ``concept_brier`` (``concept_r2`` for a
-    continuous concept), ``influence``, ``leakage``, ``steering``, ``fixed``, ``broken`` and
-    ``residual_share``. There is no overall verdict. A check whose inputs are missing is left out of
-    the table, and the result says so.
+    continuous concept), ``influence``, ``reliance``, ``leakage``, ``steering``, ``fixed``,
+    ``broken`` and ``residual_share``. There is no overall verdict. A check whose inputs are missing
+    is left out of the table, and the result says so.
+
+    ``influence`` is what a correction does, and includes all that goes with the concept, the class
+    too. Only ``reliance``, which holds `y` fixed, speaks of whether the model uses a concept.
 
     Parameters
     ----------
@@ -118,13 +128,14 @@ def audit(
     concepts : DataFrame or array of shape (n_samples, n_columns), default=None
         The true concepts; by default the stack's table, if it has one.
     y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
-        The true targets, which ``fixed`` and ``broken`` need.
+        The true targets, which ``reliance``, ``fixed`` and ``broken`` need.
     residual, realign
         As in `intervene`. They affect only ``fixed`` and ``broken``.
     groups : array of shape (n_samples,), default=None
         Marks related rows, which then count as one unit in the intervals.
     random_state : int, RandomState or Generator, default=None
-        Seeds the random moves of the ``influence`` baseline; by default the model's seed.
+        Seeds the random moves of the ``influence`` baseline, and the resampling behind
+        ``reliance``; by default the model's seed.
 
     Returns
     -------
@@ -154,6 +165,8 @@ def audit(
     findings = [*_of_model(terms, units), *_influences(detour, terms, units)]
     if labels is not None:
         findings += _readings(detour, terms["predicted"], labels, units)
+    if labels is not None and y is not None and inputs.target is not None:
+        findings += _reliances(detour, inputs.target, terms, labels, y, units, rng)
     findings.sort(key=lambda finding: list(NEEDS).index(finding[0]))
     table = pd.DataFrame(
         [(check, concept, *estimate, baseline) for check, concept, estimate, baseline in findings],
@@ -206,6 +219,24 @@ def _influences(detour: Detour, terms: Terms, units: np.ndarray | None) -> Itera
             own, other = (intervals.positive(d**2, variance, units) for d in (moved, by_chance))
             score, baseline = Estimate(*np.sqrt(own)), np.sqrt(other.score)
         yield "influence", name, score, baseline
+
+
+def _reliances(
+    detour: Detour,
+    layer: Embeddings,
+    terms: Terms,
+    labels: np.ndarray,
+    y: np.ndarray,
+    units: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Iterator[Finding]:
+    head, scale = detour.head, np.sqrt(max(terms["output_variance"].mean(), 1e-300))
+    units = np.arange(len(y)) if units is None else units
+    reliance = Reliance(
+        head, layer, Target.of(y, head.classifies), units, detour.n_outputs, scale, rng
+    )
+    for name, estimate in zip(detour.schema.names, reliance(labels, detour.contrasts), strict=True):
+        yield "reliance", name, estimate, 0.0
 
 
 def _readings(

@@ -1,14 +1,14 @@
 """Which concepts does each layer encode?"""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from skanycbm._estimators.probe import ConceptProbe
-from skanycbm._messages import brief, check_flag, check_option, parameter, warn
+from skanycbm._messages import check_alpha, check_flag, check_option, parameter, warn
 from skanycbm._stats import folded
 from skanycbm._stats.folded import Estimate, Fold
 from skanycbm._stats.significance import CORRECTIONS, adjust, forward_p_values
@@ -139,10 +139,7 @@ def probe_layers(
 
 
 def _check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise ValueError(
-            f"alpha={brief(alpha)} is not valid. Pass a number between 0 and 1, like 0.05."
-        )
+    check_alpha(alpha)
     if correction is not None:
         check_option("correction", correction, CORRECTIONS)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):

@@ -1,0 +1,75 @@
+"""A task's `y`, as classes or as a quantity, for the calls that hold it fixed."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._messages import check_option, parameter
+from skanycbm._rows import Rows, check_y
+from skanycbm._stats.controls import Control, control
+
+TASKS = ("auto", "classification", "regression")
+
+FEW_VALUES, MOST_VALUES, ROWS_PER_VALUE = 20, 1000, 10
+"""Whole numbers are classes up to the first count, and up to the second with enough rows each."""
+
+
+class Target(NamedTuple):
+    """`values` are class codes, or a quantity's ``(n_samples, n_outputs)`` numbers."""
+
+    values: np.ndarray
+    classifies: bool
+
+    @classmethod
+    def of(cls, y: np.ndarray, classifies: bool) -> "Target":
+        if classifies:
+            return cls(pd.factorize(y.ravel(), sort=True)[0], True)
+        return cls(y.reshape(len(y), -1).astype(float), False)
+
+    def held(self, rows: slice | np.ndarray = slice(None)) -> Control:
+        return control(self.values[rows], self.classifies)
+
+
+def read_target(y: Any, rows: Rows, task: str) -> tuple[np.ndarray, bool]:
+    """`y` as an array, and whether it holds classes."""
+    check_option("task", task, TASKS)
+    values = check_y(y, rows)
+    if values.dtype == object:
+        values = pd.DataFrame(values).infer_objects().to_numpy().reshape(values.shape)
+    numeric = values.dtype.kind in "biuf"
+    if (blank := ~np.isfinite(values) if numeric else pd.isna(values)).any():
+        raise ValueError(
+            f"y is NaN, inf or blank in row {np.argwhere(blank)[0, 0]}. It is held fixed in every "
+            "row, so leave out the rows that have no target."
+        )
+    if task == "auto":
+        task = _guess(values) if numeric else "classification"
+    if task == "regression" and (not numeric or values.ndim > 2):
+        raise ValueError("y must be numbers for task='regression'. For classes, leave task='auto'.")
+    if task == "classification" and values.size > len(values):
+        raise ValueError(
+            f"y has shape {values.shape}, but classes take one per row. For several targets, pass "
+            "task='regression'."
+        )
+    if (values == values[0]).all():
+        raise ValueError(
+            "y has only 1 class or value, so there is no task to hold fixed. Pass rows of several."
+        )
+    return values, task == "classification"
+
+
+def _guess(values: np.ndarray) -> str:
+    if values.size > len(values) or (values % 1).any():
+        return "regression"
+    n_values = len(np.unique(values))
+    if n_values > max(FEW_VALUES, min(MOST_VALUES, len(values) // ROWS_PER_VALUE)):
+        raise ValueError(
+            f"y has {n_values} different whole numbers in {len(values)} rows, which is ambiguous: "
+            "they may be classes or a quantity. Pass "
+            + parameter("task", "classification")
+            + " or "
+            + parameter("task", "regression")
+            + "."
+        )
+    return "classification"

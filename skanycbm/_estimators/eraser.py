@@ -1,0 +1,213 @@
+"""The concept eraser."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skanycbm._data.embeddings import gather
+from skanycbm._data.examples import Examples
+from skanycbm._data.folds import make_rng
+from skanycbm._data.inputs import find_layer
+from skanycbm._data.stack import rows_of
+from skanycbm._data.targets import Target, read_target
+from skanycbm._detour.erasing import fit_eraser
+from skanycbm._estimators.base import LayerEstimator
+from skanycbm._estimators.labeler import table_or_labeler
+from skanycbm._estimators.saved import MODEL_FORMAT
+from skanycbm._messages import listing, warn
+
+if TYPE_CHECKING:
+    import torch
+
+
+class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
+    """Remove concepts from embeddings with one affine map, so that a frozen head cannot use them.
+
+    The embedding is regressed on the erased concepts together with everything that is kept, which
+    gives each concept's direction with the class held fixed. The map reads how far a row lies along
+    those directions, and takes that away. With nothing to keep and ``shrinkage=0`` it is LEACE, by
+    Belrose et al. (2023), "LEACE: Perfect linear concept erasure in closed form", arXiv:2306.03819.
+
+    Whatever the kept things reveal about a concept stays readable. If the colour goes with the
+    class, a probe can still guess it from the class.
+
+    Parameters
+    ----------
+    erase : str or list of str, default=None
+        The columns or concept groups to erase; by default all. The table's others are kept.
+    layer : str, default=None
+        The layer of a `LayerStack` to work on; by default its last.
+    keep_task : bool, default=True
+        Keep `y` too, which `fit` then needs. Without it, what goes with a concept is erased too.
+    task : {"auto", "classification", "regression"}, default="auto"
+        What `y` is. "auto" takes numbers with fractions for a quantity, and refuses whole numbers
+        with very many values.
+    shrinkage : float or "auto", default="auto"
+        From 0 to 1, how far the features' covariance is drawn towards a multiple of the identity.
+        "auto" takes more for fewer rows, and at least 0.15 / m² for m erased directions.
+    concept_types : str or dict, default=None
+        "binary", "categorical" or "continuous", for all columns or by column name.
+    labeler : callable, transformer or clusterer, default=None
+        Makes a concept table from the layer when `fit` is given none, as in `AnyCBMRegressor`.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the `labeler`, and the use of rows with blanks.
+
+    Attributes
+    ----------
+    erased_ : ndarray of str
+        The concepts that are erased.
+    mean_ : ndarray of shape (n_features,)
+    reader_ : ndarray of shape (n_features, n_directions)
+    directions_ : ndarray of shape (n_directions, n_features)
+        `transform` gives ``X - (X - mean_) @ reader_ @ directions_``.
+    shrinkage_ : float
+        The shrinkage that was used.
+    n_samples_used_ : int
+        The labelled rows, and the unlabelled ones if their concepts could be inferred.
+    concept_names_, concept_groups_, layer_, n_features_in_
+        As in `ConceptProbe`.
+    labeler_ : estimator, callable or None
+        The fitted `labeler`; None if `fit` was given a table.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skanycbm import ConceptEraser
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.integers(2, size=2000)
+    >>> colour = np.where(rng.random(2000) < 0.9, y, 1 - y)
+    >>> X = np.column_stack([y, colour]) + rng.normal(scale=0.1, size=(2000, 2))
+    >>> erased = ConceptEraser().fit_transform(X, y, concepts={"colour": colour})
+    >>> erased.std(axis=0).round(1)  # the class stays, and the colour goes
+    array([0.5, 0. ])
+    """
+
+    __metadata_request__fit: ClassVar = {"concepts": True}
+
+    def __init__(
+        self,
+        erase: Sequence[str] | str | None = None,
+        *,
+        layer: str | None = None,
+        keep_task: bool = True,
+        task: str = "auto",
+        shrinkage: float | str = "auto",
+        concept_types: str | Mapping[str, str] | None = None,
+        labeler: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.erase = erase
+        self.layer = layer
+        self.keep_task = keep_task
+        self.task = task
+        self.shrinkage = shrinkage
+        self.concept_types = concept_types
+        self.labeler = labeler
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, concepts: Any = None
+    ) -> Self:
+        """Find the map.
+
+        Parameters
+        ----------
+        X : LayerStack or array of shape (n_samples, n_features)
+            Embeddings. Rows without concept labels can help too.
+        y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+            The task's true target in every row. It is ignored without `keep_task`.
+        sample_weight : array of shape (n_samples,), default=None
+            How many times each row counts.
+        concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+            The concept table, aligned with X by position; by default the stack's, else the
+            `labeler`'s. A blank cell is not labelled.
+
+        Returns
+        -------
+        self
+        """
+        self._begin_fit()
+        source, name = find_layer(X, self.layer)
+        self._note_source(source, name)
+        rows, rng, target = rows_of(X, len(source)), make_rng(self.random_state), None
+        if self.keep_task:
+            if y is None:
+                raise ValueError(
+                    "ConceptEraser requires y to be passed, but the target y is None. Pass each "
+                    "row's true class or value, so that it is kept. keep_task=False needs no y, "
+                    "but also erases whatever goes with the concepts."
+                )
+            target = Target.of(*read_target(y, rows, self.task))
+        self.labeler_, table = table_or_labeler(
+            self.labeler, X, concepts, source, y, sample_weight, rng
+        )
+        data = self._examples(rows, source, table, sample_weight, None)
+        erased, kept = self._roles(data)
+        shrinkage = None if self.shrinkage == "auto" else float(self.shrinkage)
+        found, self.n_samples_used_ = fit_eraser(data, erased, kept, target, shrinkage, rng)
+        self.erased_, self.shrinkage_ = self.concept_names_[erased], float(found.shrinkage)
+        self.mean_, self.reader_, self.directions_ = found.mean, found.reader, found.directions
+        self._format = MODEL_FORMAT
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the embeddings without the concepts, in their own units. It needs no labels.
+
+        Parameters
+        ----------
+        X : LayerStack or array of shape (n_samples, n_features)
+            Embeddings; an array stands for the layer that the eraser was fitted on.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            In double precision for such input, and else in single.
+        """
+        source = self._source(X)
+        mean, reader, directions = (
+            part.astype(source.dtype) for part in (self.mean_, self.reader_, self.directions_)
+        )
+        parts = ((rows, x - (x - mean) @ reader @ directions) for rows, x in source.blocks())
+        return gather(parts, len(source))
+
+    def to_torch(self) -> "torch.nn.Module":
+        """Return the same map as a module without parameters, on tensors ``(..., n_features)``."""
+        check_is_fitted(self)
+        from skanycbm._nets.erasing import Eraser
+
+        return Eraser(self.mean_, self.reader_, self.directions_)
+
+    def _roles(self, data: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """Masks of the concepts to erase and to keep. One that never varies is neither."""
+        schema, asked = data.schema, np.full(len(data.schema.names), self.erase is None)
+        names = [self.erase] if isinstance(self.erase, str) else self.erase
+        for name in () if names is None else names:
+            asked[schema.members(name, "erase")] = True
+        kept = ~asked
+        for span in schema.exclusive:
+            kept[span] &= not asked[span].any()
+        varies = data.take(data.usable_rows).varies
+        constant = [
+            column["name"]
+            for column, span in zip(schema.columns, schema.spans, strict=True)
+            if asked[span].any() and not (asked & varies)[span].any()
+        ]
+        problem = (
+            f"{listing(constant)} has at most one observed value (1 sample or 1 class), so there "
+            "is nothing to erase. A blank means 'not labelled', so write 0 where it is absent."
+        )
+        if not (asked & varies).any():
+            raise ValueError(problem)
+        if constant:
+            warn(problem)
+        return asked & varies, kept & varies
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = bool(self.keep_task)
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

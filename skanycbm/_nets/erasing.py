@@ -1,0 +1,24 @@
+"""A fitted eraser as a torch module."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class Eraser(nn.Module):
+    """``x - (x - mean) @ reader @ directions``, on tensors of shape ``(..., n_features)``."""
+
+    mean: Tensor
+    reader: Tensor
+    directions: Tensor
+
+    def __init__(self, mean: np.ndarray, reader: np.ndarray, directions: np.ndarray) -> None:
+        super().__init__()
+        for name, array in ("mean", mean), ("reader", reader), ("directions", directions):
+            self.register_buffer(name, torch.tensor(array))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # In half precision, the reader's large weights would magnify rounding.
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        read = (wide - self.mean.to(wide)) @ self.reader.to(wide)
+        return (wide - read @ self.directions.to(wide)).to(x.dtype)

@@ -1,0 +1,126 @@
+"""How far a head's output moves when one concept changes and the target does not.
+
+The concept's direction is its slope when the embedding is regressed on it and the target. Each row
+is moved along that to the concept's low and high values, and the head's outputs are compared.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.targets import Target
+from skanycbm._detour.heads import Head
+from skanycbm._solvers.blocks import block_length, row_blocks
+from skanycbm._stats.controls import sum_by
+from skanycbm._stats.intervals import UNDEFINED, Estimate, effective_units
+
+MOVED_ROWS = 2048
+"""Most rows that are moved, of which the first `RESAMPLED_ROWS` also show the direction's error."""
+
+RESAMPLED_ROWS = 128
+N_RESAMPLES = 20
+
+DETERMINED = 1e-8
+"""A concept with less than this share of its variance left by the target is determined by it."""
+
+
+def is_determined(values: np.ndarray, residuals: np.ndarray) -> bool:
+    return bool(residuals @ residuals <= DETERMINED * len(values) * values.var() + 1e-300)
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """On the scale of the audit's influence: total variation, or RMS change over `output_scale`."""
+
+    head: Head
+    layer: Embeddings
+    target: Target
+    units: np.ndarray
+    n_outputs: int
+    output_scale: float
+    rng: np.random.Generator
+
+    def __call__(self, labels: np.ndarray, contrasts: np.ndarray) -> list[Estimate]:
+        """For ``(n_samples, n_concepts)`` labels with blanks, and their low and high values."""
+        found = [UNDEFINED] * labels.shape[1]
+        for rows, concepts in labelled_alike(labels):
+            # More rows than fit in a few blocks would only sharpen what is sharp already.
+            most = max(8 * block_length(self.layer.width), MOVED_ROWS)
+            rows = self.rng.permutation(rows)[:most]
+            held, embeddings = self.target.held(rows), self.layer[np.sort(rows)]
+            embeddings = embeddings[np.argsort(np.argsort(rows))]
+            centred, units = held.residuals(embeddings), np.unique(self.units[rows], False, True)[1]
+            for concept in concepts:
+                values = labels[rows, concept]
+                own = held.residuals(values[:, None].astype(float))[:, 0]
+                if not is_determined(values, own):
+                    slopes = self._slopes(own, centred, units)
+                    found[concept] = self._estimate(
+                        embeddings, values, contrasts[:, concept], *slopes, units
+                    )
+        return found
+
+    def _slopes(
+        self, own: np.ndarray, centred: np.ndarray, units: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """The direction, draws of its error by the wild bootstrap, and their degrees of freedom."""
+        weights = own / (own @ own)
+        direction = weights.astype(centred.dtype) @ centred
+        leverage = np.bincount(units, weights * own)
+        signs = self.rng.choice([-1.0, 1.0], (N_RESAMPLES, len(leverage)))
+        draws = (signs / np.sqrt(1 - leverage.clip(max=0.9)))[:, units] * weights
+        errors = draws.astype(centred.dtype) @ centred - np.outer(draws @ own, direction)
+        return direction, errors.astype(centred.dtype), effective_units(leverage) - 1
+
+    def _estimate(
+        self,
+        embeddings: np.ndarray,
+        values: np.ndarray,
+        contrast: np.ndarray,
+        direction: np.ndarray,
+        errors: np.ndarray,
+        freedom: float,
+        units: np.ndarray,
+    ) -> Estimate:
+        steps = (contrast[:, None] - values).astype(embeddings.dtype)
+
+        def moves(directions: np.ndarray, n_rows: int) -> np.ndarray:
+            """``(n_directions, n_rows)`` distances; squared, for a regressor."""
+            pairs = np.indices((len(directions), min(n_rows, len(values)))).reshape(2, -1)
+            parts = []
+            for cut in row_blocks(pairs.shape[1], max(len(direction), self.n_outputs)):
+                along, rows = pairs[:, cut]
+                low, high = (embeddings[rows] + s[rows, None] * directions[along] for s in steps)
+                parts.append(self.head.distance(self.head.outputs(high), self.head.outputs(low)))
+            found = np.hstack(parts).reshape(len(directions), -1)
+            return found if self.head.classifies else (found / self.output_scale) ** 2
+
+        def size(distances: np.ndarray) -> np.ndarray:
+            return distances.mean(axis=1) ** (1 if self.head.classifies else 0.5)
+
+        each = moves(direction[None], MOVED_ROWS)
+        raw = size(each).item()
+        resampled = size(moves(np.vstack([direction + errors, errors]), RESAMPLED_ROWS))
+        shaken, noise = resampled[:N_RESAMPLES], np.sqrt(np.mean(resampled[N_RESAMPLES:] ** 2))
+        # Which rows were moved matters too. A root's error is half that of its square.
+        by_unit = sum_by(units[: each.size], (each - each.mean()).T)
+        sampling = np.linalg.norm(by_unit) / each.size
+        sampling /= 1 if self.head.classifies else 2 * max(raw, 1e-12)
+        error = np.sqrt(np.mean((shaken - size(each[:, :RESAMPLED_ROWS])) ** 2) + sampling**2)
+        reach = stdtrit(min(max(freedom, 1), N_RESAMPLES), 0.975) * error
+        # A direction that is pure error moves the output too, and adds to the rest in squares.
+        score, low = (np.sqrt(max(max(x, 0) ** 2 - noise**2, 0)) for x in (raw, raw - reach))
+        return Estimate(score, low, min(raw + reach, 1.0) if self.head.classifies else raw + reach)
+
+
+def labelled_alike(labels: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
+    """The concepts that are labelled on the same rows, with those rows."""
+    found: dict[bytes, tuple[np.ndarray, list[int]]] = {}
+    for concept, column in enumerate(labels.T):
+        known = ~np.isnan(column)
+        if known.sum() > 1:
+            key = np.packbits(known).tobytes()
+            found.setdefault(key, (np.flatnonzero(known), []))[1].append(concept)
+    return list(found.values())

@@ -1,0 +1,1 @@
+"""The study of what a model leans on that it should not."""

@@ -1,0 +1,84 @@
+"""Proposing unnamed concepts: splits of the rows, within each class, that follow the mistakes.
+
+EM finds such a split whether or not there is a shortcut, so a person has to judge each one.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from skanycbm._data.embeddings import gather
+from skanycbm._data.targets import Target
+from skanycbm._solvers.blocks import block_length, row_blocks
+from skanycbm._solvers.mixture import Components, Mixture
+from skanycbm._studies.shortcuts.black_box import Answers, BlackBox
+
+MOST_STARTS = 12
+N_EXAMPLES = 8
+
+SAME = 0.9
+"""Two candidates that are so correlated within classes are one."""
+
+
+def discover(
+    box: BlackBox, answers: Answers, target: Target, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """``(n_samples, n_found)`` log-odds of up to `count` concepts, the clearest first."""
+    n_samples, most = len(box.y), max(min(4 * block_length(box.layer.width), 30_000), 2000)
+    rows, held = np.sort(rng.permutation(n_samples)[:most]), target.held()
+    components = Components.of(box.layer.take(rows), None)
+    design, blank = held.design(rows), np.full((len(rows), 1), np.nan)
+    mixture = Mixture(components, design, [slice(0, 1)], np.full(len(rows), 1 / len(rows)))
+    starts = (start[rows, None].astype(float) for start in _starts(box, answers, target, count))
+    candidates = sorted((mixture.infer(blank, start) for start in starts), key=lambda c: -c.fit)
+    found: list[np.ndarray] = []
+    residuals: list[np.ndarray] = []
+    for candidate in candidates:
+        # The same posterior for every row: the reader's evidence, and its class's prior.
+        reader, known = components.axes @ candidate.reader[:, 0], candidate.log_odds
+        parts = ((cut, (block - components.mean) @ reader) for cut, block in box.layer.blocks())
+        log_odds = gather(parts, n_samples)
+        offsets = np.linalg.lstsq(design, known - log_odds[rows], rcond=None)[0]
+        log_odds += np.hstack(
+            [held.design(cut) @ offsets for cut in row_blocks(n_samples, held.width)]
+        )
+        own = held.residuals(expit(log_odds)[:, None])[:, 0]
+        if (length := np.linalg.norm(own)) >= 1 and all(
+            abs(own @ r) < SAME * length for r in residuals
+        ):
+            found.append(log_odds)
+            residuals.append(own / length)
+    return np.reshape(found[:count], (-1, n_samples)).T
+
+
+def _starts(box: BlackBox, answers: Answers, target: Target, count: int) -> Iterator[np.ndarray]:
+    """The model's own answers, which carry the shortcut where they depart from the target."""
+    if target.classifies:
+        wrong = pd.Series(answers.predictions[answers.errors]).value_counts()
+        two = target.values.max() == 1
+        for label in wrong.index[: 1 if two else min(2 * count + 1, MOST_STARTS)]:
+            yield answers.predictions == label
+        # A shortcut may also make every class harder, as blur does.
+        if count > 1 and len(wrong):
+            yield answers.errors
+        return
+    residuals = target.held().residuals(answers.predictions)
+    for column in residuals.T[:MOST_STARTS]:
+        deviation = column.std()
+        yield from (column > cut * deviation for cut in (0, 1.5, -1.5))
+
+
+def examples(log_odds: np.ndarray, names: list[str], strata: np.ndarray) -> pd.DataFrame:
+    """Each side's most typical rows, taken from the classes in turn so that those do not show."""
+    lines = []
+    for name, column in zip(names, log_odds.T, strict=True):
+        for side, sureness in (0, -column), (1, column):
+            rows = np.flatnonzero(sureness > 0)
+            rows = rows[np.argsort(-sureness[rows], kind="stable")]
+            turn = pd.Series(rows).groupby(strata[rows]).cumcount().to_numpy()
+            lines += [
+                (name, side, row) for row in rows[np.argsort(turn, kind="stable")[:N_EXAMPLES]]
+            ]
+    return pd.DataFrame(lines, columns=["concept", "side", "row"]).astype({"side": int, "row": int})
