@@ -1,9 +1,11 @@
 """Trying a user's head on some training rows, to catch one that gets the wrong input."""
 
+import sys
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 from scipy.stats import spearmanr
 from sklearn.metrics import r2_score
 
@@ -21,6 +23,9 @@ CHECKED_ROWS = 2000
 
 FEWEST_ROWS = 20
 """Below this many rows, poor outputs may be chance."""
+
+STEP = 16
+"""Long enough that rounding a function's outputs does not blur its slopes."""
 
 NO_CATEGORIES = "Fit the head on one-hot columns as plain numbers, or on a continuous layer."
 
@@ -76,41 +81,76 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
 def check_is_the_model(head: Head, layer: Embeddings, own: ModelOutputs) -> None:
     """Warn if the network's own head, on the pooled `layer`, does not give its outputs."""
     frozen = head.frozen
-    if frozen is None or len(own.rows) < 3 or _is_foreign(frozen.model, own):
+    if frozen is None or len(own.rows) < 3:
         return
-    ours, theirs = head.outputs(layer[own.rows]), own.values
-    if head.classifies and theirs.shape[1] == 1:
-        theirs = np.hstack(
-            [1 - theirs if 0 <= theirs.min() <= theirs.max() <= 1 else -theirs, theirs]
-        )
-    if ours.shape != theirs.shape:
+    sample = layer[own.rows]
+    if _is_foreign(frozen, sample, own):
         return
-    if head.classifies:
-        # A near tie may fall either way in half precision.
-        gaps = theirs.max(axis=1) - theirs[np.arange(len(ours)), ours.argmax(axis=1)]
-        wrong = gaps > 0.02 * (theirs - theirs.mean(axis=1, keepdims=True)).std()
-        fault = f"picks another class in {wrong.mean():.0%} of {len(ours)} rows" * bool(wrong.any())
-    else:
-        # Ranks, since a sigmoid or a change of units may lie between the two.
-        varying = np.flatnonzero(np.ptp(ours, axis=0) * np.ptp(theirs, axis=0))[:20]
-        likeness = np.mean([spearmanr(ours[:, i], theirs[:, i]).statistic for i in varying] or [1])
-        fault = f"has a rank correlation of only {likeness:.2f}" * bool(likeness < 0.99)
-    if fault:
+    ours = head.outputs(sample)
+    alike = own.values.reshape(len(ours), -1, own.values.shape[-1]).swapaxes(0, 1)
+    faults = [_fault(ours, theirs, head.classifies) for theirs in alike]
+    if all(faults):
         warn(
-            f"The head does not reproduce the model that the layers came from: it {fault}. "
+            f"The head does not reproduce the model that the layers came from: it {faults[0]}. "
             f"{layer.label} is probably not what the head receives. Extract the input of the last "
             "linear layer, with the pool that the model uses: for GPT-2, 'score:input' with "
             "pool='last'; for RoBERTa, 'classifier.out_proj:input'."
         )
 
 
-def _is_foreign(model: Any, own: ModelOutputs) -> bool:
-    """Whether a head is known to be no part of the network. A function may or may not be."""
-    if is_estimator(model):
+def _fault(ours: np.ndarray, theirs: np.ndarray, classifies: bool) -> str:
+    """How a head's outputs differ from the network's, or "" if they agree or cannot be compared."""
+    if classifies and theirs.shape[1] == 1:
+        theirs = np.hstack(
+            [1 - theirs if 0 <= theirs.min() <= theirs.max() <= 1 else -theirs, theirs]
+        )
+    if ours.shape != theirs.shape:
+        return ""
+    if classifies or _is_normalised(theirs):
+        # A near tie may fall either way in half precision.
+        gaps = theirs.max(axis=1) - theirs[np.arange(len(ours)), ours.argmax(axis=1)]
+        wrong = gaps > 0.02 * (theirs - theirs.mean(axis=1, keepdims=True)).std()
+        return f"picks another class in {wrong.mean():.0%} of {len(ours)} rows" * bool(wrong.any())
+    # Ranks, since a sigmoid or a change of units may lie between the two.
+    varying = np.flatnonzero(np.ptp(ours, axis=0) * np.ptp(theirs, axis=0))[:20]
+    likeness = np.mean([spearmanr(ours[:, i], theirs[:, i]).statistic for i in varying] or [1])
+    return f"has a rank correlation of only {likeness:.2f}" * bool(likeness < 0.99)
+
+
+def _is_normalised(outputs: np.ndarray) -> bool:
+    """After a softmax, its logarithm or scaling to length 1, only the order in a row is kept."""
+    outputs = outputs.astype(float)
+    totals = outputs.sum(axis=1), np.exp(logsumexp(outputs, axis=1).clip(max=1))
+    return outputs.shape[1] > 1 and any(
+        np.allclose(total, 1, atol=0.01) for total in (*totals, np.linalg.norm(outputs, axis=1))
+    )
+
+
+def _weights_of_function(frozen: Frozen, sample: np.ndarray) -> list[Any]:
+    """The matrices that a function is seen to use: its slopes, and any of torch's parameters."""
+    # The origin, and a step along each feature that a fingerprint covers.
+    points = STEP * np.eye(min(sample.shape[1], 8) + 1, sample.shape[1], k=-1, dtype=sample.dtype)
+    weights: list[Any] = []
+    with suppress(ValueError, TypeError), np.errstate(all="ignore"):
+        outputs = frozen(points).reshape(len(points), -1)
+        weights.append((outputs[1:] - outputs[0]).T / STEP)
+    if "torch" in sys.modules:
+        from skanycbm._hooks.outputs import WeightsUsed
+
+        with suppress(ValueError), WeightsUsed() as used:
+            frozen(sample)
+        weights += used.matrices
+    return weights
+
+
+def _is_foreign(frozen: Frozen, sample: np.ndarray, own: ModelOutputs) -> bool:
+    """Whether a head's weights show it to be no part of the network."""
+    if is_estimator(model := frozen.model):
         return True
-    if callable(model) and not is_module(model):
-        return False
-    weights = [w for w in model.parameters() if not w.is_meta] if is_module(model) else model[:1]
+    if is_module(model):
+        weights = [w for w in model.parameters() if not w.is_meta]
+    else:
+        weights = _weights_of_function(frozen, sample) if callable(model) else model[:1]
     prints = [fingerprint(from_tensor(w[:1])) for w in weights if np.ndim(w) == 2]
     matches = (
         np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours in prints for theirs in own.weights

@@ -42,8 +42,9 @@ class RowLayout:
             )
         if not real.any(1).all():
             raise ValueError(
-                "attention_mask is 0 for every token of a row, which leaves nothing to pool. Drop "
-                "empty texts, and mark real tokens with 1."
+                "attention_mask is 0 for every token of a row, or a key_padding_mask is True for "
+                "all, which leaves nothing to pool. Drop empty texts, and mark real tokens with 1 "
+                "in attention_mask."
             )
         return replace(self, real=real)
 

@@ -39,6 +39,8 @@ class Mask(NamedTuple):
     """Nonzero at real tokens."""
     is_users: bool
     """The user's own mask must fit every layer of tokens. One found inside applies if it fits."""
+    keys: torch.Tensor | None = None
+    """The keys that it marks, in a cross-attention whose queries have the same length."""
 
 
 class Masks:
@@ -53,10 +55,18 @@ class Masks:
         self.takers = dict(_mask_takers(network, ""))
         paths = {"", *self.decoders, *(path for site in sites for path in site.lineage)}
         self.watched = {path: network.get_submodule(path) for path in paths} | self.takers
+        self.nearest_takers = {site.name: _nearest(site, list(self.takers)) for site in sites}
+        self.padding_takers = {path for path, part in self.watched.items() if _is_model(part)}
+        """Modules whose 2-D `attention_mask` is known to mark padding, whatever its values."""
+        self.fitted: set[tuple[str, str]] = set()
+        """Each site with the owners of the masks that it took, in any pass."""
         self.begin(None)
 
     def begin(self, batch: Any) -> None:
         self.seen: list[Mask] = []
+        self.called: set[str] = set()
+        self.source: tuple[torch.Tensor, torch.Tensor] | None = None
+        """An encoder's token ids and their mask."""
         self.n_rows, self.in_decoder = count_rows(batch), False
         inputs = batch[0] if isinstance(batch, list | tuple) and batch else batch
         if isinstance(inputs, Mapping):
@@ -78,30 +88,47 @@ class Masks:
                 undo.enter_context(module.register_forward_pre_hook(seer, with_kwargs=True))
             yield
 
-    def fitting(self, site: Site, in_decoder: bool, shape: torch.Size) -> torch.Tensor | None:
-        """The mask of this ``(n_samples, n_positions)``: the nearest around the site, or any."""
+    def awaits(self, site: Site) -> bool:
+        """Whether the modules nearest to a site that take masks have yet to run."""
+        nearest = self.nearest_takers.get(site.name, set())
+        return bool(nearest) and self.called.isdisjoint(nearest)
+
+    def fitting(
+        self, site: Site, in_decoder: bool, hidden: torch.Tensor, shape: torch.Size
+    ) -> torch.Tensor | None:
+        """The mask of this ``(n_samples, n_positions)`` that was received nearest to the site."""
+        lineage = site.lineage
         own = [mask for mask in reversed(self.seen) if mask.in_decoder == in_decoder]
-        for _, _, tensor, _ in sorted(own, key=lambda mask: mask.owner not in site.lineage):
+        own.sort(key=lambda mask: (-_closeness(site, mask.owner), mask.owner not in lineage))
+        for mask in own:
+            tensor, pair = mask.tensor, (site.name, mask.owner)
             if self.is_audio and tensor.ndim == 2 and tensor.shape[1] % shape[1] == 0:
                 # Whisper's mask counts frames, of which its convolutions keep every second.
                 tensor = tensor[:, :: tensor.shape[1] // shape[1]]
-            if tensor.shape == shape:
+            if tensor.shape != shape or not _reaches(mask.owner, site):
+                continue
+            if mask.keys is None or pair in self.fitted or _same(mask.keys, hidden):
+                self.fitted.add(pair)
                 return tensor
         return None
 
-    def users(self, in_decoder: bool) -> torch.Tensor | None:
-        return next(
-            (m.tensor for m in self.seen if m.is_users and m.in_decoder == in_decoder), None
-        )
+    def users(self, in_decoder: bool, site: Site | None = None) -> torch.Tensor | None:
+        """The user's own mask, unless it is not meant for the `site`."""
+        own = (m for m in self.seen if m.is_users and m.in_decoder == in_decoder)
+        return next((m.tensor for m in own if site is None or _reaches(m.owner, site)), None)
 
     def _see_call(self, path: str, module: nn.Module, arguments: dict[str, Any]) -> None:
+        self.called.add(path)
         self.in_decoder |= path in self.decoders
         if self.n_rows is None:
             self.n_rows = count_rows(arguments)
         is_torchs = isinstance(module, TORCH_TAKERS)
-        for part in arguments, *arguments.values():
-            if isinstance(part, Mapping):
-                self._note(path, part, PAD_MASKS if is_torchs else KEEP_MASKS)
+        nested = [v for v in arguments.values() if isinstance(v, Mapping) and count_rows(v)]
+        # Several mappings are for several towers, each of which is seen to get its own.
+        for part in arguments, *(nested if len(nested) == 1 else ()):
+            self._note(path, part, PAD_MASKS if is_torchs else KEEP_MASKS)
+        if self.decoders:
+            self._note_shifted(path, arguments)
 
     def _note(self, owner: str, arguments: Mapping[str, Any], names: tuple[str, ...]) -> None:
         for name in names:
@@ -110,25 +137,52 @@ class Masks:
                     self.in_decoder or name.startswith(("decoder", "tgt"))
                 )
                 if name in PAD_MASKS:
-                    self._add(Mask(owner, in_decoder, tensor == 0, False))
+                    if tensor.ndim == 2:
+                        keys = _other_keys(arguments)
+                        self.seen.append(Mask(owner, in_decoder, tensor == 0, False, keys))
                 elif in_decoder or name == "attention_mask":
                     outermost = owner == "" or (self.user_builds and tensor.ndim == 2)
                     is_users = outermost and self.users(in_decoder) is None
-                    self._add(Mask(owner, in_decoder, _not_additive(tensor), is_users))
+                    mask = Mask(owner, in_decoder, _not_additive(tensor), is_users)
+                    if is_users or self._is_padding(mask):
+                        self.seen.append(mask)
         labels = arguments.get("labels")
         if self.decoders and isinstance(labels, torch.Tensor) and (labels == IGNORED_LABEL).any():
-            self._add(Mask(owner, True, labels != IGNORED_LABEL, False))
+            self._imply(owner, labels != IGNORED_LABEL)
 
-    def _add(self, new: Mask) -> None:
-        tensor = new.tensor
-        if not new.is_users:
-            same = [m.tensor for m in self.seen if m.in_decoder == new.in_decoder]
-            same = [old for old in same if old.shape == tensor.shape]
-            # Inner calls get the mask rewritten for attention; a tokenizer's own is of integers.
-            rewritten = same and (tensor.dtype != torch.long or tensor is same[-1])
-            if tensor.ndim != 2 or rewritten or not _is_padding(tensor != 0):
-                return
-        self.seen.append(new)
+    def _note_shifted(self, path: str, arguments: Mapping[str, Any]) -> None:
+        """Given no target, BART and T5 decode the source moved one place on, padding and all."""
+        ids, mask = arguments.get("input_ids"), arguments.get("attention_mask")
+        if not isinstance(ids, torch.Tensor) or ids.ndim != 2:
+            return
+        if not self.in_decoder and isinstance(mask, torch.Tensor) and mask.shape == ids.shape:
+            self.source = ids, _not_additive(mask)
+        elif path in self.decoders and self.source and _same(ids[:, 1:], self.source[0][:, :-1]):
+            self._imply(path, self.source[1])
+
+    def _imply(self, owner: str, real: torch.Tensor) -> None:
+        """Take a decoder's padding from its inputs, unless a mask has told it."""
+        told = any(mask.in_decoder and mask.tensor.shape == real.shape for mask in self.seen)
+        if real.ndim == 2 and not told:
+            self.seen.append(Mask(owner, True, real, False))
+
+    def _is_padding(self, new: Mask) -> bool:
+        """False for an inner `attention_mask` that is causal, inverted or rewritten as scores."""
+        tensor, real = new.tensor, new.tensor != 0
+        # Inverted, a mask is 0 at every first token, and all along the longest row.
+        if tensor.ndim != 2 or not (real[:, :1].any() or real.any(1).all()):
+            return False
+        same = [m.tensor for m in self.seen if m.in_decoder == new.in_decoder]
+        same = [old for old in same if old.shape == tensor.shape]
+        is_scores = tensor.is_floating_point() and (tensor != real).any()
+        if any(is_scores or _same(old == 0, real) for old in same):
+            return False
+        if real.shape[0] != real.shape[1]:
+            self.padding_takers.add(new.owner)
+        if new.owner in self.padding_takers or not real.equal(torch.ones_like(real).tril()):
+            return True
+        # So few rows often have the lengths 1, 2 and 3.
+        return len(real) <= 3 and not same
 
 
 def _not_additive(mask: torch.Tensor) -> torch.Tensor:
@@ -137,10 +191,48 @@ def _not_additive(mask: torch.Tensor) -> torch.Tensor:
     return mask > -1 if additive else mask
 
 
-def _is_padding(real: torch.Tensor) -> bool:
-    """False for a mask of the opposite convention, and for a causal one."""
-    causal = real.shape[0] == real.shape[1] > 3 and real.equal(torch.ones_like(real).tril())
-    return bool(real.any(1).all()) and not causal
+def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first is second or (first.shape == second.shape and first.equal(second.to(first.device)))
+
+
+def _other_keys(arguments: Mapping[str, Any]) -> torch.Tensor | None:
+    """An attention's keys, if they have the length of its queries but are another sequence."""
+    query, key, value = (arguments.get(name) for name in ("query", "key", "value"))
+    if query is None or key is None or value is None or query.shape[:2] != key.shape[:2]:
+        return None
+    return None if _same(query, key) or _same(query, value) else key
+
+
+def _closeness(site: Site, path: str) -> int:
+    """How many modules below the network hold both the site and the module at `path`."""
+    return sum(f"{path}.".startswith(f"{holder}.") for holder in site.lineage if holder)
+
+
+def _nearest(site: Site, paths: list[str]) -> set[str]:
+    """Those of `paths` that are closest to the site, if any shares a part of the network."""
+    closeness = {path: _closeness(site, path) for path in paths}
+    best = max([1, *closeness.values()])
+    return {path for path in paths if closeness[path] == best}
+
+
+def _is_model(module: nn.Module) -> bool:
+    """Whether a module is a whole Hugging Face model, encoder or decoder."""
+    return hasattr(module, "main_input_name")
+
+
+def _reaches(owner: str, site: Site) -> bool:
+    """A model inside the network takes no other tower's mask, and one of images no text's."""
+    holders = zip(site.lineage, site.around, strict=False)
+    return not any(
+        _takes_only_images(module) or (_is_model(module) and owner not in site.lineage)
+        for path, module in holders
+        if path and not f"{owner}.".startswith(f"{path}.")
+    )
+
+
+def _takes_only_images(module: nn.Module) -> bool:
+    names = _parameters(module)
+    return names[:1] == ["pixel_values"] and "attention_mask" not in names
 
 
 def _parameters(module: nn.Module) -> list[str]:

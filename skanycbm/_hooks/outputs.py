@@ -1,10 +1,11 @@
 """Keeping the network's own outputs for a few rows, by which `fit` can check a head."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from skanycbm._hooks.batches import tensors_in
 from skanycbm._io.contents import ModelOutputs, fingerprint
@@ -20,7 +21,7 @@ class OutputSample:
         self.matrices = [w for w in module.parameters() if w.ndim == 2 and w.is_floating_point()]
         self.rng = np.random.default_rng(0)
         self.kept: list[np.ndarray] = []
-        """Priorities, rows and values."""
+        """Priorities, rows and values, which have a middle axis if several outputs are alike."""
 
     def add(self, output: Any, first_row: int, n_rows: int) -> None:
         found = next(
@@ -28,24 +29,48 @@ class OutputSample:
         )
         if found is None or found.ndim > 2 or not found.is_floating_point() or len(found) != n_rows:
             return
-        values = from_tensor(found.float()).reshape(n_rows, -1)
-        width = values.shape[1]
+        # A head of this width may be the one behind any output of the same size.
+        alike = [
+            from_tensor(part.float()).reshape(n_rows, -1)
+            for part in tensors_in(output)
+            if part.is_floating_point() and not part.is_nested
+            if part.shape[:1] == (n_rows,) and part.numel() == found.numel()
+        ]
+        values = alike[0] if len(alike) == 1 else np.stack(alike, axis=1)
+        width = values.shape[-1]
         # Only the outputs of a linear layer can be those of a head.
-        if not self._heads(width) or (self.kept and self.kept[2].shape[1] != width):
+        if not self._heads(width) or (self.kept and self.kept[2].shape[1:] != values.shape[1:]):
             return
         new = [self.rng.random(n_rows), first_row + np.arange(n_rows), values]
         joined = [np.concatenate(pair) for pair in zip(self.kept, new, strict=False)] or new
-        best = np.argsort(joined[0])[: np.clip(MOST_VALUES // width, FEWEST_ROWS, MOST_ROWS)]
+        best = np.argsort(joined[0])[
+            : np.clip(MOST_VALUES // values[0].size, FEWEST_ROWS, MOST_ROWS)
+        ]
         self.kept = [part[np.sort(best)] for part in joined]
 
     def finish(self) -> ModelOutputs | None:
         if not self.kept:
             return None
         _, rows, values = self.kept
-        heads = [weight[:1] for weight in self._heads(values.shape[1]) if not weight.is_meta]
+        heads = [weight[:1] for weight in self._heads(values.shape[-1]) if not weight.is_meta]
         prints = np.reshape([fingerprint(from_tensor(weight)) for weight in heads], (-1, 8))
-        finite = np.isfinite(values).all(axis=1)
+        finite = np.isfinite(values).reshape(len(rows), -1).all(axis=1)
         return ModelOutputs(rows[finite], values[finite], prints)
 
     def _heads(self, n_outputs: int) -> list[torch.nn.Parameter]:
         return [weight for weight in self.matrices if len(weight) == n_outputs]
+
+
+class WeightsUsed(TorchFunctionMode):
+    """Collects the weight matrices with which this thread computes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.matrices: list[torch.Tensor] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        weights = (t for t in tensors_in((args, kwargs)) if isinstance(t, torch.nn.Parameter))
+        self.matrices += [weight for weight in weights if weight.ndim == 2 and not weight.is_meta]
+        return func(*args, **kwargs or {})

@@ -53,6 +53,10 @@ class Recorder:
         self.is_sentence_model = sentences.is_sentence_model(module)
         self.masks = Masks(module, self.sites, forward is not None or self.is_sentence_model)
         self._thread: int | None = None
+        self._callers: set[int] = set()
+        """The threads that reached a hook during this pass."""
+        self._hands_over = False
+        """Whether `forward` was found to run the module on another thread."""
         self._pooled: dict[str, np.ndarray] = {}
         self._dtypes: dict[str, torch.dtype] = {}
         self._waiting: list[tuple[Site, Hidden, bool]] = []
@@ -83,9 +87,14 @@ class Recorder:
         self._pooled, self._dtypes, self._waiting, self._sentences = {}, {}, [], None
         if self.masks.n_rows == 0:
             return Pass(batch, {}, None, [], {})
-        self._thread = get_ident()
+        self._thread, self._callers = get_ident(), set()
         try:
             output = self._call(batch)
+            elsewhere = self._callers and self._thread not in self._callers
+            if elsewhere and self.forward is not None and not self._hands_over:
+                # Only now is that thread known to work for us, and not to serve someone else.
+                self._hands_over = True
+                output = self._call(batch)
         finally:
             self._thread = None
         for index, hidden in enumerate(_hidden_states(output) if self.own_list else ()):
@@ -113,10 +122,11 @@ class Recorder:
         return self.module(batch, **options)
 
     def _is_ours(self) -> bool:
-        """Other threads' passes are ignored, but `forward` may have handed ours to one."""
+        """Other threads' passes are ignored, unless `forward` hands ours to one."""
+        self._callers.add(get_ident())
         if self._thread is None or self._thread == get_ident():
             return self._thread is not None
-        return self.forward is not None and not modes.is_evaluating()
+        return self._hands_over and not modes.is_evaluating()
 
     def _see_sentences(self, hidden: Hidden) -> None:
         self._sentences = hidden.tensor
@@ -130,19 +140,22 @@ class Recorder:
             )
         self._dtypes[site.name] = hidden.tensor.dtype
         in_decoder, may_wait = self.masks.in_decoder, self.masks.takers and self._thread
-        if may_wait and hidden.tensor.ndim == 3 and self._mask(site, hidden, in_decoder) is None:
+        may_wait = may_wait and hidden.tensor.ndim == 3 and hidden.real is None
+        if may_wait and (self.masks.awaits(site) or self._mask(site, hidden, in_decoder) is None):
             # An embedding runs before the module that is told of its padding.
             self._waiting.append((site, Hidden(hidden.tensor.clone()), in_decoder))
         else:
             self._pool(site, hidden, in_decoder)
 
     def _pool_waiting(self, finished: bool = False) -> None:
-        """Pool what waited for a mask, unless there is padding that no mask explains yet."""
+        """Pool what waited, unless a nearer mask may come or none explains the padding yet."""
         waiting, self._waiting = self._waiting, []
         for site, hidden, in_decoder in waiting:
-            users = self.masks.users(in_decoder)
-            unpadded = finished or users is None or users.all()
-            if unpadded or self._mask(site, hidden, in_decoder) is not None:
+            users = self.masks.users(in_decoder, site)
+            ready = not self.masks.awaits(site) and (
+                users is None or users.all() or self._mask(site, hidden, in_decoder) is not None
+            )
+            if finished or ready:
                 self._pool(site, hidden, in_decoder)
             else:
                 self._waiting.append((site, hidden, in_decoder))
@@ -152,7 +165,7 @@ class Recorder:
         if hidden.real is not None or hidden.tensor.ndim != 3:
             return hidden.real
         shape = self._axes(site, hidden).positions(hidden.tensor).shape[:2]
-        return self.masks.fitting(site, in_decoder, shape)
+        return self.masks.fitting(site, in_decoder, hidden.tensor, shape)
 
     def _axes(self, site: Site, hidden: Hidden) -> RowLayout:
         tensor = hidden.tensor
@@ -168,7 +181,7 @@ class Recorder:
 
     def _pool(self, site: Site, hidden: Hidden, in_decoder: bool) -> None:
         name, tensor, mask = site.name, hidden.tensor, self._mask(site, hidden, in_decoder)
-        mask = self.masks.users(in_decoder) if mask is None else mask
+        mask = self.masks.users(in_decoder, site) if mask is None else mask
         if callable(self.pool):
             rows = torch.as_tensor(self.pool(tensor, mask))
             if rows.ndim != 2:

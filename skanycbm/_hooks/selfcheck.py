@@ -5,23 +5,36 @@ architecture. The row runs as a batch of two copies, which survives a model's ``
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from skanycbm._hooks import batches
+from skanycbm._hooks.masks import Mask
 from skanycbm._hooks.recorder import Pass, Recorder, RowCountError
 from skanycbm._messages import listing, warn
 
 MAX_FAILURES = 3
 """Batches that could not be sliced, after which no more are tried."""
 
-LONG_SILENCE = 16
-"""So many zeros at the end of a signal are padding, even if it has zeros elsewhere."""
+LONG_RUN = 16
+"""So many blanks at the end of a row are unlikely to be data."""
 
-Padding = dict[tuple[bool, tuple[int, ...]], torch.Tensor]
-"""Which positions are real, by whether they are a decoder's and by ``(n_rows, n_positions)``."""
+RARE_ZEROS = 0.1
+"""A signal with a greater share of zeros before its end is sparse, and may end in them too."""
+
+
+class Cut(NamedTuple):
+    """Which positions of a tensor are real, as ``(n_rows, n_positions)``, and along which axis."""
+
+    real: torch.Tensor
+    axis: int = 1
+
+
+Padding = dict[int, Cut]
+"""The padded tensors of a batch, by their `id`."""
 
 
 class SelfCheck:
@@ -58,10 +71,10 @@ class SelfCheck:
     def _check(self, found: Pass, n_rows: int) -> None:
         padding = _padding(found, n_rows, bool(self.recorder.masks.decoders))
         lengths = sum(
-            (real.sum(1) - real.shape[1] for real in padding.values()), torch.zeros(n_rows)
+            (real.sum(1) - real.shape[1] for real, _ in padding.values()), torch.zeros(n_rows)
         )
-        if batches.is_texts(found.batch):
-            lengths = torch.tensor([len(text) for text in found.batch])
+        if not padding and len(texts := _texts(found.batch)) == n_rows:
+            lengths = torch.tensor([len(text) for text in texts])
             lengths -= lengths.max()
         is_padded = bool(lengths.any())
         if not is_padded and (n_rows < 2 or self.checked_unpadded):
@@ -75,7 +88,7 @@ class SelfCheck:
                 return
             if faulty:
                 self.attempts = 0
-                _warn_of(faulty, row)
+                _warn_of(faulty, row, any(not mask.tensor.all() for mask in found.masks))
                 return
         self.checked_unpadded, self.attempts = True, 0 if is_padded else self.attempts
 
@@ -83,12 +96,11 @@ class SelfCheck:
         self, found: Pass, row: int, n_rows: int, padding: Padding
     ) -> list[str] | None:
         """None if the row cannot be run alone."""
-        has_decoder = bool(self.recorder.masks.decoders)
         for cut in [padding, {}] if padding else [padding]:
             try:
                 # Later batches get the random numbers that they would have got without this.
                 with torch.random.fork_rng(devices=[]):
-                    alone = self.recorder.run(_twice(found.batch, row, n_rows, cut, has_decoder))
+                    alone = self.recorder.run(_twice(found.batch, row, n_rows, cut))
             except RowCountError:
                 if not cut:
                     return list(found.layers)
@@ -97,42 +109,61 @@ class SelfCheck:
                 continue
             else:
                 if all(len(rows) == 2 for rows in alone.layers.values()):
-                    return list(_differing(found, alone, row, self._is_rough(found)))
+                    return list(_differing(found, alone, row, *self._tolerances(found)))
         return None
 
-    def _is_rough(self, found: Pass) -> bool:
-        """Whether the model may compute in less than single precision."""
-        device, weights = self.recorder.device, self.recorder.module.parameters()
-        dtypes = {*found.dtypes.values(), *(weight.dtype for weight in weights)}
+    def _tolerances(self, found: Pass) -> tuple[float, float]:
+        """The change to allow, as shares of a vector's length and of the spread between rows."""
+        module, device = self.recorder.module, self.recorder.device
+        if any(".quantized." in type(part).__module__ for part in module.modules()):
+            # Dynamic quantisation rounds to 8 bits, on a scale that it takes from the whole batch.
+            return 0.15, 0.5
+        dtypes = {*found.dtypes.values(), *(weight.dtype for weight in module.parameters())}
         narrow = any(dtype.itemsize < 4 for dtype in dtypes) or torch.is_autocast_enabled("cpu")
-        return narrow or (device is not None and device.type != "cpu")
+        return 3e-2 if narrow or (device is not None and device.type != "cpu") else 1e-4, 0.05
 
 
-def _differing(found: Pass, alone: Pass, row: int, is_rough: bool) -> Iterator[str]:
+def _differing(
+    found: Pass, alone: Pass, row: int, of_length: float, of_spread: float
+) -> Iterator[str]:
     for name, rows in found.layers.items():
         again = alone.layers.get(name)
         if again is None or again.shape[1] != rows.shape[1] or not np.isfinite(rows).all():
             continue
         rows = rows.astype(float)
-        rounding = (3e-2 if is_rough else 1e-4) * np.linalg.norm(rows[row])
+        rounding = of_length * np.linalg.norm(rows[row])
         between_rows = np.sqrt(rows.var(axis=0).sum())
-        if np.linalg.norm(again[0] - rows[row]) > max(rounding, 0.05 * between_rows):
+        if np.linalg.norm(again[0] - rows[row]) > max(rounding, of_spread * between_rows):
             yield name
 
 
-def _warn_of(layers: list[str], row: int) -> None:
+def _warn_of(layers: list[str], row: int, has_mask: bool) -> None:
+    padding, remedy = "padding that no attention_mask marks", "Pass the mask, batch"
+    if has_mask:
+        padding = "padding that the model lets through or that its mask does not mark in this layer"
+        remedy = "Batch"
     warn(
         f"Row {row} of a batch gives another vector when it runs alone, in {listing(layers, 4)}, "
-        "so the stack's rows may not be their samples'. The usual causes are padding that no "
-        "attention_mask marks, tokens on the first axis, a forward that reorders rows, and a model "
-        "that is random in eval mode. Pass the mask, batch rows of equal length, or give your own "
-        "pool; check=False accepts the rows as they are."
+        f"so the stack's rows may not be their samples'. The usual causes are {padding}, tokens on "
+        "the first axis, a forward that reorders rows, and a model that is random in eval mode. "
+        f"{remedy} rows of equal length, or give your own pool; check=False accepts the rows as "
+        "they are."
     )
+
+
+def _texts(batch: Any) -> list[str]:
+    """A batch's texts, or those of its first column that has any."""
+    if isinstance(batch, Mapping | pd.DataFrame):
+        return next(filter(None, (_texts(part) for _, part in batch.items())), [])
+    is_column = len(getattr(batch, "shape", ())) == 1 and not torch.is_tensor(batch)
+    values = list(batch) if is_column else batch
+    return list(values) if batches.is_texts(values) else []
 
 
 def _entries(value: Any, key: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
-        yield key, value
+        if value.layout == torch.strided and not value.is_nested:
+            yield key, value
     elif isinstance(value, Mapping):
         for name, part in value.items():
             yield from _entries(part, str(name))
@@ -141,54 +172,85 @@ def _entries(value: Any, key: str = "") -> Iterator[tuple[str, torch.Tensor]]:
             yield from _entries(part, key)
 
 
-def _kind(key: str, tensor: torch.Tensor, has_decoder: bool) -> tuple[bool, tuple[int, ...]]:
-    return has_decoder and key.startswith(("decoder", "labels", "tgt")), tuple(tensor.shape[:2])
-
-
 def _padding(found: Pass, n_rows: int, has_decoder: bool) -> Padding:
     """What the masks say of the batch's tensors or, where there is none, what they look like."""
     entries = [(key, t) for key, t in _entries(found.batch) if t.ndim > 1 and len(t) == n_rows]
-    known = {(m.in_decoder, tuple(m.tensor.shape)): m.tensor.cpu() != 0 for m in found.masks[::-1]}
     padding: Padding = {}
+    latest: dict[tuple[bool, torch.Size], torch.Tensor | None] = {}
     for key, tensor in entries:
-        kind = _kind(key, tensor, has_decoder)
-        if kind not in padding:
-            padding[kind] = known[kind] if kind in known else _apparent_mask(tensor)
-    padding = {kind: real for kind, real in padding.items() if not real.all()}
+        kind = has_decoder and key.startswith(("decoder", "labels", "tgt")), tensor.shape[:2]
+        masks = [m for m in found.masks if (m.in_decoder, m.tensor.shape) == kind]
+        if masks:
+            latest[kind] = _own_mask(tensor, masks, latest.get(kind))
+        elif kind not in latest:
+            latest[kind] = _apparent_mask(tensor)
+        if (real := latest[kind]) is not None and not real.all():
+            padding[id(tensor)] = Cut(real)
+        elif tensor.ndim == 3 and tensor.is_floating_point() and not found.masks:
+            # A signal may be (n_samples, channels, time).
+            real = _apparent_mask(tensor, axis=2)
+            if real is not None and (~real).sum(1).max() >= LONG_RUN:
+                padding[id(tensor)] = Cut(real, 2)
     # A mask alone is not cut, as for audio features whose frames are on another axis.
-    main = [entry for entry in entries if "mask" not in entry[0]]
-    return padding if any(_kind(*entry, has_decoder) in padding for entry in main) else {}
+    return padding if any(id(t) in padding for key, t in entries if "mask" not in key) else {}
 
 
-def _apparent_mask(tensor: torch.Tensor) -> torch.Tensor:
+def _own_mask(
+    tensor: torch.Tensor, masks: list[Mask], previous: torch.Tensor | None
+) -> torch.Tensor | None:
+    """Of masks that fit a tensor, the one that marks most padding, with one value all over it.
+
+    Token types and positions do not show their padding. They follow the `previous` tensor.
+    """
+    if (tensor == tensor.flatten()[:1]).all() and previous is not None:
+        return previous
+    for real in sorted((mask.tensor.cpu() != 0 for mask in masks), key=lambda real: real.sum()):
+        filler = tensor[~real].flatten()
+        if (filler == filler[:1]).all():
+            return real
+    users = next((mask.tensor.cpu() != 0 for mask in masks if mask.is_users), None)
+    return users if users is None or previous is None else previous
+
+
+def _apparent_mask(tensor: torch.Tensor, axis: int = 1) -> torch.Tensor | None:
     """Rows look padded if they end in runs of a token, or of zeros, found nowhere else."""
-    everything = torch.ones(tensor.shape[:2], dtype=torch.bool)
-    if tensor.ndim > 3 or tensor.shape[1] < 2 or tensor.is_nested or tensor.is_sparse:
-        return everything
+    if tensor.ndim > 3 or tensor.shape[axis] < 2:
+        return None
+    tensor = tensor.movedim(axis, 1)
     is_tokens = batches.is_token_ids(tensor) and tensor.ndim == 2
-    fillers = tensor[:, -1].unique() if is_tokens else [0]
-    for filler in fillers:
+    for filler in tensor[:, -1].unique() if is_tokens else [0]:
         blank = (tensor == filler).reshape(*tensor.shape[:2], -1).all(2).cpu()
         trailing = blank.flip(1).cumprod(1).flip(1).bool()
         runs = trailing.sum(1)
-        only_at_the_end = trailing.equal(blank) or (not is_tokens and runs.max() >= LONG_SILENCE)
-        # One token that closes a row is no padding.
-        if only_at_the_end and runs.max() > is_tokens and not trailing.all(1).any():
+        # One token or step that closes a row is no padding.
+        if runs.max() < 2 or trailing.all(1).any():
+            continue
+        is_long, in_most_rows = runs.max() >= LONG_RUN, 2 * runs.count_nonzero() >= len(runs)
+        elsewhere = blank & ~trailing
+        if is_tokens:
+            # The same token may open every row, as GPT-2's does.
+            only_at_the_end = not elsewhere[:, int(blank[:, 0].all()) :].any()
+            is_padded = only_at_the_end and (is_long or in_most_rows)
+        elif is_long:
+            is_padded = elsewhere.sum() < RARE_ZEROS * (~trailing).sum()
+        else:
+            # A few zeros of one length in every row are a margin, as in an image.
+            is_padded = not elsewhere.any() and in_most_rows and runs.min() < runs.max()
+        if is_padded:
             return ~trailing
-    return everything
+    return None
 
 
-def _twice(
-    value: Any, row: int, n_rows: int, padding: Padding, has_decoder: bool, key: str = ""
-) -> Any:
+def _twice(value: Any, row: int, n_rows: int, padding: Padding) -> Any:
     """A batch of two copies of one row, without its `padding`."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        if value.ndim == 0 or len(value) != n_rows:
+    if hasattr(value, "shape") and not isinstance(value, Mapping):
+        if tuple(value.shape[:1]) != (n_rows,):
             return value
-        real = padding.get(_kind(key, value, has_decoder)) if torch.is_tensor(value) else None
-        return value[[row, row]] if real is None else value[[row, row]][:, real[row]]
+        pair = getattr(value, "iloc", value)[[row, row]]
+        cut = padding.get(id(value))
+        return pair if cut is None else pair[(slice(None),) * cut.axis + (cut.real[row],)]
     if isinstance(value, Mapping):
-        parts = {k: _twice(v, row, n_rows, padding, has_decoder, str(k)) for k, v in value.items()}
+        parts = {k: _twice(v, row, n_rows, padding) for k, v in value.items()}
         return batches.rebuilt(value, parts)
     if not isinstance(value, list | tuple):
         return value
@@ -198,7 +260,5 @@ def _twice(
     )
     if len(value) == n_rows and not (by_argument and n_rows <= 3):
         return type(value)([value[row]] * 2)
-    parts = {
-        i: _twice(part, row, n_rows, padding, has_decoder, key) for i, part in enumerate(value)
-    }
+    parts = {i: _twice(part, row, n_rows, padding) for i, part in enumerate(value)}
     return batches.rebuilt(value, parts)

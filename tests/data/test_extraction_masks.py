@@ -2,9 +2,11 @@
 
 import pickle
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -102,6 +104,107 @@ def test_a_mask_that_a_wrapper_renames_or_builds(hf):
     model = Net(run, bert=hf.BertModel(hf.BertConfig(vocab_size=10, **TINY)), after=nn.Tanh())
     layers = ["bert.embeddings", "bert.encoder.layer.1", "after"]
     assert_rows_as_alone(model, {"ids": TOKENS}, [{"ids": row} for row in unpadded()], layers)
+
+
+def tower():
+    def run(net, tokens):
+        return net.norm(net.encoder(net.embed(tokens), src_key_padding_mask=tokens == 0))
+
+    encoder = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    return Net(run, embed=nn.Embedding(10, 8), encoder=encoder, norm=nn.LayerNorm(8))
+
+
+def test_each_of_torchs_towers_has_its_own_mask():
+    model = Net(lambda net, a, b: (net.a(a), net.b(b)), a=tower(), b=tower())
+    singles = [{"a": a, "b": b} for a, b in zip(unpadded(), unpadded()[::-1], strict=True)]
+    assert_rows_as_alone(model, {"a": TOKENS, "b": TOKENS.flip(0)}, singles, ["a.*", "b.*", "b"])
+
+
+@pytest.mark.parametrize("dtype", [torch.long, torch.bool, torch.float32, None])
+def test_each_bert_tower_has_its_own_mask(hf, dtype):
+    towers = {name: hf.BertModel(hf.BertConfig(vocab_size=10, **TINY)) for name in "ab"}
+    model = Net(lambda net, a, b: (net.a(**a), net.b(**b)), **towers)
+    other = TOKENS.flip(0) if dtype else TOKENS[[0] * 4]
+    second = {"input_ids": other, "token_type_ids": 0 * other}
+    second |= {"attention_mask": (other > 0).to(dtype)} if dtype else {}
+    singles = [
+        {"a": {"input_ids": a}, "b": {"input_ids": b}}
+        for a, b in zip(unpadded(), unpadded(other), strict=True)
+    ]
+    batch = {"a": {"input_ids": TOKENS, "attention_mask": MASK}, "b": second}
+    assert_rows_as_alone(model, batch, singles, ["*.embeddings", "*.encoder.layer.1"])
+
+
+@pytest.mark.parametrize("rewrite", [lambda m: m == 0, lambda m: m * 1e4 - 1e4, lambda m: m - 1.0])
+def test_a_mask_rewritten_for_attention_changes_nothing(rewrite):
+    class Block(nn.Module):
+        def forward(self, hidden, attention_mask):
+            return hidden
+
+    def run(net, ids, attention_mask):
+        return net.block(net.embed(ids), rewrite(attention_mask))
+
+    model, ids = Net(run, embed=nn.Embedding(10, 4), block=Block()), TOKENS[1:]
+    singles = [{"ids": row, "attention_mask": (row > 0).long()} for row in unpadded(ids)]
+    assert_rows_as_alone(model, {"ids": ids, "attention_mask": MASK[1:]}, singles, "block")
+
+
+def test_lengths_that_make_a_triangle_are_still_padding():
+    tokens = torch.randint(1, 10, (4, 4)).tril()
+    assert_rows_as_alone(tower(), tokens, unpadded(tokens), "*")
+
+
+def test_a_triangle_is_padding_to_a_wrapped_bert(hf):
+    bert = hf.BertModel(hf.BertConfig(vocab_size=10, **TINY))
+    model = Net(lambda net, ids: net.bert(ids, attention_mask=ids > 0), bert=bert)
+    tokens = torch.randint(1, 10, (4, 4)).tril()
+    assert_rows_as_alone(model, tokens, unpadded(tokens), "bert.encoder")
+    with pytest.raises(ValueError, match="nothing to pool"):
+        extract_layers(model, [tokens.tril(-1)], "bert.encoder")
+
+
+def test_an_empty_row_is_refused_with_torchs_mask():
+    with pytest.raises(ValueError, match=r"key_padding_mask is True for all.*nothing to pool"):
+        extract_layers(tower(), [TOKENS, TOKENS.tril(-1)], "embed")
+
+
+@pytest.mark.parametrize("n_queries", [5, 6])
+def test_a_key_mask_is_not_for_the_queries(n_queries):
+    def run(net, tokens, queries):
+        keys = net.embed(tokens)
+        return net.out(net.attend(net.ask(queries), keys, keys, key_padding_mask=tokens == 0)[0])
+
+    parts = {"embed": nn.Embedding(10, 8), "ask": nn.Linear(8, 8), "out": nn.Tanh()}
+    model = Net(run, attend=nn.MultiheadAttention(8, 2, batch_first=True), **parts)
+    queries = torch.randn(4, n_queries, 8)
+    singles = [{"tokens": t, "queries": q[None]} for t, q in zip(unpadded(), queries, strict=True)]
+    assert_rows_as_alone(model, {"tokens": TOKENS, "queries": queries}, singles, "*")
+
+
+@pytest.mark.parametrize("pool", ["mean", "last"])
+def test_a_decoder_of_the_shifted_source_has_its_padding(hf, pool):
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    model = hf.T5ForSequenceClassification(
+        hf.T5Config(vocab_size=10, decoder_start_token_id=0, **sizes)
+    )
+    tokens = TOKENS.scatter(1, MASK.sum(1, keepdim=True) - 1, model.config.eos_token_id)
+    singles = [{"input_ids": row} for row in unpadded(tokens)]
+    batch = {"input_ids": tokens, "attention_mask": MASK}
+    assert_rows_as_alone(model, batch, singles, "transformer.decoder.block.0", pool=pool)
+
+
+@pytest.mark.parametrize("length", [5, 6], ids=["as many tokens as patches", "more"])
+def test_clips_images_do_not_get_the_texts_mask(hf, length):
+    text = {"vocab_size": 10, "bos_token_id": 1, "eos_token_id": 2, **TINY}
+    vision = {"image_size": 8, "patch_size": 4, **TINY}
+    model = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=4))
+    tokens, images = TOKENS[:, :length], torch.randn(4, 3, 8, 8)
+    batch = {"input_ids": tokens, "attention_mask": MASK[:, :length], "pixel_values": images}
+    singles = [
+        {"input_ids": row, "pixel_values": image[None]}
+        for row, image in zip(unpadded(tokens), images, strict=True)
+    ]
+    assert_rows_as_alone(model, batch, singles, ["*.embeddings", "*.encoder.layers.0"])
 
 
 def test_padding_that_longformer_adds_itself(hf):
@@ -204,6 +307,14 @@ def test_token_ids_give_way_to_vectors_or_are_flagged():
 FAULTS = {
     "unseen padding": (lambda net, x: net.out(net.embed(x)), TOKENS),
     "zero frames": (lambda net, x: net.out(x + 1), torch.rand(4, 6, 3) * MASK[..., None]),
+    "channels first": (
+        lambda net, x: net.out(x.transpose(1, 2)),
+        torch.rand(4, 2, 60) * MASK.repeat_interleave(10, 1)[:, None],
+    ),
+    "padded with the first token": (
+        lambda net, x: net.out(net.embed(x)),
+        nn.functional.pad(TOKENS, (1, 0)),
+    ),
     "tokens first": (lambda net, x: net.out(x.transpose(0, 1)), torch.rand(6, 6, 3)),
     "reordered": (lambda net, x: net.out(x.flip(0)), torch.rand(5, 3)),
     "sorted": (lambda net, x: net.out(x[x[:, 0].argsort()]), torch.linspace(1, 0, 8).reshape(4, 2)),
@@ -218,6 +329,52 @@ def test_the_self_check_warns_once(run, batch):
         extract_layers(model, [batch] * 3, "out")
     assert len(caught) == 1
     extract_layers(model, [batch], "out", check=False)
+
+
+def ending_in(filler, batch, rows, length):
+    batch[rows, -length:] = filler
+    return batch
+
+
+UNPADDED = {
+    "sparse series": lambda: torch.rand(32, 100, 1) * (torch.rand(32, 100, 1) < 0.1),
+    "a margin": lambda: ending_in(0, torch.rand(8, 28, 28), slice(None), 2),
+    "a last step of zeros": lambda: ending_in(0, torch.rand(2, 10, 3), 1, 1),
+    "a repeated id": lambda: ending_in(9, torch.randint(9, (16, 5)), 2, 2),
+}
+
+
+@pytest.mark.parametrize("make", UNPADDED.values(), ids=UNPADDED)
+def test_data_that_ends_like_padding_passes_quietly(make):
+    model, batch = nn.Sequential(nn.Identity()), make()
+    model = model if batch.is_floating_point() else nn.Sequential(nn.Embedding(10, 4))
+    assert_allclose(extract_layers(model, [batch], "0")["0"], model(batch).mean(1).detach(), 1e-5)
+
+
+def test_dynamic_quantisation_passes_quietly():
+    with warnings.catch_warnings(action="ignore"):
+        model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 8)), {nn.Linear})
+    extract_layers(model, [torch.rand(8, 8) + 20], "0")
+
+
+@pytest.mark.parametrize("wrap", [list, np.array, pd.Series, lambda t: pd.DataFrame({"text": t})])
+def test_sorted_texts_are_noticed_in_any_container(wrap):
+    def forward(module, batch):
+        return module(torch.tensor(sorted([-float(len(text))] for text in np.ravel(batch))))
+
+    batch = wrap(["aaaa", "b", "ccc", "dd"])
+    with pytest.warns(UserWarning, match=ALONE):
+        extract_layers(nn.Sequential(nn.Identity()), [batch], "0", forward=forward)
+
+
+def test_the_warning_does_not_ask_for_a_mask_that_was_passed():
+    def run(net, ids, attention_mask):
+        return net.out(net.embed(ids).mean(1))
+
+    model = Net(run, embed=nn.Embedding(10, 4), out=nn.Identity())
+    with pytest.warns(UserWarning, match="padding that the model lets through") as caught:
+        extract_layers(model, [{"ids": TOKENS, "attention_mask": MASK}], "out")
+    assert "Pass the mask" not in str(caught[0].message)
 
 
 def test_the_check_waits_for_a_batch_that_can_show_the_fault():
@@ -271,6 +428,21 @@ def test_two_threads_share_a_module():
     assert model.training
 
 
+@pytest.mark.parametrize("whose", ["a server's", "ours"])
+def test_a_pass_on_another_thread_during_forward(whose):
+    model, x = nn.Sequential(nn.Linear(3, 2)), torch.rand(8, 3)
+
+    def forward(module, batch):
+        if whose == "ours":
+            return pool.submit(module, batch).result()
+        pool.submit(module, torch.ones(5, 3)).result()
+        return module(batch)
+
+    with ThreadPoolExecutor(1) as pool:
+        found = extract_layers(model, x.split(4), "0", forward=forward)
+    assert_allclose(found["0"], model(x).detach(), atol=1e-6)
+
+
 def test_a_compiled_model_that_has_run():
     net, x = nn.Sequential(nn.Linear(4, 6), nn.ReLU()).eval(), torch.randn(8, 4)
     model = torch.compile(net, backend="eager")
@@ -320,11 +492,36 @@ def test_fit_notices_a_head_that_is_not_the_model(hf, linear, tmp_path, family, 
     assert np.mean(model.intervene(stack, {}, residual="keep") == own) > 0.99
     fit(*right, kind=AnyCBMRegressor)
     fit(*wrong, head=nn.Linear(16, 2), kind=AnyCBMRegressor)
-    for same in head, (head.weight, head.bias), lambda rows: head(torch.tensor(rows)):
+    weight = head.weight.detach().numpy()
+    fit(*wrong, head=lambda rows: rows @ weight[::-1].T ** 3, kind=AnyCBMRegressor)
+    with pytest.warns(UserWarning, match="does not reproduce the model"):
+        fit(*wrong, head=lambda rows: rows @ weight.T + 1, kind=AnyCBMRegressor)
+    for same in head, (head.weight, head.bias), lambda rows: head(torch.tensor(rows)).tanh():
         with pytest.warns(UserWarning, match=r"does not reproduce the model.*another class in"):
             fit(*wrong, head=same)
     with pytest.warns(UserWarning, match="rank correlation of only"):
         fit(*wrong, kind=AnyCBMRegressor)
+
+
+ENDINGS = {
+    "second of two": lambda net, x: (net.other(x), net.head(x)),
+    "beside logits": lambda net, x: {"logits": net.other(x), "more": net.head(x)},
+    "softmax": lambda net, x: net.head(x).softmax(1),
+    "log softmax": lambda net, x: net.head(x).log_softmax(1),
+    "unit length": lambda net, x: nn.functional.normalize(net.head(x)),
+}
+
+
+@pytest.mark.parametrize("kind", [AnyCBMClassifier, AnyCBMRegressor])
+@pytest.mark.parametrize("run", ENDINGS.values(), ids=ENDINGS)
+def test_a_head_is_the_model_however_forward_ends(linear, tmp_path, run, kind):
+    net, x = Net(run, head=nn.Linear(6, 3), other=nn.Linear(6, 3)), torch.randn(100, 6)
+    stack = extract_layers(
+        net, x.split(50), "head:input", concepts=x[:, :2] > 0, path=tmp_path / "l"
+    )
+    kind(net.head, C=1.0, **linear).fit(stack[10:])
+    with pytest.warns(UserWarning, match="does not reproduce the model"):
+        kind(lambda rows: net.head(-torch.tensor(rows)), C=1.0, **linear).fit(stack)
 
 
 def test_a_head_gets_its_mode_back_through_train(reviews, linear):
