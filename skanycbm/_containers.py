@@ -1,5 +1,8 @@
 """Whatever users keep their data in, as NumPy or pandas, with its names and its blanks."""
 
+import re
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,13 +25,40 @@ def plain(values: Any) -> Any:
         return values
     import narwhals
 
+    arrow = sys.modules.get("pyarrow")
+    if arrow is not None and isinstance(values, arrow.RecordBatch):
+        values = arrow.Table.from_batches([values])
     found = narwhals.from_native(values, pass_through=True, allow_series=True)
     if isinstance(found, narwhals.LazyFrame):
         raise TypeError(f"A {type(values).__name__} has no rows yet. Collect it first.")
     # Column by column, since `to_pandas` would need pyarrow.
     if isinstance(found, narwhals.DataFrame):
-        return pd.DataFrame({name: _series(found[name]) for name in found.columns})
-    return _series(found) if isinstance(found, narwhals.Series) else values
+        columns = {name: found[name] for name in _without_index(found.columns, values)}
+        if [column.dtype for column in columns.values()] == [narwhals.Array]:
+            return _matrix(*columns.values())
+        return pd.DataFrame({name: _series(column) for name, column in columns.items()})
+    if isinstance(found, narwhals.Series):
+        return _matrix(found) if found.dtype == narwhals.Array else _series(found)
+    return values
+
+
+def has_index(values: Any) -> bool:
+    """Whether `values` label their rows. Once converted to pandas, anything would seem to."""
+    parts = values.values() if isinstance(values, Mapping) else [values]
+    return any(isinstance(part, pd.DataFrame | pd.Series) for part in parts)
+
+
+def _without_index(names: list[str], table: Any) -> list[str]:
+    """Leave out the columns in which Arrow keeps the index of a DataFrame."""
+    metadata = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
+    index = metadata.get("index_columns", [])
+    return [n for n in names if n not in index and not re.fullmatch(r"__index_level_\d+__", str(n))]
+
+
+def _matrix(column: Any) -> np.ndarray:
+    """A column of equally long vectors as one array, which Arrow does not give by itself."""
+    array = column.to_numpy()
+    return np.array(array.tolist()) if array.ndim == 1 else array
 
 
 def _series(column: Any) -> pd.Series:
@@ -38,6 +68,9 @@ def _series(column: Any) -> pd.Series:
         values = pd.Categorical(column.to_list(), column.dtype.categories)
     elif column.dtype == narwhals.Categorical:
         values = pd.Categorical(column.to_list())
+    elif column.dtype == narwhals.Decimal:
+        # Whole numbers stay whole, since they may be ids.
+        values = [v if v is None else int(v) if v == int(v) else float(v) for v in column.to_list()]
     else:
         values = column.to_numpy() if column.dtype.is_numeric() else column.to_list()
     return pd.Series(values, name=column.name or None)

@@ -113,5 +113,10 @@ def possible_answers(
     if group in schema.categories:
         return np.eye(len(members))[profile.mean[members] > 0]
     if schema.continuous[members[0]]:
-        return np.unique(profile.deciles[1:-1, members], axis=0)
+        deciles = profile.deciles[:, members[0]]
+        values = deciles[1:-1]
+        if values[0] == values[-1]:
+            # One value fills every decile, so the others are reached in even steps from it.
+            values = np.linspace(values[0], deciles[[0, -1]], len(deciles))
+        return np.unique(values)[:, None]
     return np.array([[0.0], [1.0]])

@@ -10,7 +10,7 @@ from skanycbm._concepts.answers import encode_answers
 from skanycbm._concepts.kinds import SEPARATOR, encode_column
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
-from skanycbm._containers import plain
+from skanycbm._containers import has_index, plain
 from skanycbm._messages import listing
 from skanycbm._rows import Rows
 
@@ -34,17 +34,20 @@ def read_corrections(
     argument: str = "concept_mask",
 ) -> Corrections:
     """`argument` names `concept_mask` in messages."""
-    shape, concept_mask = (len(rows), len(schema.names)), plain(concept_mask)
+    shape = len(rows), len(schema.names)
     if isinstance(concept_mask, Mapping):
         if values is not None:
             raise TypeError(f"{argument} is a mapping, which has the values. Leave values=None.")
-        answers = _flattened(concept_mask)
+        answers = _flattened(concept_mask, argument)
         mask = _named_mask(schema, list(answers), argument)
-        numbers = _from_answers(schema, rows, rows.join(answers, argument), argument)
+        numbers = _from_mapping(schema, rows, answers, argument)
     else:
+        mask_rows, concept_mask = _rows_for(concept_mask, rows), plain(concept_mask)
         names, argument = _as_names(concept_mask), "values"
-        mask = _mask(schema, rows, concept_mask) if names is None else _named_mask(schema, names)
-        numbers = _from_values(schema, shape, rows, names, mask, plain(values))
+        mask = (
+            _mask(schema, mask_rows, concept_mask) if names is None else _named_mask(schema, names)
+        )
+        numbers = _from_values(schema, shape, rows, names, mask, values)
     given = np.atleast_2d(np.where(mask, numbers, np.nan))
     if found := schema.find_invalid(given):
         name, value = found
@@ -59,16 +62,32 @@ def read_corrections(
     return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(given, shape))
 
 
-def _flattened(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+def _rows_for(values: Any, rows: Rows) -> Rows:
+    """Only the number of rows, for values that have no index of their own."""
+    return rows if has_index(values) else Rows(len(rows))
+
+
+def _flattened(mapping: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
     """One answer per name: a concept group's own mapping becomes answers for its members."""
     answers: dict[Any, Any] = {}
     for name, answer in mapping.items():
         if isinstance(answer, Mapping):
-            answers |= {f"{name}{SEPARATOR}{member}": value for member, value in answer.items()}
-        # `counterfactual` has None for both where nothing needs to change.
-        elif name is not None or answer is not None:
-            answers[name] = answer
+            pairs = [(f"{name}{SEPARATOR}{member}", value) for member, value in answer.items()]
+        else:
+            # `counterfactual` has None for both where nothing needs to change.
+            pairs = [] if name is None and answer is None else [(name, answer)]
+        for concept, value in pairs:
+            if concept in answers:
+                raise ValueError(f"{argument} covers {concept!r} twice. Give it one value.")
+            answers[concept] = value
     return answers
+
+
+def _from_mapping(
+    schema: Schema, rows: Rows, answers: Mapping[str, Any], argument: str
+) -> np.ndarray:
+    rows = _rows_for(answers, rows)
+    return _from_answers(schema, rows, rows.join(answers, argument), argument)
 
 
 def _from_values(
@@ -86,10 +105,15 @@ def _from_values(
             "values is None. Give the value of each concept in concept_mask, or pass a mapping "
             "from names to values as concept_mask."
         )
+    if isinstance(values, Mapping) and names is not None and set(names) <= set(values):
+        answers = _flattened({name: values[name] for name in names}, "values")
+        return _from_mapping(schema, rows, answers, "values")
+    if isinstance(values, list | tuple) and names is not None and len(values) == len(names):
+        # Series side by side are checked as layers are, so 0, 1, 2, … in one counts as labels.
+        for place, entry in enumerate(values):
+            rows.check(entry, f"values[{place}]", is_layer=True)
+    rows, values = _rows_for(values, rows), plain(values)
     if isinstance(values, Mapping):
-        if names is not None and set(names) <= set(values):
-            answers = _flattened({name: values[name] for name in names})
-            return _from_answers(schema, rows, rows.join(answers, "values"), "values")
         per_row = any(np.ndim(entry) for entry in values.values())
         values = pd.DataFrame(rows.join(values, "values"), index=None if per_row else [0])
     elif _is_by_name(values, schema):

@@ -154,7 +154,7 @@ class Continuous(Kind):
         return values[:, 0]
 
     def contrasts(self, profile: Profile) -> np.ndarray:
-        return profile.deciles[[1, 9]]
+        return low_and_high(profile.deciles)
 
     def link(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
         return scores
@@ -180,6 +180,11 @@ KINDS: dict[str, Kind] = {
     "categorical": Categorical(),
     "continuous": Continuous(),
 }
+
+
+def low_and_high(deciles: np.ndarray) -> np.ndarray:
+    """The 10th and 90th percentiles or, where one value fills both, the minimum and maximum."""
+    return np.where(deciles[1] < deciles[9], deciles[[1, 9]], deciles[[0, -1]])
 
 
 def is_signed(column: Column) -> bool:

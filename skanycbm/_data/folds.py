@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from skanycbm._messages import parameter
 from skanycbm._solvers.search import Split
@@ -103,3 +104,12 @@ def make_splits(
             ) from error
         splits = [(train[train >= 0], test[test >= 0]) for train, test in splits]
     return [(train, test) for train, test in splits if len(train) and len(test)]
+
+
+def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
+    """A clone in which every `random_state` that the user left open is drawn from `rng`."""
+    twin = clone(estimator)
+    for name, value in twin.get_params().items():
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            twin.set_params(**{name: int(rng.integers(2**31))})
+    return twin

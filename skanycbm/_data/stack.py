@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import as_table, with_fixed_levels
-from skanycbm._containers import column_names, plain
+from skanycbm._containers import column_names, has_index, plain
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.layers import check_layers
 from skanycbm._io import folder
@@ -83,12 +83,14 @@ class LayerStack:
         if isinstance(layers, LayerStack):
             vars(self).update(vars(layers))
             layers = layers._arrays
+        given = layers
         if isinstance(layers, Mapping):
             layers = {name: plain(layer) for name, layer in layers.items()}
         self._arrays: dict[str, Any] = check_layers(layers, names)
         rows = rows_of(self, len(self))
+        inherited = rows.labels
         for name in self._arrays if isinstance(layers, Mapping) else ():
-            rows.check(layers[name], f"layers[{name!r}]", is_layer=True)
+            rows.check(given[name], f"layers[{name!r}]", is_layer=True)
             if columns := column_names(layers[name]):
                 self._columns = {**self._columns, name: columns}
         if ids is not None:
@@ -96,14 +98,13 @@ class LayerStack:
             self._ids = rows.ids = check_ids(ids, len(self))
             self._stored -= {"_ids"}
             for name in self._arrays if isinstance(layers, Mapping) else ():
-                Rows(len(self), self._ids).check(layers[name], f"layers[{name!r}]")
+                Rows(len(self), self._ids).check(given[name], f"layers[{name!r}]")
         if concepts is not None:
-            self._concepts = with_fixed_levels(*as_table(concepts, rows=rows))
+            self._concepts = with_fixed_levels(*as_table(concepts, rows=rows_for(concepts, rows)))
             self._stored -= {"_concepts"}
-        if rows.labels is not None:
-            # The stack's own table is numbered afresh, so beside one 0, 1, 2, … names no rows.
-            index, _, is_layer = rows.labels
-            self._labels = index, "X", is_layer and self._concepts is None
+        if rows.labels is not None and rows.labels is not inherited:
+            self._labels = rows.labels.index, "X", rows.labels.is_layer
+            self._stored -= {"_labels"}
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "LayerStack":
@@ -135,7 +136,7 @@ class LayerStack:
             raise ValueError(f"Cannot open '{path}': {error}") from error
         shapes = [array.shape for array in stack._arrays.values()]
         stack._origin = (str(location), f"{contents.token}{shapes}")
-        stack._stored = frozenset({"_concepts", "_ids", "_columns", "_outputs"})
+        stack._stored = frozenset({"_concepts", "_ids", "_columns", "_outputs", "_labels"})
         if _is_archive(location):
             stack._given_out = {}
         return stack
@@ -150,7 +151,7 @@ class LayerStack:
         path : path-like
             The folder to create.
         overwrite : bool, default=False
-            Replace an existing layer folder. One that does not open, or has other files, never is.
+            Replace a folder that opens as layers and holds nothing else.
         """
         layers = {name: layer_of(self, name) for name in self.names}
         outputs = self._own_outputs()
@@ -160,7 +161,8 @@ class LayerStack:
                 for rows in row_blocks(*layers[name].shape):
                     writer.append(layers[name].raw(rows))
                 writer.finish()
-            contents = Contents(layers, self._concepts, self._ids, self._columns, outputs)
+            index = self._labels and (self._labels[0], self._labels[2])
+            contents = Contents(layers, self._concepts, self._ids, self._columns, outputs, index)
             folder.write_manifest(stage, contents)
 
     @property
@@ -219,6 +221,8 @@ class LayerStack:
                 "Index a LayerStack by one layer's name, or by rows: a slice, positions or a "
                 "boolean mask. LayerStack(stack, names=[...]) keeps several layers."
             )
+        if rows.dtype.kind == "b":
+            rows_of(self, len(self)).check(key, "The mask")
         return np.arange(len(self))[rows if rows.size else []]
 
     def __contains__(self, name: object) -> bool:
@@ -294,6 +298,8 @@ def _open_for_every_task(path: str, token: str) -> LayerStack:
 def stack_of(contents: Contents, kind: type[LayerStack] = LayerStack) -> LayerStack:
     stack = kind(contents.layers, concepts=contents.concepts, ids=contents.ids)
     stack._columns, stack._outputs = contents.columns, contents.outputs and tuple(contents.outputs)
+    if contents.labels is not None:
+        stack._labels = contents.labels[0], "X", contents.labels[1]
     return stack
 
 
@@ -327,10 +333,19 @@ def outputs_of(X: Any, name: str | None) -> tuple[Embeddings, ModelOutputs] | No
 def rows_of(X: Any, n_samples: int) -> Rows:
     """What the other arguments of a call are checked against."""
     if isinstance(X, LayerStack):
-        return Rows(n_samples, X._ids, X._labels and Labels(*X._labels))
+        labels = X._labels and Labels(*X._labels)
+        if labels and X._concepts is not None and not labels.are_positions:
+            # The stack's own table is numbered afresh, so beside one 0, 1, 2, … names no rows.
+            labels = labels._replace(is_layer=False)
+        return Rows(n_samples, X._ids, labels)
     return Rows(
         n_samples, labels=Labels(X.index, "X", True) if isinstance(X, pd.DataFrame) else None
     )
+
+
+def rows_for(table: Any, rows: Rows) -> Rows:
+    """What a table is checked against: only the number of rows, if it has no index of its own."""
+    return rows if has_index(table) else Rows(rows.n_samples)
 
 
 def table_of(X: Any) -> pd.DataFrame | None:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.base import clone, is_outlier_detector
+from sklearn.base import is_outlier_detector
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import has_fit_parameter
 
 from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.folds import seeded_clone
 from skanycbm._data.inputs import find_table
 from skanycbm._rows import Rows, check_weights
 from skanycbm._solvers.blocks import fits_in_memory
@@ -21,6 +23,8 @@ def is_labeler(labeler: Any) -> bool:
 
 
 def _clusters(labeler: Any) -> bool:
+    if isinstance(labeler, FrozenEstimator):
+        return hasattr(labeler, "predict") and _clusters(labeler.estimator)
     return hasattr(labeler, "fit_predict") and not is_outlier_detector(labeler)
 
 
@@ -53,21 +57,22 @@ def _fit_labeler(
     embeddings = source[:] if fits_in_memory(source) else source.raw()
     if callable(labeler):
         return labeler, labeler(embeddings)
-    fitted = clone(labeler)
-    for name, value in fitted.get_params().items():
-        if name.rpartition("__")[2] == "random_state" and value is None:
-            fitted.set_params(**{name: int(rng.integers(2**31))})
-    weighted = weights is not None and has_fit_parameter(fitted, "sample_weight")
-    options = {"sample_weight": weights} if weighted else {}
+    if isinstance(labeler, FrozenEstimator):
+        fitted = labeler
+        table = (fitted.predict if _clusters(fitted) else fitted.transform)(embeddings)
+    else:
+        fitted = seeded_clone(labeler, rng)
+        weighted = weights is not None and has_fit_parameter(fitted, "sample_weight")
+        fit = fitted.fit_predict if _clusters(fitted) else fitted.fit_transform
+        table = fit(embeddings, y, **{"sample_weight": weights} if weighted else {})
     if _clusters(fitted):
-        found = pd.Series(fitted.fit_predict(embeddings, y, **options))
+        found = pd.Series(table)
         levels = np.unique(found[found != -1])
         if len(levels) == 0:
             raise ValueError(
                 "labeler put no row in a cluster. Loosen its settings, such as DBSCAN's eps."
             )
         return fitted, {"cluster": pd.Categorical(found.where(found != -1), levels)}
-    table = fitted.fit_transform(embeddings, y, **options)
     if hasattr(table, "columns"):
         return fitted, table
     try:

@@ -39,6 +39,8 @@ class Contents(NamedTuple):
     ids: Any = None
     columns: Mapping[str, list[str]] = {}
     outputs: ModelOutputs | None = None
+    labels: tuple[pd.Index, bool] | None = None
+    """The pandas index that came with the rows, and whether it is a layer's."""
     token: str = ""
     files: Sequence[str] = ()
     """Those of a folder's layers."""

@@ -3,8 +3,9 @@
 In format 1, ``stack.json`` holds ``format_version``, a random ``token`` that tells one save from
 the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or null) and
 ``concepts`` (null, or a description of each column, whose values are in ``concepts.npz``).
-Format 2 adds each layer's ``columns`` (names or null), and ``outputs``: whether ``outputs.npz``
-holds the model's own outputs for some rows.
+Format 2 adds each layer's ``columns`` (names or null); ``outputs``: whether ``outputs.npz``
+holds the model's own outputs for some rows; and ``index``: null, or the rows' pandas index, with
+its ``labels`` (null for 0, 1, 2, …) and whether it is that ``of_layer`` or of the table.
 """
 
 import json
@@ -113,7 +114,7 @@ def layer_writers(folder: Path, layers: Mapping[str, tuple[np.dtype, int]]) -> d
 
 def write_manifest(folder: Path, contents: Contents) -> None:
     """Complete a folder that `layer_writers` filled. Of the layers, only the shapes are read."""
-    layers, concepts, ids, columns, outputs, *_ = contents
+    layers, concepts, ids, columns, outputs, index, *_ = contents
     if outputs is not None:
         np.savez(folder / OUTPUTS, **outputs._asdict())
     manifest = {
@@ -126,8 +127,24 @@ def write_manifest(folder: Path, contents: Contents) -> None:
         "concepts": None if concepts is None else _write_concepts(folder, concepts),
         "ids": None if ids is None else list(ids),
         "outputs": outputs is not None,
+        "index": None if index is None else _describe_index(*index),
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+
+def _describe_index(index: pd.Index, of_layer: bool) -> dict[str, Any]:
+    """Labels other than integers are compared as text, so that is how they are kept."""
+    whole = pd.api.types.is_integer_dtype(index) and not index.hasnans
+    counts = whole and index.equals(pd.RangeIndex(len(index)))
+    labels = None if counts else list(map(int if whole else str, index))
+    return {"labels": labels, "of_layer": of_layer}
+
+
+def _read_index(entry: dict[str, Any], n_samples: int) -> tuple[pd.Index, bool]:
+    index = pd.RangeIndex(n_samples) if entry["labels"] is None else pd.Index(entry["labels"])
+    if len(index) != n_samples:
+        raise ValueError(f"Its index has {len(index)} labels for {n_samples} rows.")
+    return index, bool(entry["of_layer"])
 
 
 def _write_concepts(folder: Path, table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -243,6 +260,7 @@ def _read_listed(folder: Path, manifest: dict[str, Any]) -> Contents:
         manifest["ids"],
         {name: entry["columns"] for name, entry in entries.items() if entry.get("columns")},
         _read_outputs(folder) if manifest.get("outputs") else None,
+        _read_index(manifest["index"], n_samples) if manifest.get("index") else None,
         manifest["token"],
         [file.name for file in files.values()],
     )

@@ -267,7 +267,7 @@ def test_parquet(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"labels.parquet': .*'tags' holds lists"):
         read_concepts(file)
 
-    def no_engine(_):
+    def no_engine(*_, **__):
         raise ImportError
 
     monkeypatch.setattr(pd, "read_parquet", no_engine)
@@ -325,3 +325,12 @@ def test_workbooks_from_xlsxwriter(tmp_path):
     write([0, 0])
     with pytest.raises(ValueError, match=r"B2.*never calculated"):
         read_concepts(file)
+
+
+def test_parquet_keeps_large_ids_and_a_shuffled_index(tmp_path):
+    arrow, file = pytest.importorskip("pyarrow.parquet"), tmp_path / "labels.parquet"
+    ids = [2**60 + 1, 2**60 + 2]
+    arrow.write_table(arrow.core.pa.table({"id": [*ids, None], "a": [1, 0, None]}), file)
+    assert list(read_concepts(file, id_column="id").index) == list(map(str, ids))
+    pd.DataFrame({"a": [1, 0, 0]}, [7, 2, 5]).to_parquet(file)
+    assert read_concepts(file)["a"].to_dict() == {"7": 1, "2": 0, "5": 0}

@@ -244,3 +244,41 @@ def test_only_a_pipeline_is_told_to_split(linear):
     with pytest.warns(UserWarning, match="categories") as caught:
         AnyCBMRegressor(lambda rows: rows[:, 0] == 1, **linear).fit(codes, concepts=TABLE)
     assert "pipeline" not in str(caught[0].message)
+
+
+def test_plain_arrays_beside_a_shuffled_frame_are_quiet(model):
+    shuffled, table = FRAME.iloc[ORDER], TABLE.iloc[ORDER]
+    ConceptProbe(C=1.0).fit(shuffled, table["red"].to_numpy()).score(shuffled, X[ORDER, 1] > 0)
+    fitted = fresh(model).fit(shuffled, concepts={name: table[name].to_numpy() for name in table})
+    np.testing.assert_array_equal(
+        fitted.intervene(shuffled, {"red": list(table["red"])}),
+        fitted.intervene(shuffled, {"red": table["red"]}),
+    )
+
+
+def test_a_stack_keeps_its_index_for_every_later_check(model, tmp_path):
+    stack = LayerStack({"a": FRAME.set_axis(IDS)}, concepts=TABLE.set_axis(IDS))
+    stack.save(tmp_path / "layers")
+    moved = TABLE.set_axis(IDS).iloc[ORDER]
+    for source in stack, LayerStack.open(tmp_path / "layers"):
+        with pytest.warns(UserWarning, match="y has the index of X in another order"):
+            fitted = fresh(model).fit(source, Y.set_axis(moved.index))
+        with pytest.warns(UserWarning, match="The mask has the index of X"):
+            source[moved["red"]]
+        with pytest.warns(UserWarning, match=r"values\[0\] has the index of X"):
+            fitted.intervene(source, ["red"], [moved["red"]])
+
+
+def test_other_libraries_matrices_decimals_and_batches():
+    polars, arrow = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
+    expected = ConceptProbe(C=1.0).fit(X, Y).predict_proba(X)
+    batch = arrow.RecordBatch.from_pandas(FRAME.set_axis(ORDER))
+    for rows in polars.Series(X), polars.DataFrame(X).cast(polars.Decimal(20, 12)), batch:
+        probe = ConceptProbe(C=1.0).fit(rows, Y.to_numpy())
+        np.testing.assert_allclose(probe.predict_proba(rows), expected, atol=1e-6)
+    assert list(probe.feature_names_in_) == list(FRAME)
+
+
+def test_a_concept_that_a_mapping_covers_twice_is_refused(model):
+    with pytest.raises(ValueError, match="covers 'size::big' twice"):
+        model.intervene(X, {"size": {"big": 1}, "size::big": 0})

@@ -7,7 +7,7 @@ from scipy.stats import kendalltau
 from sklearn.metrics import r2_score
 from sklearn.utils import Bunch
 
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor, audit, intervention_curve
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, audit, find_shortcuts, intervention_curve
 from skanycbm._concepts.profile import deciles_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -218,3 +218,15 @@ def test_weighted_deciles_are_those_of_repeated_rows():
     values, counts = rng.normal(size=30), rng.integers(1, 5, size=30)
     expected = np.quantile(values.repeat(counts), np.linspace(0, 1, 11))
     np.testing.assert_allclose(deciles_of(np.r_[values, np.nan], np.r_[counts, 1.0]), expected)
+
+
+def test_a_quantity_that_is_nearly_always_zero_still_has_other_values():
+    rng = np.random.default_rng(0)
+    dose = np.where(rng.random(1000) < 0.05, rng.uniform(5, 10, 1000), 0)
+    X, head = dose[:, None] + 0.05 * rng.normal(size=(1000, 2)), (np.array([[1.0, 0]]), None)
+    model = AnyCBMRegressor(head, concept_types="continuous", **LINEAR)
+    model.fit(X, concepts={"dose": dose})
+    assert audit(model, X).table.query("check == 'influence'")["score"].item() > 1
+    assert 3.9 < model.counterfactual(X[dose == 0][:1], (4, 7))["new_value"].item() < 7.1
+    y, known = X[:, 0] + 5 * rng.normal(size=1000), {"concept_types": "continuous"}
+    assert find_shortcuts(head, X, y, concepts=dose, **known).table["reliance"].item() > 1

@@ -6,6 +6,7 @@ import skops.io
 from sklearn.cluster import DBSCAN, KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
@@ -52,6 +53,14 @@ def test_a_transformer_names_its_concepts(linear):
     assert list(model.concept_names_) == ["concept0", "concept1"]
     with pytest.raises(ValueError, match=r"labeler's table has the value.*'continuous'"):
         AnyCBMRegressor(labeler=StandardScaler(), **linear).fit(X)
+
+
+def test_a_frozen_labeler_is_used_as_it_is(linear):
+    kmeans, pca = KMeans(3, n_init=3, random_state=0).fit(X), PCA(2).fit(X)
+    model = AnyCBMRegressor(labeler=FrozenEstimator(kmeans), **linear).fit(X[100:])
+    np.testing.assert_array_equal(model.transform(X).argmax(axis=1), kmeans.labels_)
+    model = AnyCBMRegressor(labeler=FrozenEstimator(pca), concept_types="continuous", **linear)
+    np.testing.assert_allclose(model.fit(X[100:]).transform(X), pca.transform(X), atol=0.01)
 
 
 def test_a_search_reaches_the_labeler_and_the_result_saves_without_pickle(linear):

@@ -54,6 +54,8 @@ class Grid(NamedTuple):
     """Known in a format that has a header of its own."""
     floats: Collection[str] = ()
     """The columns that such a format stores as floats, whose spelling is not in doubt."""
+    has_index: bool = False
+    """Whether such a format marks the first column as pandas' index."""
 
 
 def read_grid(file: Path, sheet: str | None, encoding: str, separator: str | None) -> Grid:
@@ -165,7 +167,8 @@ def _find_separator(sample: str, usual: str) -> str:
 def _read_parquet(file: Path) -> Grid:
     """As text, so that the same table gives the same result in any format."""
     try:
-        table = pd.read_parquet(file)
+        # NumPy's types would round large integers beside a blank.
+        table = pd.read_parquet(file, engine="pyarrow", dtype_backend="numpy_nullable")
     except ImportError as error:
         raise SheetError("Parquet needs an engine. Run 'pip install pyarrow'.") from error
     except (OSError, ValueError, NotImplementedError) as error:
@@ -173,7 +176,8 @@ def _read_parquet(file: Path) -> Grid:
     check_limit(len(table), MAX_ROWS, "rows")
     check_limit(table.size, MAX_CELLS, "cells")
     header, columns = list(map(str, table.columns)), [column for _, column in table.items()]
-    if table.index.name is not None or not isinstance(table.index, pd.RangeIndex):
+    has_index = table.index.name is not None or not isinstance(table.index, pd.RangeIndex)
+    if has_index:
         header[:0] = ["" if name is None else str(name) for name in table.index.names]
         columns[:0] = [
             pd.Series(table.index.get_level_values(i)) for i in range(table.index.nlevels)
@@ -187,4 +191,4 @@ def _read_parquet(file: Path) -> Grid:
             raise SheetError(error) from None
         texts.append(np.array([*map(str, values), ""], dtype=object)[codes])
     grid = collect(enumerate([header, *map(list, zip(*texts, strict=True))], start=1), None)
-    return grid._replace(header_line=1, floats=floats)
+    return grid._replace(header_line=1, floats=floats, has_index=has_index)

@@ -49,8 +49,11 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
         if not name and index == 0 and id_column != "":
             if _is_pandas_index(column, beside_ids=id_column is not None):
                 continue
-            if id_column is None and _are_ids(column):
+            is_distinct_index = grid.has_index and len(set(column)) == len(column)
+            if id_column is None and (is_distinct_index or _are_ids(column)):
                 id_column = ""
+            elif grid.has_index:
+                continue
         if not name and (id_column != "" or "" in cells):
             row = next(row for row, cell in enumerate(column) if cell)
             raise SheetError(
