@@ -98,5 +98,6 @@ def publish(name, summary, figure, options, digits=2):
     stem = options.out / (f"{name}-tiny" if options.tiny else name)
     options.out.mkdir(parents=True, exist_ok=True)
     summary.round(4).to_csv(stem.with_suffix(".csv"), index=False)
-    figure.savefig(stem.with_suffix(".png"), dpi=100)
-    print(f"{as_text(summary, digits)}\n\nWrote {stem}.csv and {stem}.png")
+    if figure is not None:
+        figure.savefig(stem.with_suffix(".png"), dpi=100)
+    print(f"{as_text(summary, digits)}\n\nWrote {stem}.*")

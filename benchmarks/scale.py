@@ -20,6 +20,7 @@ import pandas as pd
 from benchmarks.command import RESULTS
 from skanycbm import (
     AnyCBMClassifier,
+    ConceptEraser,
     ConceptProbe,
     LayerStack,
     audit,
@@ -38,7 +39,7 @@ GROWTH = [
     *(("anycbm", n, 384, k, 1) for n, k in [(3000, 20), (30_000, 20), (3000, 200)]),
     *((job, n, 384, 20, 1) for job in ("curve", "audit") for n in (3000, 30_000)),
 ]
-MILLION = [("probe", 1_000_000, 768, 20, 1), ("anycbm", 1_000_000, 768, 20, 1)]
+MILLION = [(job, 1_000_000, 768, 20, 1) for job in ("probe", "anycbm", "eraser")]
 
 
 def private_megabytes():
@@ -67,7 +68,7 @@ def prepare(job, folder):
     with np.load(folder / "task.npz") as task:
         stack = LayerStack(LayerStack.open(folder / "layers"), concepts=task["concepts"])
         model = AnyCBMClassifier((task["weight"], np.zeros(3)), random_state=0)
-    if job not in ("probe", "study"):
+    if job not in ("probe", "study", "eraser"):
         model.fit(stack[:3000])
 
     def probe():
@@ -78,7 +79,13 @@ def prepare(job, folder):
         model.fit(stack).intervene(stack, ["concept0"], [1], residual="keep", realign=True)
         return concept_scorer(model, stack[:20_000])
 
+    def eraser():
+        y, erased = stack.concepts["concept0"], stack.concepts["concept1"][:20_000]
+        rows = ConceptEraser("concept1").fit(stack, y).transform(stack[:20_000])
+        return np.linalg.norm(rows[erased].mean(axis=0) - rows[~erased].mean(axis=0))
+
     return {
+        "eraser": eraser,
         "probe": probe,
         "study": lambda: probe_layers(stack, random_state=0).table["score"].mean(),
         "anycbm": anycbm,

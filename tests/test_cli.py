@@ -19,7 +19,9 @@ def test_the_demo_mends_a_real_mistake_and_writes_its_reports(tmp_path):
     pattern = r"calls it (\w+)\.\s+Told that it is digit (\d), its own head says (\w+)"
     before, digit, after = re.search(pattern, done.stdout).groups()
     assert before != after == ["even", "odd"][int(digit) % 2]
-    for name in "probing", "curve", "audit":
+    before, after = map(float, re.findall(r"([\d.]+)% in the worst group", done.stdout))
+    assert after > before + 15
+    for name in "probing", "curve", "audit", "shortcuts":
         path = tmp_path / "skanycbm-demo" / f"{name}.html"
         assert str(path.resolve()) in done.stdout
         assert "<img" in path.read_text(encoding="utf-8")

@@ -24,6 +24,7 @@ from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.probing_result import ProbingResult
+from skanycbm._studies.shortcuts.result import Shortcuts
 from tests.fixtures import record, record_pickles
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -38,7 +39,7 @@ def public_interface():
         return f"{name}{inspect.Signature(bare)}"
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
-    results = {kind.__name__: kind for kind in (Audit, InterventionCurve, ProbingResult)}
+    results = {kind.__name__: kind for kind in (Audit, InterventionCurve, ProbingResult, Shortcuts)}
     for name, thing in (exported | results).items():
         if name in exported:
             yield line(name, thing)
@@ -114,7 +115,7 @@ def test_every_layer_folder_format_opens_whole(version):
     ("version", "name"),
     [
         *product(range(1, MODEL_FORMAT + 1), ["probe", "regressor", "classifier", "selector"]),
-        *product(range(2, MODEL_FORMAT + 1), ["own-nets"]),
+        *product(range(2, MODEL_FORMAT + 1), ["own-nets", "eraser"]),
     ],
 )
 def test_every_model_format_gives_its_recorded_results(version, name):

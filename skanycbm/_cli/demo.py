@@ -1,4 +1,4 @@
-"""Probe, correct and audit a small network that tells even digits from odd ones."""
+"""Probe, correct and audit a small even/odd network, and rid another of a shortcut."""
 
 import argparse
 from pathlib import Path
@@ -8,12 +8,15 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV
 
 from skanycbm._estimators.classifier import AnyCBMClassifier
+from skanycbm._estimators.eraser import ConceptEraser
 from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._io.staging import staged_files
 from skanycbm._messages import Parameter
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.probing.study import probe_layers
+from skanycbm._studies.shortcuts.result import Shortcuts
+from skanycbm._studies.shortcuts.study import find_shortcuts
 from skanycbm.datasets import load_even_odd
 
 
@@ -78,11 +81,34 @@ def run(options: argparse.Namespace) -> None:
     checks = audit(model, test, y=y, residual="keep")
     print("   " + repr(checks).replace("\n", "\n   "))
 
+    print("\n5. Finding a shortcut, and erasing it")
+    shortcuts = _remove_shortcut()
+
     from skanycbm._display.report import check_replaceable
 
     reports: dict[str, Any] = {"probing.html": study, "curve.html": curve, "audit.html": checks}
+    reports["shortcuts.html"] = shortcuts
     with staged_files(options.out) as stage:
         for name, result in reports.items():
             check_replaceable(options.out / name, overwrite=False)
             result.to_html(stage / name)
     print("\nReports:", *((options.out / name).resolve() for name in reports), sep="\n   ")
+
+
+def _remove_shortcut() -> Shortcuts:
+    print("   A second network trains where a stripe marks 95% of odd images and 5% of even ones.")
+    data = load_even_odd(shortcut=0.95)
+    erased = ConceptEraser().fit(data.train, data.y_train).transform(data.test)
+    known = {"concepts": data.test.concepts, "classes": data.classes, "random_state": 0}
+    before, after = (
+        find_shortcuts(data.head, X, data.y_test, **known) for X in (data.test, erased)
+    )
+    for title, study in ("Before erasing", before), ("After erasing", after):
+        found = study.table.iloc[0]
+        name, marked = found["worst_slice"]
+        print(
+            f"   {title + ':':16}reliance {found['reliance']:.2f}; {study.score:.1%} right, and "
+            f"{found['worst_score']:.1%} in the worst group ({name}, "
+            f"{'striped' if marked else 'plain'})"
+        )
+    return before

@@ -105,10 +105,13 @@ class Reliance:
         resampled = size(moves(np.vstack([direction + errors, errors]), RESAMPLED_ROWS))
         shaken, noise = resampled[:N_RESAMPLES], np.sqrt(np.mean(resampled[N_RESAMPLES:] ** 2))
         # Which rows were moved matters too. A root's error is half that of its square.
-        by_unit = sum_by(units[: each.size], (each - each.mean()).T)
+        moved = np.unique(units[: each.size], return_inverse=True)[1]
+        shares = np.bincount(moved) / each.size
+        by_unit = sum_by(moved, (each - each.mean()).T)[:, 0] / (1 - shares.clip(max=0.9))
         sampling = np.linalg.norm(by_unit) / each.size
         sampling /= 1 if self.head.classifies else 2 * max(raw, 1e-12)
         error = np.sqrt(np.mean((shaken - size(each[:, :RESAMPLED_ROWS])) ** 2) + sampling**2)
+        freedom = min(freedom, effective_units(shares) - 1)
         reach = stdtrit(min(max(freedom, 1), N_RESAMPLES), 0.975) * error
         # A direction that is pure error moves the output too, and adds to the rest in squares.
         score, low = (np.sqrt(max(max(x, 0) ** 2 - noise**2, 0)) for x in (raw, raw - reach))

@@ -35,6 +35,23 @@ def test_speed(tiny):
     assert float(table["quality"][0].split()[-1].rstrip("%")) <= 0.1
 
 
+def test_shortcuts(tiny):
+    pytest.importorskip("concept_erasure")
+    from benchmarks import shortcuts
+
+    scores = shortcuts.main(tiny).set_index(["setting", "method"])["worst_group"]["95%, all labels"]
+    assert min(scores["ConceptEraser"], scores["Discovered, no labels"]) > scores["Black box"] + 15
+
+
+def test_shortcut_checks(tiny):
+    pytest.importorskip("concept_erasure")
+    from benchmarks import shortcut_checks
+
+    found = shortcut_checks.main(tiny).set_index("check")["value"]
+    for network in "reliance, trained with", "reliance, trained without":
+        assert found[f"{network}: estimate"] == pytest.approx(found[f"{network}: truth"], abs=0.1)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_scale(tmp_path):
     table = scale.main(["--sizes", "tiny", "--out", str(tmp_path)])

@@ -1,12 +1,13 @@
 """scikit-learn's own estimator checks, on the shipped classes."""
 
+import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptEraser, ConceptProbe
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*at most one observed value")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(at most one observed value|Only a handful)")
 
 LINEAR = {"labeler": expit, "encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()}
 NETS = {
@@ -15,6 +16,16 @@ NETS = {
     "decoder_hidden_layer_sizes": (32,),
     "max_iter": 12,
 }
+
+
+class FirstFeature:
+    """A class, since a function's address would give each worker other test ids."""
+
+    def __call__(self, X):
+        return np.sin(7 * X[:, :1]) ** 2
+
+    def __repr__(self):
+        return "FirstFeature()"
 
 
 def expected_failures(estimator):
@@ -31,6 +42,8 @@ def expected_failures(estimator):
         AnyCBMRegressor(**NETS),
         AnyCBMClassifier(**LINEAR),
         AnyCBMClassifier(**NETS),
+        ConceptEraser(labeler=FirstFeature()),
+        ConceptEraser(labeler=FirstFeature(), keep_task=False),
     ],
     expected_failed_checks=expected_failures,
 )

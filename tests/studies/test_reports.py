@@ -37,7 +37,7 @@ def test_names_stay_text_in_the_page_and_its_plots(results, tmp_path):
     assert "<script" not in page
     assert "&lt;b&gt;bold" in page
     images = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
-    assert len(images) == page.count("src=") == 4
+    assert len(images) == page.count("src=") == 5
     texts = set(ElementTree.fromstring(base64.b64decode(images[-1])).itertext())
     assert set(NAMES[:3]) <= texts
     assert not pyplot.get_fignums()

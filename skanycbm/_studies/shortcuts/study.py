@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from skanycbm._concepts.kinds import low_and_high
 from skanycbm._concepts.profile import deciles_of
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.examples import prepare_examples
@@ -132,7 +133,7 @@ def find_shortcuts(
 
     contrasts = np.outer([0.0, 1.0], np.ones(len(names)))
     for index in np.flatnonzero(continuous):
-        contrasts[:, index] = deciles_of(labels[:, index], None)[[1, 9]]
+        contrasts[:, index] = low_and_high(deciles_of(labels[:, index], None))
     reliance = Reliance(
         box.head, box.layer, target, units, box.n_outputs, answers.output_scale, rng
     )
