@@ -160,10 +160,12 @@ def _solve(
     root, _ = roots_of(whiten.T @ covariates[erased, erased] @ whiten)
     directions, loadings = root @ own_cross, np.linalg.pinv(whiten @ np.linalg.pinv(root))
     noise = total - kept_cross.T @ kept_cross - own_cross.T @ own_cross
+    n_erased, caution = max(len(directions), 1), 0.0
     if shrinkage is None:
-        shrinkage = max(
-            _oas(noise, mass, n_features), LEAST_SHRINKAGE / max(len(directions), 1) ** 2
-        )
+        shrinkage = max(_oas(noise, mass, n_features), LEAST_SHRINKAGE / n_erased**2)
+        # Among many directions, some can only be read with much noise, which an unbiased reader
+        # would write into the kept ones. With a caution of 1, the reader is the Wiener filter.
+        caution = 1 - 1 / n_erased if n_kept else 0.0
     # Adding the effects changes no reader that meets the constraints, and makes the sum invertible.
     effects = np.vstack([kept_effects, directions])
     metric = (1 - shrinkage) * noise + effects.T @ effects
@@ -178,7 +180,8 @@ def _solve(
         real = variances > variances[-1] * len(metric) * eps
         solved = vectors[:, real] / variances[real] @ (vectors[:, real].T @ effects.T)
     slack = (np.arange(len(effects)) < len(kept_effects)) * (SLACK if shrinkage else 1e-9)
-    inverse = scipy.linalg.pinvh(effects @ solved + np.diag(slack), atol=1e-12)
+    gram = (1 - caution) * (effects @ solved + np.diag(slack)) + caution * np.eye(len(effects))
+    inverse = scipy.linalg.pinvh(gram, atol=1e-12)
     return solved @ inverse[:, len(kept_effects) :], directions, loadings, shrinkage
 
 
