@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._containers import plain
+from skanycbm._containers import has_index, plain
 from skanycbm._messages import listing, parameter, warn
 
 
@@ -26,19 +26,60 @@ class Labels(NamedTuple):
         return _is_default(self.index)
 
 
+class Samples(NamedTuple):
+    """The sample that each token row belongs to, out of the `total` that were extracted."""
+
+    of_rows: np.ndarray
+    total: int
+
+    def places(self, length: int) -> np.ndarray | None:
+        """Each row's entry among `length`, if that is one for every sample, or for those here."""
+        if length == self.total:
+            return self.of_rows
+        present, places = np.unique(self.of_rows, return_inverse=True)
+        return places if length == len(present) else None
+
+
 class Rows:
     """The rows of one call. Each argument is checked against the labels of those before it."""
 
     def __init__(
-        self, n_samples: int | None, ids: Any = None, labels: Labels | None = None
+        self,
+        n_samples: int | None,
+        ids: Any = None,
+        labels: Labels | None = None,
+        samples: Samples | None = None,
     ) -> None:
         self.n_samples = n_samples
         self.ids = ids
         """A stack's ids, as text."""
-        self.labels = labels
+        self.labels, self.samples = labels, samples
 
     def __len__(self) -> int:
         return self.n_samples or 0
+
+    def __str__(self) -> str:
+        if self.samples is None:
+            return f"{self.n_samples} rows"
+        return f"{self.n_samples} rows from {len(np.unique(self.samples.of_rows))} samples"
+
+    def unlabelled(self) -> "Rows":
+        return Rows(self.n_samples, samples=self.samples)
+
+    def for_values(self, values: Any) -> "Rows":
+        """What `values` are checked against: no labels, if they have no index of their own."""
+        return self if has_index(values) else self.unlabelled()
+
+    def spread(self, values: Any) -> Any:
+        """Repeat an array or a pandas table that is given per sample over each sample's rows."""
+        if self.samples is None or values.ndim == 0 or len(values) == self.n_samples:
+            return values
+        if (places := self.samples.places(len(values))) is None:
+            return values
+        if isinstance(values, np.ndarray):
+            return values[places]
+        repeated = values.iloc[places]
+        return repeated.reset_index(drop=True) if _is_default(values.index) else repeated
 
     def check(
         self, values: Any, argument: str, *, is_layer: bool = False, is_table: bool = False
@@ -46,7 +87,7 @@ class Rows:
         """Refuse or warn of pandas `values` whose index has the same rows in another order."""
         if not isinstance(values, pd.DataFrame | pd.Series):
             return
-        new, old = Labels(values.index, argument, is_layer), self.labels
+        new, old = Labels(self.spread(values).index, argument, is_layer), self.labels
         if self.ids is not None and not new.are_positions:
             self._check_ids(new, is_table)
         if old is None or (old.are_positions and not old.is_layer):
@@ -58,25 +99,32 @@ class Rows:
                 "table.loc[X.index]; if not, pass plain arrays or reset both indexes."
             )
 
-    def check_table(self, table: pd.DataFrame, argument: str) -> None:
-        if self.n_samples not in (None, len(table)):
+    def table(self, table: pd.DataFrame, argument: str) -> pd.DataFrame:
+        """A table with one line for each of these rows, checked."""
+        if self.n_samples not in (None, len(table := self.spread(table))):
             raise ValueError(
-                f"{argument} has {len(table)} rows, but X has {self.n_samples}: inconsistent "
+                f"{argument} has {len(table)} rows, but X has {self}: inconsistent "
                 "numbers of samples. Give one row per sample in X's order, blank where it is "
                 "unlabelled; "
                 + parameter("id_column", text="read_concepts(..., ids=...)")
                 + " aligns a file by id."
             )
         self.check(table, argument, is_table=True)
+        return table
 
     def array(self, values: Any, argument: str, dtype: Any = None) -> np.ndarray:
         """`values` without their labels, once those are checked."""
         self.check(values := plain(values), argument)
-        return np.asarray(values, dtype=dtype)
+        return self.spread(np.asarray(values, dtype=dtype))
 
     def join(self, columns: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
         """A dict's columns in one order. Series align by index, unless that is ambiguous."""
         columns = {name: plain(column) for name, column in columns.items()}
+        if self.samples is not None:
+            columns = {
+                name: self.spread(pd.Series(part)) if np.ndim(part) == 1 else part
+                for name, part in columns.items()
+            }
         series = {name: part for name, part in columns.items() if isinstance(part, pd.Series)}
         indexes = [part.index for part in series.values()]
         if all(index.equals(indexes[0]) for index in indexes):
@@ -144,31 +192,38 @@ def _are_shuffled(first: pd.Index, second: pd.Index) -> bool:
     return bool(same_rows) and not first.equals(second)
 
 
-def check_ids(ids: Any, n_samples: int | None = None) -> np.ndarray:
-    """Ids as an array of unique strings, one per row if the number of rows is known."""
-    values = np.asarray(plain(ids), dtype=object)
-    if values.ndim != 1 or n_samples not in (None, len(values)):
-        rows = "row" if n_samples is None else f"of {n_samples} rows"
-        raise ValueError(f"ids has shape {values.shape}. Give a list of one id for each {rows}.")
+def check_ids(ids: Any, rows: Rows | None = None) -> np.ndarray:
+    """Ids as an array of strings, one per row. Only the rows of one sample may share theirs."""
+    rows = Rows(None) if rows is None else rows
+    values = rows.spread(np.asarray(plain(ids), dtype=object))
+    if values.ndim != 1 or rows.n_samples not in (None, len(values)):
+        each = "row" if rows.n_samples is None else f"of {rows}"
+        raise ValueError(f"ids has shape {values.shape}. Give a list of one id for each {each}.")
     if (blank := pd.isna(values)).any():
         raise ValueError(f"ids is blank in row {blank.argmax()}. Give each row its own id.")
     text = pd.Index([str(value) for value in values], dtype=object)
-    if text.has_duplicates:
+    owned = text
+    if rows.samples is not None:
+        owned = text[~pd.MultiIndex.from_arrays([text, rows.samples.of_rows]).duplicated()]
+    if owned.has_duplicates:
         raise ValueError(
-            f"ids repeats {listing(text[text.duplicated()].unique())}. Give each row its own id; "
-            "related rows are marked with groups= instead."
+            f"ids repeats {listing(owned[owned.duplicated()].unique())}. Give each row its own id; "
+            "related rows are marked with groups= instead. For token rows, pass one id per sample."
         )
     return text.to_numpy()
 
 
 def check_groups(groups: Any, rows: Rows, labels: np.ndarray | None = None) -> np.ndarray | None:
-    """Groups of related rows as integer codes from 0. Rows whose `labels` are all NaN need none."""
+    """Groups of related rows as integer codes from 0; by default, the samples of token rows.
+
+    Rows whose `labels` are all NaN need none.
+    """
     if groups is None:
-        return None
+        return None if rows.samples is None else pd.factorize(rows.samples.of_rows)[0]
     values = rows.array(groups, "groups", object if isinstance(groups, list) else None)
     if values.shape != (rows.n_samples,):
         raise ValueError(
-            f"groups has shape {values.shape}, but X has {rows.n_samples} rows. Give one label per "
+            f"groups has shape {values.shape}, but X has {rows}. Give one label per "
             "row, equal for related rows."
         )
     codes, found = pd.factorize(values)
@@ -194,7 +249,7 @@ def check_weights(sample_weight: Any, rows: Rows) -> np.ndarray | None:
     if weights.shape != (rows.n_samples,) or weights.dtype.kind not in "biuf":
         raise ValueError(
             f"sample_weight has shape {weights.shape} and dtype {weights.dtype}, but X has "
-            f"{rows.n_samples} rows. Give one number per row."
+            f"{rows}. Give one number per row."
         )
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(
@@ -209,7 +264,7 @@ def check_y(y: Any, rows: Rows) -> np.ndarray:
     values = rows.array(y, "y")
     if values.ndim == 0 or len(values) != rows.n_samples:
         raise ValueError(
-            f"y has shape {values.shape}, but X has {rows.n_samples} rows: inconsistent numbers of "
+            f"y has shape {values.shape}, but X has {rows}: inconsistent numbers of "
             "samples. Give one target per row."
         )
     return values

@@ -127,7 +127,7 @@ def _read_table(
         raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
     table = read_concepts(
         options.concepts,
-        ids=stack.ids if by_id else None,
+        ids=pd.unique(stack.ids) if by_id and stack.ids is not None else None,
         text_columns=[*others, *options.categorical],
         **{name: getattr(options, name) for name in READER_OPTIONS},
     )

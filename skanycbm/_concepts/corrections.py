@@ -10,7 +10,7 @@ from skanycbm._concepts.answers import encode_answers
 from skanycbm._concepts.kinds import SEPARATOR, encode_column
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
-from skanycbm._containers import has_index, plain
+from skanycbm._containers import plain
 from skanycbm._messages import listing
 from skanycbm._rows import Rows
 
@@ -42,7 +42,7 @@ def read_corrections(
         mask = _named_mask(schema, list(answers), argument)
         numbers = _from_mapping(schema, rows, answers, argument)
     else:
-        mask_rows, concept_mask = _rows_for(concept_mask, rows), plain(concept_mask)
+        mask_rows, concept_mask = rows.for_values(concept_mask), plain(concept_mask)
         names, argument = _as_names(concept_mask), "values"
         mask = (
             _mask(schema, mask_rows, concept_mask) if names is None else _named_mask(schema, names)
@@ -62,9 +62,11 @@ def read_corrections(
     return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(given, shape))
 
 
-def _rows_for(values: Any, rows: Rows) -> Rows:
-    """Only the number of rows, for values that have no index of their own."""
-    return rows if has_index(values) else Rows(len(rows))
+def count_rows(mapping: Mapping[Any, Any], argument: str) -> int:
+    """The number of rows that a mapping has values for; 1 if they hold for any row."""
+    answers = _flattened(mapping, argument).values()
+    shapes = [np.asarray(plain(answer), dtype=object).shape for answer in answers]
+    return max([1, *(shape[0] for shape in shapes if shape)])
 
 
 def _flattened(mapping: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
@@ -86,7 +88,7 @@ def _flattened(mapping: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
 def _from_mapping(
     schema: Schema, rows: Rows, answers: Mapping[str, Any], argument: str
 ) -> np.ndarray:
-    rows = _rows_for(answers, rows)
+    rows = rows.for_values(answers)
     return _from_answers(schema, rows, rows.join(answers, argument), argument)
 
 
@@ -112,7 +114,7 @@ def _from_values(
         # Series side by side are checked as layers are, so 0, 1, 2, … in one counts as labels.
         for place, entry in enumerate(values):
             rows.check(entry, f"values[{place}]", is_layer=True)
-    rows, values = _rows_for(values, rows), plain(values)
+    rows, values = rows.for_values(values), plain(values)
     if isinstance(values, Mapping):
         per_row = any(np.ndim(entry) for entry in values.values())
         values = pd.DataFrame(rows.join(values, "values"), index=None if per_row else [0])
@@ -172,6 +174,7 @@ def _mask(schema: Schema, rows: Rows, concept_mask: Any) -> np.ndarray:
         by_column, mask = mask, np.zeros((len(mask), shape[1]), dtype=bool)
         for index, name in enumerate(concept_mask.columns):
             mask[:, schema.members(str(name), "concept_mask")] |= by_column[:, [index]]
+    mask = rows.spread(mask) if mask.ndim == 2 else mask
     if mask.shape not in (shape, shape[1:], (1, shape[1])):
         raise ValueError(
             f"concept_mask has shape {mask.shape}. Pass {shape[1:]} or {shape}, with one column "
@@ -189,9 +192,9 @@ def _from_table(
 ) -> np.ndarray:
     table, _ = as_table(values, "values")
     if len(table) != 1:
-        rows.check_table(table, "values")
+        table = rows.table(table, "values")
     if isinstance(values.columns, pd.RangeIndex):
-        return schema.read(values, "values")
+        return rows.spread(schema.read(values, "values"))
     mask, numbers = np.atleast_2d(mask), np.full((len(table), shape[1]), np.nan)
     for column, span in zip(schema.columns, schema.spans, strict=True):
         asked = mask[:, span].any(axis=1)

@@ -62,9 +62,7 @@ def as_table(
         raise ValueError(f"{argument} repeats the column {listing(repeated)}. Rename one copy.")
     if sparse := [name for name, kind in table.dtypes.items() if isinstance(kind, pd.SparseDtype)]:
         table = table.assign(**{name: table[name].sparse.to_dense() for name in sparse})
-    if rows is not None:
-        rows.check_table(table, argument)
-    return table, one_d
+    return table if rows is None else rows.table(table, argument), one_d
 
 
 def default_names(n_columns: int) -> list[str]:

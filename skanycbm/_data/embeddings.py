@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from skanycbm._io.contents import Origin
 from skanycbm._solvers.blocks import precision, read_blocks
 
 LARGEST = 1e18
@@ -32,6 +33,7 @@ class Embeddings:
     rows: np.ndarray | None = None
     label: str = "X"
     columns: list[str] | None = None
+    origin: Origin | None = None
 
     def __len__(self) -> int:
         return len(self.array if self.rows is None else self.rows)

@@ -10,7 +10,6 @@ from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.stack import rows_for
 from skanycbm._rows import Rows, check_groups, check_weights
 from skanycbm._solvers.blocks import row_blocks
 
@@ -89,7 +88,7 @@ def prepare_examples(
 ) -> Examples:
     """Every row of `source`, of which some are usable. `table` comes with its argument's name."""
     concepts, argument = table
-    frame, one_d = as_table(concepts, argument, rows_for(concepts, rows))
+    frame, one_d = as_table(concepts, argument, rows.for_values(concepts))
     schema = infer_schema(frame, one_d, concept_types, argument)
     labels = schema.encode(frame, argument, source.dtype)
     weights = check_weights(sample_weight, rows)

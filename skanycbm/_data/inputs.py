@@ -11,7 +11,7 @@ from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table, is_numeric
 from skanycbm._containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.stack import LayerStack, layer_of, rows_for, table_of
+from skanycbm._data.stack import LayerStack, layer_of, table_of
 from skanycbm._messages import SPLIT_PIPELINE, listing, shortened, warn
 from skanycbm._rows import Rows
 
@@ -79,8 +79,8 @@ def read_labels(
     schema: Schema, rows: Rows, concepts: Any, argument: str = "concepts"
 ) -> np.ndarray:
     """A fitted model's reading of a table that belongs to X."""
-    concepts, rows = plain(concepts), rows_for(concepts, rows)
+    concepts, rows = plain(concepts), rows.for_values(concepts)
     if isinstance(concepts, Mapping):
         concepts = pd.DataFrame(rows.join(concepts, argument))
     as_table(concepts, argument, rows)
-    return schema.read(concepts, argument)
+    return rows.spread(schema.read(concepts, argument))

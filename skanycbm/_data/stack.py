@@ -12,15 +12,20 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import as_table, with_fixed_levels
-from skanycbm._containers import column_names, has_index, plain
+from skanycbm._containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.layers import check_layers
 from skanycbm._io import folder
 from skanycbm._io.archives import checksum, read_archive
-from skanycbm._io.contents import Contents, ModelOutputs
+from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
 from skanycbm._messages import choices, listing, parameter
-from skanycbm._rows import Labels, Rows, check_ids
+from skanycbm._rows import Labels, Rows, Samples, check_ids
 from skanycbm._solvers.blocks import row_blocks
+
+STORED = frozenset(
+    {"_concepts", "_ids", "_labels", "_tokens", "_columns", "_extracted", "_outputs"}
+)
+"""The attributes that a layer folder holds."""
 
 
 class LayerStack:
@@ -42,7 +47,8 @@ class LayerStack:
         The concept table, which then follows the rows through every split. Its category levels
         are fixed here, so that each fold has the same concepts.
     ids : sequence of shape (n_samples,), default=None
-        A unique id per row, kept as text.
+        A unique id per row, kept as text. For a stack of token rows, these and `concepts` may be
+        given per sample, and are repeated over each sample's rows.
 
     Examples
     --------
@@ -57,11 +63,14 @@ class LayerStack:
 
     # The defaults also serve pickles from before an attribute existed.
     _rows: np.ndarray | None = None
-    """The selected rows of `_arrays`. The next three hold those rows alone."""
+    """The selected rows of `_arrays`. The next four hold those rows alone."""
     _concepts: pd.DataFrame | None = None
     _ids: np.ndarray | None = None
     _labels: tuple[pd.Index, str, bool] | None = None
     """The `Labels` that came with the layers or the table."""
+    _tokens: tuple[np.ndarray, list[str], int] | None = None
+    """The `Tokens`."""
+    _extracted: Mapping[str, Origin] = {}
     _columns: Mapping[str, list[str]] = {}
     _outputs: tuple[np.ndarray, ...] | None = None
     """The `ModelOutputs` for rows of `_arrays`."""
@@ -95,12 +104,12 @@ class LayerStack:
                 self._columns = {**self._columns, name: columns}
         if ids is not None:
             rows.check(ids, "ids")
-            self._ids = rows.ids = check_ids(ids, len(self))
+            self._ids = rows.ids = check_ids(ids, rows)
             self._stored -= {"_ids"}
             for name in self._arrays if isinstance(layers, Mapping) else ():
                 Rows(len(self), self._ids).check(given[name], f"layers[{name!r}]")
         if concepts is not None:
-            self._concepts = with_fixed_levels(*as_table(concepts, rows=rows_for(concepts, rows)))
+            self._concepts = with_fixed_levels(*as_table(concepts, rows=rows.for_values(concepts)))
             self._stored -= {"_concepts"}
         if rows.labels is not None and rows.labels is not inherited:
             self._labels = rows.labels.index, "X", rows.labels.is_layer
@@ -136,7 +145,7 @@ class LayerStack:
             raise ValueError(f"Cannot open '{path}': {error}") from error
         shapes = [array.shape for array in stack._arrays.values()]
         stack._origin = (str(location), f"{contents.token}{shapes}")
-        stack._stored = frozenset({"_concepts", "_ids", "_columns", "_outputs", "_labels"})
+        stack._stored = STORED
         if _is_archive(location):
             stack._given_out = {}
         return stack
@@ -162,8 +171,10 @@ class LayerStack:
                     writer.append(layers[name].raw(rows))
                 writer.finish()
             index = self._labels and (self._labels[0], self._labels[2])
-            contents = Contents(layers, self._concepts, self._ids, self._columns, outputs, index)
-            folder.write_manifest(stage, contents)
+            if tokens := self._tokens and Tokens(*self._tokens):
+                np.save(stage / folder.TOKENS, tokens.places)
+            labels = self._concepts, self._ids, self._columns, outputs, index
+            folder.write_manifest(stage, Contents(layers, *labels, self._extracted, tokens))
 
     @property
     def names(self) -> list[str]:
@@ -179,6 +190,16 @@ class LayerStack:
     def ids(self) -> np.ndarray | None:
         """The rows' ids as text, or None."""
         return None if self._ids is None else self._ids.copy()
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The number of each token row's sample, or None. It is the default of every `groups`."""
+        return None if self._tokens is None else np.array(self._tokens[0][:, 0], dtype=np.int64)
+
+    @property
+    def tokens(self) -> pd.DataFrame | None:
+        """Each token row's `sample`, `position` in it and `text`, or None."""
+        return None if self._tokens is None else Tokens(*self._tokens).table()
 
     @property
     def shape(self) -> tuple[int]:
@@ -208,6 +229,8 @@ class LayerStack:
             subset._ids = self._ids[rows]
         if self._labels is not None:
             subset._labels = self._labels[0].take(rows), *self._labels[1:]
+        if self._tokens is not None:
+            subset._tokens = self._tokens[0][rows], *self._tokens[1:]
         return subset
 
     def _positions(self, key: Any) -> np.ndarray:
@@ -223,6 +246,7 @@ class LayerStack:
             )
         if rows.dtype.kind == "b":
             rows_of(self, len(self)).check(key, "The mask")
+            rows = rows_of(self, len(self)).spread(rows)
         return np.arange(len(self))[rows if rows.size else []]
 
     def __contains__(self, name: object) -> bool:
@@ -241,7 +265,7 @@ class LayerStack:
             layers = [*layers[:3], f"… {len(layers) - 5} more", *layers[-2:]]
         width = 0 if self._concepts is None else self._concepts.shape[1]
         table = f"; {width} concept column{'s' * (width > 1)}" if width else ""
-        return f"LayerStack({len(self)} rows; layers {', '.join(layers)}{table})"
+        return f"LayerStack({rows_of(self, len(self))}; layers {', '.join(layers)}{table})"
 
     def _own_outputs(self) -> ModelOutputs | None:
         """Those of the selected rows."""
@@ -296,7 +320,12 @@ def _open_for_every_task(path: str, token: str) -> LayerStack:
 
 
 def stack_of(contents: Contents, kind: type[LayerStack] = LayerStack) -> LayerStack:
-    stack = kind(contents.layers, concepts=contents.concepts, ids=contents.ids)
+    layers: Any = contents.layers
+    if contents.tokens is not None:
+        layers = LayerStack(layers)
+        layers._tokens = contents.tokens.places, contents.tokens.texts, contents.tokens.n_samples
+    stack = kind(layers, concepts=contents.concepts, ids=contents.ids)
+    stack._extracted = contents.origins
     stack._columns, stack._outputs = contents.columns, contents.outputs and tuple(contents.outputs)
     if contents.labels is not None:
         stack._labels = contents.labels[0], "X", contents.labels[1]
@@ -307,15 +336,14 @@ def layer_of(stack: LayerStack, name: object, argument: str = "layer") -> Embedd
     """One layer, unread. `argument` is the parameter that named it."""
     if not isinstance(name, str) or name not in stack._arrays:
         raise ValueError(parameter(argument, name) + f" is not in X. {choices(name, stack.names)}")
-    return Embeddings(
-        stack._arrays[name], stack._rows, f"Layer {name!r} of X", stack._columns.get(name)
-    )
+    known = stack._columns.get(name), stack._extracted.get(name)
+    return Embeddings(stack._arrays[name], stack._rows, f"Layer {name!r} of X", *known)
 
 
 def bare_layer(stack: LayerStack, name: str) -> LayerStack:
     """A stack of one layer, without the table and ids, which pickles as little as possible."""
     bare = LayerStack(stack, names=[name])
-    bare._concepts = bare._ids = bare._labels = bare._outputs = None
+    bare._concepts = bare._ids = bare._labels = bare._outputs = bare._tokens = None
     bare._columns, bare._stored = {}, frozenset()
     if bare._given_out is not None:
         # One layer in memory is quicker to send than a whole archive is to read.
@@ -337,15 +365,11 @@ def rows_of(X: Any, n_samples: int) -> Rows:
         if labels and X._concepts is not None and not labels.are_positions:
             # The stack's own table is numbered afresh, so beside one 0, 1, 2, … names no rows.
             labels = labels._replace(is_layer=False)
-        return Rows(n_samples, X._ids, labels)
+        samples = X._tokens and Samples(X._tokens[0][:, 0], X._tokens[2])
+        return Rows(n_samples, X._ids, labels, samples)
     return Rows(
         n_samples, labels=Labels(X.index, "X", True) if isinstance(X, pd.DataFrame) else None
     )
-
-
-def rows_for(table: Any, rows: Rows) -> Rows:
-    """What a table is checked against: only the number of rows, if it has no index of its own."""
-    return rows if has_index(table) else Rows(rows.n_samples)
 
 
 def table_of(X: Any) -> pd.DataFrame | None:

@@ -38,7 +38,7 @@ class Clusters(NamedTuple):
 
 @dataclass(frozen=True)
 class Realignment:
-    """Except for `correct`, methods take concepts as `scaled` gives them."""
+    """Except for `correct` and `realigned`, methods take concepts as `scaled` gives them."""
 
     schema: Schema
     profile: Profile
@@ -52,16 +52,20 @@ class Realignment:
         result = predicted.copy()
         if len(rows) == 0:
             return result
-        beliefs, given, trust = predicted[rows], given[rows], self.clusters.trust
+        beliefs, given = predicted[rows], given[rows]
         if realign:
-            read, told = (scaled(self.schema, self.profile, part) for part in (beliefs, given))
-            evidence = self.log_likelihood(told, trust if auto_trust else 1.0)
-            shift = self.clusters.follow * self.shift(read, self.affinity(read), evidence)
-            beliefs = (beliefs + shift * _unit(self.schema, self.profile)).clip(*self.schema.bounds)
+            beliefs = self.realigned(beliefs, given, auto_trust)
         if auto_trust:
-            given = beliefs + trust * (given - beliefs)
+            given = beliefs + self.clusters.trust * (given - beliefs)
         result[rows] = set_exactly(beliefs, given, self.schema.exclusive)
         return result
+
+    def realigned(self, predicted: np.ndarray, given: np.ndarray, auto_trust: bool) -> np.ndarray:
+        """What to believe of every concept, once some are given."""
+        read, told = (scaled(self.schema, self.profile, part) for part in (predicted, given))
+        evidence = self.log_likelihood(told, self.clusters.trust if auto_trust else 1.0)
+        shift = self.clusters.follow * self.shift(read, self.affinity(read), evidence)
+        return (predicted + shift * _unit(self.schema, self.profile)).clip(*self.schema.bounds)
 
     @cached_property
     def means(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -30,15 +30,22 @@ from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.parameters import OPTIONS, architecture, encoder_spec
+from skanycbm._io.contents import Origin
 from skanycbm._messages import check_flag, check_option
 from skanycbm._rows import check_weights
 from skanycbm._solvers.blocks import row_blocks
+
+if TYPE_CHECKING:
+    import torch
+
+    from skanycbm._hooks.edit import Edit
 
 
 class AnyCBM(ConceptEstimator, ABC):
     """A detour through concepts. Subclasses say what the target is and what the head returns."""
 
     _head_type: ClassVar[type[Head]]
+    _target_origin: Origin | None = None
 
     def __init__(
         self,
@@ -149,7 +156,7 @@ class AnyCBM(ConceptEstimator, ABC):
             self._examples(rows, source, table, sample_weight, groups), target=target
         )
         decoded_to = self._fit_head(everything, y, rng)
-        self._target_is_y = decoded_to is not target
+        self._target_is_y, self._target_origin = decoded_to is not target, decoded_to.origin
         if self.head is not None and (own := outputs_of(X, self.target_layer_)):
             check_is_the_model(self._fitted_head(), *own)
         data = replace(everything, target=decoded_to).take(everything.usable_rows)
@@ -359,6 +366,78 @@ class AnyCBM(ConceptEstimator, ABC):
         check_flag("realign", realign)
         inputs = detour_of(self).inputs(X, residual)
         return counterfactual(inputs, target, output, fixed, max_changes, realign)
+
+    def attach(
+        self,
+        module: "torch.nn.Module",
+        corrections: Any = None,
+        *,
+        strength: float = 1.0,
+        realign: bool = False,
+        per_token: bool | None = None,
+        layer: str | None = None,
+        target_layer: str | None = None,
+        pool: Any = None,
+        channel_axis: int | None = None,
+    ) -> "Edit":
+        """Make corrections inside the running network, at any layer. It needs no head.
+
+        The source layer is pooled as it was in extraction, and its concepts are read. The target
+        layer's pooled value then moves by ``strength * (decode(corrected) - decode(read))``, so the
+        residual is kept. The network's weights are never changed.
+
+        Parameters
+        ----------
+        module : torch.nn.Module
+            The network that the layers were extracted from.
+        corrections : mapping or DataFrame, default=None
+            As in `intervene`. A list, array or column holds one value for each row of the batch.
+            Without corrections, the edit only reads.
+        strength : float, default=1.0
+            Multiplies the move.
+        realign : bool, default=False
+            Let the corrections update the concepts that go with them. That step runs on the CPU.
+        per_token : bool, default=None
+            Read and move each token or position on its own, as generation needs. By default, only
+            if the model was fitted on token rows.
+        layer, target_layer : str, default=None
+            Names as `extract_layers` takes them; by default what the stack remembered. A model that
+            was fitted on arrays needs `layer`.
+        pool, channel_axis
+            As in `extract_layers`; by default what the stack remembered.
+
+        Returns
+        -------
+        Edit
+            It stays until ``remove()``, or the end of a ``with`` block. Its `concepts` are those
+            that were read in the last pass.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from skanycbm import AnyCBMRegressor, extract_layers
+        >>> net = torch.nn.Sequential(torch.nn.Identity(), torch.nn.ReLU())
+        >>> x = torch.eye(2).repeat(50, 1)
+        >>> stack = extract_layers(net, [x], "0", concepts={"side": ["left", "right"] * 50})
+        >>> model = AnyCBMRegressor(random_state=0).fit(stack)
+        >>> with model.attach(net, {"side": "right"}):
+        ...     net(x[:2]).round()
+        tensor([[0., 1.],
+                [0., 1.]])
+        """
+        detour = detour_of(self)
+        from skanycbm._detour.live import Fitted, Options, Steering
+
+        source = Fitted(self._origin, self.n_features_in_)
+        one_layer = self.layer_ == self.target_layer_ and not self._target_is_y
+        target = Fitted(self._target_origin, detour.layers.target_width)
+        return Options(strength, per_token, layer, pool, channel_axis).attach(
+            module,
+            Steering(detour, corrections, realign),
+            source,
+            None if one_layer and target_layer is None else target,
+            target_layer,
+        )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; those inside the head are hidden, since it is frozen."""

@@ -15,6 +15,7 @@ from skanycbm._data.stack import LayerStack, rows_of
 from skanycbm._detour.encoder import Encoder, EncoderFit
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.saved import MODEL_FORMAT, upgraded
+from skanycbm._io.contents import Origin
 from skanycbm._messages import listing, warn
 from skanycbm._rows import Rows, check_weights
 from skanycbm._stats.ranking import concordance
@@ -31,6 +32,7 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
     random_state: Any
     layer_: str | None
     n_features_in_: int
+    _origin: Origin | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_format")
@@ -45,7 +47,7 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
             delattr(self, name)
 
     def _note_source(self, source: Embeddings, name: str | None) -> None:
-        self.layer_ = name
+        self.layer_, self._origin = name, source.origin
         validate_data(self, _first_row(source), reset=True, skip_check_array=True)
 
     def _examples(

@@ -155,7 +155,8 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         else:
             raise ValueError(
                 "AnyCBMClassifier requires y to be passed, but the target y is None. Pass the "
-                "model's own head as head=, or class labels to fit a logistic head on."
+                "model's own head as head=, or class labels to fit a logistic head on. For attach "
+                "alone, AnyCBMRegressor() needs neither."
             )
         return data.target
 

@@ -23,6 +23,9 @@ from skanycbm._messages import listing, warn
 if TYPE_CHECKING:
     import torch
 
+    from skanycbm._hooks.edit import Edit
+    from skanycbm._nets.erasing import Eraser
+
 
 class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     """Remove concepts from embeddings with one affine map, so that a frozen head cannot use them.
@@ -176,12 +179,52 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         parts = ((rows, x - (x - mean) @ reader @ directions) for rows, x in source.blocks())
         return gather(parts, len(source))
 
-    def to_torch(self) -> "torch.nn.Module":
+    def to_torch(self) -> "Eraser":
         """Return the same map as a module without parameters, on tensors ``(..., n_features)``."""
         check_is_fitted(self)
         from skanycbm._nets.erasing import Eraser
 
         return Eraser(self.mean_, self.reader_, self.directions_)
+
+    def attach(
+        self,
+        module: "torch.nn.Module",
+        *,
+        strength: float = 1.0,
+        per_token: bool | None = None,
+        layer: str | None = None,
+        pool: Any = None,
+        channel_axis: int | None = None,
+    ) -> "Edit":
+        """Erase inside the running network, so that the layer's pooled value is `transform`'s.
+
+        Later blocks can read what an affine map leaves behind, so choose a late layer.
+
+        Parameters
+        ----------
+        module : torch.nn.Module
+            The network that the layer was extracted from. Its weights are never changed.
+        strength : float, default=1.0
+            The share of the concepts' effect to take away.
+        per_token : bool, default=None
+            Read and move each token or position on its own, as generation needs. By default, only
+            if the model was fitted on token rows.
+        layer : str, default=None
+            A name as `extract_layers` takes it; by default what the stack remembered. An eraser
+            that was fitted on an array needs it.
+        pool, channel_axis
+            As in `extract_layers`; by default what the stack remembered.
+
+        Returns
+        -------
+        Edit
+            It stays until ``remove()``, or the end of a ``with`` block.
+        """
+        eraser = self.to_torch()
+        from skanycbm._detour.live import Erasing, Fitted, Options
+
+        options = Options(strength, per_token, layer, pool, channel_axis)
+        return options.attach(module, Erasing(eraser), Fitted(self._origin, self.n_features_in_))
 
     def _roles(self, data: Examples) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the concepts to erase and to keep. One that never varies is neither."""

@@ -12,7 +12,8 @@ from sklearn.utils.validation import has_fit_parameter
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.folds import seeded_clone
 from skanycbm._data.inputs import find_table
-from skanycbm._rows import Rows, check_weights
+from skanycbm._data.stack import rows_of
+from skanycbm._rows import check_weights
 from skanycbm._solvers.blocks import fits_in_memory
 
 
@@ -45,7 +46,7 @@ def table_or_labeler(
             "fit got no concepts. Pass the table as concepts= or in the LayerStack, or set a "
             "labeler. Here y is the task's target, and never the concept table."
         )
-    weights = check_weights(sample_weight, Rows(len(source)))
+    weights = check_weights(sample_weight, rows_of(X, len(source)))
     fitted, labelled = _fit_labeler(labeler, source, y, weights, rng)
     return fitted, (labelled, "The labeler's table")
 

@@ -3,7 +3,8 @@
 | format | fitted attributes |
 |---|---|
 | 1 | `_columns`, `_one_d`, `_varies`, `_encoder` and, in an AnyCBM, `_decoder` and `_cells` |
-| 2 | `_cells` becomes `_clusters`, beside `_profile`, `_combinations` and `_target_columns` |
+| 2 | `_cells` becomes `_clusters`; adds `_profile`, `_combinations`, `_target_columns` |
+| | and the layers' `_origin` and `_target_origin`, which are None where they are absent |
 """
 
 import inspect

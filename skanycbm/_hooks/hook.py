@@ -1,5 +1,6 @@
 """The one hook: it takes a layer's tensor out of its wrapping, and puts any replacement back."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -46,6 +47,22 @@ def hook(
             lambda _, args, kwargs=None: handle((args, kwargs)), with_kwargs=True
         )
     return site.module.register_forward_hook(lambda _, __, output: handle(output))
+
+
+def on_call(module: torch.nn.Module, see: Callable[[dict[str, Any]], None]) -> RemovableHandle:
+    """Show `see` the arguments of each call of the module, by name."""
+    names = parameter_names(module)
+    return module.register_forward_pre_hook(
+        lambda _, args, kwargs=None: see(dict(zip(names, args, strict=False)) | (kwargs or {})),
+        with_kwargs=True,
+    )
+
+
+def parameter_names(module: torch.nn.Module) -> list[str]:
+    try:
+        return list(inspect.signature(module.forward).parameters)
+    except (TypeError, ValueError):
+        return []
 
 
 def unwrap(name: str, value: Any) -> tuple[Hidden, Callable[[torch.Tensor], Any]]:

@@ -1,6 +1,5 @@
 """Which tokens are padding, as the calls inside a running network tell each other."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,6 +9,7 @@ import torch
 from torch import nn
 
 from skanycbm._hooks.batches import count_rows
+from skanycbm._hooks.hook import on_call, parameter_names
 from skanycbm._hooks.sites import Site
 
 KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
@@ -76,16 +76,15 @@ class Masks:
     def attached(self, is_ours: Callable[[], bool], on_mask: Callable[[], None]) -> Iterator[None]:
         """`on_mask` is called whenever a module that takes masks has been seen."""
 
-        def see(path: str, names: list[str], module: Any, args: Any, kwargs: Any = None) -> None:
+        def see(path: str, arguments: dict[str, Any]) -> None:
             if is_ours():
-                self._see_call(path, module, dict(zip(names, args, strict=False)) | kwargs)
+                self.see_call(path, arguments)
                 if path in self.takers:
                     on_mask()
 
         with ExitStack() as undo:
             for path, module in self.watched.items():
-                seer = partial(see, path, _parameters(module))
-                undo.enter_context(module.register_forward_pre_hook(seer, with_kwargs=True))
+                undo.enter_context(on_call(module, partial(see, path)))
             yield
 
     def awaits(self, site: Site) -> bool:
@@ -117,12 +116,12 @@ class Masks:
         own = (m for m in self.seen if m.is_users and m.in_decoder == in_decoder)
         return next((m.tensor for m in own if site is None or _reaches(m.owner, site)), None)
 
-    def _see_call(self, path: str, module: nn.Module, arguments: dict[str, Any]) -> None:
+    def see_call(self, path: str, arguments: dict[str, Any]) -> None:
         self.called.add(path)
         self.in_decoder |= path in self.decoders
         if self.n_rows is None:
             self.n_rows = count_rows(arguments)
-        is_torchs = isinstance(module, TORCH_TAKERS)
+        is_torchs = isinstance(self.watched[path], TORCH_TAKERS)
         nested = [v for v in arguments.values() if isinstance(v, Mapping) and count_rows(v)]
         # Several mappings are for several towers, each of which is seen to get its own.
         for part in arguments, *(nested if len(nested) == 1 else ()):
@@ -231,21 +230,14 @@ def _reaches(owner: str, site: Site) -> bool:
 
 
 def _takes_only_images(module: nn.Module) -> bool:
-    names = _parameters(module)
+    names = parameter_names(module)
     return names[:1] == ["pixel_values"] and "attention_mask" not in names
-
-
-def _parameters(module: nn.Module) -> list[str]:
-    try:
-        return list(inspect.signature(module.forward).parameters)
-    except (TypeError, ValueError):
-        return []
 
 
 def _mask_takers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
     if isinstance(module, torch.jit.ScriptModule):
         return
-    if isinstance(module, TORCH_TAKERS) or not set(KEEP_MASKS).isdisjoint(_parameters(module)):
+    if isinstance(module, TORCH_TAKERS) or not set(KEEP_MASKS).isdisjoint(parameter_names(module)):
         yield path, module
     # A hook inside one of torch's own stacks would switch off its fast path.
     for name, child in () if isinstance(module, TORCH_STACKS) else module.named_children():

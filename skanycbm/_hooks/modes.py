@@ -92,7 +92,16 @@ def without_capture_hooks(module: torch.nn.Module) -> Iterator[None]:
             parts = list(module.modules())
             for part in () if hooked_before or any(part in _users for part in parts) else parts:
                 vars(part).pop(flag, None)
-                hooks = vars(part)["_forward_hooks"]
-                for key, hook in list(hooks.items()):
-                    if getattr(hook, "__name__", "") == "output_capturing_hook":
-                        del hooks[key]
+                for key in _capture_hooks(part):
+                    del vars(part)["_forward_hooks"][key]
+
+
+def capture_last(module: torch.nn.Module) -> None:
+    """Let those hooks run after ours, so that `hidden_states` shows what ours put in."""
+    for key in _capture_hooks(module):
+        vars(module)["_forward_hooks"].move_to_end(key)
+
+
+def _capture_hooks(module: torch.nn.Module) -> list[int]:
+    hooks = vars(module)["_forward_hooks"].items()
+    return [key for key, hook in hooks if getattr(hook, "__name__", "") == "output_capturing_hook"]

@@ -23,7 +23,8 @@ class OutputSample:
         self.kept: list[np.ndarray] = []
         """Priorities, rows and values, which have a middle axis if several outputs are alike."""
 
-    def add(self, output: Any, first_row: int, n_rows: int) -> None:
+    def add(self, output: Any, rows: np.ndarray) -> None:
+        n_rows = len(rows)
         found = next(
             tensors_in(output.get("logits") if isinstance(output, Mapping) else output), None
         )
@@ -41,7 +42,7 @@ class OutputSample:
         # Only the outputs of a linear layer can be those of a head.
         if not self._heads(width) or (self.kept and self.kept[2].shape[1:] != values.shape[1:]):
             return
-        new = [self.rng.random(n_rows), first_row + np.arange(n_rows), values]
+        new = [self.rng.random(n_rows), rows, values]
         joined = [np.concatenate(pair) for pair in zip(self.kept, new, strict=False)] or new
         best = np.argsort(joined[0])[
             : np.clip(MOST_VALUES // values[0].size, FEWEST_ROWS, MOST_ROWS)
@@ -51,7 +52,7 @@ class OutputSample:
     def finish(self) -> ModelOutputs | None:
         if not self.kept:
             return None
-        _, rows, values = self.kept
+        _, rows, values = (part[np.argsort(self.kept[1])] for part in self.kept)
         heads = [weight[:1] for weight in self._heads(values.shape[-1]) if not weight.is_meta]
         prints = np.reshape([fingerprint(from_tensor(weight)) for weight in heads], (-1, 8))
         finite = np.isfinite(values).reshape(len(rows), -1).all(axis=1)

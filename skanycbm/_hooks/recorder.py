@@ -11,10 +11,18 @@ import numpy as np
 import torch
 
 from skanycbm._hooks import batches, layout, modes, pooling, sentences
+from skanycbm._hooks.finder import LayoutFinder
 from skanycbm._hooks.hook import SENTENCE, Hidden, hook, unwrap
-from skanycbm._hooks.layout import RowLayout
 from skanycbm._hooks.masks import Mask, Masks
-from skanycbm._hooks.sites import HIDDEN_STATES, INPUT, Site, find_sites
+from skanycbm._hooks.sites import (
+    HIDDEN_STATES,
+    INPUT,
+    Site,
+    check_network,
+    find_sites,
+    first_weights,
+)
+from skanycbm._io.contents import Origin
 from skanycbm._messages import brief, check_option, listing
 from skanycbm._tensors import from_tensor
 
@@ -28,6 +36,16 @@ class Pass(NamedTuple):
     masks: list[Mask]
     dtypes: dict[str, torch.dtype]
     """Those of the layers before pooling."""
+    counts: np.ndarray | None = None
+    """For token rows, how many each sample has."""
+
+    def per_sample(self) -> "Pass":
+        """With the mean of each sample's token rows."""
+        if (counts := self.counts) is None:
+            return self
+        starts = counts.cumsum() - counts
+        sums = {name: np.add.reduceat(rows, starts) for name, rows in self.layers.items()}
+        return self._replace(layers={k: v / counts[:, None] for k, v in sums.items()}, counts=None)
 
 
 class RowCountError(ValueError):
@@ -45,19 +63,22 @@ class Recorder:
     ) -> None:
         patterns = _check_arguments(module, layers, pool, forward, channel_axis)
         self.module, self.pool, self.forward = module, pool, forward
-        self.channel_axis, self.device = channel_axis, modes.device_of(module)
+        self.device = modes.device_of(module)
         self.own_list = patterns == [HIDDEN_STATES]
         self.sites = [] if self.own_list else find_sites(module, patterns)
         if self.own_list and forward is None:
             _check_has_hidden_states(module)
         self.is_sentence_model = sentences.is_sentence_model(module)
         self.masks = Masks(module, self.sites, forward is not None or self.is_sentence_model)
+        self.finder = LayoutFinder(self.masks, channel_axis, pool == "flatten")
         self._thread: int | None = None
         self._callers: set[int] = set()
         """The threads that reached a hook during this pass."""
         self._hands_over = False
         """Whether `forward` was found to run the module on another thread."""
         self._pooled: dict[str, np.ndarray] = {}
+        self._real: dict[str, np.ndarray] = {}
+        """For token rows, which of each layer's positions are not padding."""
         self._dtypes: dict[str, torch.dtype] = {}
         self._waiting: list[tuple[Site, Hidden, bool]] = []
         self._sentences: torch.Tensor | None = None
@@ -84,7 +105,8 @@ class Recorder:
         if self.device is not None:
             batch = batches.to_device(batch, self.device)
         self.masks.begin(batch)
-        self._pooled, self._dtypes, self._waiting, self._sentences = {}, {}, [], None
+        self._pooled, self._real, self._dtypes = {}, {}, {}
+        self._waiting, self._sentences = [], None
         if self.masks.n_rows == 0:
             return Pass(batch, {}, None, [], {})
         self._thread, self._callers = get_ident(), set()
@@ -109,7 +131,19 @@ class Recorder:
             )
         order = sentences.input_order(self._sentences, output)
         pooled = {name: self._pooled[name][order] for name in self._dtypes}
-        return Pass(batch, pooled, output, self.masks.seen, self._dtypes)
+        self._pooled, counts = {}, None
+        if self._real:
+            pooled = {name: rows[self._real[name][order]] for name, rows in pooled.items()}
+            counts = _token_counts(self._real)[order]
+        return Pass(batch, pooled, output, self.masks.seen, self._dtypes, counts)
+
+    def origin(self, name: str) -> Origin:
+        return Origin(
+            module=name,
+            pool=pooling.FUNCTION if callable(self.pool) else str(self.pool),
+            channel_axis=self.finder.channel_axis and int(self.finder.channel_axis),
+            network=first_weights(self.module),
+        )
 
     def _call(self, batch: Any) -> Any:
         options = {"output_hidden_states": True} if self.own_list else {}
@@ -139,10 +173,8 @@ class Recorder:
                 "batch up, pass smaller ones."
             )
         self._dtypes[site.name] = hidden.tensor.dtype
-        in_decoder, may_wait = self.masks.in_decoder, self.masks.takers and self._thread
-        may_wait = may_wait and hidden.tensor.ndim == 3 and hidden.real is None
-        if may_wait and (self.masks.awaits(site) or self._mask(site, hidden, in_decoder) is None):
-            # An embedding runs before the module that is told of its padding.
+        in_decoder = self.masks.in_decoder
+        if self._thread and self.finder.may_change(site, hidden, in_decoder):
             self._waiting.append((site, Hidden(hidden.tensor.clone()), in_decoder))
         else:
             self._pool(site, hidden, in_decoder)
@@ -153,35 +185,17 @@ class Recorder:
         for site, hidden, in_decoder in waiting:
             users = self.masks.users(in_decoder, site)
             ready = not self.masks.awaits(site) and (
-                users is None or users.all() or self._mask(site, hidden, in_decoder) is not None
+                users is None
+                or users.all()
+                or self.finder.fitting_mask(site, hidden, in_decoder) is not None
             )
             if finished or ready:
                 self._pool(site, hidden, in_decoder)
             else:
                 self._waiting.append((site, hidden, in_decoder))
 
-    def _mask(self, site: Site, hidden: Hidden, in_decoder: bool) -> torch.Tensor | None:
-        """The mask that fits a layer of tokens, if one is known."""
-        if hidden.real is not None or hidden.tensor.ndim != 3:
-            return hidden.real
-        shape = self._axes(site, hidden).positions(hidden.tensor).shape[:2]
-        return self.masks.fitting(site, in_decoder, hidden.tensor, shape)
-
-    def _axes(self, site: Site, hidden: Hidden) -> RowLayout:
-        tensor = hidden.tensor
-        if hidden.real is not None:
-            return RowLayout(0, -1, None)
-        turned = tensor.ndim == 3 and self.masks.n_rows in (None, tensor.shape[1])
-        turned = turned and layout.is_sequence_first(site)
-        axis = self.channel_axis or layout.declared_channel_axis(site.module)
-        if axis is None:
-            flat = self.pool == "flatten"
-            axis = -1 if flat else layout.usual_channel_axis(site.name, tensor.shape)
-        return RowLayout(int(turned), -1 if turned else axis, None)
-
     def _pool(self, site: Site, hidden: Hidden, in_decoder: bool) -> None:
-        name, tensor, mask = site.name, hidden.tensor, self._mask(site, hidden, in_decoder)
-        mask = self.masks.users(in_decoder, site) if mask is None else mask
+        name, tensor, mask = site.name, hidden.tensor, self.finder.mask(site, hidden, in_decoder)
         if callable(self.pool):
             rows = torch.as_tensor(self.pool(tensor, mask))
             if rows.ndim != 2:
@@ -191,15 +205,25 @@ class Recorder:
                 )
             self._check_rows(name, rows, 0)
         elif tensor.ndim <= 2:
+            if self.pool in pooling.TOKEN_POOLS:
+                raise ValueError(
+                    f"pool={self.pool!r}, but layer {name!r} has shape {tuple(tensor.shape)}, with "
+                    "no axis of tokens. Extract it in a call of its own, with another pool."
+                )
             self._check_rows(name, tensor, 0)
             rows = tensor.reshape(len(tensor), -1)
         else:
-            axes = self._axes(site, hidden)
+            axes = self.finder.axes(site, hidden)
             self._check_rows(name, tensor, axes.sample_axis)
             if tensor.ndim == 3:
                 axes = axes.with_mask(name, tensor, mask)
-            rows = pooling.pool_rows(tensor, axes, self.pool)
-        if rows.is_complex() or rows.shape[1] == 0:
+            if self.pool in pooling.TOKEN_POOLS:
+                rows = axes.positions(tensor)
+                real = np.ones(rows.shape[:2], bool) if axes.real is None else axes.real
+                self._real[name] = from_tensor(real)
+            else:
+                rows = pooling.pool_rows(tensor, axes, self.pool)
+        if rows.is_complex() or rows.shape[-1] == 0:
             raise ValueError(f"Layer {name!r} gave no real numbers; {layout.OWN_POOL}.")
         # Copied now, since the next module may overwrite its input in place.
         precision = torch.promote_types(rows.dtype, torch.float32)
@@ -216,20 +240,25 @@ class Recorder:
             )
 
 
+def _token_counts(real: dict[str, np.ndarray]) -> np.ndarray:
+    (first, counts), *others = ((name, mask.sum(axis=1)) for name, mask in real.items())
+    for name, own in others:
+        if (own != counts).any():
+            raise ValueError(
+                f"Layer {first!r} has {counts.sum()} tokens in a batch and {name!r} has "
+                f"{own.sum()}, but a stack's layers share their rows. Extract them in two calls."
+            )
+    return counts
+
+
 def _check_arguments(module: Any, layers: Any, pool: Any, forward: Any, axis: Any) -> list[str]:
-    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
-        raise TypeError(
-            f"module is a {type(module).__name__}, which takes no hooks. Pass a torch.nn.Module "
-            "that is not TorchScript; a Hugging Face pipeline has one as pipeline.model."
-        )
+    check_network(module, axis)
     if not callable(pool):
-        check_option("pool", pool, pooling.POOLS)
+        check_option("pool", pool, pooling.POOLS + pooling.TOKEN_POOLS)
     if forward is not None and not callable(forward):
         raise TypeError(
             f"forward={brief(forward)} is not callable. Pass a function (module, batch)."
         )
-    if axis not in (None, 1, -1):
-        raise ValueError(f"channel_axis={brief(axis)} is not an option. Choose from None, 1, -1.")
     patterns = [layers] if isinstance(layers, str) or not np.iterable(layers) else list(layers)
     if not patterns or not all(isinstance(pattern, str) and pattern for pattern in patterns):
         raise ValueError(

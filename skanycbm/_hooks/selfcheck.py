@@ -14,6 +14,7 @@ import torch
 from skanycbm._hooks import batches
 from skanycbm._hooks.masks import Mask
 from skanycbm._hooks.recorder import Pass, Recorder, RowCountError
+from skanycbm._hooks.selection import selecting
 from skanycbm._messages import listing, warn
 
 MAX_FAILURES = 3
@@ -57,6 +58,7 @@ class SelfCheck:
                 "tokenizer.padding_side = 'right'."
             )
         if self.attempts:
+            found = found.per_sample()
             self._check(found, len(next(iter(found.layers.values()))))
 
     def _warn_of_token_ids(self, found: Pass) -> None:
@@ -99,8 +101,11 @@ class SelfCheck:
         for cut in [padding, {}] if padding else [padding]:
             try:
                 # Later batches get the random numbers that they would have got without this.
-                with torch.random.fork_rng(devices=[]):
-                    alone = self.recorder.run(_twice(found.batch, row, n_rows, cut))
+                with (
+                    torch.random.fork_rng(devices=[]),
+                    selecting(np.array([row, row]), n_rows, is_rerun=True),
+                ):
+                    alone = self.recorder.run(_twice(found.batch, row, n_rows, cut)).per_sample()
             except RowCountError:
                 if not cut:
                     return list(found.layers)

@@ -1,11 +1,13 @@
 """The places in a network that layer names stand for."""
 
+import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from skanycbm._messages import choices
+from skanycbm._messages import brief, choices
 
 HIDDEN_STATES = "hidden_states"
 INPUT = ":input"
@@ -35,6 +37,28 @@ class Site(NamedTuple):
         return [".".join(levels[:depth]) for depth in range(len(levels) + 1)]
 
 
+def check_network(module: Any, channel_axis: Any) -> None:
+    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise TypeError(
+            f"module is a {type(module).__name__}, which takes no hooks. Pass a torch.nn.Module "
+            "that is not TorchScript; a Hugging Face pipeline has one as pipeline.model."
+        )
+    if channel_axis not in (None, 1, -1):
+        raise ValueError(
+            f"channel_axis={brief(channel_axis)} is not an option. Choose from None, 1, -1."
+        )
+
+
+def first_weights(network: torch.nn.Module) -> list[float]:
+    """A few entries of a network's first matrix, on which every layer after it depends."""
+    matrix = next((w for w in network.parameters() if w.ndim > 1 and w.numel()), None)
+    if matrix is None or matrix.is_meta or not matrix.is_floating_point():
+        return []
+    # From its start, since an embedding may be given more rows.
+    start = matrix.detach().flatten()[: 1 << 20]
+    return start[:: max(len(start) // 8, 1)][:8].float().nan_to_num().tolist()
+
+
 def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
     """The site of each layer name, with globs expanded."""
     known = dict(network.named_modules(remove_duplicate=False))
@@ -56,6 +80,51 @@ def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
         found.update({name + pattern[len(stem) :]: known[name] for name in names})
     sites = [Site(*pair) for pair in found.items()]
     return [site._replace(around=tuple(known[path] for path in site.lineage)) for site in sites]
+
+
+def find_site(network: torch.nn.Module, name: Any, argument: str) -> Site:
+    """The site of one layer, which may be one of a Hugging Face model's hidden states."""
+    if not isinstance(name, str):
+        raise TypeError(f"{argument}={brief(name)} is not a name from module.named_modules().")
+    known = [path for path, _ in network.named_modules(remove_duplicate=False)]
+    stem = name.removesuffix(INPUT)
+    if stem in known:
+        return find_sites(network, [name])[0]
+    if numbered := re.fullmatch(rf"{HIDDEN_STATES}\.(\d+)", name):
+        return find_sites(network, [_hidden_state(network, int(numbered[1]), argument)])[0]
+    inside = [path for path in known if path.endswith(f".{stem}")]
+    raise ValueError(
+        f"{argument} is {name!r}, which names no part of this {type(network).__name__}. Pass the "
+        f"network that the layer came from, or its name here as {argument}=. "
+        + choices(stem, inside or filter(None, known))
+    )
+
+
+def _hidden_state(network: torch.nn.Module, index: int, argument: str) -> str:
+    """The first is the blocks' input. The last has been through whatever closes them."""
+    lists = dict(_block_lists(network, "", None))
+    problem = f"{argument} is '{HIDDEN_STATES}.{index}', but this {type(network).__name__} has"
+    if len(lists) != 1:
+        raise ValueError(
+            f"{problem} no single list of transformer blocks. Pass the network or the part of it "
+            f"that the layer came from, or a name from module.named_modules() as {argument}=."
+        )
+    ((path, n_blocks),) = lists.items()
+    if index > n_blocks:
+        raise ValueError(f"{problem} {n_blocks} blocks. Pass the network that the layer came from.")
+    if index == n_blocks:
+        return path.rpartition(".")[0]
+    return f"{path}.{index - 1}" if index else f"{path}.0{INPUT}"
+
+
+def _block_lists(module: torch.nn.Module, path: str, depth: Any) -> Iterator[tuple[str, int]]:
+    depth = getattr(getattr(module, "config", None), "num_hidden_layers", depth)
+    if isinstance(module, torch.nn.ModuleList) and depth is not None:
+        if len(module) == depth:
+            yield path, depth
+        return
+    for name, child in module.named_children():
+        yield from _block_lists(child, f"{path}.{name}".lstrip("."), depth)
 
 
 def _matches(name: str, parts: list[str]) -> bool:

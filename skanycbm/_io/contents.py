@@ -1,7 +1,7 @@
 """What a layer folder or an archive holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,31 @@ def fingerprint(weight: Any) -> np.ndarray:
     return np.resize(np.asarray(weight, dtype=np.float32)[0, :8], 8)
 
 
+class Origin(TypedDict):
+    """How a layer was extracted, and so how an edit finds it in the running network."""
+
+    module: str
+    pool: str
+    """As `extract_layers` names it, or "function"."""
+    channel_axis: int | None
+    network: list[float]
+    """A few of the network's first weights, which tell it from others of its kind."""
+
+
+class Tokens(NamedTuple):
+    """Where token rows came from."""
+
+    places: np.ndarray
+    """``(n_rows, 3)``: the sample, the position in it, and the text's index or -1."""
+    texts: list[str]
+    n_samples: int
+
+    def table(self) -> pd.DataFrame:
+        sample, position, codes = np.asarray(self.places, dtype=np.int64).T
+        text = np.array([*self.texts, None], dtype=object)[codes]
+        return pd.DataFrame({"sample": sample, "position": position, "text": text})
+
+
 class Contents(NamedTuple):
     """`token` changes whenever the data is replaced. `columns` has the layers that name theirs."""
 
@@ -41,6 +66,9 @@ class Contents(NamedTuple):
     outputs: ModelOutputs | None = None
     labels: tuple[pd.Index, bool] | None = None
     """The pandas index that came with the rows, and whether it is a layer's."""
+    origins: Mapping[str, Origin] = {}
+    tokens: Tokens | None = None
+    """With these, `concepts` and `ids` may be given per sample."""
     token: str = ""
     files: Sequence[str] = ()
     """Those of a folder's layers."""

@@ -3,9 +3,11 @@
 In format 1, ``stack.json`` holds ``format_version``, a random ``token`` that tells one save from
 the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or null) and
 ``concepts`` (null, or a description of each column, whose values are in ``concepts.npz``).
-Format 2 adds each layer's ``columns`` (names or null); ``outputs``: whether ``outputs.npz``
-holds the model's own outputs for some rows; and ``index``: null, or the rows' pandas index, with
-its ``labels`` (null for 0, 1, 2, …) and whether it is that ``of_layer`` or of the table.
+Format 2 adds each layer's ``columns`` (names or null) and ``origin`` (an `Origin` or null);
+``outputs``: whether ``outputs.npz`` holds the model's own outputs for some rows; ``index``: null,
+or the rows' pandas index, with its ``labels`` (null for 0, 1, 2, …) and whether it is that
+``of_layer`` or of the table; and ``tokens``: null, or the ``texts`` and ``n_samples`` of `Tokens`
+whose places are in ``tokens.npy``. With tokens, ids and concepts are per row or per sample.
 """
 
 import json
@@ -23,7 +25,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import factorize, is_numeric
-from skanycbm._io.contents import Contents, ModelOutputs
+from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
 from skanycbm._io.npy import LazyLayer, NpyWriter, file_token, map_layer
 from skanycbm._io.staging import staged_folder
 from skanycbm._messages import listing
@@ -32,6 +34,7 @@ FORMAT_VERSION = 2
 MANIFEST = "stack.json"
 CONCEPTS = "concepts.npz"
 OUTPUTS = "outputs.npz"
+TOKENS = "tokens.npy"
 CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 """What file browsers leave in a folder."""
 
@@ -55,7 +58,7 @@ def natural_order(names: Iterable[str]) -> list[str]:
 def file_names(names: Sequence[str]) -> dict[str, str]:
     """A file name per layer that is safe, and distinct even where case is ignored."""
     files: dict[str, str] = {}
-    taken: set[str] = set()
+    taken = {Path(TOKENS).stem}
     for name in names:
         stem = quote(name, safe="")[:120].lstrip(".") or "layer"
         stem = f"_{stem}" if _DEVICE.match(stem) else stem
@@ -103,6 +106,7 @@ def _own_files(folder: Path) -> set[str]:
     if not valid or len({len(layer) for layer in layers}) > 1:
         return set()
     parts = {MANIFEST: True, CONCEPTS: contents.concepts is not None, OUTPUTS: contents.outputs}
+    parts[TOKENS] = contents.tokens is not None
     return {*contents.files, *(name for name, used in parts.items() if used)}
 
 
@@ -113,21 +117,28 @@ def layer_writers(folder: Path, layers: Mapping[str, tuple[np.dtype, int]]) -> d
 
 
 def write_manifest(folder: Path, contents: Contents) -> None:
-    """Complete a folder that `layer_writers` filled. Of the layers, only the shapes are read."""
-    layers, concepts, ids, columns, outputs, index, *_ = contents
+    """Complete a folder that has its ``.npy`` files. Of the layers, only the shapes are read."""
+    layers, concepts, ids, columns, outputs, index, origins, tokens, *_ = contents
     if outputs is not None:
         np.savez(folder / OUTPUTS, **outputs._asdict())
     manifest = {
         "format_version": FORMAT_VERSION,
         "token": uuid.uuid4().hex,
         "layers": [
-            {"name": name, "file": file, "shape": layers[name].shape, "columns": columns.get(name)}
+            {
+                "name": name,
+                "file": file,
+                "shape": layers[name].shape,
+                "columns": columns.get(name),
+                "origin": origins.get(name),
+            }
             for name, file in file_names(list(layers)).items()
         ],
         "concepts": None if concepts is None else _write_concepts(folder, concepts),
         "ids": None if ids is None else list(ids),
         "outputs": outputs is not None,
         "index": None if index is None else _describe_index(*index),
+        "tokens": tokens and {"n_samples": tokens.n_samples, "texts": tokens.texts},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
@@ -254,6 +265,7 @@ def _read_listed(folder: Path, manifest: dict[str, Any]) -> Contents:
                 f"{entry['file']} has shape {layers[name].shape}, not {entry['shape']}."
             )
     table, n_samples = manifest["concepts"], max(map(len, layers.values()))
+    origins = {name: entry["origin"] for name, entry in entries.items() if entry.get("origin")}
     return Contents(
         layers,
         None if table is None else _read_concepts(folder, table, n_samples),
@@ -261,9 +273,34 @@ def _read_listed(folder: Path, manifest: dict[str, Any]) -> Contents:
         {name: entry["columns"] for name, entry in entries.items() if entry.get("columns")},
         _read_outputs(folder) if manifest.get("outputs") else None,
         _read_index(manifest["index"], n_samples) if manifest.get("index") else None,
+        {name: _read_origin(entry) for name, entry in origins.items()},
+        _read_tokens(folder, manifest["tokens"], n_samples) if manifest.get("tokens") else None,
         manifest["token"],
         [file.name for file in files.values()],
     )
+
+
+def _read_origin(entry: dict[str, Any]) -> Origin:
+    return Origin(
+        module=str(entry["module"]),
+        pool=str(entry["pool"]),
+        channel_axis=entry["channel_axis"],
+        network=list(map(float, entry["network"])),
+    )
+
+
+def _read_tokens(folder: Path, entry: dict[str, Any], n_rows: int) -> Tokens:
+    tokens = Tokens(map_layer(folder / TOKENS), list(entry["texts"]), int(entry["n_samples"]))
+    places = tokens.places
+    fits = places.shape == (n_rows, 3) and places.dtype.kind == "i"
+    limits = [tokens.n_samples, np.inf, len(tokens.texts)]
+    if (
+        not fits
+        or (places.min(0, initial=0) < [0, 0, -1]).any()
+        or (places.max(0, initial=-1) >= limits).any()
+    ):
+        raise ValueError(f"{TOKENS} does not describe the layers' {n_rows} rows.")
+    return tokens
 
 
 def _read_outputs(folder: Path) -> ModelOutputs:

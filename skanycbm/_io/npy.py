@@ -8,7 +8,7 @@ import numpy as np
 
 
 class NpyWriter:
-    """Appends rows to a file, which is complete after `finish`.
+    """Writes rows to a file, which is complete after `finish`.
 
     The file is reopened for each block, since a model can have more layers than a process can
     have open files.
@@ -18,20 +18,30 @@ class NpyWriter:
         self.file, self.dtype, self.width, self.n_rows = file, dtype, width, 0
         with file.open("wb") as stream:
             self._write_header(stream)
+            self._start = stream.tell()
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.n_rows, self.width
 
     def append(self, rows: np.ndarray) -> None:
-        with self.file.open("ab") as stream:
-            stream.write(np.ascontiguousarray(rows, self.dtype).data)
-        self.n_rows += len(rows)
+        self.put(rows, self.n_rows + np.arange(len(rows)))
 
-    def finish(self) -> None:
+    def put(self, rows: np.ndarray, places: np.ndarray) -> None:
+        """Write each row at its place, a run of neighbours at a time."""
+        rows = np.ascontiguousarray(rows, self.dtype)
+        starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+        with self.file.open("r+b") as stream:
+            for start, run in zip(starts, np.split(rows, starts[1:]), strict=False):
+                stream.seek(self._start + int(places[start]) * rows[0].nbytes)
+                stream.write(run.data)
+        self.n_rows = max(self.n_rows, int(places.max(initial=-1)) + 1)
+
+    def finish(self) -> "NpyWriter":
         # NumPy pads a header so that its length does not change as the first axis grows.
         with self.file.open("r+b") as stream:
             self._write_header(stream)
+        return self
 
     def _write_header(self, stream: BinaryIO) -> None:
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": self.shape}

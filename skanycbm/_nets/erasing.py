@@ -20,5 +20,8 @@ class Eraser(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # In half precision, the reader's large weights would magnify rounding.
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        read = (wide - self.mean.to(wide)) @ self.reader.to(wide)
-        return (wide - read @ self.directions.to(wide)).to(x.dtype)
+        return (wide - self.read(wide) @ self.directions.to(wide)).to(x.dtype)
+
+    def read(self, x: Tensor) -> Tensor:
+        """How far each row lies along the directions."""
+        return (x - self.mean.to(x)) @ self.reader.to(x)

@@ -113,7 +113,7 @@ def probe_layers(
             warn(caution)
 
     note(plan.caution)
-    note(repeated_rows(plan.labels, plan.schema) if groups is None else None)
+    note(repeated_rows(plan.labels, plan.schema) if plan.n_groups is None else None)
     folds = [
         folded.make_fold(plan.test_labels(fold), plan.schema.continuous, plan.units[test])
         for fold, (_, test) in enumerate(plan.splits)
@@ -123,7 +123,7 @@ def probe_layers(
     constant = [name for name, summary in found.items() if summary.constant]
     note(empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant))
     table, best_layer = _tabulate(plan, found, alpha, correction)
-    note(None if groups is None else too_few_groups(table, plan.units))
+    note(None if plan.n_groups is None else too_few_groups(table, plan.units))
     if baseline is not None:
         table = table.assign(**_gains(summaries[: len(found)], summaries[len(found) :]))
     return ProbingResult(

@@ -1,0 +1,82 @@
+"""Following the forward passes that a user starts, on any thread and at any module."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from threading import local
+from typing import Any
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from skanycbm._hooks.batches import tensors_in
+from skanycbm._hooks.hook import on_call
+from skanycbm._hooks.masks import Masks
+from skanycbm._hooks.sites import Site
+
+
+class LivePass:
+    """One call of the network or, as `generate` does with an encoder, of a part of it."""
+
+    def __init__(self, path: str, masks: Masks, arguments: Mapping[str, Any]) -> None:
+        self.path, self.masks = path, copy.copy(masks)
+        self.masks.begin(None)
+        self.has_past = any(_holds_tokens(*argument) for argument in arguments.items())
+        self.reached: set[str] = set()
+        self.checks: list[Callable[[], None]] = []
+        """What can only be checked once the pass has shown all its masks."""
+
+    def holds(self, path: str) -> bool:
+        return path != self.path and (not self.path or path.startswith(f"{self.path}."))
+
+
+class Passes:
+    """Each thread's running pass. `on_begin` and `on_end` are for those of the whole network."""
+
+    def __init__(
+        self,
+        network: torch.nn.Module,
+        sites: list[Site],
+        on_begin: Callable[[], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        self.masks = Masks(network, sites, user_builds=True)
+        self.on_begin, self.on_end, self._thread = on_begin, on_end, local()
+
+    @property
+    def current(self) -> LivePass | None:
+        return getattr(self._thread, "current", None)
+
+    def entries(self) -> Iterator[RemovableHandle]:
+        """Hook the start of calls. Do so before hooking the sites."""
+        for path, module in self.masks.watched.items():
+            yield on_call(module, partial(self._enter, path))
+
+    def exits(self) -> Iterator[RemovableHandle]:
+        """Hook the end of calls, failed ones too. Do so after hooking the sites."""
+        for path, module in self.masks.watched.items():
+            yield module.register_forward_hook(partial(self._leave, path), always_call=True)
+
+    def _enter(self, path: str, arguments: dict[str, Any]) -> None:
+        running = self.current
+        if running is None or not running.holds(path):
+            running = self._thread.current = LivePass(path, self.masks, arguments)
+            if not path:
+                self.on_begin()
+        running.masks.see_call(path, arguments)
+
+    def _leave(self, path: str, module: Any, inputs: Any, output: Any) -> None:
+        if (running := self.current) is None or running.path != path:
+            return
+        self._thread.current = None
+        if output is not None:
+            for check in running.checks + [self.on_end] * (not path):
+                check()
+
+
+def _holds_tokens(name: str, value: Any) -> bool:
+    """Whether an argument is a key-value cache that is not empty."""
+    if hasattr(value, "get_seq_length"):
+        return bool(value.get_seq_length())
+    is_named = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
+    return is_named and next(tensors_in(value), None) is not None

@@ -1,0 +1,82 @@
+"""Where an edit reads and writes: what `attach` was told, or else what the fit remembers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from skanycbm._hooks.pooling import FUNCTION, POOLS, TOKEN_POOLS
+from skanycbm._hooks.sites import Site, find_site, first_weights
+from skanycbm._io.contents import Origin
+from skanycbm._messages import check_flag, check_option, warn
+
+SAME_WEIGHTS = 0.01
+"""The relative difference that rounding to bfloat16 stays below."""
+
+
+class Fitted(NamedTuple):
+    """What a model knows of one of its layers."""
+
+    origin: Origin | None
+    width: int
+
+
+class Place(NamedTuple):
+    """`name` is the user's, and `pool` None where it is not known."""
+
+    name: str
+    site: Site
+    pool: str | None
+    channel_axis: int | None
+    width: int
+
+
+def find_place(
+    network: torch.nn.Module,
+    fitted: Fitted,
+    argument: str,
+    name: str | None,
+    pool: Any,
+    channel_axis: int | None,
+) -> Place:
+    """`argument` is the parameter that gave `name`."""
+    origin, is_named = fitted.origin, name is not None
+    if pool is not None and not callable(pool):
+        check_option("pool", pool, POOLS + TOKEN_POOLS)
+    pool = FUNCTION if callable(pool) else pool
+    if origin is not None:
+        name = origin["module"] if name is None else name
+        pool, channel_axis = pool or origin["pool"], channel_axis or origin["channel_axis"]
+    if name is None:
+        raise ValueError(
+            f"attach needs {argument}=, since the model was fitted on an array, or on a stack that "
+            "does not say where its layers came from. Name the module as extract_layers would, "
+            "and pass the pool= that was used."
+        )
+    site = find_site(network, name, argument)
+    if origin is not None and not is_named and argument == "layer":
+        _check_weights(network, origin)
+    return Place(name, site, pool, channel_axis, fitted.width)
+
+
+def _check_weights(network: torch.nn.Module, origin: Origin) -> None:
+    now, then = np.array(first_weights(network)), np.array(origin["network"])
+    if now.shape == then.shape and np.linalg.norm(now - then) > SAME_WEIGHTS * np.linalg.norm(then):
+        warn(
+            f"This {type(network).__name__} has other weights than the network that "
+            f"{origin['module']!r} was extracted from, so the layer may mean something else. "
+            "Extract and fit again, or pass layer= to use it all the same."
+        )
+
+
+def is_per_token(per_token: Any, places: list[Place]) -> bool:
+    pools = [place.pool for place in places]
+    if per_token is None:
+        per_token = pools[0] in TOKEN_POOLS
+    check_flag("per_token", per_token)
+    if FUNCTION in pools and not per_token:
+        raise ValueError(
+            "The layer's pool was a function, which cannot be undone. Pass per_token=True to move "
+            "each token on its own, or name a pool= that gives the same vector."
+        )
+    return bool(per_token)
