@@ -12,6 +12,7 @@ from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.probing.study import probe_layers
+from skanycbm._studies.probing.transfer import probe_transfer
 from skanycbm._studies.shortcuts.study import find_shortcuts
 
 __version__ = "0.1.0"
@@ -29,5 +30,6 @@ __all__ = [
     "find_shortcuts",
     "intervention_curve",
     "probe_layers",
+    "probe_transfer",
     "read_concepts",
 ]

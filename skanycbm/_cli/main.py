@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from skanycbm._cli import demo, probe
+from skanycbm._cli import demo, extract, probe
 from skanycbm._messages import message_of
 
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="skanycbm", description="Find and correct the concepts in a model.")
     parser.add_argument("--version", action="version", version=version("skanycbm"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in ("demo", demo), ("probe", probe):
+    for name, module in ("demo", demo), ("extract", extract), ("probe", probe):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, spell=module.spell)
         module.add_arguments(command)
@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = partial(say, "warning")
             options.run(options)
-    except (OSError, TypeError, ValueError) as error:
+    except (ImportError, OSError, TypeError, ValueError) as error:
         say("error", error)
         return 1
     except KeyboardInterrupt:

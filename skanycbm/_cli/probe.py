@@ -8,17 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skanycbm._cli.options import (
+    READER_OPTIONS,
+    SEVERAL,
+    add_reader_options,
+    as_flag,
+    flags_of,
+    reader_options,
+)
 from skanycbm._concepts.kinds import KINDS
 from skanycbm._data.stack import LayerStack
-from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._io import parquet
+from skanycbm._io.archives import read_parquet
+from skanycbm._io.sheets.formulas import to_csv
 from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._io.staging import staged_files
 from skanycbm._messages import Parameter, choices, warn
 from skanycbm._studies.probing.study import probe_layers
+from skanycbm._studies.probing.transfer import probe_transfer
 
-OUTPUTS = "probing.csv", "probing.png", "probing.html"
-READER_OPTIONS = "sheet", "header_line", "sep", "decimal", "encoding", "na_values", "id_column"
-FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*READER_OPTIONS, "groups", "layers")} | {
+SUFFIXES = ".csv", ".png", ".html"
+FLAGS = flags_of([*READER_OPTIONS, "decimal", "na_values", "groups", "domains", "layers"]) | {
     "cv": "--folds",
     "n_jobs": "--jobs",
     "random_state": "--seed",
@@ -29,99 +39,117 @@ FLAGS = {name: f"--{name.replace('_', '-')}" for name in (*READER_OPTIONS, "grou
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add(
         "stack",
         metavar="LAYERS",
-        help="a folder of .npy files, or a .npz, .safetensors or .pt file",
+        help="a folder of .npy files, or a .npz, .safetensors, .pt or Parquet file",
     )
     add(
         "concepts",
         metavar="CONCEPTS",
         help="a CSV, TSV, xlsx or Parquet file with a column per concept",
     )
-    add("--out", type=Path, required=True, metavar="DIR", help=f"gets {', '.join(OUTPUTS)}")
+    add("--out", type=Path, required=True, metavar="DIR", help="gets probing.csv, .png and .html")
     add("--overwrite", action="store_true", help="replace those files if they exist")
     add("--id-column", metavar="COLUMN", help="match rows to the layers' ids, not by position")
     add("--groups", metavar="COLUMN", help="marks related rows, such as one patient's")
-    add("--layers", metavar="NAME", help="the layers to probe (default: all)", **several)
-    add("--continuous", metavar="COLUMN", help="columns that hold quantities", **several)
-    add("--categorical", metavar="COLUMN", help="columns whose values are levels", **several)
-    add("--binary", metavar="COLUMN", help="columns of -1 and 1, for no and yes", **several)
-    add("--ignore", metavar="COLUMN", help="columns that are no concepts", **several)
+    add("--domains", metavar="COLUMN", help="names each row's data set; writes transfer.* instead")
+    add("--layers", metavar="NAME", help="the layers to probe (default: all)", **SEVERAL)
+    add("--continuous", metavar="COLUMN", help="columns that hold quantities", **SEVERAL)
+    add("--categorical", metavar="COLUMN", help="columns whose values are levels", **SEVERAL)
+    add("--binary", metavar="COLUMN", help="columns of -1 and 1, for no and yes", **SEVERAL)
+    add("--ignore", metavar="COLUMN", help="columns that are no concepts", **SEVERAL)
     add("--baseline", metavar="LAYERS", help="other embeddings of the same rows to compare with")
     add("--folds", type=int, default=5, metavar="N", help="cross-validation folds (default: 5)")
     add("--jobs", type=int, metavar="N", help="worker processes; -1 takes all cores")
     add("--seed", type=int, default=0, metavar="N", help="seeds the folds (default: 0)")
-    add = parser.add_argument_group("if CONCEPTS is ambiguous").add_argument
-    add("--sheet", metavar="NAME", help="the workbook's sheet")
-    add("--header-line", type=int, metavar="N", help="the line of the column names, from 1")
-    add("--sep", metavar="CHAR", help="the separator between cells")
+    add = add_reader_options(parser, "CONCEPTS")
     add("--decimal", metavar="CHAR", help="the decimal mark: . or ,")
-    add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
-    add("--na-values", metavar="TEXT", help="cells that mean 'not labelled'", **several)
+    add("--na-values", metavar="TEXT", help="cells that mean 'not labelled'", **SEVERAL)
 
 
 def spell(options: argparse.Namespace, parameter: Parameter) -> str:
     """A parameter in one of the library's messages, as this command takes it."""
-    name, value, text = parameter
+    name, value, _ = parameter
     if name == "concept_types" and isinstance(value, dict):
         return " ".join(f"--{kind} {column!r}" for column, kind in value.items())
     if name == "concepts":
         return "skip it with --ignore or name it with --id-column"
-    if name not in FLAGS:
-        return text
     roles = (flag for flag, columns in _roles(options).items() if value in columns)
-    flag = next(roles, FLAGS[name]) if name == "text_columns" else FLAGS[name]
-    values = [] if value is ... else value if isinstance(value, list) else [value]
-    return " ".join([flag, *map(repr, values)])
+    role = {name: next(roles, FLAGS[name])} if name == "text_columns" else {}
+    return as_flag(FLAGS | role, parameter)
 
 
 def run(options: argparse.Namespace) -> None:
-    csv, figure, page = paths = [options.out / name for name in OUTPUTS]
+    stem = options.out / ("probing" if options.domains is None else "transfer")
+    csv, figure, page = paths = [stem.with_suffix(suffix) for suffix in SUFFIXES]
     if options.out.exists() and not options.out.is_dir():
         raise NotADirectoryError(f"--out '{options.out}' is a file. Name a folder.")
     if not options.overwrite and (taken := [path for path in paths if path.exists()]):
         raise FileExistsError(f"'{taken[0]}' exists. Choose another --out, or pass --overwrite.")
-    stack = LayerStack.open(options.stack)
-    table, groups = _read_table(options, stack)
-    types = {column: kind for kind in KINDS for column in getattr(options, kind)}
-    result = probe_layers(
-        stack,
-        table,
-        layers=options.layers or None,
-        probe=ConceptProbe(concept_types=types),
-        baseline=_read_baseline(options.baseline, stack),
-        cv=options.folds,
-        groups=groups,
-        n_jobs=options.jobs,
-        random_state=options.seed,
-        verbose=sys.stderr.isatty(),
-    )
-    from skanycbm._display.probing import heatmap_size
-    from skanycbm._display.style import report_axes
-
+    if options.domains is not None and options.baseline is not None:
+        raise ValueError("--domains compares data sets, and takes no --baseline. Leave one out.")
+    result = _study(options)
     with staged_files(options.out) as stage:
-        result.table.map(_as_text).to_csv(stage / csv.name, index=False)
-        drawing: Any = result.plot(report_axes(heatmap_size(result.table))).figure
+        (stage / csv.name).write_text(to_csv(result.table), encoding="utf-8")
+        drawing = _draw(result)
         drawing.savefig(stage / figure.name, dpi=min(150, 30_000 / drawing.get_figheight()))
         result.to_html(stage / page.name)
     print(repr(result).replace("in .table", f"in {csv.name}"))
     print(f"\nWrote {csv}, {figure} and {page}")
 
 
+def _study(options: argparse.Namespace) -> Any:
+    stack = _open(options)
+    table = _read_table(options, stack)
+    roles = _roles(options)
+    shared: dict[str, Any] = {
+        "concepts": table.drop(columns=[*roles["--groups"], *roles["--domains"], *options.ignore]),
+        "layers": options.layers or None,
+        "concept_types": {column: kind for kind in KINDS for column in getattr(options, kind)},
+        "cv": options.folds,
+        "groups": table[options.groups] if roles["--groups"] else None,
+        "n_jobs": options.jobs,
+        "random_state": options.seed,
+        "verbose": sys.stderr.isatty(),
+    }
+    if options.domains is None:
+        return probe_layers(stack, baseline=_read_baseline(options.baseline, stack), **shared)
+    # A row that the table lacks has no domain, and no label to lose.
+    domains, labelled = table[options.domains], shared["concepts"].notna().any(axis=1)
+    domains = domains.where(labelled, next(iter(domains[labelled]), None))
+    return probe_transfer(stack, domains=domains, **shared)
+
+
+def _draw(result: Any) -> Any:
+    from skanycbm._display import probing, style, transfer
+
+    size = transfer.matrix_size if "verdict" in result.table else probing.heatmap_size
+    return result.plot(style.report_axes(size(result.table))).figure
+
+
+def _open(options: argparse.Namespace) -> LayerStack:
+    """A Parquet file may call its ids what the concept table does."""
+    stack, file = LayerStack.open(options.stack), Path(options.stack).expanduser()
+    if options.id_column not in (None, parquet.ID) and file.suffix.lower() in parquet.SUFFIXES:
+        _, rest = read_parquet(file)
+        if options.id_column in rest:
+            return LayerStack(stack, ids=rest[options.id_column].to_numpy())
+    return stack
+
+
 def _roles(options: argparse.Namespace) -> dict[str, list[str]]:
     """The columns that each flag names."""
     groups = [] if options.groups in (None, options.id_column) else [options.groups]
-    flags = "ignore", *KINDS
-    return {"--groups": groups} | {f"--{flag}": getattr(options, flag) for flag in flags}
+    domains, flags = [] if options.domains is None else [options.domains], ("ignore", *KINDS)
+    return {"--groups": groups, "--domains": domains} | {
+        f"--{flag}": getattr(options, flag) for flag in flags
+    }
 
 
-def _read_table(
-    options: argparse.Namespace, stack: LayerStack
-) -> tuple[pd.DataFrame, pd.Series | None]:
+def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
     by_id, roles = options.id_column is not None, _roles(options)
-    others = [*roles["--groups"], *options.ignore]
+    others = [*roles["--groups"], *roles["--domains"], *options.ignore]
     named = [column for columns in roles.values() for column in columns]
     if twice := [column for column in named if named.count(column) > 1]:
         raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
@@ -129,14 +157,16 @@ def _read_table(
         options.concepts,
         ids=pd.unique(stack.ids) if by_id and stack.ids is not None else None,
         text_columns=[*others, *options.categorical],
-        **{name: getattr(options, name) for name in READER_OPTIONS},
+        decimal=options.decimal,
+        na_values=options.na_values,
+        **reader_options(options),
     )
     for flag in "--continuous", "--binary":
         if unknown := [column for column in roles[flag] if column not in table]:
             raise ValueError(f"{flag} {unknown[0]!r} is not a column. {choices(unknown[0], table)}")
     if by_id and stack.ids is None:
         warn("LAYERS has no ids, so rows are matched by position.")
-    return table.drop(columns=others), table[options.groups] if roles["--groups"] else None
+    return table
 
 
 def _read_baseline(path: str | None, stack: LayerStack) -> Any:
@@ -151,9 +181,3 @@ def _read_baseline(path: str | None, stack: LayerStack) -> Any:
             "--baseline has other ids than LAYERS. Extract the same rows in one order."
         )
     return baseline[baseline.names[0]]
-
-
-def _as_text(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell

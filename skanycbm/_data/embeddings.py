@@ -65,7 +65,8 @@ class Embeddings:
         if raw.dtype == np.float16:
             block, largest = _widen(raw), float(np.finfo(np.float16).max)
         else:
-            block, largest = np.array(raw, dtype=self.dtype, order="C"), LARGEST
+            is_view = isinstance(rows, slice) and self.rows is None
+            block, largest = np.asarray(raw).astype(self.dtype, "C", copy=is_view), LARGEST
         if block.size and not -largest <= block.min() <= block.max() <= largest:
             row, column = np.argwhere(~(np.abs(block) <= largest))[0]
             stored = np.arange(len(self.array)) if self.rows is None else self.rows
@@ -82,7 +83,7 @@ class Embeddings:
 
     def is_constant(self) -> bool:
         first = self[:1]
-        return not (self[:64] != first).any() and all((b == first).all() for _, b in self.blocks())
+        return not (self[:8] != first).any() and all((b == first).all() for _, b in self.blocks())
 
 
 def gather(parts: Iterable[tuple[slice, np.ndarray]], n_samples: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skanycbm._messages import parameter
-from skanycbm._solvers.search import Split
+from skanycbm._solvers.problem import Split
 
 
 def make_rng(random_state: Any) -> np.random.Generator:

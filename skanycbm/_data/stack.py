@@ -127,7 +127,8 @@ class LayerStack:
             ``.npz``, ``.safetensors`` or ``.pt`` file of up to 16 GiB unpacked, which is read into
             memory. It holds (n_samples, n_features) arrays by layer name, or one array of shape
             (n_samples, n_layers, n_features), as a lone ``.npy`` file may too. bfloat16 widens to
-            float32.
+            float32. In a Parquet file, each column of float vectors is a layer, or else each
+            family of numbered float columns; a column ``id`` gives the ids.
 
         Returns
         -------

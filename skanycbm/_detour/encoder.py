@@ -1,6 +1,6 @@
 """The map from embeddings to concepts, ψc in the paper: fitting it, and reading with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -11,19 +11,16 @@ from tqdm.auto import tqdm
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.examples import Examples
-from skanycbm._data.folds import Split, make_splits
+from skanycbm._data.folds import make_splits
 from skanycbm._detour.maps import ArrayMap, Map, load_map, map_of
 from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._solvers.backend import Backend
-from skanycbm._solvers.linear import solve
-from skanycbm._solvers.problem import linear_problem
-from skanycbm._solvers.search import choose_C
+from skanycbm._solvers.linear import fit_linear
+from skanycbm._solvers.means import fit_mean_difference
+from skanycbm._solvers.problem import Data, Fit, Penalty
 
 CERTAIN = 1000.0
 """A logit whose probability is exactly 1 in double precision."""
-
-Penalty = float | np.ndarray | list[Split]
-"""One C, a C for each concept, or the splits on which to choose them."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +68,8 @@ class EncoderFit(NamedTuple):
     C: np.ndarray | None
     n_iter: int
     history: list[dict[str, Any]]
+    scales: np.ndarray | float = 1.0
+    """From the map's scores to those of `coef_`."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +80,16 @@ class EncoderSpec:
     C: float | str
     cv: Any
     settings: Settings
+    method: str = "logistic"
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether it is fitted by the linear solver."""
+        return self.architecture.is_linear and self.method == "logistic"
 
     def penalty(self, data: Examples, rng: np.random.Generator) -> Penalty:
         """`C`, or splits of the usable rows. A splitter sees all of `data`, as the user does."""
-        if not self.architecture.is_linear:
+        if not self.is_penalised:
             return 1.0
         if not isinstance(self.C, str):
             return float(self.C)
@@ -99,29 +104,29 @@ class EncoderSpec:
 
     def fit(self, data: Examples, penalty: Penalty, rng: np.random.Generator) -> EncoderFit:
         """Fit on rows that are all usable."""
+        if self.is_penalised:
+            return self.fit_linear(data, [Fit(np.arange(len(data)), penalty)])[0]
         if self.architecture.is_linear:
-            return self._fit_linear(data, penalty)
+            mean, slopes, offsets, scales = fit_mean_difference(
+                data.source, data.labels, data.schema.continuous, data.weights
+            )
+            encoder = Encoder.fitted(data, ArrayMap(mean, [slopes], [offsets]), against_rest=True)
+            return EncoderFit(encoder, None, 1, [], scales)
         from skanycbm._nets.fitting import fit_encoder
 
         net, history = fit_encoder(data, self.architecture, self.settings, rng)
         encoder = Encoder.fitted(data, map_of(net), against_rest=False)
         return EncoderFit(encoder, None, len(history), history)
 
-    def _fit_linear(self, data: Examples, penalty: Penalty) -> EncoderFit:
-        backend, n_concepts = Backend.on(self.settings.device), len(data.schema.names)
-        largest_C = None if isinstance(penalty, list) else float(np.max(penalty))
-        arrays = data.source, data.labels, data.weights, data.schema.continuous
-        quiet = not self.settings.verbose
-        with (
-            tqdm(total=n_concepts, desc="encoder", unit="concept", disable=quiet) as bar,
-            linear_problem(*arrays, backend, largest_C) as problem,
-        ):
-            if isinstance(penalty, list):
-                C = choose_C(problem, penalty)
-            else:
-                C = np.full(n_concepts, penalty, dtype=float)
-            fit = solve(problem, C, bar.update)
-        linear = ArrayMap(fit.mean, [fit.slopes], [fit.offsets])
-        return EncoderFit(
-            Encoder.fitted(data, linear, against_rest=True), C, max(fit.n_iter, 1), []
-        )
+    def fit_linear(self, data: Examples, fits: Sequence[Fit]) -> list[EncoderFit]:
+        """Linear fits on several sets of usable rows, which share what work they can."""
+        arrays = Data(data.source, data.labels.T, data.schema.continuous, data.weights)
+        total, quiet = len(data.schema.names) * len(fits), not self.settings.verbose
+        with tqdm(total=total, desc="encoder", unit="concept", disable=quiet) as bar:
+            solved = fit_linear(arrays, fits, Backend.on(self.settings.device), bar.update)
+        found = []
+        for (rows, _), fit in zip(fits, solved, strict=True):
+            linear = ArrayMap(fit.mean, [fit.slopes], [fit.offsets])
+            encoder = Encoder.fitted(data.take(rows), linear, against_rest=True)
+            found.append(EncoderFit(encoder, fit.C, int(fit.n_iter.max(initial=1)), []))
+        return found

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from skanycbm._display import style
-from skanycbm._display.report import Section, write_report
+from skanycbm._display.report import FEW, LONG, Section, write_report
 
 # Each sentence has a form for classifiers and one for regressors.
 OF_MODEL = {
@@ -126,6 +126,19 @@ def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
     return ax
 
 
+def _highlights(rows: pd.DataFrame, check: str) -> list[str]:
+    """`rows` run from the best, or the most influential, down."""
+    if rows.empty:
+        return []
+    is_move = check in ("influence", "reliance")
+    lines = (rows if is_move else rows[::-1]).head(FEW).itertuples()
+    named = "; ".join(f"“{line.concept}” ({line.score:.3f})" for line in lines)
+    return [
+        f"Over {len(rows)} concepts, the median is {rows['score'].median():.3f}. The "
+        f"{'largest' if is_move else 'worst'}: {named}."
+    ]
+
+
 def write(
     path: str | os.PathLike[str],
     table: pd.DataFrame,
@@ -156,7 +169,11 @@ def write(
     sections = [Section("The whole model", sentences, plot=drawn(None))] if sentences else []
     for check, (question, _, explanation) in OF_CONCEPTS.items():
         if check in set(table["check"]):
-            sections.append(Section(question, [explanation], plot=drawn(check)))
+            rows = _selection(table, check)[0]
+            told = _highlights(rows.dropna(subset="score"), check) if len(rows) > LONG else []
+            sections.append(
+                Section(question, [explanation, *told], drawn(check), plot_rows=len(rows))
+            )
     if facts["not_run"]:
         reasons = [f"{check} needs {need}." for check, need in facts["not_run"].items()]
         sections.append(Section("Checks that were not run", reasons))

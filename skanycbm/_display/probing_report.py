@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from skanycbm._display import probing
-from skanycbm._display.report import Section, write_report
+from skanycbm._display.report import FEW, LONG, Section, write_report
 from skanycbm._display.style import report_axes
 
 SCORE = (
@@ -38,6 +38,10 @@ LIMITS = (
     "mean that the model uses the concept, or that it learnt it: an untrained network often passes "
     "too, and so does anything that merely goes along with the concept in these examples."
 )
+CATEGORIES = (
+    "The scores above take each level of a category against the rest. Here the probe has to name "
+    "the level: accuracy is how often it is right, and macro_f1 weighs all levels alike."
+)
 COLUMNS = (
     "p_value says how easily chance alone would give such evidence, and p_adjusted allows for the "
     "number of tests; encoded means detected. average_precision is to be compared with the share "
@@ -50,6 +54,7 @@ def write_probing_report(
     path: str | os.PathLike[str],
     table: pd.DataFrame,
     by_concept: pd.DataFrame,
+    categories: pd.DataFrame,
     design: str,
     alpha: float,
     correction: str | None,
@@ -64,10 +69,12 @@ def write_probing_report(
     heatmap = probing.heatmap(report_axes(probing.heatmap_size(table)), table, best, True)
     lines = probing.lines(report_axes(probing.lines_size(table)), table, True)
     sections = [
-        Section("How to read this", [SCORE, LIMITS, _error_rate(alpha, correction)]),
+        *[Section("What stands out", items=_highlights(by_concept))] * (len(by_concept) > LONG),
+        Section("How to read this", [SCORE, LIMITS, error_rate(alpha, correction)]),
         Section("Scores from layer to layer", [LINES, *[BASELINE] * ("gain" in table)], lines),
-        Section("Where each concept is found", [HEATMAP], heatmap),
+        Section("Where each concept is found", [HEATMAP], heatmap, plot_rows=len(by_concept)),
         Section("Each concept's best layer", [BEST], table=by_concept),
+        *[Section("Whole categories", [CATEGORIES], table=categories)] * (len(categories) > 0),
         Section("All results", [COLUMNS], table=table.dropna(axis=1, how="all")),
     ]
     lead = (
@@ -84,7 +91,31 @@ def write_probing_report(
     )
 
 
-def _error_rate(alpha: float, correction: str | None) -> str:
+def _highlights(by_concept: pd.DataFrame) -> list[str]:
+    found = by_concept.dropna(subset="score").sort_values("score", ascending=False, kind="stable")
+    missed = by_concept.loc[by_concept["score"].isna(), "concept"]
+
+    def named(rows: pd.DataFrame, column: str = "score") -> str:
+        lines = rows.head(FEW).to_dict("records")
+        return "; ".join(f"“{r['concept']}” ({r[column]:.3f} in {r['best layer']})" for r in lines)
+
+    told = []
+    if len(found):
+        layers = found["best layer"].value_counts()
+        told.append(f"The best layer of {layers.iloc[0]} concepts is {layers.index[0]}.")
+        told.append(f"Read best: {named(found)}.")
+    if len(found) > FEW:
+        told.append(f"Detected, but read worst: {named(found[: FEW - 1 : -1])}.")
+    if "gain" in found and len(above := found[found["gain_low"] > 0]):
+        most = named(above.sort_values("gain", ascending=False), "gain")
+        told.append(f"{len(above)} are read better than from the baseline, most of all: {most}.")
+    if len(missed):
+        some = ", ".join(f"“{name}”" for name in missed[:FEW])
+        told.append(f"{len(missed)} were not detected in any layer, such as {some}.")
+    return told
+
+
+def error_rate(alpha: float, correction: str | None) -> str:
     share = f"{100 * alpha:g}%"
     if correction is None:
         return (

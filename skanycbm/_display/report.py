@@ -18,6 +18,12 @@ from matplotlib.axes import Axes
 
 SIGNATURE = '<meta name="generator" content="skanycbm">'
 
+FEW = 5
+"""What a summary names of a long list."""
+
+LONG = 20
+"""A table or a plot with more rows than this is folded away."""
+
 _SETTINGS_LOCK = Lock()
 """Matplotlib's settings and the warning filters belong to the process, so reports take turns."""
 
@@ -31,6 +37,8 @@ class Section:
     plot: Axes | None = None
     table: pd.DataFrame | None = None
     items: Sequence[str] = ()
+    plot_rows: int = 0
+    """The number of names that the plot lists."""
 
 
 def write_report(
@@ -48,7 +56,9 @@ def write_report(
     sections = [*[Section("Cautions", cautions)] * bool(cautions), *sections]
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     pages.filters.update(image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype)
-    page = pages.get_template("report.html").render(title=title, lead=lead, sections=sections)
+    page = pages.get_template("report.html").render(
+        title=title, lead=lead, sections=sections, long=LONG
+    )
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -29,11 +29,11 @@ def report_axes(size: tuple[float, float]) -> Axes:
     return Figure(figsize=size, layout="constrained").subplots()
 
 
-def label(name: object) -> str:
+def label(name: object, longest: int = LONGEST_LABEL) -> str:
     """A user's name for a plot: one line, shortened in the middle, and never read as maths."""
     text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
-    if len(text) > LONGEST_LABEL:
-        text = f"{text[: LONGEST_LABEL // 2 - 1]}…{text[-LONGEST_LABEL // 2 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2 - 1]}…{text[-longest // 2 :]}"
     return text.replace("$", r"\$")
 
 

@@ -86,6 +86,7 @@ RULES: dict[str, Rule] = {
 OPTIONS = {
     "training": ("independent", "sequential", "joint"),
     "task": TASKS,
+    "method": ("logistic", "mean_difference"),
     "trust": ("full", "auto"),
     "head_output": ("logits", "proba"),
 }

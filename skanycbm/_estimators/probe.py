@@ -1,6 +1,7 @@
 """The concept probe."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,13 +22,17 @@ class ConceptProbe(ConceptEstimator):
     """Read human concepts from one layer's embeddings.
 
     The linear probe minimises ``C * sum_i w_i loss(x_i·β + b, c_i) + |β|² / 2`` for every concept
-    at once, on standardised features and over that concept's labelled rows. The loss is logistic,
-    or half the squared error for continuous concepts. With hidden layers it is an MLP instead.
+    at once, over that concept's labelled rows and with features standardised on those. The loss is
+    logistic, or half the squared error for continuous concepts. With hidden layers it is an MLP.
 
     Parameters
     ----------
     layer : str, default=None
         The layer of a `LayerStack` to read; by default its last.
+    method : {"logistic", "mean_difference"}, default="logistic"
+        With "mean_difference", `coef_` is the mean of the rows with a concept less that of the rows
+        without, and the boundary lies halfway (Marks and Tegmark 2023). It has no `C`. A
+        continuous concept is regressed on its direction ``cov(x, c) / var(c)``.
     C : float or "auto", default="auto"
         Inverse strength of the linear probe's penalty, as in `LogisticRegression`. "auto" gives
         each concept the power of ten from 1e-4 to 100 with the least held-out loss.
@@ -79,7 +84,7 @@ class ConceptProbe(ConceptEstimator):
     intercept_ : ndarray of shape (n_concepts,)
         A linear probe's intercepts.
     C_ : ndarray of shape (n_concepts,) or None
-        Each concept's C; None for a net.
+        Each concept's C; None for a net or a mean difference.
     layer_ : str or None
         The layer that was read; None if X was an array.
     n_features_in_ : int
@@ -101,11 +106,13 @@ class ConceptProbe(ConceptEstimator):
     """
 
     __metadata_request__score: ClassVar = {"concepts": True}
+    _scales: Any = 1.0
 
     def __init__(
         self,
         *,
         layer: str | None = None,
+        method: str = "logistic",
         C: float | str = "auto",
         cv: Any = 3,
         concept_types: str | Mapping[str, str] | None = None,
@@ -126,6 +133,7 @@ class ConceptProbe(ConceptEstimator):
         verbose: bool = False,
     ) -> None:
         self.layer = layer
+        self.method = method
         self.C = C
         self.cv = cv
         self.concept_types = concept_types
@@ -188,7 +196,9 @@ class ConceptProbe(ConceptEstimator):
         everything = self._examples(rows_of(X, len(source)), source, table, sample_weight, groups)
         data, penalty = everything.take(everything.usable_rows), spec.penalty(everything, rng)
         self._warn_of_constants(data)
-        self._end_fit(spec.fit(data, penalty, rng), data)
+        fit = spec.fit(data, penalty, rng)
+        self._scales = fit.scales
+        self._end_fit(fit, data)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -215,9 +225,10 @@ class ConceptProbe(ConceptEstimator):
         A linear probe's are ``X @ coef_.T + intercept_``, and a net's are log-odds.
         """
         encoder, source = self._fitted_encoder(), self._source(X)
-        if encoder.schema.one_d and len(encoder.schema.names) <= 2:
-            return encoder.over(source, encoder.rank)[:, -1]
-        return encoder.over(source, encoder.rank if self.C_ is None else encoder.map)
+        is_one = encoder.schema.one_d and len(encoder.schema.names) <= 2
+        is_affine = encoder.against_rest and not (is_one and encoder.schema.exclusive)
+        scores = encoder.over(source, encoder.map if is_affine else encoder.rank) * self._scales
+        return scores[:, -1] if is_one else scores
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, concepts: Any = None
@@ -238,12 +249,13 @@ class ConceptProbe(ConceptEstimator):
         return self._affine()[1]
 
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
-        fitted = self._fitted_encoder().map
-        if self.C_ is None or not isinstance(fitted, ArrayMap):
+        encoder = self._fitted_encoder()
+        if not encoder.against_rest or not isinstance(encoder.map, ArrayMap):
             raise AttributeError(
                 "Only a linear probe has coef_. Fit with hidden_layer_sizes=() and encoder=None."
             )
-        return fitted.affine()
+        slopes, intercepts = encoder.map.affine()
+        return (slopes.T * self._scales).T, intercepts * self._scales
 
     @staticmethod
     def _table(X: Any, y: Any, concepts: Any) -> tuple[Any, str]:
@@ -265,4 +277,10 @@ class ConceptProbe(ConceptEstimator):
 
 def spec_of(probe: ConceptProbe) -> EncoderSpec:
     """How this probe fits, for a study to do the same on each of its folds."""
-    return encoder_spec(probe, architecture(probe.hidden_layer_sizes, probe.encoder))
+    shape = architecture(probe.hidden_layer_sizes, probe.encoder)
+    if probe.method != "logistic" and not shape.is_linear:
+        raise ValueError(
+            f"method={probe.method!r} is linear, but hidden_layer_sizes or encoder asks for a net. "
+            "Leave one of them out."
+        )
+    return replace(encoder_spec(probe, shape), method=probe.method)

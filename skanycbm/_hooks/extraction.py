@@ -56,7 +56,7 @@ def extract_layers(
         Names from ``module.named_modules()``, globs in which ``*`` stands for one level
         (``"encoder.layer.*"``), or ``"classifier:input"`` for what a module receives. Of several
         tensors, the first that is not token ids is kept. ``"hidden_states"`` alone takes a Hugging
-        Face model's own list.
+        Face model's own list, and ``"hidden_states.3"`` one of it.
     pool : {"mean", "first", "last", "flatten", "tokens", "words"} or callable, default="mean"
         How to reduce the tokens of a 3-D output or the positions of a 4-D one; 2-D outputs are kept
         as they are. Padding is skipped wherever the model is told of it, and ``"flatten"`` puts

@@ -17,6 +17,7 @@ from skanycbm._hooks.masks import Mask, Masks
 from skanycbm._hooks.sites import (
     HIDDEN_STATES,
     INPUT,
+    NUMBERED,
     Site,
     check_network,
     find_sites,
@@ -64,7 +65,9 @@ class Recorder:
         patterns = _check_arguments(module, layers, pool, forward, channel_axis)
         self.module, self.pool, self.forward = module, pool, forward
         self.device = modes.device_of(module)
-        self.own_list = patterns == [HIDDEN_STATES]
+        is_numbered = all(map(NUMBERED.fullmatch, patterns)) and not hasattr(module, HIDDEN_STATES)
+        self.own_list = patterns == [HIDDEN_STATES] or is_numbered
+        self.wanted = patterns if is_numbered else None
         self.sites = [] if self.own_list else find_sites(module, patterns)
         if self.own_list and forward is None:
             _check_has_hidden_states(module)
@@ -119,9 +122,8 @@ class Recorder:
                 output = self._call(batch)
         finally:
             self._thread = None
-        for index, hidden in enumerate(_hidden_states(output) if self.own_list else ()):
-            site = Site(f"{HIDDEN_STATES}.{index}", self.module)
-            self._record(site, unwrap(site.name, hidden)[0])
+        for name, hidden in _hidden_states(output, self.wanted).items() if self.own_list else ():
+            self._record(Site(name, self.module), unwrap(name, hidden)[0])
         self._pool_waiting(finished=True)
         if idle := [site.name for site in self.sites if site.name not in self._pooled]:
             raise ValueError(
@@ -277,7 +279,7 @@ def _check_has_hidden_states(module: torch.nn.Module) -> None:
         )
 
 
-def _hidden_states(output: Any) -> Any:
+def _hidden_states(output: Any, wanted: list[str] | None) -> dict[str, Any]:
     states = output.get(HIDDEN_STATES) if isinstance(output, Mapping) else None
     states = getattr(output, HIDDEN_STATES, states)
     if not isinstance(states, list | tuple) or not states:
@@ -286,4 +288,10 @@ def _hidden_states(output: Any) -> Any:
             "return module(..., output_hidden_states=True). For a model with two parts, pass one "
             "of them, such as module.get_encoder(), or name the layers."
         )
-    return states
+    named = {f"{HIDDEN_STATES}.{index}": state for index, state in enumerate(states)}
+    if missing := [name for name in wanted or () if name not in named]:
+        raise ValueError(
+            f"layers has {listing(missing)}, but the model's hidden states run from 0 to "
+            f"{len(named) - 1}. Choose among those."
+        )
+    return {name: state for name, state in named.items() if wanted is None or name in wanted}

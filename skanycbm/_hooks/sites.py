@@ -10,6 +10,7 @@ import torch
 from skanycbm._messages import brief, choices
 
 HIDDEN_STATES = "hidden_states"
+NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
 INPUT = ":input"
 
 
@@ -67,7 +68,7 @@ def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
         stem = pattern.removesuffix(INPUT)
         parts = stem.split(".")
         names = [stem] if stem in known else [name for name in known if _matches(name, parts)]
-        if pattern == HIDDEN_STATES and not names:
+        if (pattern == HIDDEN_STATES or NUMBERED.fullmatch(pattern)) and not names:
             raise ValueError(
                 f"layers mixes {HIDDEN_STATES!r} with module names, whose order among the hidden "
                 "states is unknown. Ask for it alone, or name the blocks with a glob."
@@ -90,7 +91,7 @@ def find_site(network: torch.nn.Module, name: Any, argument: str) -> Site:
     stem = name.removesuffix(INPUT)
     if stem in known:
         return find_sites(network, [name])[0]
-    if numbered := re.fullmatch(rf"{HIDDEN_STATES}\.(\d+)", name):
+    if numbered := NUMBERED.fullmatch(name):
         return find_sites(network, [_hidden_state(network, int(numbered[1]), argument)])[0]
     inside = [path for path in known if path.endswith(f".{stem}")]
     raise ValueError(

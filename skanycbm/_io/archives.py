@@ -1,4 +1,4 @@
-"""Embeddings in one file: ``.npz``, ``.safetensors``, ``.pt`` or ``.npy``. No code is ever run."""
+"""Embeddings in one file: ``.npz``, ``.safetensors``, ``.pt``, ``.npy`` or Parquet. No code is run."""
 
 import math
 import pickle
@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from skanycbm._io import parquet
 from skanycbm._io.contents import Contents
 from skanycbm._io.folder import natural_order
 from skanycbm._io.npy import file_token, map_layer
@@ -41,17 +43,31 @@ def read_archive(file: Path) -> Contents:
     if suffix == ".npy":
         arrays = {file.stem: map_layer(file)}
         return Contents(_as_layers(arrays), token=file_token(file))
-    if suffix not in _READERS:
+    if suffix not in (*_READERS, *parquet.SUFFIXES):
         raise ValueError(
             f"path '{file}' is of no known type. Pass a layer folder, or a file that ends in "
-            f"{listing(['.npy', *_READERS])}. Pickles are never loaded."
+            f"{listing(['.npy', *_READERS, '.parquet'])}. Pickles are never loaded."
         )
-    with _naming(file):
-        arrays = _READERS[suffix](file)
+    if suffix in parquet.SUFFIXES:
+        arrays, rest = read_parquet(file)
+        ids = parquet.ids_in(rest)
+    else:
+        with _naming(file):
+            arrays, ids = _READERS[suffix](file), None
     # From the contents, since a quick rewrite can keep both a file's size and its time.
-    return Contents(
-        _as_layers(arrays), token=str({name: checksum(arrays[name]) for name in arrays})
-    )
+    token = str({name: checksum(arrays[name]) for name in arrays})
+    return Contents(_as_layers(arrays), ids=ids, token=token)
+
+
+def read_parquet(file: Path) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
+    """A table's layers, and its other columns."""
+    with _naming(file):
+        _check_size(parquet.unpacked_size(file))
+        table = pd.read_parquet(file, engine="pyarrow")
+        try:
+            return parquet.split_table(table, file.stem)
+        except ValueError as error:
+            raise _Refusal(error) from None
 
 
 def checksum(array: np.ndarray) -> int:

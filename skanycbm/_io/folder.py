@@ -28,7 +28,7 @@ from skanycbm._concepts.tables import factorize, is_numeric
 from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
 from skanycbm._io.npy import LazyLayer, NpyWriter, file_token, map_layer
 from skanycbm._io.staging import staged_folder
-from skanycbm._messages import listing
+from skanycbm._messages import listing, parameter
 
 FORMAT_VERSION = 2
 MANIFEST = "stack.json"
@@ -72,20 +72,22 @@ def file_names(names: Sequence[str]) -> dict[str, str]:
 @contextmanager
 def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a folder to fill, which takes the place of `path` only if the block succeeds."""
-    with staged_folder(path, partial(_check_replaceable, overwrite=overwrite)) as stage:
+    with staged_folder(path, partial(check_replaceable, overwrite=overwrite)) as stage:
         # An empty manifest keeps a folder left by a killed process from opening as .npy files.
         (stage / MANIFEST).touch()
         yield stage
 
 
-def _check_replaceable(path: Path, overwrite: bool) -> None:
+def check_replaceable(path: Path, overwrite: bool) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     if not path.is_dir():
         raise FileExistsError(f"path '{path}' is a file, not a layer folder. Choose another path.")
     if not overwrite:
         raise FileExistsError(
-            f"path '{path}' already exists. Choose another path, or pass overwrite=True."
+            f"path '{path}' already exists. Choose another path, or pass "
+            + parameter("overwrite", True)
+            + "."
         )
     own = _own_files(path) | CLUTTER
     if foreign := sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in own):

@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from skanycbm._solvers import blocks
+
 Array = Any
 """A NumPy array, or a torch tensor on the backend's device."""
+
+HELD = 3
+"""The linear solver passes over its features so often that it holds this many `MEMORY_SIZE`."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,35 @@ class Backend:
             return nullcontext()
         return self.xp.autocast(self.device.type, enabled=False)
 
+    def precision(self, wanted: Any, *, is_needed: bool) -> Any:
+        """Apple's GPUs have no double precision."""
+        if self.device is None or self.device.type != "mps":
+            return wanted
+        if is_needed:
+            raise ValueError(
+                "device='mps' has no double precision, which so large a C or sample_weight needs. "
+                "Use device='cpu', or a smaller C."
+            )
+        return np.float32
+
+    def can_hold(self, shape: tuple[int, ...], dtype: Any) -> bool:
+        """On a GPU, half of the free memory is left for the solver's own arrays."""
+        size = shape[0] * shape[1]
+        if self.device is None or self.device.type != "cuda":
+            return size <= HELD * blocks.MEMORY_SIZE
+        free = self.xp.cuda.mem_get_info(self.device)[0]
+        cached = self.xp.cuda.memory_reserved(self.device) - self.xp.cuda.memory_allocated(
+            self.device
+        )
+        return size * np.dtype(dtype).itemsize <= (free + cached) // 2
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        if self.device is None:
+            return np.zeros(shape, dtype)
+        return self.xp.zeros(
+            shape, dtype=getattr(self.xp, np.dtype(dtype).name), device=self.device
+        )
+
     def put(self, array: np.ndarray, dtype: Any = None) -> Array:
         """Move an array to the device; it may share memory with the original."""
         array = np.ascontiguousarray(array, dtype=dtype)
@@ -63,6 +97,9 @@ class Backend:
             # The fast driver fails on a single number in SciPy 1.12.
             driver = "evd" if len(matrix) > 1 else "ev"
             return scipy.linalg.eigh(matrix.T, driver=driver, overwrite_a=True, check_finite=False)
+        if self.device.type == "mps":
+            values, vectors = Backend().eigh(self.get(matrix))
+            return self.put(values), self.put(vectors)
         return self.xp.linalg.eigh(matrix)
 
 

@@ -1,12 +1,16 @@
 """Reading a matrix a block of rows at a time, so that a memory map is never copied whole."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 BLOCK_SIZE = 1 << 22
 """Entries in one block of rows: 16 MB as float32."""
+
+CACHED_SIZE = 1 << 18
+"""Entries in a block that stays in a core's cache while it goes through several steps."""
 
 MEMORY_SIZE = 1 << 26
 """Entries up to which training holds a widened copy of a matrix: 256 MB as float32."""
@@ -21,6 +25,33 @@ class Matrix(Protocol):
     def dtype(self) -> Any: ...
     def __len__(self) -> int: ...
     def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some rows of a matrix, unread."""
+
+    X: Matrix
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), self.X.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.X.dtype
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        return self.X[self.rows[rows]]
+
+
+def select(X: Matrix, rows: np.ndarray) -> Matrix:
+    """`rows` are sorted and distinct."""
+    return X if len(rows) == len(X) else Selection(X, rows)
 
 
 def precision(dtype: Any) -> type[np.floating]:
@@ -39,8 +70,17 @@ def block_length(width: int) -> int:
 
 def row_blocks(n_samples: int, width: int) -> Iterator[slice]:
     """Cut rows into consecutive blocks."""
-    step = block_length(width)
-    return (slice(start, min(start + step, n_samples)) for start in range(0, n_samples, step))
+    return iter(cuts(n_samples, block_length(width)))
+
+
+def cuts(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def cached_blocks(rows: slice, width: int) -> list[slice]:
+    """Cut a run of rows into blocks of `CACHED_SIZE`."""
+    step = max(1, min(CACHED_SIZE, BLOCK_SIZE) // width)
+    return [slice(i, min(i + step, rows.stop)) for i in range(rows.start, rows.stop, step)]
 
 
 def read(X: Matrix, rows: slice | np.ndarray = slice(None), dtype: Any = None) -> np.ndarray:

@@ -12,8 +12,10 @@ import numpy as np
 import scipy.linalg
 
 from skanycbm._solvers.blocks import Matrix, precision, read, read_blocks
-from skanycbm._solvers.design import MAX_RANK
 from skanycbm._solvers.scaling import Scaling, standardised_copy
+
+MAX_RANK = 16_384
+"""The longest side of a covariance; decomposing this one takes minutes and about 8 GB."""
 
 LEAST_SHRINKAGE = 0.15
 """The floor of automatic shrinkage for one erased direction; for m of them, 1 / m² of it.

@@ -1,17 +1,18 @@
 """L-BFGS for many penalised linear models at once, each with its own history and step.
 
-Each concept minimises ``sum_i w_i loss(z_i, y_i) + penalty * |slopes|² / 2``, where z are the
+Each column minimises ``sum_i w_i loss(z_i, y_i) + penalty * |slopes|² / 2``, where z are the
 design's scores and ``penalty = 1 / C``. An iteration costs two matrix products for the whole
-batch, and a concept leaves the batch when it has converged.
+batch, and a column that has converged leaves it, or goes on to its next penalty.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skanycbm._solvers.backend import Array, row_dot
-from skanycbm._solvers.design import Design
+from skanycbm._solvers.backend import Array, Backend, row_dot
+from skanycbm._solvers.design import Design, Standardising
 from skanycbm._solvers.losses import Loss
 
 MEMORY = 8
@@ -27,11 +28,31 @@ empirical: they keep the objectives of the solver's tests, from noisy to separab
 """
 
 
+CHECK_EVERY = 4
+"""On a device, converged columns stand still for up to this many iterations before the host asks
+which they are, since each question makes it wait."""
+
+Onward = Callable[[np.ndarray, Array, Array], np.ndarray]
+"""From converged columns, their coefficients and their scores, to their next penalties or NaN."""
+
+
+class Columns(NamedTuple):
+    """What to solve, with one row per column. The arrays on the design's device get reordered."""
+
+    targets: Array
+    weights: Array | None
+    own: Standardising | None
+    penalty: np.ndarray
+    start: np.ndarray
+
+
 @dataclass
 class _Batch:
-    """The concepts still being solved; every array has one row per concept."""
+    """The columns still being solved; every array has one row per column."""
 
-    index: Array
+    index: np.ndarray
+    mean: Array | None
+    gain: Array | None
     targets: Array
     weights: Array | None
     penalty: Array
@@ -44,6 +65,9 @@ class _Batch:
     direction: Array
     slope: Array
     last_gain: Array
+    done: Array
+    age: Array
+    """Iterations at this penalty."""
     steps: Array
     """The last `MEMORY` steps s, in a ring; `changes` are those of the gradient, y."""
     changes: Array
@@ -52,87 +76,84 @@ class _Batch:
     inverse: Array
     """The inverse of the matrix with ``s_i · y_j`` wherever step j is no older than step i."""
 
-    def keep(self, xp: Any, kept: Array) -> None:
-        """Drop rows by moving the last ones into their places, so that few are copied."""
-        n_kept = int(kept.sum())
-        (holes,), (movers,) = xp.where(~kept[:n_kept]), xp.where(kept[n_kept:])
-        movers = movers + n_kept
+    @property
+    def own(self) -> Standardising | None:
+        return None if self.mean is None else Standardising(self.mean, self.gain)
+
+    def drop(self, backend: Backend, rows: np.ndarray) -> None:
+        """Move the last rows into their places, so that few are copied."""
+        n_kept = len(self.index) - len(rows)
+        holes, movers = rows[rows < n_kept], np.setdiff1d(np.arange(n_kept, len(self.index)), rows)
+        there = backend.put(holes), backend.put(movers)
         for name, array in vars(self).items():
             if array is not None:
-                array[holes] = array[movers]
+                to, source = (holes, movers) if name == "index" else there
+                array[to] = array[source]
                 setattr(self, name, array[:n_kept])
 
 
 def minimise(
-    design: Design,
-    loss: Loss,
-    targets: Array,
-    weights: Array | None,
-    penalty: np.ndarray,
-    start: np.ndarray,
-    tol: float,
+    design: Design, loss: Loss, columns: Columns, tol: float, onward: Onward | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return coefficients within a share `tol` of each optimum, and the iterations they took.
-
-    `targets` and `weights` are ``(n_concepts, n_samples)`` on the design's device, and get
-    reordered. `penalty` is ``(n_concepts,)`` and `start` is ``(n_concepts, rank + 1)``.
-    """
+    """Return coefficients within a share `tol` of each optimum, and the iterations they took."""
     backend, xp = design.backend, design.backend.xp
-    batch = _begin(design, loss, targets, weights, penalty, start)
-    solution, n_iter = xp.zeros_like(batch.coef), np.full(len(start), MAX_ITERATIONS)
+    batch = _begin(design, loss, columns)
+    solution, n_iter = xp.zeros_like(batch.coef), np.full(len(batch.coef), MAX_ITERATIONS)
     ones = backend.put(np.ones(len(design), design.dtype))
     for iteration in range(MAX_ITERATIONS):
         mass = batch.second @ ones
-        _find_direction(batch, mass[:, None] * design.spectrum + batch.penalty + 1e-20)
-        penalty_term = row_dot(batch.coef * batch.penalty, batch.coef) / 2
-        # The Newton decrement, -slope / 2, estimates what is left to gain.
-        allowed = loss.floor(xp, batch.first, batch.second, mass, penalty_term)
-        allowed *= tol / (STOP_MARGIN + STOP_MARGIN_GROWTH * iteration)
-        moving = (batch.last_gain > FAST_GAIN * allowed) & (batch.slope < 0)
-        unfinished = (batch.slope < -2 * allowed) | moving
-        if not unfinished.all():
-            done = batch.index[~unfinished]
-            solution[done], n_iter[backend.get(done)] = batch.coef[~unfinished], iteration
-            batch.keep(xp, unfinished)
+        _find_direction(batch, design, mass)
+        batch.done |= _has_converged(xp, batch, loss, mass, tol)
+        if backend.device is not None:
+            batch.direction *= ~batch.done[:, None]
+            batch.slope *= ~batch.done
+        if backend.device is None or iteration % CHECK_EVERY == 0:
+            rows = np.flatnonzero(backend.get(batch.done))
+            if len(rows):
+                done, there = batch.index[rows], backend.put(rows)
+                solution[backend.put(done)], n_iter[done] = batch.coef[there], iteration
+                following = np.full(len(rows), np.nan)
+                if onward is not None:
+                    following = onward(done, batch.coef[there], batch.scores[there])
+                if (goes_on := ~np.isnan(following)).any():
+                    _change_penalty(batch, design, rows[goes_on], following[goes_on], mass)
+                batch.drop(backend, rows[~goes_on])
         if len(batch.index) == 0:
             break
-        length = _line_search(xp, batch, loss, design.scores(batch.direction))
+        length = _line_search(xp, batch, loss, design.scores(batch.direction, batch.own))
         _advance(batch, design, length, iteration % MEMORY)
-    solution[batch.index] = batch.coef
+    solution[backend.put(batch.index)] = batch.coef
     return backend.get(solution), n_iter
 
 
-def _begin(
-    design: Design,
-    loss: Loss,
-    targets: Array,
-    weights: Array | None,
-    penalty: np.ndarray,
-    start: np.ndarray,
-) -> _Batch:
-    backend, (n_concepts, width) = design.backend, start.shape
+def _begin(design: Design, loss: Loss, columns: Columns) -> _Batch:
+    targets, weights, own, penalty, start = columns
+    backend, (n_columns, width) = design.backend, start.shape
 
     def zeros(*shape: int) -> Array:
-        return backend.put(np.zeros((n_concepts, *shape), design.dtype))
+        return backend.zeros((n_columns, *shape), design.dtype)
 
-    penalties = backend.put(np.outer(penalty, np.arange(width) < width - 1), design.dtype)
-    coef = backend.put(start.astype(design.dtype))
-    scores = design.scores(coef) if start[:, :-1].any() else zeros(len(design)) + coef[:, -1:]
+    penalties, coef = _penalties(design, penalty), backend.put(start.astype(design.dtype))
+    scores = design.scores(coef, own) if start[:, :-1].any() else zeros(len(design)) + coef[:, -1:]
     first, second = backend.xp.empty_like(scores), backend.xp.empty_like(scores)
     loss.derivatives(backend.xp, scores, targets, weights, first, second)
     return _Batch(
-        index=backend.put(np.arange(n_concepts)),
+        index=np.arange(n_columns),
+        mean=own and own.mean,
+        gain=own and own.gain,
         targets=targets,
         weights=weights,
         penalty=penalties,
         coef=coef,
-        gradient=design.gradient(first) + penalties * coef,
+        gradient=design.gradient(first, own) + penalties * coef,
         scores=scores,
         first=first,
         second=second,
         direction=zeros(width),
         slope=zeros(),
         last_gain=zeros() + float("inf"),
+        done=zeros() > 0,
+        age=zeros(),
         steps=zeros(MEMORY, width),
         changes=zeros(MEMORY, width),
         products=zeros(MEMORY, 1),
@@ -140,14 +161,40 @@ def _begin(
     )
 
 
-def _find_direction(batch: _Batch, diagonal: Array) -> None:
-    """The two-loop recursion as a few matrix products (Byrd, Nocedal and Schnabel 1994).
+def _penalties(design: Design, penalty: np.ndarray) -> Array:
+    return design.backend.put(
+        np.outer(penalty, np.arange(design.width + 1) < design.width), design.dtype
+    )
 
-    It starts from a `diagonal` Hessian that gives every sample the mean curvature.
-    """
+
+def _has_converged(xp: Any, batch: _Batch, loss: Loss, mass: Array, tol: float) -> Array:
+    penalty_term = row_dot(batch.coef * batch.penalty, batch.coef) / 2
+    # The Newton decrement, -slope / 2, estimates what is left to gain.
+    allowed = loss.floor(xp, batch.first, batch.second, mass, penalty_term)
+    allowed *= tol / (STOP_MARGIN + STOP_MARGIN_GROWTH * batch.age)
+    moving = (batch.last_gain > FAST_GAIN * allowed) & (batch.slope < 0)
+    return ~((batch.slope < -2 * allowed) | moving)
+
+
+def _change_penalty(
+    batch: _Batch, design: Design, rows: np.ndarray, penalty: np.ndarray, mass: Array
+) -> None:
+    """Start some columns afresh from where they are, which takes no product with the features."""
+    rows, penalties = design.backend.put(rows), _penalties(design, penalty)
+    batch.gradient[rows] += (penalties - batch.penalty[rows]) * batch.coef[rows]
+    batch.penalty[rows], batch.last_gain[rows] = penalties, float("inf")
+    batch.inverse[rows], batch.age[rows], batch.done[rows] = 0, 0, False
+    gradient = batch.gradient[rows]
+    batch.direction[rows] = direction = design.newton_step(-gradient, mass[rows], penalties[:, 0])
+    batch.slope[rows] = row_dot(gradient, direction)
+
+
+def _find_direction(batch: _Batch, design: Design, mass: Array) -> None:
+    """The two-loop recursion as a few matrix products (Byrd, Nocedal and Schnabel 1994)."""
     descent = -batch.gradient[:, :, None]
     alpha = batch.inverse @ (batch.steps @ descent)
-    direction = (descent - batch.changes.swapaxes(1, 2) @ alpha) / diagonal[:, :, None]
+    rest = (descent - batch.changes.swapaxes(1, 2) @ alpha)[:, :, 0]
+    direction = design.newton_step(rest, mass, batch.penalty[:, 0])[:, :, None]
     beta = batch.inverse.swapaxes(1, 2) @ (batch.products * alpha - batch.changes @ direction)
     batch.direction = (direction + batch.steps.swapaxes(1, 2) @ beta)[:, :, 0]
     batch.slope = row_dot(batch.gradient, batch.direction)
@@ -157,7 +204,8 @@ def _advance(batch: _Batch, design: Design, length: Array, slot: int) -> None:
     """Take the step, and put it in the history in place of the oldest."""
     step = length[:, None] * batch.direction
     batch.coef += step
-    gradient = design.gradient(batch.first) + batch.penalty * batch.coef
+    batch.age += 1
+    gradient = design.gradient(batch.first, batch.own) + batch.penalty * batch.coef
     change = gradient - batch.gradient
     batch.gradient, batch.last_gain = gradient, batch.slope * length / -2
     batch.steps[:, slot], batch.changes[:, slot] = step, change

@@ -1,121 +1,172 @@
-"""What choosing C and solving share: the decomposed features, the batches and the threads."""
+"""What choosing C and solving share: a design, and the columns that are fitted on it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from skanycbm._solvers.backend import Array, Backend, row_dot
-from skanycbm._solvers.blocks import Matrix, precision
-from skanycbm._solvers.design import Basis, Design, Streamed, decompose
+from skanycbm._solvers.blocks import Matrix, select
+from skanycbm._solvers.design import Design
+from skanycbm._solvers.eigenbasis import Eigenbasis, decompose
 from skanycbm._solvers.losses import Logistic, Loss, Squared
-from skanycbm._solvers.threads import ParallelMap, one_thread_each
+from skanycbm._solvers.plan import Group, row_codes
+from skanycbm._solvers.shared import SharedBasis, share
+from skanycbm._solvers.threads import ParallelMap
 
-THREADED_RANK = 1536
-"""Up to this side of the Gram matrix, the solver runs its own threads."""
+Result = TypeVar("Result")
 
-SINGLE_PRECISION_C = 200.0
-"""Above this C, a separable concept's ``1 - p`` is too small for single precision."""
+Split = tuple[np.ndarray, np.ndarray]
+"""Training rows and test rows."""
 
-SEARCH_COST = 4
-"""About how many fits' worth of iterations the search for C takes, with the final fit."""
+Penalty = float | np.ndarray | list[Split]
+"""One C, a C for each concept, or the splits on which to choose them."""
+
+SEVERAL = 32
+"""From this many columns, a batch is bound by arithmetic and not by reading the features."""
+
+
+class Fit(NamedTuple):
+    """A fit of every concept on some `rows`, which are sorted. Splits are positions in those."""
+
+    rows: np.ndarray
+    penalty: Penalty
+
+
+class Data(NamedTuple):
+    """`labels` is ``(n_concepts, n_samples)``, NaN where blank. `weights` are positive."""
+
+    X: Matrix
+    labels: np.ndarray
+    continuous: np.ndarray
+    weights: np.ndarray | None
 
 
 class Batch(NamedTuple):
-    """Concepts that are solved together."""
+    """Columns that are solved together."""
 
     loss: Loss
-    concepts: np.ndarray
-
-
-class Problem(NamedTuple):
-    """`labels` is ``(n_samples, n_concepts)``, NaN where blank. `map` runs over `batches`."""
-
-    design: Design
-    basis: Basis
-    labels: np.ndarray
-    weights: np.ndarray | None
-    batches: list[Batch]
-    map: ParallelMap
-
-    def centred_labels(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | float]:
-        """A batch's ``(n_concepts, n_samples)`` labels, and what was subtracted from them."""
-        labels = self.labels.T[batch.concepts]
-        if isinstance(batch.loss, Logistic):
-            return labels, 0.0
-        # Centred in double precision, or a large offset would round the signal away.
-        mean = np.nansum(labels, axis=1) / np.isfinite(labels).sum(axis=1).clip(min=1)
-        return labels - mean[:, None], mean
-
-
-@contextmanager
-def linear_problem(
-    X: Matrix,
-    labels: np.ndarray,
-    weights: np.ndarray | None,
-    continuous: np.ndarray,
-    backend: Backend,
-    largest_C: float | None,
-) -> Iterator[Problem]:
-    """Set up the fits, for positive sample `weights`. `largest_C` is None if C will be chosen."""
-    effective_C = (largest_C or 1.0) * (1 if weights is None else weights.mean())
-    dtype = np.float64 if effective_C > SINGLE_PRECISION_C else precision(X.dtype)
-    # A GPU is parallel by itself, and a large decomposition needs all of BLAS's threads.
-    own_threads = backend.device is None and min(X.shape) <= THREADED_RANK
-    threads = one_thread_each() if own_threads else nullcontext(map)
-    with backend.full_precision(), threads as parallel:
-        design, basis = decompose(X, weights, backend, dtype, parallel)
-        if labels.shape[1] * (SEARCH_COST if largest_C is None else 1) > X.shape[1]:
-            design = design.rotated(parallel)
-        # A streamed design gives threads its blocks of rows instead, so that each is read once.
-        streamed = isinstance(design.features, Streamed)
-        batches = list(_batches(continuous, len(X), 2 if own_threads and not streamed else 1))
-        yield Problem(design, basis, labels, weights, batches, map if streamed else parallel)
-
-
-def _batches(continuous: np.ndarray, n_samples: int, multiple: int) -> Iterator[Batch]:
-    """Batches of concepts: small enough for the cache, and tall enough for fast products."""
-    size = max((1 << 18) // n_samples, min(64, (1 << 25) // multiple // n_samples), 1)
-    for loss, concepts in (Logistic(), ~continuous), (Squared(), continuous):
-        if count := int(concepts.sum()):
-            n_batches = -(-count // size)
-            if count * n_samples > 1 << 15:
-                n_batches = min(n_batches + -n_batches % multiple, count)
-            for batch in np.array_split(np.flatnonzero(concepts), n_batches):
-                yield Batch(loss, batch)
+    columns: np.ndarray
 
 
 class Targets(NamedTuple):
-    """Labels and weights as ``(n_concepts, n_samples)`` on a device; a blank has weight 0."""
+    """Labels and weights as ``(n_columns, n_samples)`` on a device; a blank has weight 0."""
 
     labels: Array
     weights: Array | None
-    start: np.ndarray
-    """The coefficients that predict each concept's mean."""
+    mean: np.ndarray
     varies: np.ndarray
     observed: np.ndarray
 
-    def take(self, backend: Backend, concepts: np.ndarray) -> tuple[Array, Array | None]:
+    def take(self, index: Array) -> tuple[Array, Array | None]:
         """Copies, which the solver may reorder."""
-        index = backend.put(concepts)
         return self.labels[index], None if self.weights is None else self.weights[index]
 
 
-def make_targets(
-    design: Design, loss: Loss, labels: np.ndarray, sample_weight: np.ndarray | None
-) -> Targets:
-    labels = labels.astype(design.dtype, order="C")
-    varies = np.fmax.reduce(labels, axis=1) > np.fmin.reduce(labels, axis=1)
-    blank = np.isnan(labels)
-    if sample_weight is None and not blank.any():
-        weights, mean = None, labels.mean(axis=1)
-    else:
+@dataclass(frozen=True)
+class Problem:
+    """A column is one of `concepts` in one of `fits`. `data` has the design's `rows` alone."""
+
+    design: Design
+    basis: Eigenbasis | SharedBasis
+    data: Data
+    rows: np.ndarray
+    members: np.ndarray
+    """The rows of each fit."""
+    fits: np.ndarray
+    concepts: np.ndarray
+
+    def over_batches(
+        self, work: Callable[["Problem", Batch], Result]
+    ) -> Iterable[tuple[Batch, Result]]:
+        """Threads take whole batches if there are enough, and else the features' rows."""
+        features, n_samples = self.design.features, len(self.design)
+        by_batch = features.is_held and features.backend.device is None
+        by_batch &= len(self.concepts) >= SEVERAL or n_samples * self.design.width < 1 << 22
+        batches = list(_batches(self.data.continuous[self.concepts], n_samples, by_batch, features))
+        if not by_batch or len(batches) == 1:
+            return ((batch, work(self, batch)) for batch in batches)
+        alone = replace(self, design=self.design.on_one_thread())
+        return features.parallel(lambda batch: (batch, work(alone, batch)), batches)
+
+    def centres(self, batch: Batch) -> np.ndarray:
+        """What is subtracted from quantities, since a large offset would round the signal away."""
+        if isinstance(batch.loss, Logistic):
+            return np.zeros(len(batch.columns))
+        labels = self.data.labels[self.concepts[batch.columns]].astype(float)
+        known = ~np.isnan(labels) & self.members[self.fits[batch.columns]]
+        return labels.sum(axis=1, where=known) / known.sum(axis=1).clip(min=1)
+
+    def targets(self, batch: Batch, counts: np.ndarray, rows: np.ndarray | None = None) -> Targets:
+        """`counts` says how often each column sees each of `rows`, by default of all."""
+        dtype, backend, weights = self.design.dtype, self.design.backend, self.data.weights
+        labels = self.data.labels[self.concepts[batch.columns]]
+        if rows is not None:
+            labels, weights = labels.take(rows, axis=1), None if weights is None else weights[rows]
+        if isinstance(batch.loss, Squared):
+            labels = labels - self.centres(batch)[:, None]
+        labels, is_plain = labels.astype(dtype, copy=False), bool((counts == 1).all())
+        if not is_plain:
+            labels[counts == 0] = np.nan
+        varies = np.fmax.reduce(labels, axis=1) > np.fmin.reduce(labels, axis=1)
+        blank = np.isnan(labels)
+        if is_plain and weights is None and not blank.any():
+            return Targets(backend.put(labels), None, labels.mean(axis=1), varies, ~blank[:, 0])
         labels[blank] = 0
-        weights = (~blank).astype(design.dtype)
-        weights *= 1 if sample_weight is None else sample_weight.astype(design.dtype)
-        mean = row_dot(weights, labels) / weights.sum(axis=1).clip(min=1e-30)
-        weights = design.backend.put(weights)
-    start = np.zeros((len(labels), len(design.spectrum)), design.dtype)
-    start[:, -1] = loss.link(mean.astype(float))
-    return Targets(design.backend.put(labels), weights, start, varies, ~blank.all(axis=1))
+        mass = (~blank * counts).astype(dtype)
+        mass *= 1 if weights is None else weights.astype(dtype)
+        mean = row_dot(mass, labels) / mass.sum(axis=1).clip(min=1e-30)
+        return Targets(backend.put(labels), backend.put(mass), mean, varies, ~blank.all(axis=1))
+
+    def start(self, loss: Loss, targets: Targets) -> np.ndarray:
+        """The coefficients that predict each column's mean."""
+        start = np.zeros((len(targets.mean), self.design.width + 1), self.design.dtype)
+        start[:, -1] = loss.link(targets.mean.astype(float))
+        return start
+
+
+def make_problem(
+    data: Data,
+    members: np.ndarray,
+    group: Group,
+    backend: Backend,
+    dtype: Any,
+    parallel: ParallelMap,
+) -> Problem:
+    """`members` marks the rows of every fit."""
+    known = ~np.isnan(data.labels[group.concepts])
+    rows = np.flatnonzero(members[group.fits].any(axis=0) & known.any(axis=0))
+    weights = None if data.weights is None else data.weights[rows]
+    labels = data.labels[group.concepts].take(rows, axis=1)
+    own = Data(select(data.X, rows), labels, data.continuous[group.concepts], weights)
+    members, known = members[group.fits].take(rows, axis=1), known.take(rows, axis=1)
+    fits, concepts = np.divmod(np.arange(len(members) * len(known)), len(known))
+    basis: Eigenbasis | SharedBasis
+    if group.rank is None:
+        design, basis = decompose(own.X, weights, backend, dtype, parallel)
+    else:
+        patterns = row_codes(known)
+        distinct = known[np.unique(patterns, return_index=True)[1]]
+        sets = (members[:, None] & distinct).reshape(-1, len(rows))
+        of_columns = fits * len(distinct) + patterns[concepts]
+        design, basis = share(
+            own.X, sets, of_columns, weights, group.rank, backend, dtype, parallel
+        )
+    return Problem(design, basis, own, rows, members, fits, concepts)
+
+
+def _batches(
+    continuous: np.ndarray, n_samples: int, by_batch: bool, features: Any
+) -> Iterable[Batch]:
+    """Batches of columns: small enough for the cache, and tall enough for fast products."""
+    multiple = 2 if by_batch else 1
+    tall = 64 if by_batch and features.values.shape[1] <= 1024 else 256
+    size = max((1 << 18) // n_samples, min(tall, (1 << 25) // multiple // n_samples), 1)
+    for loss, columns in (Logistic(), ~continuous), (Squared(), continuous):
+        if count := int(columns.sum()):
+            n_batches = -(-count // size)
+            if count * n_samples > 1 << 15:
+                n_batches = min(n_batches + -n_batches % multiple, count)
+            for batch in np.array_split(np.flatnonzero(columns), n_batches):
+                yield Batch(loss, batch)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
 from skanycbm._stats.folded import Fold, centred_ranks, ratio
@@ -11,11 +10,11 @@ from skanycbm._stats.folded import Fold, centred_ranks, ratio
 CORRECTIONS = ("fdr_bh", "fdr_by", "holm", "bonferroni")
 
 
-def forward_p_values(folds: Sequence[Fold], scores: Sequence[np.ndarray]) -> np.ndarray:
-    """One-sided p-values, from scores that were each fitted on earlier folds only.
+def rank_statistic(folds: Sequence[Fold], scores: Sequence[np.ndarray]) -> np.ndarray:
+    """A standard normal z under the null, for scores fitted on earlier folds or on other data.
 
-    The statistic is ``z = Σu / √Σu²``, where a unit's u sums centred rank × centred label. Since no
-    fold's labels shape an earlier fold's scores, the folds' sums are uncorrelated under the null.
+    It is ``Σu / √Σu²``, where a unit's u sums centred rank × centred label, and NaN if no u varies.
+    No fold's labels shape an earlier fold's scores, so the folds' sums are uncorrelated.
     """
     total, observed_variance, by_row, by_unit = np.zeros((4, len(scores[0])))
     for fold, ahead in zip(folds, scores, strict=True):
@@ -30,7 +29,7 @@ def forward_p_values(folds: Sequence[Fold], scores: Sequence[np.ndarray]) -> np.
         by_unit += _shuffled_variance(fold.by_unit(ranks), fold.by_unit(fold.centred), sizes)
     # Σu² is far too small when a few positives all miss a few low scores; shuffling sees those.
     variance = np.maximum.reduce([observed_variance, by_row, by_unit])
-    return ndtr(-ratio(total, np.sqrt(variance), -np.inf))
+    return ratio(total, np.sqrt(variance))
 
 
 def _shuffled_variance(ranks: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:

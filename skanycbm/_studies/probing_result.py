@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._concepts.kinds import SEPARATOR
-from skanycbm._messages import check_option, choices
+from skanycbm._display import latex
+from skanycbm._messages import check_option, listing
+from skanycbm._studies.probing.summary import CATEGORY_COLUMNS
+from skanycbm._studies.selection import check_range, select
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,6 +33,7 @@ class ProbingResult:
         it includes 0. ``average_precision`` and ``n_positive`` are for binary concepts, ``r2`` for
         continuous ones, and ``n_labelled`` for both. With a baseline, ``baseline`` is its score and
         ``gain`` the difference, with the paired interval from ``gain_low`` to ``gain_high``.
+        ``C`` is the median of the folds' values, for the default linear probe.
     best_layer : dict of str to str or None
         Each concept's highest-scoring layer among those that encode it; None if none does.
     fold_scores : DataFrame
@@ -45,6 +48,12 @@ class ProbingResult:
         Their groups, if any were given.
     cautions : tuple of str
         The study's warnings, which the report repeats.
+    directions : dict of str to ndarray of shape (n_concepts, n_features) or None
+        For each layer, the folds' mean ``coef_``, in the embedding's own units. It is None for a
+        probe without one, and NaN for a concept that no fold could learn.
+    category_scores : DataFrame
+        For each ``layer`` and categorical ``concept_group``, the ``accuracy`` and ``macro_f1`` of
+        the likeliest level over all held-out rows, each with ``_low`` and ``_high``.
     """
 
     table: pd.DataFrame
@@ -55,6 +64,15 @@ class ProbingResult:
     n_samples: int
     n_groups: int | None
     cautions: tuple[str, ...]
+    directions: dict[str, np.ndarray | None]
+    category_scores: pd.DataFrame
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A result that an earlier release pickled has no directions and no category scores."""
+        missing = {"directions": dict.fromkeys(state["table"]["layer"])}
+        vars(self).update(
+            missing | {"category_scores": pd.DataFrame(columns=CATEGORY_COLUMNS)} | state
+        )
 
     def plot(
         self,
@@ -63,6 +81,9 @@ class ProbingResult:
         kind: str = "heatmap",
         concepts: Sequence[str] | str | None = None,
         legend: bool = True,
+        layer: str | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
     ) -> "Axes":
         """Draw the scores.
 
@@ -70,27 +91,73 @@ class ProbingResult:
         ----------
         ax : matplotlib Axes, default=None
             Where to draw; by default a new figure, sized to fit.
-        kind : {"heatmap", "lines"}, default="heatmap"
+        kind : {"heatmap", "lines", "gain", "cosine"}, default="heatmap"
             The heatmap greys out what was not detected and outlines each best layer. Lines run
             over depth, with 95% bands and the baseline. Of more than seven concepts, five that
-            span the range of scores are drawn that way, and the rest as thin grey lines.
+            span the range of scores are drawn that way, and the rest as thin grey lines. "gain"
+            draws the gain over the baseline likewise. "cosine" compares the concepts' `directions`
+            in one layer or, for a single concept, its directions in all layers.
         concepts : str or list of str, default=None
             Names of the concepts or concept groups to draw; by default all.
         legend : bool, default=True
             Draw the legend and the colour bar.
+        layer : str, default=None
+            For "cosine"; by default the layer with the highest mean score.
+        vmin, vmax : float, default=None
+            The range of the colours, or of the vertical axis. By default a heatmap runs from 0.5 to
+            1, stretched towards 1.
 
         Returns
         -------
         matplotlib Axes
         """
-        check_option("kind", kind, ("heatmap", "lines"))
-        table = self.table if concepts is None else self._select(concepts)
+        check_option("kind", kind, ("heatmap", "lines", "gain", "cosine"))
+        check_range(vmin, vmax)
+        table, limits = select(self.table, "concept", "concepts", concepts), (vmin, vmax)
+        if kind == "gain" and "gain" not in table:
+            raise ValueError("kind='gain' needs a baseline. Run probe_layers with baseline=.")
+        if layer is not None and kind != "cosine":
+            raise ValueError(f"layer is for kind='cosine'; {kind!r} draws all. Leave layer=None.")
         from skanycbm._display import probing, style
 
-        if kind == "lines":
-            return probing.lines(style.user_axes(ax, probing.lines_size(table)), table, legend)
-        ax = style.user_axes(ax, probing.heatmap_size(table))
-        return probing.heatmap(ax, table, self.best_layer, legend)
+        if kind == "cosine":
+            names, vectors, where = self._vectors(table, layer)
+            ax = style.user_axes(ax, probing.cosines_size(names))
+            return probing.cosines(
+                ax, names, vectors, where, names[0] in self.directions, legend, limits
+            )
+        if kind == "heatmap":
+            ax = style.user_axes(ax, probing.heatmap_size(table))
+            return probing.heatmap(ax, table, self.best_layer, legend, limits)
+        ax = style.user_axes(ax, probing.lines_size(table))
+        return probing.lines(ax, table, legend, limits, gain=kind == "gain")
+
+    def to_latex(
+        self,
+        *,
+        concepts: Sequence[str] | str | None = None,
+        layers: Sequence[str] | str | None = None,
+        digits: int = 3,
+    ) -> str:
+        """Return a booktabs ``tabular`` of "score [low, high]", with names escaped.
+
+        Concepts are the rows, unless there are fewer of them than layers. Each concept's best layer
+        is bold, and a dagger marks what was not detected.
+
+        Parameters
+        ----------
+        concepts, layers : str or list of str, default=None
+            Those to list; by default all.
+        digits : int, default=3
+            Decimal places.
+        """
+        table = select(
+            select(self.table, "layer", "layers", layers), "concept", "concepts", concepts
+        )
+        is_best = table["layer"] == table["concept"].map(self.best_layer)
+        marks = pd.Series(np.select([is_best, ~table["encoded"]], [latex.BOLD, latex.DAGGER], "%s"))
+        rows, columns = sorted(["concept", "layer"], key=lambda name: -table[name].nunique())
+        return latex.tabular(table, marks, [rows], columns, digits)
 
     def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-contained page that explains the plots and holds the table.
@@ -108,6 +175,7 @@ class ProbingResult:
             path,
             self.table,
             self._by_concept(),
+            self.category_scores,
             self._design(),
             self.alpha,
             self.correction,
@@ -147,22 +215,24 @@ class ProbingResult:
         summary["tied layers"] = [ties.get(name, "") for name in names]
         return summary.rename_axis("concept").reset_index()
 
-    def _select(self, concepts: Any) -> pd.DataFrame:
-        asked = (
-            list(concepts)
-            if np.iterable(concepts) and not isinstance(concepts, str)
-            else [concepts]
-        )
-        if not asked:
+    def _vectors(self, table: pd.DataFrame, layer: str | None) -> tuple[list[str], np.ndarray, str]:
+        """The directions to compare, with their names and what they have in common."""
+        known = {name: found for name, found in self.directions.items() if found is not None}
+        if not known:
             raise ValueError(
-                "concepts is empty. Name at least one, or leave concepts=None for all."
+                "kind='cosine' needs directions, but the study's probe has no coef_. Run it with a "
+                "linear probe, such as the default."
             )
-        known, chosen = list(self.best_layer), []
-        for name in map(str, asked):
-            members = [n for n in known if n == name or n.startswith(name + SEPARATOR)]
-            if not members:
+        concepts = table["concept"].unique().tolist()
+        places = pd.Index(list(self.best_layer)).get_indexer(concepts)
+        if len(concepts) == 1 and layer is None:
+            if len({found.shape[1] for found in known.values()}) > 1:
                 raise ValueError(
-                    f"concepts has {name!r}, which was not probed. {choices(name, known)}"
+                    f"The layers {listing(known, 4)} differ in width, so their directions cannot "
+                    "be compared. Study layers of one width, or compare several concepts."
                 )
-            chosen += members
-        return pd.concat([self.table[self.table["concept"] == n] for n in dict.fromkeys(chosen)])
+            return list(known), np.vstack([found[places] for found in known.values()]), concepts[0]
+        table = table[table["layer"].isin(known)]
+        means = select(table, "layer", "layer", layer).groupby("layer", sort=False)["score"].mean()
+        best = means.fillna(0).idxmax()
+        return concepts, known[best][places], best

@@ -1,7 +1,8 @@
 """Read a concept table from a spreadsheet, and line its rows up with the embeddings."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,19 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._io.sheets.cells import as_text, convert_column
-from skanycbm._io.sheets.grids import SheetError, read_grid
+from skanycbm._io.sheets.formulas import unescaped
+from skanycbm._io.sheets.grids import Grid, SheetError, read_grid
 from skanycbm._io.sheets.headers import Columns, find_columns
-from skanycbm._messages import brief, check_option, choices, listing, message_of, parameter, warn
+from skanycbm._messages import (
+    brief,
+    check_flag,
+    check_option,
+    choices,
+    listing,
+    message_of,
+    parameter,
+    warn,
+)
 from skanycbm._rows import check_ids
 
 
@@ -28,6 +39,7 @@ def read_concepts(
     sep: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
+    unescape: bool = False,
 ) -> pd.DataFrame:
     """Read a concept table from a CSV, TSV, xlsx or Parquet file.
 
@@ -63,6 +75,9 @@ def read_concepts(
         The decimal mark of numbers that can be read both ways, such as ``1,234``.
     encoding : str, default="utf-8"
         A text file's encoding. A byte-order mark is ignored.
+    unescape : bool, default=False
+        Take off the apostrophe that keeps a spreadsheet from running a cell as a formula, as in the
+        CSV files that this package writes.
 
     Returns
     -------
@@ -83,22 +98,17 @@ def read_concepts(
     012      0.0  large
     007      1.0  small
     """
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise FileNotFoundError(f"path '{path}' is not a file. Check its spelling.")
     _check_options(id_column, ids, sep, decimal)
+    check_flag("unescape", unescape)
     wanted = None if ids is None else pd.Index(list(check_ids(ids)), name=id_column)
     blanks, verbatim = (
         {"", *_strings(na_values, "na_values")},
         _strings(text_columns, "text_columns"),
     )
-    try:
-        if file.suffix.lower() in (".xlsx", ".xlsm"):
-            from skanycbm._io.sheets.workbooks import read_workbook
-
-            grid = read_workbook(file, sheet, id_column)
-        else:
-            grid = read_grid(file, sheet, encoding, sep)
+    with _reading(path) as file:
+        grid = _grid(file, sheet, id_column, encoding, sep)
+        if unescape:
+            grid.rows[:] = [[*map(unescaped, row)] for row in grid.rows]
         columns, index = find_columns(grid, id_column, header_line), None
         for name in verbatim:
             _check_column("text_columns", name, columns)
@@ -113,8 +123,46 @@ def read_concepts(
         table = pd.DataFrame(values, index=index)
         _check_no_totals(table, columns.lines)
         return table if wanted is None else _align(table, wanted, file)
+
+
+def read_cells(
+    path: str | os.PathLike[str],
+    *,
+    id_column: str | None = None,
+    sheet: str | None = None,
+    header_line: int | None = None,
+    sep: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """A table as it was typed, with "" for a blank, for columns that are no concepts."""
+    _check_options(id_column, None, sep, None)
+    with _reading(path) as file:
+        grid = _grid(file, sheet, id_column, encoding, sep)
+        columns, index = find_columns(grid, id_column, header_line), None
+        if columns.id_column is not None:
+            columns, index = _take_ids(columns, columns.id_column)
+        return pd.DataFrame(columns.cells, index=index, dtype=object)
+
+
+@contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[Path]:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"path '{path}' is not a file. Check its spelling.")
+    try:
+        yield file
     except SheetError as error:
         raise ValueError(f"Cannot read '{path}': " + message_of(error)) from error.__cause__
+
+
+def _grid(
+    file: Path, sheet: str | None, id_column: str | None, encoding: str, sep: str | None
+) -> Grid:
+    if file.suffix.lower() in (".xlsx", ".xlsm"):
+        from skanycbm._io.sheets.workbooks import read_workbook
+
+        return read_workbook(file, sheet, id_column)
+    return read_grid(file, sheet, encoding, sep)
 
 
 def _check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:

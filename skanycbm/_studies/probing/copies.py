@@ -1,6 +1,7 @@
 """Rows that are copies of each other, which would let a probe pass by remembering its answers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,16 @@ COMMON = 0.05
 """A row that makes up more than this share of the data is a common value, such as an empty text."""
 
 
+GLANCE = 32
+"""Features that are compared first. They tell most rows apart, and those are read no further."""
+
+
 def find_copies(layers: Sequence[Embeddings]) -> np.ndarray:
     """A code for each row, equal where rows are the same in every layer."""
     keys = np.zeros(len(layers[0]), dtype=np.uint64)
     suspects, rng = np.arange(len(keys)), np.random.default_rng(0)
-    for layer in layers:
+    first = replace(layers[0], array=layers[0].array[:, :GLANCE])
+    for layer in [first, *layers]:
         odd = rng.integers(2**64, size=layer.width, dtype=np.uint64) | np.uint64(1)
         for rows, block in layer.take(suspects).blocks():
             block += 0.0  # Makes -0.0 the same as 0.0.

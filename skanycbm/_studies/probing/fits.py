@@ -1,7 +1,9 @@
-"""The fits of a probing study, one joblib task per layer and fold."""
+"""The fits of a probing study, as joblib tasks of one layer and one or all of its folds."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +13,13 @@ from tqdm.auto import tqdm
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.stack import LayerStack, bare_layer, layer_of
-from skanycbm._detour.encoder import Encoder, EncoderSpec, Penalty
-from skanycbm._solvers.threads import one_thread_each
+from skanycbm._solvers import blocks
+from skanycbm._solvers.threads import ParallelMap, one_thread_each
 from skanycbm._studies.probing.plan import Plan
+from skanycbm._studies.probing.probes import Fitted, Probe, Training, constants
+
+FEW_CONCEPTS = 24
+"""With fewer, a layer's folds are one task, since they then share most of their work."""
 
 
 @dataclass(frozen=True)
@@ -43,86 +49,111 @@ class FoldScores(NamedTuple):
     forward: np.ndarray | None
     """This fold's scores from a probe of earlier folds; None for the first, and for a baseline."""
     constant: bool
+    coef: np.ndarray | None
+    """NaN for a concept that was not learnt, as is `C`."""
+    C: np.ndarray
 
 
 def sweep(
-    plan: Plan, layers: Sequence[Layer], n_jobs: int | None, verbose: bool
+    studies: Sequence[tuple[Plan, Layer]], name: str, n_jobs: int | None, verbose: bool
 ) -> Iterator[list[FoldScores]]:
-    """Yield each layer's folds as they finish, so that only a few layers' scores are ever held."""
+    """Yield each study's folds as they finish, so that only a few layers' scores are ever held."""
+    plan = studies[0][0]
     n_folds = len(plan.splits)
+    together = plan.probe.shares_work and len(plan.schema.names) < FEW_CONCEPTS
+    parts = [range(n_folds)] if together else [range(fold, fold + 1) for fold in range(n_folds)]
     # Dask scatters bare array arguments, and loses them with a worker; inside objects it does not.
-    tasks = (delayed(fit_fold)(plan, layer, fold) for layer in layers for fold in range(n_folds))
+    tasks = (delayed(fit_folds)(*study, folds) for study in studies for folds in parts)
+    # A lone task would have a process's share of the cores, where here it has them all.
+    prefer = "threads" if len(studies) * len(parts) == 1 else None
+    workers = partial(Parallel, n_jobs=n_jobs, batch_size=1, prefer=prefer)
     try:
-        parallel = Parallel(n_jobs=n_jobs, batch_size=1, return_as="generator")
+        parallel = workers(return_as="generator")
     except ValueError:  # Some backends cannot stream their results.
-        parallel = Parallel(n_jobs=n_jobs, batch_size=1)
-    total = len(layers) * n_folds
-    with tqdm(total=total, desc="probe_layers", unit="fold", disable=not verbose) as bar:
+        parallel = workers()
+    with tqdm(total=len(studies) * n_folds, desc=name, unit="fold", disable=not verbose) as bar:
         done = []
         for result in parallel(tasks):
-            bar.update()
-            done.append(result)
+            bar.update(len(result))
+            done += result
             if len(done) == n_folds:
                 yield done
                 done = []
 
 
-def fit_fold(plan: Plan, layer: Layer, fold: int) -> FoldScores:
-    data = plan.examples(layer.embeddings())
-    (train, test), (_, following) = plan.splits[fold], plan.splits[(fold + 1) % len(plan.splits)]
-    rng = np.random.default_rng(plan.seeds[fold])
-    fitted = fit_probe(plan.probe, data, train, rng)
-    held_out, forward = fitted.rank(data.source.take(test)), None
-    if fold and layer.argument == "X":
-        earlier = np.intersect1d(train, np.hstack([rows for _, rows in plan.splits[:fold]]))
-        forward = held_out
-        if len(earlier) < len(train):
-            forward = fit_probe(plan.probe, data, earlier, rng).rank(data.source.take(test))
-    next_scores = fitted.rank(data.source.take(following))
-    return FoldScores(held_out, next_scores, forward, data.source.is_constant())
+def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int]) -> list[FoldScores]:
+    data, tests = plan.examples(layer.embeddings()), [test for _, test in plan.splits]
+    wanted = {}
+    for fold in folds:
+        train, rng = plan.splits[fold][0], np.random.default_rng(plan.seeds[fold])
+        wanted[fold, "all"] = train, rng
+        if fold and layer.argument == "X":
+            earlier = np.intersect1d(train, np.hstack(tests[:fold]))
+            if len(earlier) < len(train):
+                wanted[fold, "earlier"] = earlier, rng
+    probes = dict(zip(wanted, _fit(plan.probe, data, list(wanted.values())), strict=True))
+    scores: dict[tuple[int, str, int], np.ndarray] = {}
+    # One BLAS thread gives the same last bits, and so the same ties, for any n_jobs.
+    with one_thread_each() if plan.probe.is_ours else nullcontext(map) as parallel:
+        for tested, rows in enumerate(tests):
+            keys = [(tested, "all"), (tested, "earlier"), ((tested - 1) % len(tests), "all")]
+            if keys := [key for key in keys if key in probes]:
+                ranked = _rank([probes[key] for key in keys], data.source.take(rows), parallel)
+                scores |= {(*key, tested): part for key, part in zip(keys, ranked, strict=True)}
+    found, constant = [], data.source.is_constant()
+    for fold in folds:
+        held_out, following = (scores[fold, "all", j] for j in (fold, (fold + 1) % len(tests)))
+        forward = scores.get((fold, "earlier", fold), held_out)
+        forward_scores = forward if fold and layer.argument == "X" else None
+        learnt = probes[fold, "all"].learnt_parts()
+        found.append(FoldScores(held_out, following, forward_scores, constant, *learnt))
+    return found
 
 
-class FittedProbe(NamedTuple):
-    """Concepts that are not `learnt` are predicted as their training `means`."""
+class _FoldProbe(NamedTuple):
+    """Concepts that are not `learnt` score their `constants`."""
 
-    encoder: Encoder | None
+    fitted: Fitted | None
     learnt: np.ndarray
-    means: np.ndarray
+    constants: np.ndarray
 
-    def rank(self, source: Embeddings) -> np.ndarray:
-        """``(n_concepts, n_samples)`` scores."""
-        if self.encoder is None:
-            return np.repeat(self.means[:, None], len(source), axis=1)
-        # One BLAS thread gives the same last bits, and so the same ties, for any n_jobs.
-        with one_thread_each():
-            scores = self.encoder.over(source, self.encoder.rank)
-        scores[:, ~self.learnt] = self.means[~self.learnt]
-        return np.ascontiguousarray(scores.T)
+    def rank(self, block: np.ndarray) -> np.ndarray:
+        if self.fitted is None:
+            return np.tile(self.constants, (len(block), 1))
+        return np.where(self.learnt, self.fitted.rank(block), self.constants)
+
+    def learnt_parts(self) -> tuple[np.ndarray | None, np.ndarray]:
+        coef, C = (None, None) if self.fitted is None else self.fitted[1:]
+        coef = None if coef is None else np.where(self.learnt[:, None], coef, np.nan)
+        return coef, np.where(self.learnt, np.nan if C is None else C, np.nan)
 
 
-def fit_probe(
-    probe: EncoderSpec, data: Examples, rows: np.ndarray, rng: np.random.Generator
-) -> FittedProbe:
-    """Standardise, choose C and fit, on these rows alone."""
+def _fit(
+    probe: Probe, data: Examples, wanted: list[tuple[np.ndarray, np.random.Generator]]
+) -> list[_FoldProbe]:
+    """Standardise, choose C and fit, each time on its own rows alone."""
     nothing = np.zeros(len(data.schema.names), dtype=bool)
-    if len(rows) == 0:
-        return FittedProbe(None, nothing, np.zeros(len(nothing)))
-    train = data.take(rows)
-    if not train.varies.any() or train.source.is_constant():
-        return FittedProbe(None, nothing, train.means)
-    fit = probe.fit(train, _penalty(probe, train, rng), rng)
-    return FittedProbe(fit.encoder, train.varies, train.means)
+    found, trainings = [], {}
+    for place, (rows, rng) in enumerate(wanted):
+        train = data.take(rows)
+        teaches = len(rows) and train.varies.any() and not train.source.is_constant()
+        found.append(_FoldProbe(None, train.varies if teaches else nothing, constants(train)))
+        if teaches:
+            trainings[place] = Training(rows, train, rng)
+    for place, fitted in zip(trainings, probe.fit_all(data, [*trainings.values()]), strict=True):
+        found[place] = found[place]._replace(fitted=fitted)
+    return found
 
 
-def _penalty(probe: EncoderSpec, train: Examples, rng: np.random.Generator) -> Penalty:
-    if probe.C == "auto" and train.groups is not None and np.ptp(train.groups) == 0:
-        # The forward test may begin with one group, which leaves nothing to hold out.
-        return 1.0
-    try:
-        return probe.penalty(train, rng)
-    except ValueError as error:
-        raise ValueError(
-            f"probe.cv cannot split {len(train)} training rows to choose C; the forward test "
-            "starts from a single fold. Give the probe a number as cv, or a number as C. "
-            f"The cause: {error.__cause__ or error}"
-        ) from error
+def _rank(probes: list[_FoldProbe], source: Embeddings, parallel: ParallelMap) -> np.ndarray:
+    """``(n_probes, n_concepts, n_samples)`` scores, from one reading of the rows."""
+    scores = np.empty((len(probes), len(probes[0].learnt), len(source)))
+
+    def fill(rows: slice) -> None:
+        block = source[rows]
+        for own, probe in zip(scores, probes, strict=True):
+            own[:, rows] = probe.rank(block).T
+
+    width = max(source.width, scores.shape[1])
+    list(parallel(fill, blocks.cuts(len(source), blocks.block_length(8 * width))))
+    return scores

@@ -20,7 +20,11 @@ FEW_COPIES = 0.02
 
 
 def study_splits(
-    cv: Any, data: Examples, copies: np.ndarray, rng: np.random.Generator
+    cv: Any,
+    data: Examples,
+    copies: np.ndarray,
+    rng: np.random.Generator,
+    domains: np.ndarray,
 ) -> tuple[list[Split], np.ndarray | None, str | None]:
     """Splits of the usable rows, as positions in them, with each test group's rows adjacent.
 
@@ -33,10 +37,15 @@ def study_splits(
         related, note = related_rows(copies, related, int(cv))
         if groups is None and related is not None:
             # Dealt as single rows are, so that rare labels still reach each fold.
-            originals = rows[np.unique(related, return_index=True)[1]]
-            folds = _deal(int(cv), data.labels[originals], data.schema, None, rng)[related]
+            first = np.unique(related, return_index=True)[1]
+            classes = [
+                members[first] for members in _classes(data.labels[rows], data.schema, domains)
+            ]
+            folds = _deal(int(cv), classes, None, rng)[related]
         else:
-            folds = _deal(int(cv), data.labels[rows], data.schema, related, rng)
+            folds = _deal(
+                int(cv), list(_classes(data.labels[rows], data.schema, domains)), related, rng
+            )
         splits = splits_of(folds, int(cv))
     else:
         splits = make_splits(cv, rows, data.schema.strata(data.labels), groups, rng)
@@ -51,28 +60,27 @@ def study_splits(
 
 
 def _deal(
-    n_folds: int,
-    labels: np.ndarray,
-    schema: Schema,
-    groups: np.ndarray | None,
-    rng: np.random.Generator,
+    n_folds: int, classes: list[np.ndarray], groups: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
+    n_samples = len(classes[0])
     if groups is None:
-        strata, rarest = np.zeros(len(labels), dtype=int), np.full(len(labels), np.inf)
-        for index, members in enumerate(_classes(labels, schema)):
+        strata, rarest = np.zeros(n_samples, dtype=int), np.full(n_samples, np.inf)
+        for index, members in enumerate(classes):
             rarer = members & (rarest > (count := members.sum()))
             strata[rarer], rarest[rarer] = index, count
-        return deal_folds(len(labels), n_folds, None, rng, strata)
+        return deal_folds(n_samples, n_folds, None, rng, strata)
     if groups.max() >= MAX_BALANCED_GROUPS:
-        return deal_folds(len(labels), n_folds, groups, rng)
-    counts = np.array([np.bincount(groups, members) for members in _classes(labels, schema)]).T
+        return deal_folds(n_samples, n_folds, groups, rng)
+    counts = np.array([np.bincount(groups, members) for members in classes]).T
     return _balance(counts / counts.sum(axis=0).clip(min=1), n_folds, rng)[groups]
 
 
-def _classes(labels: np.ndarray, schema: Schema) -> Iterator[np.ndarray]:
-    """The rows with each binary concept and those without; those with a continuous one's label."""
-    for column, continuous in zip(labels.T, schema.continuous, strict=True):
-        yield from [~np.isnan(column)] if continuous else [column >= 0.5, column < 0.5]
+def _classes(labels: np.ndarray, schema: Schema, domains: np.ndarray) -> Iterator[np.ndarray]:
+    """In each domain, the rows with a binary concept and those without, or with a quantity."""
+    for within in (domains == code for code in np.unique(domains)):
+        for column, continuous in zip(labels.T, schema.continuous, strict=True):
+            sides = [~np.isnan(column)] if continuous else [column >= 0.5, column < 0.5]
+            yield from (side & within for side in sides)
 
 
 def _balance(shares: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,12 +1,11 @@
 """What a probing study settles before its first fit: layers, labels, folds and seeds."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings
@@ -14,12 +13,11 @@ from skanycbm._data.examples import Examples, prepare_examples
 from skanycbm._data.folds import Split, check_cv, make_rng
 from skanycbm._data.inputs import as_embeddings, find_table
 from skanycbm._data.stack import LayerStack, ids_of, layer_of, rows_of
-from skanycbm._detour.encoder import EncoderSpec
-from skanycbm._estimators.parameters import check_parameters
-from skanycbm._estimators.probe import ConceptProbe, spec_of
-from skanycbm._messages import brief, listing, parameter
+from skanycbm._estimators.probe import ConceptProbe
+from skanycbm._messages import listing, parameter
 from skanycbm._studies.probing.copies import find_copies
 from skanycbm._studies.probing.folds import study_splits
+from skanycbm._studies.probing.probes import Probe, as_probe
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Plan:
     A test fold lists each group's rows side by side.
     """
 
-    probe: EncoderSpec
+    probe: Probe
     schema: Schema
     rows: np.ndarray
     labels: np.ndarray
@@ -39,6 +37,8 @@ class Plan:
     n_groups: int | None
     """The user's, before copies joined any."""
     caution: str | None
+    domains: np.ndarray
+    """Each row's, as a code; all 0 in a study without."""
 
     @property
     def units(self) -> np.ndarray:
@@ -48,8 +48,14 @@ class Plan:
         """``(n_concepts, n_samples)``; blank for a concept that the training rows cannot teach."""
         train, test = self.splits[fold]
         labels, seen = self.labels.T.take(test, axis=1), self.labels.T.take(train, axis=1)
-        labels[~(np.fmax.reduce(seen, axis=1) > np.fmin.reduce(seen, axis=1))] = np.nan
+        highest = np.fmax.reduce(seen, axis=1, initial=-np.inf)
+        labels[~(highest > np.fmin.reduce(seen, axis=1, initial=np.inf))] = np.nan
         return labels
+
+    def trained_on(self, domain: int) -> "Plan":
+        """The same test rows, for probes that see only one domain."""
+        own = self.domains == domain
+        return replace(self, splits=[(train[own[train]], test) for train, test in self.splits])
 
     def examples(self, layer: Embeddings) -> Examples:
         source = layer.take(self.rows)
@@ -107,9 +113,20 @@ def check_baseline(baseline: Any, stack: LayerStack) -> LayerStack:
 
 
 def make_plan(
-    stack: LayerStack, concepts: Any, probe: Any, cv: Any, groups: Any, random_state: Any
+    stack: LayerStack,
+    concepts: Any,
+    probe: Any,
+    concept_types: Any,
+    cv: Any,
+    groups: Any,
+    random_state: Any,
+    domains: np.ndarray | None = None,
 ) -> Plan:
-    probe = _own_probe(probe)
+    """`domains` has a code for each row of the stack."""
+    fitter = as_probe(probe)
+    if isinstance(probe, ConceptProbe):
+        concept_types = _merged_types(probe.concept_types, concept_types)
+        random_state = probe.random_state if random_state is None else random_state
     check_cv(cv)
     table = find_table(stack, concepts)
     if table[0] is None:
@@ -118,35 +135,23 @@ def make_plan(
             "stack with LayerStack(..., concepts=table)."
         )
     layer = layer_of(stack, stack.names[0])
-    data = prepare_examples(
-        layer, rows_of(stack, len(stack)), table, probe.concept_types, groups=groups
-    )
-    rows, rng = (
-        data.usable_rows,
-        make_rng(probe.random_state if random_state is None else random_state),
-    )
+    data = prepare_examples(layer, rows_of(stack, len(stack)), table, concept_types, groups=groups)
+    fitter.check(data.schema)
+    rows, rng = data.usable_rows, make_rng(random_state)
+    domains = np.zeros(len(rows), dtype=int) if domains is None else domains[rows]
     copies = find_copies([layer_of(stack, name).take(rows) for name in stack.names])
-    splits, related, caution = study_splits(cv, data, copies, rng)
+    splits, related, caution = study_splits(cv, data, copies, rng, domains)
     # All layers share a fold's seed, so that they differ by their embeddings alone.
     seeds = rng.integers(2**63, size=len(splits))
     n_groups = None if data.groups is None else len(np.unique(data.groups[rows]))
     labels = data.take(rows).labels
     return Plan(
-        spec_of(probe), data.schema, rows, labels, related, splits, seeds, n_groups, caution
+        fitter, data.schema, rows, labels, related, splits, seeds, n_groups, caution, domains
     )
 
 
-def _own_probe(probe: Any) -> ConceptProbe:
-    if probe is not None and not isinstance(probe, ConceptProbe):
-        raise TypeError(
-            f"probe={brief(probe)} is not a ConceptProbe. Pass one, such as ConceptProbe(C=1.0) or "
-            "ConceptProbe(hidden_layer_sizes=(256,)), or None."
-        )
-    if probe is not None and isinstance(probe.cv, Iterable) and not isinstance(probe.cv, str):
-        raise ValueError(
-            "probe.cv lists fixed splits, but the probe is fitted on other rows in every fold. "
-            "Give it a number or a splitter; fixed splits go in probe_layers(cv=...)."
-        )
-    own = ConceptProbe() if probe is None else clone(probe).set_params(verbose=False)
-    check_parameters(own.get_params(deep=False))
-    return own
+def _merged_types(of_probe: Any, of_study: Any) -> Any:
+    """The study's win, column by column where both name columns."""
+    if isinstance(of_probe, Mapping) and isinstance(of_study, Mapping):
+        return {**of_probe, **of_study}
+    return of_probe if of_study is None else of_study

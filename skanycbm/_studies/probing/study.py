@@ -1,20 +1,20 @@
 """Which concepts does each layer encode?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._messages import check_alpha, check_flag, check_option, parameter, warn
 from skanycbm._stats import folded
-from skanycbm._stats.folded import Estimate, Fold
-from skanycbm._stats.significance import CORRECTIONS, adjust, forward_p_values
+from skanycbm._stats.folded import Estimate
+from skanycbm._stats.significance import CORRECTIONS, adjust
 from skanycbm._studies.probing.cautions import empty_comparisons, repeated_rows, too_few_groups
-from skanycbm._studies.probing.fits import FoldScores, Layer, sweep
+from skanycbm._studies.probing.fits import Layer, sweep
 from skanycbm._studies.probing.plan import Plan, check_baseline, choose_layers, make_plan
+from skanycbm._studies.probing.summary import CATEGORY_COLUMNS, Summary, summarise
 from skanycbm._studies.probing_result import ProbingResult
 
 
@@ -23,7 +23,8 @@ def probe_layers(
     concepts: Any = None,
     *,
     layers: Sequence[str] | str | None = None,
-    probe: ConceptProbe | None = None,
+    probe: Any = None,
+    concept_types: str | Mapping[str, str] | None = None,
     baseline: Any = None,
     cv: Any = 5,
     groups: Any = None,
@@ -49,9 +50,12 @@ def probe_layers(
         labelled.
     layers : str or list of str, default=None
         The layers to probe, in this order; by default all.
-    probe : ConceptProbe, default=None
-        The probe to fit, linear or an MLP; by default ``ConceptProbe()``. Its `concept_types`
-        apply and its `layer` does not. It is never modified.
+    probe : ConceptProbe or scikit-learn classifier or regressor, default=None
+        By default ``ConceptProbe()``, whose `layer` does not apply. Any other estimator is cloned
+        for each concept, and gets the embeddings as they are. It is never modified.
+    concept_types : str or dict, default=None
+        "binary", "categorical" or "continuous", for all columns or by column name. It wins over
+        the probe's own.
     baseline : LayerStack or array of shape (n_samples, n_features), default=None
         Other embeddings of the same rows, probed on the same folds: an untrained copy, input
         features or a second model. A stack is matched by layer name; an array serves all layers.
@@ -67,7 +71,7 @@ def probe_layers(
         The correction over the whole table. The first two bound the expected share of false
         findings, and the next two the chance of any.
     n_jobs : int, default=None
-        joblib workers, each taking one layer and fold at a time. It does not change the result.
+        joblib workers, each taking a layer, or one fold of it, at a time. The result is the same.
     random_state : int, RandomState or Generator, default=None
         Seeds the folds and the probes; by default the probe's own does.
     verbose : bool, default=False
@@ -76,7 +80,7 @@ def probe_layers(
     Returns
     -------
     ProbingResult
-        With ``table``, ``best_layer``, ``fold_scores``, ``plot`` and ``to_html``.
+        With `table`, `best_layer`, `directions`, `category_scores`, `plot`, `to_html` and more.
 
     Warns
     -----
@@ -98,13 +102,13 @@ def probe_layers(
     0  early   round    False
     1   late   round     True
     """
-    _check_options(alpha, correction, n_jobs, verbose)
+    check_options(alpha, correction, n_jobs, verbose)
     stack = choose_layers(X, layers)
     sources = [Layer.of(stack, name, "X") for name in stack.names]
     if baseline is not None:
         baseline = check_baseline(baseline, stack)
         sources += [Layer.of(baseline, name, "baseline") for name in baseline.names]
-    plan = make_plan(stack, concepts, probe, cv, groups, random_state)
+    plan = make_plan(stack, concepts, probe, concept_types, cv, groups, random_state)
     cautions: list[str] = []
 
     def note(caution: str | None) -> None:
@@ -118,7 +122,8 @@ def probe_layers(
         folded.make_fold(plan.test_labels(fold), plan.schema.continuous, plan.units[test])
         for fold, (_, test) in enumerate(plan.splits)
     ]
-    summaries = [_summarise(folds, scores) for scores in sweep(plan, sources, n_jobs, verbose)]
+    fitted = sweep([(plan, source) for source in sources], "probe_layers", n_jobs, verbose)
+    summaries = [summarise(plan, folds, scores) for scores in fitted]
     found = dict(zip(stack.names, summaries, strict=False))
     constant = [name for name, summary in found.items() if summary.constant]
     note(empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant))
@@ -126,6 +131,7 @@ def probe_layers(
     note(None if plan.n_groups is None else too_few_groups(table, plan.units))
     if baseline is not None:
         table = table.assign(**_gains(summaries[: len(found)], summaries[len(found) :]))
+    table["C"] = np.hstack([summary.C for summary in found.values()])
     return ProbingResult(
         table=table,
         best_layer=best_layer,
@@ -135,10 +141,15 @@ def probe_layers(
         n_samples=len(plan.rows),
         n_groups=plan.n_groups,
         cautions=tuple(cautions),
+        directions={name: summary.directions for name, summary in found.items()},
+        category_scores=pd.DataFrame(
+            [(name, *line) for name, summary in found.items() for line in summary.categories],
+            columns=CATEGORY_COLUMNS,
+        ),
     )
 
 
-def _check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
+def check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
     check_alpha(alpha)
     if correction is not None:
         check_option("correction", correction, CORRECTIONS)
@@ -150,34 +161,8 @@ def _check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> No
     check_flag("verbose", verbose)
 
 
-class _Summary(NamedTuple):
-    """All that is kept of one layer's scores."""
-
-    estimate: Estimate
-    p_value: np.ndarray
-    average_precision: np.ndarray
-    r2: np.ndarray
-    constant: bool
-
-
-def _summarise(folds: list[Fold], scores: list[FoldScores]) -> _Summary:
-    held_out = [part.held_out for part in scores]
-    other_scores = [scores[index - 1].following for index in range(len(scores))]
-    estimate = folded.estimate(folds, held_out, other_scores)
-    forward = [part.forward for part in scores if part.forward is not None]
-    p_value = forward_p_values(folds[1:], forward) if forward else np.nan
-    unscored = np.isnan(estimate.score)
-    return _Summary(
-        estimate,
-        np.where(unscored, np.nan, p_value),
-        folded.average_precision(folds, held_out, estimate.fold_pairs),
-        np.where(unscored, np.nan, folded.r_squared(folds, held_out)),
-        scores[0].constant,
-    )
-
-
 def _tabulate(
-    plan: Plan, found: dict[str, _Summary], alpha: float, correction: str | None
+    plan: Plan, found: dict[str, Summary], alpha: float, correction: str | None
 ) -> tuple[pd.DataFrame, dict[str, str | None]]:
     """The table, layer by layer, and each concept's best layer."""
     layers, concepts, continuous = list(found), plan.schema.names, plan.schema.continuous
@@ -222,7 +207,7 @@ def _ties(estimates: list[Estimate], best: np.ndarray) -> np.ndarray:
     return tied
 
 
-def _gains(layers: list[_Summary], baselines: list[_Summary]) -> dict[str, np.ndarray]:
+def _gains(layers: list[Summary], baselines: list[Summary]) -> dict[str, np.ndarray]:
     others = [summary.estimate for summary in baselines] * (len(layers) // len(baselines))
     pairs = zip(layers, others, strict=True)
     gain, low, high = np.hstack([folded.difference(own.estimate, other) for own, other in pairs])
@@ -230,7 +215,7 @@ def _gains(layers: list[_Summary], baselines: list[_Summary]) -> dict[str, np.nd
     return {"baseline": baseline, "gain": gain, "gain_low": low, "gain_high": high}
 
 
-def _fold_table(table: pd.DataFrame, layers: list[_Summary]) -> pd.DataFrame:
+def _fold_table(table: pd.DataFrame, layers: list[Summary]) -> pd.DataFrame:
     scores = np.vstack([summary.estimate.fold_scores for summary in layers])
     pairs = np.vstack([summary.estimate.fold_pairs for summary in layers])
     n_rows, n_folds = scores.shape

@@ -1,0 +1,47 @@
+"""A table of scores and intervals for a paper."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+BOLD, ITALIC, DAGGER = r"\textbf{%s}", r"\textit{%s}", r"%s$^\dagger$"
+
+# After a line break, a bare [ or * would be read as its option.
+_ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def escape(name: object) -> str:
+    text = "".join(sign if sign.isprintable() else " " for sign in str(name))
+    return " ".join(text.split()).translate(_ESCAPES)
+
+
+def tabular(
+    table: pd.DataFrame, marks: pd.Series, rows: Sequence[str], columns: str, digits: Any
+) -> str:
+    """Each line of `table` becomes a cell, wrapped in its entry of `marks` if it has one."""
+    if not isinstance(digits, Integral) or not 0 < int(digits) < 10:
+        raise ValueError(f"digits={digits!r} is not valid. Pass a whole number from 1 to 9.")
+    lines: dict[tuple[Any, ...], dict[Any, str]] = {}
+    for line, mark in zip(table.to_dict("records"), marks.fillna("%s"), strict=True):
+        text = "{score:.{0}f} [{low:.{0}f}, {high:.{0}f}]".format(digits, **line)
+        cell = "--" if pd.isna(line["score"]) else mark % text
+        lines.setdefault(tuple(line[name] for name in rows), {})[line[columns]] = cell
+    heads = table[columns].unique().tolist()
+    body = [[*map(escape, key), *(cells[head] for head in heads)] for key, cells in lines.items()]
+    header, *rest = (" & ".join(cells) + r" \\" for cells in [[*rows, *map(escape, heads)], *body])
+    opening = rf"\begin{{tabular}}{{{'l' * len(rows)}{'c' * len(heads)}}}"
+    closing = r"\bottomrule", r"\end{tabular}", ""
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *rest, *closing])

@@ -1,0 +1,23 @@
+"""Keeping text in a CSV from being run as a formula, in a way that can be undone."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+# Text that already has apostrophes there gets another, so that taking one off gives it back.
+_RISKY = re.compile(r"['\s]*[=+\-@]")
+
+
+def escaped(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _RISKY.match(cell) else cell
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _RISKY.match(cell) else cell
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Without its index."""
+    safe = table.astype(object).map(escaped).rename(columns=escaped)
+    return safe.to_csv(index=False, lineterminator="\n")
