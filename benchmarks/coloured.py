@@ -73,7 +73,7 @@ def load(data, seed, n_classes=2, agreement=0.95, trained_with=True):
     task = Bunch(fit=fit, validation=validation, test=split(*test, n_classes, None, rng))
     for part in task.values():
         part.X = body(part.images).numpy()
-    return Bunch(**task, net=net, head=(net[1].weight.numpy(), net[1].bias.numpy()))
+    return Bunch(**task, seen=seen, net=net, head=(net[1].weight.numpy(), net[1].bias.numpy()))
 
 
 def scores(predicted, part):

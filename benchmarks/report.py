@@ -37,7 +37,7 @@ def as_text(summary, digits=2):
             else f"{mean:.{digits}f}" + ("" if pd.isna(error) else f" ± {error:.{digits}f}")
         )
 
-    table = summary.drop(columns="n_seeds")
+    table = summary.drop(columns="n_seeds", errors="ignore").round(digits)
     for name in [column.removesuffix("_se") for column in summary if column.endswith("_se")]:
         table[name] = [*map(cell, table[name], table.pop(f"{name}_se"))]
     return table.to_string(index=False)

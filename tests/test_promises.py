@@ -20,11 +20,13 @@ import skanycbm
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
 from skanycbm._cli.main import main
 from skanycbm._estimators.saved import MODEL_FORMAT
+from skanycbm._hooks.edit import Edit
 from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.probing_result import ProbingResult
 from skanycbm._studies.shortcuts.result import Shortcuts
+from skanycbm._studies.transfer_result import TransferResult
 from tests.fixtures import record, record_pickles
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -39,7 +41,8 @@ def public_interface():
         return f"{name}{inspect.Signature(bare)}"
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
-    results = {kind.__name__: kind for kind in (Audit, InterventionCurve, ProbingResult, Shortcuts)}
+    kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit
+    results = {kind.__name__: kind for kind in kinds}
     for name, thing in (exported | results).items():
         if name in exported:
             yield line(name, thing)
@@ -74,7 +77,10 @@ def parsed(lines):
         positional = [parameter.arg for parameter in spec.args]
         defaults = dict(zip(positional[::-1], spec.defaults[::-1], strict=False))
         defaults |= dict(zip([p.arg for p in spec.kwonlyargs], spec.kw_defaults, strict=True))
-        found[name] = positional, {key: ast.unparse(value) for key, value in defaults.items()}
+        found[name] = (
+            positional,
+            {key: value and ast.unparse(value) for key, value in defaults.items()},
+        )
     return found
 
 
@@ -84,7 +90,8 @@ def test_every_call_of_the_first_release_is_still_valid():
     for name, (positional, defaults) in released.items():
         assert now[name][0][: len(positional)] == positional
         assert defaults.items() <= now[name][1].items()
-        assert set(now[name][0][len(positional) :]) <= set(now[name][1])
+        added = {*now[name][0][len(positional) :], *now[name][1]} - {*positional, *defaults}
+        assert all(now[name][1].get(parameter) for parameter in added)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +99,14 @@ def test_every_call_of_the_first_release_is_still_valid():
     [
         ("demo", "out"),
         (
+            "extract",
+            "out overwrite text-column id-column layers pool batch-size max-length dtype device "
+            "sheet header-line sep encoding",
+        ),
+        (
             "probe",
             "out overwrite id-column groups layers continuous categorical binary ignore "
-            "baseline folds jobs seed sheet header-line sep decimal encoding na-values",
+            "domains baseline folds jobs seed sheet header-line sep decimal encoding na-values",
         ),
     ],
 )

@@ -1,7 +1,8 @@
 """The map from embeddings to concepts, ψc in the paper: fitting it, and reading with it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,10 @@ from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.linear import fit_linear
 from skanycbm._solvers.means import fit_mean_difference
 from skanycbm._solvers.problem import Data, Fit, Penalty
+from skanycbm._solvers.search import SMALL_SAMPLE
+
+MOST_ROUNDS = 3
+"""A small sample is shuffled into folds up to this many times, to steady the choice of C."""
 
 CERTAIN = 1000.0
 """A logit whose probability is exactly 1 in double precision."""
@@ -94,7 +99,11 @@ class EncoderSpec:
         if not isinstance(self.C, str):
             return float(self.C)
         strata = data.schema.strata(data.labels)
-        if not (splits := make_splits(self.cv, data.usable_rows, strata, data.groups, rng)):
+        rows, n_rounds = data.usable_rows, 1
+        if isinstance(self.cv, Integral) and len(rows) < 2 * data.source.width:
+            n_rounds = min(SMALL_SAMPLE // len(rows) + 1, MOST_ROUNDS)
+        rounds = (make_splits(self.cv, rows, strata, data.groups, rng) for _ in range(n_rounds))
+        if not (splits := [split for splits in rounds for split in splits]):
             raise ValueError(
                 "C='auto' needs labelled rows on both sides of a split, but cv gives none: X may "
                 "have only 1 sample or 1 group with labels, or cv is a generator that was used up. "
@@ -118,12 +127,15 @@ class EncoderSpec:
         encoder = Encoder.fitted(data, map_of(net), against_rest=False)
         return EncoderFit(encoder, None, len(history), history)
 
-    def fit_linear(self, data: Examples, fits: Sequence[Fit]) -> list[EncoderFit]:
+    def fit_linear(
+        self, data: Examples, fits: Sequence[Fit], *, is_alone: bool = False
+    ) -> list[EncoderFit]:
         """Linear fits on several sets of usable rows, which share what work they can."""
         arrays = Data(data.source, data.labels.T, data.schema.continuous, data.weights)
         total, quiet = len(data.schema.names) * len(fits), not self.settings.verbose
+        backend = replace(Backend.on(self.settings.device), is_alone=is_alone)
         with tqdm(total=total, desc="encoder", unit="concept", disable=quiet) as bar:
-            solved = fit_linear(arrays, fits, Backend.on(self.settings.device), bar.update)
+            solved = fit_linear(arrays, fits, backend, bar.update)
         found = []
         for (rows, _), fit in zip(fits, solved, strict=True):
             linear = ArrayMap(fit.mean, [fit.slopes], [fit.offsets])

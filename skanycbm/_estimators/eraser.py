@@ -52,7 +52,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     shrinkage : float or "auto", default="auto"
         From 0 to 1, how far the features' covariance is drawn towards a multiple of the identity.
         "auto" takes more for fewer rows, and at least 0.15 / m² for m erased directions. When
-        it keeps something and m > 1, it also leaves part of any direction that is hard to read; a
+        it keeps something and m > 4, it also leaves part of any direction that is hard to read; a
         number erases every direction whole.
     concept_types : str or dict, default=None
         "binary", "categorical" or "continuous", for all columns or by column name.

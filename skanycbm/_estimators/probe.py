@@ -35,9 +35,11 @@ class ConceptProbe(ConceptEstimator):
         continuous concept is regressed on its direction ``cov(x, c) / var(c)``.
     C : float or "auto", default="auto"
         Inverse strength of the linear probe's penalty, as in `LogisticRegression`. "auto" gives
-        each concept the power of ten from 1e-4 to 100 with the least held-out loss.
+        each concept the power of ten from 1e-4 to 100 with the least held-out loss. On up to 500
+        rows, and fewer than two for each feature, it goes higher where that clearly ranks better.
     cv : int, splitter or list of splits, default=3
-        The folds for ``C="auto"``. A number shuffles the rows, and keeps `groups` together.
+        The folds for ``C="auto"``. A number shuffles the rows, up to three times for such a small
+        sample, and keeps `groups` together.
     concept_types : str or dict, default=None
         "binary", "categorical" or "continuous", for all columns or by column name. Otherwise
         values in [0, 1], booleans and yes/no are binary, and text is categorical.

@@ -1,4 +1,4 @@
-"""Embeddings in one file: ``.npz``, ``.safetensors``, ``.pt``, ``.npy`` or Parquet. No code is run."""
+"""Embeddings in one file, such as ``.npz``, ``.safetensors`` or Parquet. No code is ever run."""
 
 import math
 import pickle

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Real
 from threading import RLock
 from typing import Any
@@ -42,6 +42,7 @@ def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
+        _cpu_by_default(),
     ):
         # torch.manual_seed would also reseed devices that fork_rng does not restore.
         torch.default_generator.manual_seed(seed)
@@ -49,6 +50,11 @@ def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
         yield
+
+
+def _cpu_by_default() -> AbstractContextManager[Any]:
+    """Undo `torch.set_default_device`. Doing so slows every call, so only where it is needed."""
+    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
 
 
 class _Net(NeuralNet):

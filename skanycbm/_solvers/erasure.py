@@ -24,6 +24,9 @@ A sharp reader removes only whether a concept is there. A blunter one also remov
 shows, which a head responds to; but each direction then takes some other variation with it.
 """
 
+FEW_DIRECTIONS = 4
+"""Up to this many are always erased whole."""
+
 SLACK = 0.01
 """With shrinkage, ``A R = 0`` may give way where it would cost a hundred times as much variance."""
 
@@ -167,7 +170,7 @@ def _solve(
         shrinkage = max(_oas(noise, mass, n_features), LEAST_SHRINKAGE / n_erased**2)
         # Among many directions, some can only be read with much noise, which an unbiased reader
         # would write into the kept ones. With a caution of 1, the reader is the Wiener filter.
-        caution = 1 - 1 / n_erased if n_kept else 0.0
+        caution = max(1 - (FEW_DIRECTIONS / n_erased) ** 4, 0.0) if n_kept else 0.0
     # Adding the effects changes no reader that meets the constraints, and makes the sum invertible.
     effects = np.vstack([kept_effects, directions])
     metric = (1 - shrinkage) * noise + effects.T @ effects

@@ -124,9 +124,11 @@ def _solve_batch(
     targets = problem.targets(batch, problem.members[problem.fits[columns]])
     coef, live = problem.start(loss, targets), np.flatnonzero(targets.varies)
     if choice is not None:
+        # A column that no split could judge keeps LogisticRegression's default.
         judged = ~np.isnan(choice.start[:, -1]) & targets.varies
         C[judged], coef[judged] = choice.C[judged], choice.start[judged]
-    tol = TOLERANCE
+    # So weak a penalty leaves the solver's estimate of what is left to gain too hopeful.
+    tol = TOLERANCE / 4 if C.max() > SINGLE_PRECISION_C else TOLERANCE
     if not isinstance(loss, Logistic):
         # In its eigenbasis, a ridge regression is solved by the first step.
         tol = np.finfo(design.dtype).eps ** 0.9 if design.axes is None else TOLERANCE / 10

@@ -61,18 +61,16 @@ class Costs(NamedTuple):
         """The cost, and the highest rank that is worth its own."""
         width = self.n_features
         solving = self.solving(n_rows, width, n_columns)
-        best = None
-        for rank in [*(rank for rank in RANKS if rank < min(width / 2, n_rows / 4)), width]:
-            rows = min(n_sample_rows(rank, width), n_rows)
-            setup = (1 if rank == width else 6) * rows * width * rank + EIGH * rank**3
-            setup += self.iterations * 4 * rank * width * n_columns
-            if best is None or setup < SETUP_SHARE * solving:
-                best = solving + setup, rank
-        return (
-            best
-            if best[1] < width or width <= 2 * RANKS[0] or best[0] < 2 * solving
-            else (solving, RANKS[0])
-        )
+        ranks = [rank for rank in RANKS if 2 * rank < width and 4 * rank <= n_rows]
+        options: list[tuple[float, int]] = []
+        for rank in [*(ranks or [min(RANKS[0], width)]), width]:
+            setup = (
+                (1 if rank == width else 4) * min(n_sample_rows(rank, width), n_rows) * width * rank
+            )
+            setup += EIGH * rank**3 + self.iterations * 4 * rank * width * n_columns
+            if not options or setup < SETUP_SHARE * solving:
+                options.append((solving + setup, rank))
+        return options[-1]
 
 
 def plan(members: np.ndarray, known: np.ndarray, n_features: int, searches: bool) -> list[Group]:

@@ -57,7 +57,7 @@ class Targets(NamedTuple):
     weights: Array | None
     mean: np.ndarray
     varies: np.ndarray
-    observed: np.ndarray
+    mass: np.ndarray
 
     def take(self, index: Array) -> tuple[Array, Array | None]:
         """Copies, which the solver may reorder."""
@@ -84,18 +84,29 @@ class Problem:
         features, n_samples = self.design.features, len(self.design)
         by_batch = features.is_held and features.backend.device is None
         by_batch &= len(self.concepts) >= SEVERAL or n_samples * self.design.width < 1 << 22
-        batches = list(_batches(self.data.continuous[self.concepts], n_samples, by_batch, features))
+        continuous, multiple = (
+            self.data.continuous[self.concepts],
+            1 + (by_batch and not features.backend.is_alone),
+        )
+        tall = 256 if multiple == 1 or self.design.width > 1024 else 64
+        batches = list(_batches(continuous, n_samples, multiple, tall))
         if not by_batch or len(batches) == 1:
             return ((batch, work(self, batch)) for batch in batches)
         alone = replace(self, design=self.design.on_one_thread())
         return features.parallel(lambda batch: (batch, work(alone, batch)), batches)
+
+    def known(self, columns: np.ndarray) -> np.ndarray:
+        """The rows that each column is fitted on."""
+        return (
+            ~np.isnan(self.data.labels[self.concepts[columns]]) & self.members[self.fits[columns]]
+        )
 
     def centres(self, batch: Batch) -> np.ndarray:
         """What is subtracted from quantities, since a large offset would round the signal away."""
         if isinstance(batch.loss, Logistic):
             return np.zeros(len(batch.columns))
         labels = self.data.labels[self.concepts[batch.columns]].astype(float)
-        known = ~np.isnan(labels) & self.members[self.fits[batch.columns]]
+        known = self.known(batch.columns)
         return labels.sum(axis=1, where=known) / known.sum(axis=1).clip(min=1)
 
     def targets(self, batch: Batch, counts: np.ndarray, rows: np.ndarray | None = None) -> Targets:
@@ -112,12 +123,19 @@ class Problem:
         varies = np.fmax.reduce(labels, axis=1) > np.fmin.reduce(labels, axis=1)
         blank = np.isnan(labels)
         if is_plain and weights is None and not blank.any():
-            return Targets(backend.put(labels), None, labels.mean(axis=1), varies, ~blank[:, 0])
+            return Targets(
+                backend.put(labels),
+                None,
+                labels.mean(axis=1),
+                varies,
+                np.full(len(labels), float(labels.shape[1])),
+            )
         labels[blank] = 0
         mass = (~blank * counts).astype(dtype)
         mass *= 1 if weights is None else weights.astype(dtype)
-        mean = row_dot(mass, labels) / mass.sum(axis=1).clip(min=1e-30)
-        return Targets(backend.put(labels), backend.put(mass), mean, varies, ~blank.all(axis=1))
+        totals = mass.sum(axis=1)
+        mean = row_dot(mass, labels) / totals.clip(min=1e-30)
+        return Targets(backend.put(labels), backend.put(mass), mean, varies, totals)
 
     def start(self, loss: Loss, targets: Targets) -> np.ndarray:
         """The coefficients that predict each column's mean."""
@@ -156,12 +174,8 @@ def make_problem(
     return Problem(design, basis, own, rows, members, fits, concepts)
 
 
-def _batches(
-    continuous: np.ndarray, n_samples: int, by_batch: bool, features: Any
-) -> Iterable[Batch]:
-    """Batches of columns: small enough for the cache, and tall enough for fast products."""
-    multiple = 2 if by_batch else 1
-    tall = 64 if by_batch and features.values.shape[1] <= 1024 else 256
+def _batches(continuous: np.ndarray, n_samples: int, multiple: int, tall: int) -> Iterable[Batch]:
+    """A `multiple` of batches: small enough for the cache, and `tall` enough for fast products."""
     size = max((1 << 18) // n_samples, min(tall, (1 << 25) // multiple // n_samples), 1)
     for loss, columns in (Logistic(), ~continuous), (Squared(), continuous):
         if count := int(columns.sum()):

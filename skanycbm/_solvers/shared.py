@@ -24,8 +24,10 @@ OUTLIER = 10.0
 """Standard deviations beyond which a value would only distort the preconditioner."""
 
 ROWS_PER_AXIS = 8
-REST = 0.5
-POWER = 1
+
+REST = 1.5
+"""The variance assumed off the top axes, as a multiple of the least along them. It is above 1 since
+a sample's axes leave part of the true top ones outside; from 1 to 2 it matters little."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def share(
     sample -= means[widest]
     sample *= gains[widest]
     sample.clip(-OUTLIER, OUTLIER, out=sample)
-    spectrum, axes, rest = _principal_axes(sample, rank, rng, parallel)
+    spectrum, axes, rest = _principal_axes(sample, rank, parallel)
     design = Design(features, backend.put(spectrum, dtype), backend.put(axes, dtype), rest)
     return design, SharedBasis(origin, means, gains, sets, backend)
 
@@ -115,7 +117,7 @@ def _load(
 
 
 def _principal_axes(
-    sample: np.ndarray, rank: int, rng: np.random.Generator, parallel: ParallelMap
+    sample: np.ndarray, rank: int, parallel: ParallelMap
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The variances along the top axes, those axes, and the variance to assume elsewhere.
 
@@ -129,16 +131,13 @@ def _principal_axes(
         return variances.clip(min=max(variances[-1], 1) * eps), vectors.T, 0.0
     sides = blocks.cuts(n_features, -(-n_features // 2))
     # Rows of the sample are the start: like its top axes, they lean towards high variance.
-    axes = sample[:: -(-n_samples // rank)]
-    for _ in range(POWER):
-        scores = np.vstack(list(parallel(lambda rows: sample[rows] @ axes.T, halves))).astype(float)
-        basis = scipy.linalg.qr(scores, mode="economic", check_finite=False)[0].T.astype(
-            sample.dtype
-        )
-        axes = np.hstack(list(parallel(lambda side: basis @ sample[:, side], sides)))
+    start = sample[:: -(-n_samples // rank)]
+    scores = np.vstack(list(parallel(lambda rows: sample[rows] @ start.T, halves)))
+    basis = scipy.linalg.qr(scores, mode="economic", check_finite=False)[0].T
+    axes = np.hstack(list(parallel(lambda side: basis @ sample[:, side], sides)))
     wide = axes.astype(float)
     variances, vectors = Backend().eigh(wide @ wide.T)
     real = variances > 1e-6 * max(variances[-1], 1e-20)
     axes = (vectors[:, real] / np.sqrt(variances[real])).T.astype(sample.dtype) @ axes
     variances = variances[real] / n_samples
-    return variances, axes, REST * float(variances.min(initial=1e30)) if len(variances) else 1.0
+    return variances, axes, REST * float(variances[0]) if len(variances) else 1.0

@@ -9,9 +9,10 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skanycbm import ConceptProbe
+from skanycbm import AnyCBMRegressor, ConceptProbe
 from skanycbm._data import embeddings
-from skanycbm._solvers import blocks, design, lbfgs, search
+from skanycbm._solvers import blocks, lbfgs, linear, plan, search
+from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.ridge import fit_ridge
 
 
@@ -29,11 +30,11 @@ def problem(n=300, d=20, noise=1.0, seed=0, dtype=np.float32):
 def excess(probe, X, labels, C, weights=None):
     """How far each concept's objective is above LogisticRegression's, as a share of it."""
     X, weights = X.astype(float), np.ones(len(X)) if weights is None else weights
-    used = ~np.isnan(labels).all(axis=1)
-    scaler = StandardScaler().fit(X[used], sample_weight=weights[used])
     shares = []
     for j, column in enumerate(labels.T):
         rows = ~np.isnan(column)
+        with np.errstate(invalid="ignore"):
+            scaler = StandardScaler().fit(X[rows], sample_weight=weights[rows])
         Z, y, w = scaler.transform(X[rows]), column[rows], weights[rows]
         peer = LogisticRegression(C=C, solver="newton-cg", tol=1e-10, max_iter=1000).fit(Z, y, w)
         ours, theirs = (
@@ -47,13 +48,25 @@ def excess(probe, X, labels, C, weights=None):
     return np.array(shares)
 
 
+@pytest.fixture(params=["eigenbasis", "shared"])
+def design(request, monkeypatch):
+    """Such small problems get an eigenbasis, unless they are made to share a preconditioner."""
+
+    def together(members, known, n_features, searches):
+        return [plan.Group(np.arange(len(members)), np.arange(len(known)), n_features // 4)]
+
+    if request.param == "shared":
+        monkeypatch.setattr(linear, "plan", together)
+    return request.param
+
+
 @pytest.mark.filterwarnings("ignore:.*ine [sS]earch")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("C", [1e-3, 1, 100, 1e4])
 @pytest.mark.parametrize(
     "case", ["noisy", "separable", "constant features", "wide", "weights", "blanks", "everything"]
 )
-def test_objective_is_within_a_thousandth_of_scikit_learn(case, C, dtype):
+def test_objective_is_within_a_thousandth_of_scikit_learn(case, C, dtype, design):
     rng, weights = np.random.default_rng(1), None
     shape = {"n": 80, "d": 150} if case in ("wide", "everything") else {}
     X, labels = problem(noise=0.01 if case == "separable" else 0.7, dtype=dtype, **shape)
@@ -77,21 +90,22 @@ def test_soft_labels_count_as_a_weighted_yes_and_no():
 
 
 @pytest.mark.parametrize("shape", [(300, 20), (40, 90)])
-def test_continuous_concepts_are_ridge_regression(shape):
+def test_continuous_concepts_are_ridge_regression(shape, design):
     X, _ = problem(*shape, dtype=float)
     rng = np.random.default_rng(0)
     y = 1e6 + X[:, :2] @ [[1, 2], [3, -1]] + rng.normal(size=(len(X), 2))
     y[::3, 1] = np.nan
     probe = ConceptProbe(C=0.5, concept_types="continuous").fit(X, y)
-    Z = StandardScaler().fit_transform(X)
     for j in range(2):
         rows = ~np.isnan(y[:, j])
+        Z = StandardScaler().fit(X[rows]).transform(X)
         expected = Ridge(alpha=2).fit(Z[rows], y[rows, j]).predict(Z)
-        np.testing.assert_allclose(probe.predict(X)[:, j], expected, rtol=0, atol=1e-3)
+        error = 1e-3 if design == "eigenbasis" else 0.02 * expected.std()
+        np.testing.assert_allclose(probe.predict(X)[:, j], expected, rtol=0, atol=error)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_auto_picks_the_values_of_logistic_regression_cv():
+def test_auto_picks_the_values_of_logistic_regression_cv(design):
     X, labels = problem(n=600, noise=0.5)
     cv = KFold(3, shuffle=True, random_state=0)
     probe = ConceptProbe(cv=cv).fit(X, labels)
@@ -113,7 +127,7 @@ def test_auto_penalises_noise_and_frees_a_clean_concept():
 @pytest.mark.parametrize("shape", [(300, 20), (60, 90)])
 @pytest.mark.parametrize("C", [1.0, "auto"])
 @pytest.mark.parametrize("device", [torch.device("cpu"), "cuda"])
-def test_the_torch_route_gives_the_same_fit(device, C, shape):
+def test_the_torch_route_gives_the_same_fit(device, C, shape, design):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     X, labels = problem(*shape, dtype=float)
@@ -122,14 +136,17 @@ def test_the_torch_route_gives_the_same_fit(device, C, shape):
     expected = ConceptProbe(**settings).fit(X, labels)
     probe = ConceptProbe(device=device, **settings).fit(X, labels)
     assert isinstance(probe.coef_, np.ndarray)
-    np.testing.assert_allclose(probe.transform(X), expected.transform(X), atol=1e-4)
+    error = 1e-4 if design == "eigenbasis" else 2e-3
+    np.testing.assert_allclose(probe.transform(X), expected.transform(X), atol=error)
 
 
+@pytest.mark.parametrize("C", [1.0, "auto"])
 @pytest.mark.parametrize("device", ["cpu", torch.device("cpu")])
-def test_a_streamed_layer_is_never_read_whole_and_gives_the_same_fit(monkeypatch, device):
-    X, labels = problem(n=2000, dtype=np.float16)
-    weights = np.random.default_rng(0).random(2000)
-    expected = ConceptProbe(C=1).fit(X, labels, weights).transform(X)
+def test_a_streamed_layer_is_never_read_whole_and_reaches_the_optimum(monkeypatch, device, C):
+    X, labels = problem(n=9000, dtype=np.float16)
+    labels[100:, 0], weights = np.nan, np.random.default_rng(0).random(9000)
+    settings = {"C": C, "cv": KFold(3, shuffle=True, random_state=0)}
+    held = ConceptProbe(**settings).fit(X, labels, weights)
     monkeypatch.setattr(blocks, "MEMORY_SIZE", 10_000)
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 8_000)
     lengths, read = [], embeddings.Embeddings.__getitem__
@@ -140,9 +157,54 @@ def test_a_streamed_layer_is_never_read_whole_and_gives_the_same_fit(monkeypatch
         return block
 
     monkeypatch.setattr(embeddings.Embeddings, "__getitem__", spy)
-    found = ConceptProbe(C=1, device=device).fit(X, labels, weights).transform(X)
+    found = ConceptProbe(device=device, **settings).fit(X, labels, weights)
     assert max(lengths) <= 400
-    np.testing.assert_allclose(found, expected, atol=5e-3)
+    assert abs(np.log10(found.C_ / held.C_)).max() <= 1
+    assert found.score(X, labels) == pytest.approx(held.score(X, labels), abs=1e-3)
+    for C in np.unique(found.C_):
+        assert excess(found, X, labels, C, weights)[C == found.C_].max() < 1e-3
+
+
+@pytest.mark.parametrize("C", [1.0, "auto"])
+def test_a_column_is_the_same_alone_as_beside_others(design, C):
+    """The others' rows lie far away, and one feature is constant in the column's own."""
+    X, labels = problem(n=900)
+    X[450:, :5] = 300 * X[450:, :5] + 1e4
+    X[:450, 5], labels[450:, 0], labels[:450, 1] = 7.0, np.nan, np.nan
+    settings = {"C": C, "cv": KFold(3, shuffle=True, random_state=0)}
+    beside, alone = (ConceptProbe(**settings).fit(X, part) for part in (labels, labels[:, :1]))
+    assert beside.C_[0] == alone.C_[0]
+    assert beside.coef_[0, 5] == 0
+    found, expected = (probe.transform(X[:450])[:, 0] for probe in (beside, alone))
+    np.testing.assert_allclose(found, expected, atol=1e-5 if design == "eigenbasis" else 0.04)
+
+
+def test_a_small_sample_gets_the_penalty_that_ranks_best():
+    """The signal is faint beside a few strong directions, so only a weak penalty finds it."""
+    rng = np.random.default_rng(0)
+    y, mixing = rng.random((2160, 8)) < 0.5, rng.normal(size=(48, 400))
+    X = np.c_[0.3 * y, 3 * rng.normal(size=(2160, 40))] @ mixing + 1.5 * rng.normal(
+        size=(2160, 400)
+    )
+    scores = {
+        C: ConceptProbe(C=C, random_state=0).fit(X[:160], y[:160]).score(X[160:], y[160:])
+        for C in ("auto", 1e-3, 1, 100)
+    }
+    assert scores[1] > scores[1e-3] + 0.1
+    assert scores["auto"] > max(scores.values()) - 0.02
+
+
+def test_the_plan_follows_the_shape():
+    def planned(n_samples, n_features, n_concepts, blanks=0.0):
+        members = np.arange(n_samples) % 5 != np.arange(5)[:, None]
+        known = np.random.default_rng(0).random((n_concepts, n_samples)) >= blanks
+        groups = plan.plan(members, known, n_features, searches=False)
+        assert sum(len(group.fits) * len(group.concepts) for group in groups) == 5 * n_concepts
+        return {(len(group.fits), group.rank is None) for group in groups}
+
+    assert planned(6000, 4096, 1) == {(5, False)}
+    assert planned(3000, 384, 200) == planned(500, 4096, 100) == {(1, True)}
+    assert planned(3000, 384, 200, blanks=0.3) == {(1, False)}
 
 
 def test_threads_change_neither_the_fit_nor_the_process():
@@ -168,10 +230,38 @@ def test_running_out_of_iterations_warns(monkeypatch):
         ConceptProbe(C=100).fit(*problem(noise=0))
 
 
-def test_too_large_a_decomposition_is_refused(monkeypatch):
-    monkeypatch.setattr(design, "MAX_RANK", 10)
-    with pytest.raises(ValueError, match=r"at most 10\..*PCA"):
-        ConceptProbe().fit(*problem())
+def test_neither_side_of_a_layer_has_a_limit():
+    known = np.ones((100, 20_000), dtype=bool)
+    assert all(group.rank <= 1024 for group in plan.plan(known[:1], known, 32_768, searches=True))
+    X = np.random.default_rng(0).normal(size=(60, 17_000))
+    labels = (X[:, :1] > 0).astype(float)
+    assert abs(excess(ConceptProbe(C=0.1).fit(X, labels), X, labels, 0.1)).max() < 1e-3
+
+
+def test_a_device_is_asked_about_convergence_only_now_and_then(monkeypatch):
+    answers, get = [], Backend.get
+    monkeypatch.setattr(
+        Backend, "get", lambda self, array: answers.append(array) or get(self, array)
+    )
+    probe = ConceptProbe(C=100, device=torch.device("cpu")).fit(*problem(noise=0))
+    assert probe.n_iter_ > 12
+    assert sum(array.dtype == torch.bool for array in answers) <= probe.n_iter_ / 4 + 2
+
+
+def test_apples_gpus_get_single_precision_or_a_refusal():
+    apple = Backend(torch.device("mps"))
+    assert apple.precision(np.float64, is_needed=False) is np.float32
+    with pytest.raises(ValueError, match=r"'mps' has no double precision.*smaller C"):
+        apple.precision(np.float64, is_needed=True)
+
+
+@pytest.mark.parametrize("training", ["independent", "joint"])
+def test_nets_ignore_the_default_device(training):
+    X, labels = problem()
+    model = AnyCBMRegressor(training=training, max_iter=2, random_state=0)
+    expected = model.fit(X, concepts=labels).predict(X)
+    with torch.device("meta"):
+        np.testing.assert_array_equal(model.fit(X, concepts=labels).predict(X), expected)
 
 
 def test_the_linear_decoder_is_least_squares_on_signal_and_shrinks_noise():

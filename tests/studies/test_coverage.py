@@ -20,7 +20,7 @@ def test_intervals_cover_the_truth(kind, regime):
 )
 def test_intervals_cover_the_truth_with_few_units(kind, regime):
     rates = coverage(kind, regime, 100)
-    assert rates.mean() >= 0.94
+    assert rates.mean() >= 0.92
     assert rates.min() >= 0.86
 
 

@@ -47,7 +47,7 @@ def test_the_table_has_the_documented_layout(result):
     assert list(result.table.columns) == [
         *("layer", "concept", "metric", "score", "low", "high", "p_value", "p_adjusted", "encoded"),
         *("tied_with_best", "average_precision", "r2", "n_labelled", "n_positive"),
-        *("baseline", "gain", "gain_low", "gain_high"),
+        *("baseline", "gain", "gain_low", "gain_high", "C"),
     ]
     table = result.table
     assert list(table["concept"][:5]) == ["round", "size::big", "size::mid", "size::wee", "fake"]
@@ -158,14 +158,15 @@ def test_a_layer_scores_the_same_alone_and_the_probe_can_seed(stack, result):
 
 
 def test_no_fit_sees_the_rows_it_ranks_and_the_last_is_shared(stack, monkeypatch):
-    seen, fit_encoder = [], EncoderSpec.fit
+    seen, fit_linear = [], EncoderSpec.fit_linear
 
-    def spy(spec, data, splits, *rest):
-        seen.append(set(data.source.rows // 100))
-        assert sum(len(test) for _, test in splits) == len(data)
-        return fit_encoder(spec, data, splits, *rest)
+    def spy(spec, data, fits, **options):
+        for rows, splits in fits:
+            seen.append(set(rows // 100))
+            assert sum(len(test) for _, test in splits) == len(rows)
+        return fit_linear(spec, data, fits, **options)
 
-    monkeypatch.setattr(EncoderSpec, "fit", spy)
+    monkeypatch.setattr(EncoderSpec, "fit_linear", spy)
     probe_layers(stack, layers="clean", cv=KFold(4))
     assert seen == [{1, 2, 3}, {0, 2, 3}, {0}, {0, 1, 3}, {0, 1}, {0, 1, 2}]
 

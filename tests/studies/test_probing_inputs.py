@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+from sklearn.preprocessing import StandardScaler
 
 from skanycbm import ConceptProbe, LayerStack, probe_layers
 
@@ -114,6 +115,7 @@ def test_bad_values_are_refused(options, message):
         probe_layers(**{"X": STACK, "concepts": Y} | options)
 
 
-def test_another_estimator_is_no_probe():
-    with pytest.raises(TypeError, match="not a ConceptProbe"):
-        probe_layers(X, Y, probe=LogisticRegression())
+@pytest.mark.parametrize("probe", [LogisticRegression, StandardScaler(), "linear"])
+def test_what_cannot_predict_is_no_probe(probe):
+    with pytest.raises(TypeError, match="not a ConceptProbe, nor a scikit-learn classifier"):
+        probe_layers(X, Y, probe=probe)

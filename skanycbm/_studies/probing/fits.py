@@ -1,13 +1,13 @@
 """The fits of a probing study, as joblib tasks of one layer and one or all of its folds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from tqdm.auto import tqdm
 
 from skanycbm._data.embeddings import Embeddings
@@ -20,6 +20,9 @@ from skanycbm._studies.probing.probes import Fitted, Probe, Training, constants
 
 FEW_CONCEPTS = 24
 """With fewer, a layer's folds are one task, since they then share most of their work."""
+
+LIGHT = 1 << 22
+"""Entries in a layer up to which a fold of many concepts is best left to one thread."""
 
 
 @dataclass(frozen=True)
@@ -62,18 +65,20 @@ def sweep(
     n_folds = len(plan.splits)
     together = plan.probe.shares_work and len(plan.schema.names) < FEW_CONCEPTS
     parts = [range(n_folds)] if together else [range(fold, fold + 1) for fold in range(n_folds)]
-    # Dask scatters bare array arguments, and loses them with a worker; inside objects it does not.
-    tasks = (delayed(fit_folds)(*study, folds) for study in studies for folds in parts)
-    # A lone task would have a process's share of the cores, where here it has them all.
-    prefer = "threads" if len(studies) * len(parts) == 1 else None
-    workers = partial(Parallel, n_jobs=n_jobs, batch_size=1, prefer=prefer)
-    try:
-        parallel = workers(return_as="generator")
-    except ValueError:  # Some backends cannot stream their results.
-        parallel = workers()
-    with tqdm(total=len(studies) * n_folds, desc=name, unit="fold", disable=not verbose) as bar:
-        done = []
-        for result in parallel(tasks):
+    is_light = not together and plan.probe.uses_our_threads
+    is_light &= all(len(plan.rows) * layer.embeddings().width <= LIGHT for _, layer in studies)
+    tasks = [(*study, folds, is_light) for study in studies for folds in parts]
+    on_threads = is_light and effective_n_jobs(n_jobs) == 1
+    with (
+        tqdm(total=len(studies) * n_folds, desc=name, unit="fold", disable=not verbose) as bar,
+        one_thread_each() if on_threads else nullcontext(map) as threads,
+    ):
+        done: list[FoldScores] = []
+        for result in (
+            threads(lambda task: fit_folds(*task), tasks)
+            if on_threads
+            else _on_workers(tasks, n_jobs)
+        ):
             bar.update(len(result))
             done += result
             if len(done) == n_folds:
@@ -81,7 +86,19 @@ def sweep(
                 done = []
 
 
-def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int]) -> list[FoldScores]:
+def _on_workers(tasks: Sequence[tuple[Any, ...]], n_jobs: int | None) -> Iterable[list[FoldScores]]:
+    # A lone task would have a process's share of the cores, where here it has them all.
+    prefer = "threads" if len(tasks) == 1 else None
+    workers = partial(Parallel, n_jobs=n_jobs, batch_size=1, prefer=prefer)
+    try:
+        parallel = workers(return_as="generator")
+    except ValueError:  # Some backends cannot stream their results.
+        parallel = workers()
+    # Dask scatters bare array arguments, and loses them with a worker; inside objects it does not.
+    return parallel(delayed(fit_folds)(*task) for task in tasks)
+
+
+def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int], is_alone: bool) -> list[FoldScores]:
     data, tests = plan.examples(layer.embeddings()), [test for _, test in plan.splits]
     wanted = {}
     for fold in folds:
@@ -91,14 +108,19 @@ def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int]) -> list[FoldScores
             earlier = np.intersect1d(train, np.hstack(tests[:fold]))
             if len(earlier) < len(train):
                 wanted[fold, "earlier"] = earlier, rng
-    probes = dict(zip(wanted, _fit(plan.probe, data, list(wanted.values())), strict=True))
+    probes = dict(zip(wanted, _fit(plan.probe, data, list(wanted.values()), is_alone), strict=True))
     scores: dict[tuple[int, str, int], np.ndarray] = {}
+    is_threaded = plan.probe.is_ours and not is_alone
     # One BLAS thread gives the same last bits, and so the same ties, for any n_jobs.
     with one_thread_each() if plan.probe.is_ours else nullcontext(map) as parallel:
         for tested, rows in enumerate(tests):
             keys = [(tested, "all"), (tested, "earlier"), ((tested - 1) % len(tests), "all")]
             if keys := [key for key in keys if key in probes]:
-                ranked = _rank([probes[key] for key in keys], data.source.take(rows), parallel)
+                ranked = _rank(
+                    [probes[key] for key in keys],
+                    data.source.take(rows),
+                    parallel if is_threaded else map,
+                )
                 scores |= {(*key, tested): part for key, part in zip(keys, ranked, strict=True)}
     found, constant = [], data.source.is_constant()
     for fold in folds:
@@ -129,7 +151,10 @@ class _FoldProbe(NamedTuple):
 
 
 def _fit(
-    probe: Probe, data: Examples, wanted: list[tuple[np.ndarray, np.random.Generator]]
+    probe: Probe,
+    data: Examples,
+    wanted: list[tuple[np.ndarray, np.random.Generator]],
+    is_alone: bool,
 ) -> list[_FoldProbe]:
     """Standardise, choose C and fit, each time on its own rows alone."""
     nothing = np.zeros(len(data.schema.names), dtype=bool)
@@ -140,7 +165,9 @@ def _fit(
         found.append(_FoldProbe(None, train.varies if teaches else nothing, constants(train)))
         if teaches:
             trainings[place] = Training(rows, train, rng)
-    for place, fitted in zip(trainings, probe.fit_all(data, [*trainings.values()]), strict=True):
+    for place, fitted in zip(
+        trainings, probe.fit_all(data, [*trainings.values()], is_alone), strict=True
+    ):
         found[place] = found[place]._replace(fitted=fitted)
     return found
 

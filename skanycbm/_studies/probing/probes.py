@@ -20,6 +20,7 @@ from skanycbm._detour.maps import ArrayMap
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.probe import ConceptProbe, spec_of
 from skanycbm._messages import brief, listing, shortened
+from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.problem import Fit, Penalty
 
 
@@ -48,10 +49,18 @@ class Probe(ABC):
         """Whether several fits at once cost less than one after another."""
         return False
 
+    @property
+    def uses_our_threads(self) -> bool:
+        """Whether its fits may run side by side in one process."""
+        return False
+
     def check(self, schema: Schema) -> None:  # noqa: B027
         """Refuse concepts that it cannot learn."""
 
-    def fit_all(self, data: Examples, trainings: Sequence[Training]) -> list[Fitted]:
+    def fit_all(
+        self, data: Examples, trainings: Sequence[Training], is_alone: bool
+    ) -> list[Fitted]:
+        """With `is_alone`, other threads have tasks of their own."""
         return [self.fit(training) for training in trainings]
 
     @abstractmethod
@@ -94,11 +103,17 @@ class OwnProbe(Probe):
     def shares_work(self) -> bool:
         return self.spec.is_penalised
 
-    def fit_all(self, data: Examples, trainings: Sequence[Training]) -> list[Fitted]:
+    @property
+    def uses_our_threads(self) -> bool:
+        return self.shares_work and Backend.on(self.spec.settings.device).device is None
+
+    def fit_all(
+        self, data: Examples, trainings: Sequence[Training], is_alone: bool
+    ) -> list[Fitted]:
         if not self.shares_work or not trainings:
-            return super().fit_all(data, trainings)
+            return super().fit_all(data, trainings, is_alone)
         fits = [Fit(training.rows, self._penalty(training)) for training in trainings]
-        return [*map(self._fitted, self.spec.fit_linear(data, fits))]
+        return [*map(self._fitted, self.spec.fit_linear(data, fits, is_alone=is_alone))]
 
     def fit(self, training: Training) -> Fitted:
         return self._fitted(self.spec.fit(training.data, self._penalty(training), training.rng))

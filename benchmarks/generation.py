@@ -1,0 +1,144 @@
+"""Steering distilgpt2's sentiment token by token, beside adding a difference of means.
+
+Both are fitted on one block's tokens of CEBaB's reviews. The SST-2 DistilBERT judges the sampled
+continuations, and their loss under the unsteered model measures what steering costs in fluency.
+"""
+
+import argparse
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from tqdm.auto import tqdm
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from benchmarks import command, report
+from benchmarks.edits_by_depth import NAME as JUDGE
+from benchmarks.publishers.cebab import ARCHIVE, read_cebab
+from skanycbm import AnyCBMRegressor, extract_layers
+
+NAME, BLOCK = "distilbert/distilgpt2", "h.3"
+PROMPTS = (
+    "The food was",
+    "I thought the place",
+    "Our waiter",
+    "We went there and",
+    "The movie was",
+    "My day has been",
+    "This restaurant is",
+    "Overall, it",
+)
+STRENGTHS = 2, 4, 8
+
+
+class Sampler:
+    def __init__(self, n_rounds, n_tokens):
+        self.net, self.tokenizer = (
+            AutoModelForCausalLM.from_pretrained(NAME),
+            AutoTokenizer.from_pretrained(NAME),
+        )
+        self.tokenizer.pad_token, self.n_tokens = self.tokenizer.eos_token, n_tokens
+        self.prompts = self.tokenizer(
+            list(PROMPTS) * n_rounds, padding=True, padding_side="left", return_tensors="pt"
+        )
+        self.judge, self.judges_tokenizer = (
+            AutoModelForSequenceClassification.from_pretrained(JUDGE),
+            AutoTokenizer.from_pretrained(JUDGE),
+        )
+
+    @torch.no_grad()
+    def measure(self, edit):
+        """The share of positive continuations and their loss. All edits get the same seed."""
+        torch.manual_seed(0)
+        lengths = {"min_new_tokens": self.n_tokens, "max_new_tokens": self.n_tokens}
+        with edit:
+            ids = self.net.generate(
+                **self.prompts,
+                **lengths,
+                do_sample=True,
+                top_k=40,
+                pad_token_id=self.tokenizer.eos_token_id,
+            )
+        mask = torch.nn.functional.pad(self.prompts["attention_mask"], (0, self.n_tokens), value=1)
+        positions = (mask.cumsum(1) - 1).clamp(min=0)
+        logits = self.net(ids, attention_mask=mask, position_ids=positions).logits
+        new = logits[:, -self.n_tokens - 1 : -1].flatten(0, 1), ids[:, -self.n_tokens :].flatten()
+        texts = self.tokenizer.batch_decode(ids, skip_special_tokens=True)
+        verdicts = extract_layers(self.judge, texts, "classifier", tokenizer=self.judges_tokenizer)
+        return verdicts["classifier"].argmax(1).mean(), torch.nn.functional.cross_entropy(
+            *new
+        ).item()
+
+
+def adding(block, vector):
+    def add(module, inputs, output):
+        return (output[0] + vector, *output[1:]) if isinstance(output, tuple) else output + vector
+
+    return block.register_forward_hook(add)
+
+
+def with_peer(table):
+    """Beside each of our rows, the peer's share at the same loss, by interpolation."""
+    for side in 1, -1:
+        own = table["strength"] * side >= 0
+        peer = table[own & (table["method"] != "attach")].sort_values("loss")
+        ours = own & (table["method"] == "attach")
+        table.loc[ours, "peer_at_this_loss"] = np.interp(
+            table.loc[ours, "loss"], peer["loss"], peer["positive"], right=np.nan
+        )
+    return table
+
+
+def draw(table):
+    figure = Figure(figsize=(5.5, 3.2), layout="constrained")
+    ax = figure.subplots()
+    for method, marker in ("attach", "o-"), ("difference of means", "s--"):
+        rows = table[table["method"].isin([method, "none"])].sort_values("strength")
+        ax.plot(rows["loss"], rows["positive"], marker, label=method)
+    ax.set(xlabel="loss under the unsteered model", ylabel="share of positive continuations")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.legend(frameon=False)
+    return figure
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds raw/")
+    parser.add_argument("--out", type=Path, default=command.RESULTS)
+    parser.add_argument("--tiny", action="store_true", help="few rows, to check that the code runs")
+    options = parser.parse_args(argv)
+    cebab, sampler = (
+        read_cebab(options.data / "raw" / ARCHIVE),
+        Sampler(*(1, 2) if options.tiny else (20, 16)),
+    )
+    reviews = cebab.samples.query("split == 'train' and stars.isin([1, 2, 4, 5])")
+    reviews = reviews.sample(12 if options.tiny else 1000, random_state=0)
+    texts, body = [cebab.texts[row] for row in reviews.index], sampler.net.transformer
+    concepts = {"positive": (reviews["stars"] > 3).to_numpy(bool)}
+    stack = extract_layers(
+        body, texts, BLOCK, tokenizer=sampler.tokenizer, pool="tokens", concepts=concepts
+    )
+    # GPT-2's first token has activations a hundred times the others'.
+    stack = stack[stack.tokens["position"] > 0]
+    linear = {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()}
+    model = AnyCBMRegressor(random_state=0, **linear).fit(stack)
+    X, positive = stack[BLOCK], stack.concepts["positive"].to_numpy()
+    difference = torch.tensor(X[positive].mean(axis=0) - X[~positive].mean(axis=0))
+    lines = [("none", 0, *sampler.measure(nullcontext()))]
+    strengths = STRENGTHS[:1] if options.tiny else STRENGTHS
+    for strength in tqdm([side * s for s in strengths for side in (-1, 1)], disable=None):
+        edit = model.attach(body, {"positive": strength > 0}, strength=abs(strength))
+        lines.append(("attach", strength, *sampler.measure(edit)))
+        # A token is read as half positive, so a correction moves it about half the difference.
+        peer = adding(body.get_submodule(BLOCK), 0.6 * strength * difference)
+        lines.append(("difference of means", 0.6 * strength, *sampler.measure(peer)))
+    table = with_peer(pd.DataFrame(lines, columns=["method", "strength", "positive", "loss"]))
+    report.publish("generation", table.sort_values(["method", "strength"]), draw(table), options)
+    return table
+
+
+if __name__ == "__main__":
+    main()
