@@ -81,13 +81,14 @@ def adding(block, vector):
 
 
 def with_peer(table):
-    """Beside each of our rows, the peer's share at the same loss, by interpolation."""
+    """Beside each of our rows, the peer's best share at no more loss, by interpolation."""
     for side in 1, -1:
         own = table["strength"] * side >= 0
         peer = table[own & (table["method"] != "attach")].sort_values("loss")
         ours = own & (table["method"] == "attach")
+        best = side * (side * peer["positive"]).cummax()
         table.loc[ours, "peer_at_this_loss"] = np.interp(
-            table.loc[ours, "loss"], peer["loss"], peer["positive"], right=np.nan
+            table.loc[ours, "loss"], peer["loss"], best, right=np.nan
         )
     return table
 

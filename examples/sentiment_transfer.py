@@ -15,7 +15,8 @@ from transformers import AutoModel, AutoTokenizer
 from skanycbm import extract_layers, probe_transfer
 
 NAME, n_rows = "distilbert/distilbert-base-uncased", int(sys.argv[3]) if sys.argv[3:] else 490
-meals = pd.read_json(zipfile.ZipFile(sys.argv[1]).open("CEBaB-v1.1/train_exclusive.json"))
+with zipfile.ZipFile(sys.argv[1]) as archive:
+    meals = pd.read_json(archive.open("CEBaB-v1.1/train_exclusive.json"))
 meals = meals[meals["review_majority"].isin(["1", "2", "4", "5"])].head(n_rows)
 films = pd.read_csv(sys.argv[2], sep="\t").head(n_rows)
 texts = [*meals["description"], *films["Text"]]

@@ -4,6 +4,7 @@ import ast
 import inspect
 import json
 import pickle
+import re
 import subprocess
 import sys
 from itertools import product
@@ -22,6 +23,7 @@ from skanycbm._cli.main import main
 from skanycbm._estimators.saved import MODEL_FORMAT
 from skanycbm._hooks.edit import Edit
 from skanycbm._io.folder import FORMAT_VERSION
+from skanycbm._review.session import Review
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.probing_result import ProbingResult
@@ -41,7 +43,7 @@ def public_interface():
         return f"{name}{inspect.Signature(bare)}"
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
-    kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit
+    kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit, Review
     results = {kind.__name__: kind for kind in kinds}
     for name, thing in (exported | results).items():
         if name in exported:
@@ -97,7 +99,12 @@ def test_every_call_of_the_first_release_is_still_valid():
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
-        ("demo", "out"),
+        ("demo", "out review port no-browser"),
+        (
+            "review",
+            "images texts table concepts id-column text-column image-column y-column store "
+            "residual no-realign port no-browser sheet header-line sep encoding",
+        ),
         (
             "extract",
             "out overwrite text-column id-column layers pool batch-size max-length dtype device "
@@ -113,14 +120,20 @@ def test_every_call_of_the_first_release_is_still_valid():
 def test_flags_are_pinned(capsys, command, flags):
     with pytest.raises(SystemExit):
         main([command, "--help"])
-    offered = {word for word in capsys.readouterr().out.split() if word.startswith("--")}
+    offered = set(re.findall(r"^  (?:-h, )?(--[\w-]+)", capsys.readouterr().out, re.MULTILINE))
     assert offered == {f"--{flag}" for flag in ["help", *flags.split()]}
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_layer_folder_format_opens_whole(version):
-    recorded = json.loads((FIXTURES / f"layers-{version}.json").read_text())
-    assert record.describe(LayerStack.open(FIXTURES / f"layers-{version}")) == recorded
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        *product(["layers"], range(1, FORMAT_VERSION + 1)),
+        *product(["tokens"], range(2, FORMAT_VERSION + 1)),
+    ],
+)
+def test_every_layer_folder_format_opens_whole(name, version):
+    recorded = json.loads((FIXTURES / f"{name}-{version}.json").read_text())
+    assert record.describe(LayerStack.open(FIXTURES / f"{name}-{version}")) == recorded
 
 
 @pytest.mark.parametrize(

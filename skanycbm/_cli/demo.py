@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GridSearchCV
 
+from skanycbm._cli import review
+from skanycbm._cli.options import as_flag
+from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._estimators.eraser import ConceptEraser
 from skanycbm._estimators.scorer import concept_scorer
@@ -19,6 +22,12 @@ from skanycbm._studies.shortcuts.result import Shortcuts
 from skanycbm._studies.shortcuts.study import find_shortcuts
 from skanycbm.datasets import load_even_odd
 
+SHAPES = {
+    "closed loop": [0, 6, 8, 9],
+    "strokes::straight": [1, 2, 4, 5, 7],
+    "strokes::curved": [0, 2, 3, 5, 6, 8, 9],
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -26,18 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("skanycbm-demo"),
         metavar="DIR",
-        help="the folder for the reports (default: %(default)s)",
+        help="the folder for the reports or the answers (default: %(default)s)",
     )
+    parser.add_argument("--review", action="store_true", help="open the expert's page instead")
+    review.add_server_options(parser)
 
 
 def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    """No flag of the demo stands for a parameter."""
-    return parameter.text
+    return as_flag({"port": "--port"}, parameter)
 
 
 def run(options: argparse.Namespace) -> None:
     print("Training a black box on scikit-learn's digits, and caching its layers...")
     data = load_even_odd()
+    (_review if options.review else _tour)(options, data)
+
+
+def _tour(options: argparse.Namespace, data: Any) -> None:
     train, test, y = data.train, data.test, data.y_test
 
     print("\n1. Which layers encode the digit, which the network was never told?")
@@ -93,6 +107,23 @@ def run(options: argparse.Namespace) -> None:
             check_replaceable(options.out / name, overwrite=False)
             result.to_html(stage / name)
     print("\nReports:", *((options.out / name).resolve() for name in reports), sep="\n   ")
+
+
+def _review(options: argparse.Namespace, data: Any) -> None:
+    """Beside the digit, the page asks about shapes that follow from it."""
+    table = data.train.concepts
+    table = table.assign(**{name: table["digit"].isin(digits) for name, digits in SHAPES.items()})
+    model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0)
+    cases = LayerStack(data.test, ids=[f"Image {row}" for row in range(len(data.test))])
+    options.out.mkdir(parents=True, exist_ok=True)
+    review.serve(
+        options,
+        model.fit(data.train, concepts=table),
+        cases,
+        images=1 - cases["pixels"].reshape(-1, 8, 8),
+        y=data.y_test,
+        path=options.out / "corrections.db",
+    )
 
 
 def _remove_shortcut() -> Shortcuts:

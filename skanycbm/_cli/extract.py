@@ -13,11 +13,12 @@ from skanycbm._cli.options import (
     as_flag,
     flags_of,
     reader_options,
+    text_column,
 )
 from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.folder import check_replaceable
 from skanycbm._io.sheets.reader import read_cells
-from skanycbm._messages import Parameter, choices, listing, shortened
+from skanycbm._messages import Parameter, shortened
 from skanycbm._solvers.backend import Backend
 
 FLAGS = flags_of([*READER_OPTIONS, "batch_size", "max_length", "dtype", "pool"])
@@ -66,23 +67,13 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _texts(options: argparse.Namespace) -> pd.Series:
-    table = read_cells(options.texts, **reader_options(options))
-    name = options.text_column
-    if name is None:
-        usual = [column for column in table if column.lower() == "text"] or list(table)
-        if len(usual) > 1:
-            raise ValueError(
-                f"TEXTS has the columns {listing(table)}. Name one with --text-column."
-            )
-        (name,) = usual
-    if name not in table:
-        raise ValueError(f"--text-column {name!r} is not a column. {choices(name, table)}")
-    if (blank := (table[name] == "").to_numpy()).any():
+    texts = text_column(read_cells(options.texts, **reader_options(options)), options.text_column)
+    if (blank := (texts == "").to_numpy()).any():
         raise ValueError(
-            f"Column {name!r} of TEXTS is blank in row {blank.argmax() + 1} below the header. Fill "
-            "it in, or delete the row."
+            f"Column {texts.name!r} of TEXTS is blank in row {blank.argmax() + 1} below the "
+            "header. Fill it in, or delete the row."
         )
-    return table[name]
+    return texts
 
 
 def _load(name: str) -> tuple[Any, Any]:

@@ -79,10 +79,19 @@ class Detour:
         parts = ((rows, self.head.predictions(block)) for rows, block in target.blocks(self.width))
         return gather(parts, len(target))
 
-    def warn_if_extrapolating(self, concepts: np.ndarray, argument: str) -> None:
+    @property
+    def _usual_range(self) -> np.ndarray:
         low, high = self.profile.deciles[[0, -1]]
         margin = np.where(self.schema.continuous, EXTRAPOLATION * (high - low), np.inf)
-        if found := self.schema.find_invalid(concepts, np.array([low - margin, high + margin])):
+        return np.array([low - margin, high + margin])
+
+    def is_extrapolating(self, concepts: np.ndarray) -> np.ndarray:
+        low, high = self._usual_range
+        return (concepts < low) | (concepts > high)
+
+    def warn_if_extrapolating(self, concepts: np.ndarray, argument: str) -> None:
+        if found := self.schema.find_invalid(concepts, self._usual_range):
+            low, high = self.profile.deciles[[0, -1]]
             name, value = found
             index = self.schema.names.index(name)
             warn(

@@ -129,19 +129,23 @@ def read_cells(
     path: str | os.PathLike[str],
     *,
     id_column: str | None = None,
+    ids: Any = None,
     sheet: str | None = None,
     header_line: int | None = None,
     sep: str | None = None,
     encoding: str = "utf-8",
 ) -> pd.DataFrame:
     """A table as it was typed, with "" for a blank, for columns that are no concepts."""
-    _check_options(id_column, None, sep, None)
+    _check_options(id_column, ids, sep, None)
     with _reading(path) as file:
         grid = _grid(file, sheet, id_column, encoding, sep)
         columns, index = find_columns(grid, id_column, header_line), None
         if columns.id_column is not None:
             columns, index = _take_ids(columns, columns.id_column)
-        return pd.DataFrame(columns.cells, index=index, dtype=object)
+        table = pd.DataFrame(columns.cells, index=index, dtype=object)
+        if ids is None:
+            return table
+        return _align(table, pd.Index(list(ids), name=id_column), file).fillna("")
 
 
 @contextmanager

@@ -1,0 +1,88 @@
+"""What the expert looks at beside the model's beliefs, checked against the rows of X."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._concepts.tables import as_table
+from skanycbm._containers import plain
+from skanycbm._detour.detour import Inputs
+from skanycbm._messages import brief
+from skanycbm._review.pictures import Pictures
+from skanycbm._rows import Rows
+
+SNIPPET = 140
+"""Characters of a text in the list."""
+
+
+@dataclass(frozen=True)
+class Material:
+    names: pd.Index
+    pictures: Pictures | None
+    texts: list[str] | None
+    table: pd.DataFrame | None
+    y: np.ndarray | None
+    """Blank where it is not known."""
+    concepts: pd.DataFrame | None
+
+    def cells(self, row: int) -> list[tuple[str, str]]:
+        """The row of `table`, and that of `concepts`."""
+        tables = (table for table in (self.table, self.concepts) if table is not None)
+        return [(name, _text(cells.iloc[row])) for t in tables for name, cells in t.items()]
+
+    def snippet(self, row: int) -> str:
+        if self.texts is not None:
+            return self.texts[row][:SNIPPET]
+        first = [] if self.table is None else self.table.iloc[row, :4].items()
+        return ", ".join(f"{name} {_text(cell)}" for name, cell in first)[:SNIPPET]
+
+    def searchable(self) -> list[str]:
+        """Each row's words, in lower case."""
+        parts = [self.names, *([] if self.texts is None else [self.texts])]
+        parts += [] if self.pictures is None else [self.pictures.file_names()]
+        parts += [] if self.table is None else [map(_text, c) for _, c in self.table.items()]
+        return ["\n".join(words).casefold() for words in zip(*parts, strict=True)]
+
+
+def read_material(
+    inputs: Inputs, names: pd.Index, images: Any, texts: Any, table: Any, y: Any, concepts: Any
+) -> Material:
+    rows = inputs.rows
+    return Material(
+        names,
+        None if images is None else Pictures(images, rows.for_values(images)),
+        None if texts is None else _texts(texts, rows),
+        None if table is None else as_table(table, "table", rows.for_values(table))[0],
+        None if y is None else _targets(y, inputs),
+        None if concepts is None else as_table(concepts, "concepts", rows.for_values(concepts))[0],
+    )
+
+
+def _texts(texts: Any, rows: Rows) -> list[str]:
+    values = rows.for_values(texts).array(texts, "texts", object)
+    if values.shape != (len(rows),):
+        raise ValueError(
+            f"texts has shape {values.shape}, but X has {rows}. Give a list of one string for each."
+        )
+    if other := [text for text in values[~pd.isna(values)] if not isinstance(text, str)]:
+        raise TypeError(
+            f"texts has {brief(other[0])}, which is no string. Join lists of words with spaces, "
+            "and show numbers through table=."
+        )
+    return [*map(_text, values)]
+
+
+def _targets(y: Any, inputs: Inputs) -> np.ndarray:
+    head, y = inputs.detour.head, plain(y)
+    values = head.read_y(np.array(y, object) if isinstance(y, list) else y, inputs.rows)
+    if (known := ~pd.isna(values).reshape(len(values), -1).any(axis=1)).any():
+        head.check_y(values[known], inputs.detour.n_outputs)
+    return values
+
+
+def _text(cell: Any) -> str:
+    if pd.isna(cell) is True:
+        return ""
+    return f"{cell:.12g}" if isinstance(cell, float) else str(cell)

@@ -1,0 +1,106 @@
+"""What the expert is asked, and the way from their answers to a concept table.
+
+An answer is what JSON holds, and names levels by their text, so it outlives the model's layout:
+``{"levels": [...]}``, ``{"number": 41.0}``, or ``{}`` for "can't tell".
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._concepts.kinds import is_signed
+from skanycbm._concepts.schema import Schema
+from skanycbm._messages import brief, choices
+
+Answer = dict[str, Any]
+
+MAX_QUESTIONS = 2000
+LARGEST_NUMBER = 1e18
+YES_OR_NO = ["yes", "no"]
+
+
+@dataclass(frozen=True)
+class Question:
+    """`kind` is "one", "several", "yes or no" or "number"."""
+
+    name: str
+    kind: str
+    members: list[int]
+    levels: list[str]
+
+    def check(self, answer: Any) -> None:
+        """Refuse what is no answer to this question, in words for the page."""
+        field = "number" if self.kind == "number" else "levels"
+        if not isinstance(answer, dict) or not set(answer) <= {field}:
+            raise ValueError(f"An answer to {self.name!r} is an object with {field!r}, or empty.")
+        if "number" in answer:
+            number = answer["number"]
+            if type(number) not in (int, float) or not abs(number) <= LARGEST_NUMBER:
+                raise ValueError(f"{self.name!r} takes an ordinary number, not {brief(number)}.")
+        if "levels" in answer:
+            chosen = answer["levels"]
+            if not isinstance(chosen, list) or (self.kind != "several" and len(chosen) != 1):
+                count = "any of its" if self.kind == "several" else "exactly one of its"
+                raise ValueError(f"{self.name!r} takes a list with {count} choices.")
+            if unknown := [level for level in chosen if level not in self.levels]:
+                shown = brief(unknown[0])
+                raise ValueError(f"{shown} is no choice here. {choices(shown, self.levels)}")
+
+    def values(self, answer: Answer) -> Any:
+        """The members' values."""
+        if "levels" in answer:
+            return [level in answer["levels"] for level in self.levels[: len(self.members)]]
+        return answer.get("number", np.nan)
+
+    def shown(self, concepts: np.ndarray) -> list[float]:
+        """The number, or each level's probability, in one row of all concepts."""
+        own = concepts[self.members].tolist()
+        return [own[0], 1 - own[0]] if self.kind == "yes or no" else own
+
+
+class Questionnaire:
+    """One question per concept group; a group with quantities gets one per member."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.questions = {question.name: question for question in _questions(schema)}
+        if len(self.questions) > MAX_QUESTIONS:
+            raise ValueError(
+                f"model has {len(self.questions):,} concept groups, and the page takes at most "
+                f"{MAX_QUESTIONS:,}. Fit it on those that a person can judge."
+            )
+
+    def given(self, answers: Mapping[str, Answer]) -> np.ndarray:
+        """One row of concepts, NaN where there is no answer."""
+        given = np.full(len(self.schema.names), np.nan)
+        for name, answer in answers.items():
+            given[self.questions[name].members] = self.questions[name].values(answer)
+        return given
+
+    def table(self, answers: Mapping[int, Mapping[str, Answer]]) -> pd.DataFrame:
+        """The answered rows, laid out like the training table and indexed by their positions."""
+        given = np.reshape([*map(self.given, answers.values())], (-1, len(self.schema.names)))
+        table: dict[str, Any] = {}
+        for column, span in zip(self.schema.columns, self.schema.spans, strict=True):
+            values = given[:, span.start]
+            if column["kind"] == "categorical":
+                codes = np.where(np.isnan(values), -1, given[:, span].argmax(axis=1))
+                table[column["name"]] = pd.Categorical.from_codes(codes, column["labels"])
+            else:
+                table[column["name"]] = 2 * values - 1 if is_signed(column) else values
+        return pd.DataFrame(table, index=pd.Index(list(answers), dtype=int))
+
+
+def _questions(schema: Schema) -> Iterator[Question]:
+    for group, members in schema.groups.items():
+        if group in schema.categories:
+            yield Question(group, "one", members, schema.levels(group))
+        elif schema.names[members[0]] != group and not schema.continuous[members].any():
+            yield Question(group, "several", members, schema.levels(group))
+        else:
+            for member in members:
+                kind = ("number", []) if schema.continuous[member] else ("yes or no", YES_OR_NO)
+                yield Question(schema.names[member], kind[0], [member], kind[1])

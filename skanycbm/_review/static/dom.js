@@ -1,0 +1,30 @@
+// Building elements and wording numbers. Text is only ever added as text, never as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter((child) => child || child === 0));
+  return made;
+}
+
+export function optionGroup(label, options) {
+  const group = element("optgroup", { label, hidden: options.length === 0 });
+  for (const option of options) group.append(option);
+  return group;
+}
+
+export function percent(chance) {
+  const rounded = Math.round(100 * chance);
+  if (rounded === 0 && chance > 0) return "<1%";
+  return rounded === 100 && chance < 1 ? ">99%" : `${rounded}%`;
+}
+
+export function quantity(value) {
+  const digits = Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 };
+  return value.toLocaleString(undefined, digits);
+}
+
+export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+export const spoken = (name) => name.replace("::", ": ");
