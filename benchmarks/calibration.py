@@ -1,4 +1,4 @@
-"""Do `probe_layers`' p-values and intervals mean what they say?
+"""Do the probing studies' p-values and intervals mean what they say?
 
 Run as ``python -m benchmarks.calibration DATA``, where DATA holds ``embeddings/cub100``. ``--tiny``
 runs the same code on a few concepts and features; its rates mean little, so they are neither judged
@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from scipy.stats import kendalltau, rankdata
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, KFold
 from tqdm.auto import tqdm
 
 from benchmarks.cached import load_cub
-from skanycbm import ConceptProbe, LayerStack, probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers, probe_transfer
 from skanycbm._stats.significance import adjust
 
 RESULTS = Path(__file__).parent / "results" / "calibration.csv"
@@ -155,6 +155,38 @@ def trap(kind, cub, n_concepts, rng):
     yield "warns on independent rows, 1 to 20 correlated concepts", warned, (0, 0)
 
 
+def transfer(kind, cub, n_concepts, rng):
+    """Fake concepts in the real final layer, cut into two domains at random."""
+    X, domains = cub.train["final"], rng.integers(2, size=len(cub.train))
+    labels, options = fake_concepts(kind, cub.y_train, n_concepts, rng)
+    table = probe_transfer(X, labels, domains=domains, random_state=0, **options).table
+    between = table[table["source"] != table["target"]].dropna(subset="score")
+    yield "p < 0.05 between domains", between["p_value"] < 0.05, FALSE_POSITIVES
+    yield "interval covers 0.5", covers(between, 0.5), COVERAGE
+
+
+def transferred_signal(kind, cub, n_concepts, rng):
+    """Planted concepts, whose direction in the target is anything from opposite to the same."""
+    pool = cub.stack["final"][:, :96].astype(np.float32)
+    pool = (pool - pool.mean(axis=0)) / pool.std(axis=0)
+    own, other = rng.normal(size=(2, pool.shape[1], n_concepts)) * 2 / pool.shape[1] ** 0.5
+    angle = rng.uniform(0, np.pi, n_concepts)
+
+    def sample(n_rows, directions):
+        X = pool[rng.integers(len(pool), size=n_rows)]
+        return X, (rng.random((n_rows, n_concepts)) < expit(X @ directions - 1)).astype(float)
+
+    turned = np.cos(angle) * own + np.sin(angle) * other
+    X, labels = map(np.vstack, zip(sample(600, own), sample(600, turned), strict=True))
+    fresh, answers = sample(14_000, turned)
+    splits, probe = list(KFold(5, shuffle=True, random_state=0).split(X)), ConceptProbe(C=0.01)
+    table = probe_transfer(X, labels, domains=np.arange(1200) // 600, probe=probe, cv=splits).table
+    fits = (probe.fit(X[train[train < 600]], labels[train[train < 600]]) for train, _ in splits)
+    true = np.mean([true_scores(f.decision_function(fresh).T, answers.T, False) for f in fits], 0)
+    between = table.query("source == 0 and target == 1")
+    yield "interval covers the true score", covers(between, true), COVERAGE
+
+
 NULLS = "by row", "by group", "unequal groups", "30% blanks", "continuous", "ten positives"
 SCENARIOS = [
     *((null, kind) for kind in NULLS),
@@ -162,6 +194,8 @@ SCENARIOS = [
     (power, "species as groups"),
     (planted, "one layer of four"),
     (trap, "no groups"),
+    *((transfer, kind) for kind in ("by row", "by group")),
+    (transferred_signal, "by row"),
 ]
 
 

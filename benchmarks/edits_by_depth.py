@@ -40,14 +40,17 @@ class Experiment:
             :: 200 if options.tiny else 1
         ]
 
-    def layers(self):
-        """Each block's mean over tokens, and the last block's first token, which the head takes."""
+    def block_means(self):
+        """Each block's mean over tokens, for the training rows."""
         path = None if self.options.tiny else self.options.cache / "cebab-blocks"
         if path is not None and path.exists():
-            means = LayerStack.open(path)
-        else:
-            texts, blocks = self.texts[self.train], f"{BLOCKS}.*"
-            means = extract_layers(self.net, texts, blocks, tokenizer=self.tokenizer, path=path)
+            return LayerStack.open(path)
+        texts, blocks = self.texts[self.train], f"{BLOCKS}.*"
+        return extract_layers(self.net, texts, blocks, tokenizer=self.tokenizer, path=path)
+
+    def layers(self):
+        """Those means, and the last block's first token, which the head takes."""
+        means = self.block_means()
         for block, name in list(enumerate(means.names, 1))[4 * self.options.tiny :]:
             yield block, "mean", means[name]
         yield len(means.names), "first", self.cebab.stack["cls"][self.train]

@@ -16,7 +16,7 @@ from transformers import AutoModel, AutoTokenizer
 from benchmarks import command, report
 from benchmarks.publishers.cebab import ARCHIVE, read_cebab
 from benchmarks.publishers.treebank import read_treebank
-from benchmarks.speed import race
+from benchmarks.timing import race
 from skanycbm import AnyCBMRegressor, ConceptEraser, extract_layers
 
 NAME, LAYER = "sentence-transformers/all-MiniLM-L6-v2", "encoder.layer.3"

@@ -1,6 +1,6 @@
-"""Time and peak private memory at a usual size and at ten times it, and on a million rows.
+"""Time and peak private memory: as sizes grow tenfold, on a million rows, and on wide layers.
 
-Layers are made-up float16 files in a temporary folder (1.5 GB for the largest). Each case runs in
+Layers are made-up float16 files in a temporary folder (2.6 GB for the largest). Each case runs in
 a fresh process, whose anonymous memory is sampled every 5 ms; mapped files are not private.
 Linux only.
 """
@@ -40,6 +40,7 @@ GROWTH = [
     *((job, n, 384, 20, 1) for job in ("curve", "audit") for n in (3000, 30_000)),
 ]
 MILLION = [(job, 1_000_000, 768, 20, 1) for job in ("probe", "anycbm", "eraser")]
+WIDE = [("study", 10_000, 4096, 1, 32), ("study", 20_000, 32_768, 1, 1)]
 
 
 def private_megabytes():
@@ -57,9 +58,9 @@ def write(folder, n_samples, n_features, n_concepts, n_layers):
     for index in range(n_layers):
         path = folder / "layers" / f"block{index}.npy"
         layer = np.lib.format.open_memmap(path, "w+", np.float16, (n_samples, n_features))
-        for start in range(0, n_samples, 20_000):
-            signal = concepts[start : start + 20_000] @ directions
-            layer[start : start + 20_000] = signal + rng.standard_normal(signal.shape, np.float32)
+        for start in range(0, n_samples, 2000):
+            signal = concepts[start : start + 2000] @ directions
+            layer[start : start + 2000] = signal + rng.standard_normal(signal.shape, np.float32)
     np.savez(folder / "task.npz", concepts=concepts, weight=directions[:3])
 
 
@@ -117,10 +118,10 @@ def measure(job, folder):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", choices=["growth", "million", "tiny"], default="growth")
+    parser.add_argument("--sizes", choices=["growth", "million", "wide", "tiny"], default="growth")
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
-    cases = {"growth": GROWTH, "million": MILLION, "tiny": [("probe", 500, 16, 3, 1)]}
+    cases = {"growth": GROWTH, "million": MILLION, "wide": WIDE, "tiny": [("probe", 500, 16, 3, 1)]}
     rows, spawn = [], multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
         for job, *shape in cases[options.sizes]:

@@ -5,28 +5,23 @@ settings are tried once, and the fastest that reaches our quality is then timed 
 """
 
 import argparse
-import cProfile
-import pstats
 import subprocess
 import sys
-import time
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import KFold, cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
+from sklearn.model_selection import KFold
 
 from benchmarks import peers
 from benchmarks.baselines import Recipe
 from benchmarks.cached import load_cub
 from benchmarks.command import RESULTS
+from benchmarks.study_speed import first_release, grid, wide
+from benchmarks.timing import made_up, race, record, timed
 from skanycbm import (
     AnyCBMClassifier,
     ConceptProbe,
@@ -41,30 +36,6 @@ FOLDS = KFold(3, shuffle=True, random_state=0)
 EPOCHS = 5, 10, 15, 25, 50, 100
 EQUAL = np.array([0.5, np.inf, 0.1])
 """Points of accuracy, of corrected accuracy (not compared) and of ROC AUC that count as equal."""
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - start, result
-
-
-def race(ours, theirs, repeats):
-    """The median seconds of two functions that take turns, so that both meet the same machine."""
-    seconds = [[], []]
-    for _ in range(repeats):
-        for side, function in zip(seconds, (ours, theirs), strict=True):
-            # Idle BLAS and OpenMP threads spin for a moment, and would be charged to the next side.
-            time.sleep(0.3)
-            side.append(timed(function)[0])
-    return np.median(seconds, axis=1)
-
-
-def record(job, case, peer, seconds, quality):
-    row = {"job": job, "case": case, "peer": peer, "ours_s": seconds[0], "peer_s": seconds[1]}
-    row |= {"ratio": seconds[1] / seconds[0], "quality": quality}
-    print(f"{job}, {case}: {row['ratio']:.1f}× {peer}; {quality}", flush=True)
-    return row
 
 
 def probe(C, X, labels):
@@ -139,12 +110,6 @@ def fixed(options):
         yield from against_loops("fixed C", case, *train, C, options.repeats)
         if find_spec("interpreto"):
             yield against_interpreto(case, train, test, C, options.repeats)
-        # On one thread the profiler sees everything; the two methods are the matrix products.
-        with threadpool_limits(1), cProfile.Profile() as profile:
-            probe(C, *train)
-        spent = pstats.Stats(profile).get_stats_profile().func_profiles
-        share = (spent["scores"].tottime + spent["gradient"].tottime) / spent["minimise"].cumtime
-        print(f"fixed C, {case}: {share:.0%} of the solver's time is in matrix products")
 
 
 def best_search(train, test):
@@ -187,34 +152,6 @@ def study(case, stack, name, search, options):
     quality = f"mean AUC {ours:.4f} against {np.mean(scores):.4f} on {share} concepts"
     seconds = seconds, peer_seconds * stack.concepts.shape[1] / table.shape[1]
     return record("probe_layers", case, name, seconds, quality)
-
-
-def made_up(rng, n, d, k):
-    """Features with a decaying spectrum, and k noisy concepts."""
-    latent = rng.normal(size=(n, 384)) / np.arange(1, 385) ** 0.5
-    X = (latent @ rng.normal(size=(384, d)) + 0.3 * rng.normal(size=(n, d))).astype(np.float32)
-    return X, (latent @ rng.normal(size=(384, k)) + rng.normal(size=(n, k)) > 2).astype(int)
-
-
-def wide(options):
-    """A study of one concept in one wide layer, beside a loop that only scores."""
-    n, d = (300, 30) if options.tiny else (6000, 4096)
-    X, labels = made_up(np.random.default_rng(0), n, d, 1)
-    folds, C = KFold(5, shuffle=True, random_state=0), 0.01
-    seconds, ours = timed(partial(probe_layers, X, labels, probe=ConceptProbe(C=C), cv=folds))
-    ours, runs = ours.table["score"].item(), []
-    for tol in 1e-4, 1e-4, 1e-3, 1e-2:  # The first run also starts the workers.
-        peer = make_pipeline(StandardScaler(), LogisticRegression(C=C, tol=tol, max_iter=1000))
-        loop = partial(
-            cross_val_score, peer, X, labels[:, 0], cv=folds, scoring="roc_auc", n_jobs=2
-        )
-        peer_seconds, scores = timed(loop)
-        if not runs or scores.mean() >= ours - 0.002:
-            runs.append((peer_seconds, tol, scores.mean()))
-    peer_seconds, tol, theirs = min(runs)
-    case, peer = f"{n} × {d}, 1 concept", f"cross_val_score, lbfgs, tol={tol:g}"
-    quality = f"AUC {ours:.4f} against {theirs:.4f}"
-    yield record("probe_layers", case, peer, (seconds, peer_seconds), quality)
 
 
 def shapes(options):
@@ -305,7 +242,10 @@ def imports(options):
     yield record("import", "", peer, race(run("import skanycbm"), run(peer), options.repeats), "")
 
 
-JOBS = {job.__name__: job for job in (fixed, searches, shapes, wide, anycbm, imports)}
+JOBS = {
+    job.__name__: job
+    for job in (fixed, searches, shapes, wide, grid, first_release, anycbm, imports)
+}
 
 
 def main(argv=None):
@@ -313,6 +253,7 @@ def main(argv=None):
     parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds embeddings/")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--cache", type=Path, default=Path(), help="for the real wide layer")
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--tiny", action="store_true", help="a few concepts, to check that it runs")
     options = parser.parse_args(argv)

@@ -15,7 +15,7 @@ from skanycbm import ConceptProbe, extract_layers, probe_layers
 
 NAME = "distilbert/distilbert-base-uncased"
 blocks = Path(sys.argv[1]).read_text(encoding="utf-8").strip().split("\n\n")
-blocks = blocks[: int(sys.argv[2]) if sys.argv[2:] else 250]
+blocks = blocks[: int(sys.argv[2]) if sys.argv[2:] else 1000]
 lines = [[line.split("\t") for line in block.split("\n")] for block in blocks]
 sentences = [[fields for fields in sentence if fields[0].isdigit()] for sentence in lines]
 words = [[fields[1] for fields in sentence] for sentence in sentences]
@@ -31,6 +31,6 @@ study = probe_layers(trained, tags, baseline=untrained, probe=ConceptProbe(C=0.1
 print(study.category_scores.round(3).to_string(index=False))
 
 figure, (left, right) = pyplot.subplots(1, 2, figsize=(6.75, 3.4), layout="constrained")
-study.plot(left, vmin=0.9)
+study.plot(left, vmin=0.97)
 study.plot(right, kind="gain", concepts=["tag::NOUN", "tag::VERB", "tag::ADJ", "tag::DET"])
 figure.savefig("part-of-speech.png", dpi=150)

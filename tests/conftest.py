@@ -22,6 +22,21 @@ def data_folder():
 
 
 @pytest.fixture(scope="session")
+def pretrained():
+    """A function that gives a published model and its tokenizer, or skips."""
+
+    def load(name, kind="AutoModel"):
+        transformers = pytest.importorskip("transformers")
+        try:
+            net = getattr(transformers, kind).from_pretrained(name)
+            return net, transformers.AutoTokenizer.from_pretrained(name)
+        except OSError as error:
+            pytest.skip(f"cannot download {name}: {error}")
+
+    return load
+
+
+@pytest.fixture(scope="session")
 def reviews():
     """Made-up reviews whose class follows from `food` and `loud`. Do not modify.
 

@@ -2,10 +2,11 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from skanycbm import LayerStack
+from skanycbm import LayerStack, extract_layers, probe_transfer
 from skanycbm._cli.main import main
 
 IDS = [f"{row:03d}" for row in range(200)]
@@ -15,7 +16,8 @@ def test_the_demo_mends_a_real_mistake_and_writes_its_reports(tmp_path):
     command = [sys.executable, "-m", "skanycbm", "demo"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stderr == ""
-    assert all(float(score) > 90 for score in re.findall(r"accuracy: +([\d.]+)%", done.stdout))
+    black_box, bottleneck = map(float, re.findall(r"accuracy: +([\d.]+)%", done.stdout))
+    assert min(black_box, bottleneck) > 90
     pattern = r"calls it (\w+)\.\s+Told that it is digit (\d), its own head says (\w+)"
     before, digit, after = re.search(pattern, done.stdout).groups()
     assert before != after == ["even", "odd"][int(digit) % 2]
@@ -96,3 +98,37 @@ def test_a_mistake_gives_one_line(folder, capsys, old, new, message):
     assert stop.value.code
     assert re.match(f"skanycbm: error: .*{message}", line)
     assert not (folder / "out").exists()
+
+
+def test_probe_compares_domains_of_a_parquet_file(reviews, tmp_path, monkeypatch):
+    pytest.importorskip("pyarrow")
+    monkeypatch.chdir(tmp_path)
+    X, site = reviews.X[:200].astype("f4"), np.array(["north", "south"] * 100)
+    loud = (reviews.table["loud"][:200] == 1) == (site == "north")
+    pd.DataFrame({"key": IDS, "embedding": list(X)}).to_parquet("layers.parquet")
+    pd.DataFrame({"key": IDS, "site": site, "loud": loud})[::-1].to_csv("labels.csv", index=False)
+    command = "probe layers.parquet labels.csv --out out --id-column key --domains site"
+    assert main(command.split()) == 0
+    table = pd.read_csv("out/transfer.csv")
+    assert table["verdict"].tolist() == ["transfers", "inverted", "inverted", "transfers"]
+    expected = probe_transfer(X, {"loud": loud}, domains=site, random_state=0).table
+    np.testing.assert_allclose(table["score"], expected["score"])
+    assert "inverted" in (tmp_path / "out/transfer.html").read_text(encoding="utf-8")
+    assert (tmp_path / "out/transfer.png").exists()
+
+
+def test_extract_writes_what_the_library_gives(pretrained, tmp_path, monkeypatch, capsys):
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["Good, and cheap.", "NA", 'Très "bon"']
+    net, tokenizer = pretrained(name)
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"key": IDS[:3], "review": texts, "stars": 4}).to_csv("texts.csv", index=False)
+    command = f"extract {name} texts.csv --out layers --id-column key --pool first"
+    assert main(command.split()) == 1
+    assert "Name one with --text-column" in capsys.readouterr().err
+    assert main(f"{command} --text-column review --layers hidden_states.2".split()) == 0
+    found = LayerStack.open("layers")
+    expected = extract_layers(net, texts, "encoder.layer.1", tokenizer=tokenizer, pool="first")
+    assert (found.names, found.ids.tolist()) == (["hidden_states.2"], IDS[:3])
+    np.testing.assert_allclose(found["hidden_states.2"], expected["encoder.layer.1"], atol=1e-5)
+    assert main(f"{command} --text-column review".split()) == 1
+    assert "--overwrite" in capsys.readouterr().err

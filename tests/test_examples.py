@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+TREEBANK = "ud-english-ewt/en_ewt-ud-dev.conllu"
 
 
 def test_concepts_without_labels(capsys):
@@ -15,18 +16,44 @@ def test_concepts_without_labels(capsys):
     assert (found["summary"]["head_says"] == parity).mean() > 0.85
 
 
+@pytest.fixture
+def run(pretrained, data_folder, tmp_path, monkeypatch):
+    """Run an example that needs a model, with files of the raw data and then other arguments."""
+
+    def run_example(name, model, files, *arguments):
+        pretrained(f"distilbert/{model}")
+        monkeypatch.chdir(tmp_path)
+        paths = [str(data_folder / "raw" / file) for file in files]
+        monkeypatch.setattr(sys, "argv", ["", *paths, *arguments])
+        return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+    return run_example
+
+
+def test_erasing_part_of_speech_costs_more_than_random_directions(run):
+    losses = run("erase_part_of_speech", "distilbert-base-uncased", [TREEBANK], "72")["losses"]
+    assert losses["part of speech"] > losses["random directions"] + 0.1
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_cebab_from_raw_text(data_folder, tmp_path, monkeypatch):
-    transformers = pytest.importorskip("transformers")
-    try:
-        transformers.AutoConfig.from_pretrained(
-            "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-        )
-    except OSError as error:
-        pytest.skip(f"cannot download the model: {error}")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["", str(data_folder / "raw/CEBaB-v1.1.zip"), "--rows", "64"])
-    found = runpy.run_path(str(EXAMPLES / "cebab_reviews.py"))
+def test_part_of_speech_by_layer(run, tmp_path):
+    study = run("part_of_speech_by_layer", "distilbert-base-uncased", [TREEBANK], "16")["study"]
+    assert study.table.query("concept == 'tag::NOUN'")["gain"].min() > 0.05
+    assert (tmp_path / "part-of-speech.png").exists()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_sentiment_transfer(run, tmp_path):
+    files = ["CEBaB-v1.1.zip", "imdb-edits/dev_paired.tsv"]
+    table = run("sentiment_transfer", "distilbert-base-uncased", files, "30")["study"].table
+    assert table.query("source == target == 'restaurants'")["score"].max() > 0.7
+    assert (tmp_path / "sentiment-transfer.png").exists()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_cebab_from_raw_text(run, tmp_path):
+    model = "distilbert-base-uncased-finetuned-sst-2-english"
+    found = run("cebab_reviews", model, ["CEBaB-v1.1.zip"], "--rows", "64")
     assert found["study"].table.query("concept == 'food'")["gain"].iloc[-1] > 0.1
     assert (tmp_path / "cebab_probing.html").exists()
     texts = found["tokenizer"](found["test"]["description"][0], return_tensors="pt")

@@ -110,7 +110,7 @@ class Panel:
         names = [str(handle.get_label()) for handle in handles]
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         if not beside or self.width < NARROW:
-            n_columns = max(int((self.width - 0.6) / (inches(names) + 0.4)), 1)
+            n_columns = max(int((self.width - 0.3) / (inches(names) + 0.35)), 1)
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": n_columns}
             place["borderaxespad"] = 72 * self.below / self.size
         spacing: dict[str, Any] = {

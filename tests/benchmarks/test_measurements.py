@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import cebab_effects, corrections, scale, speed
+from benchmarks import cebab_effects, corrections, erasing_by_depth, scale, speed
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_cebab_effects(tiny):
 
 @pytest.mark.filterwarnings("ignore:The head")
 def test_speed(tiny):
-    table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "wide", "anycbm"])
+    table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "wide", "grid", "anycbm"])
     assert set(table["job"]) == {
         *("shape", "probe_layers", "AnyCBM fit"),
         *("intervention_curve", "audit", "counterfactual"),
@@ -56,3 +56,8 @@ def test_shortcut_checks(tiny):
 def test_scale(tmp_path):
     table = scale.main(["--sizes", "tiny", "--out", str(tmp_path)])
     assert table["score"][0] > 0.85
+
+
+def test_an_eraser_in_a_convolutional_net_raises_the_worst_group(tiny):
+    scores = erasing_by_depth.main(tiny).set_index("erased_after")["worst_group"]
+    assert scores["block 2"] > scores["nowhere"] + 10

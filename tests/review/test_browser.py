@@ -39,7 +39,7 @@ def assert_shows(tab, model, row, told):
 
 
 def assert_lists(tab, names):
-    expect(tab.locator("#cases strong")).to_have_text(list(names))
+    expect(tab.locator("#cases strong")).to_have_text([f"Case {name}" for name in names])
 
 
 def test_answering_a_case_with_a_picture(clinic, serve, visit, tmp_path):
@@ -103,7 +103,7 @@ def test_finding_cases_by_their_texts(clinic, serve, visit):
     tab.get_by_label("Search").fill("HORSE")
     assert_lists(tab, ids[:4])
     tab.locator("#cases button").nth(2).click()
-    expect(tab.locator("#name")).to_have_text("002")
+    expect(tab.locator("#name")).to_have_text("Case 002")
     expect(tab.locator("#material .text")).to_have_text("Fell off a horse")
     choose(tab, "fever", "no")
     expect(tab.locator("#cases li").nth(2)).to_contain_text("reviewed")
@@ -172,7 +172,7 @@ def test_the_keyboard_is_enough(clinic, serve, visit):
         for key in ["5", "0", "Enter", "Escape"] if is_number else ["ArrowRight", "Space"]:
             tab.keyboard.press(key)
         expect(tab.locator(".answered")).to_have_count(n_answers)
-    assert page.corrections.loc[second].tolist() == ["leg", 0, 0, 1, 50]
+    assert page.corrections.loc[second.removeprefix("Case ")].tolist() == ["leg", 0, 0, 1, 50]
     tab.keyboard.press("u")
     expect(tab.locator(".answered")).to_have_count(3)
     tab.keyboard.press("/")
@@ -194,7 +194,7 @@ def test_two_tabs_lose_nothing_and_a_failed_write_shows(clinic, serve, visit, tm
 
     (tmp_path / "answers.db").rename(tmp_path / "away.db")
     choice(first, "fever", "yes").click()
-    expect(first.get_by_role("alert")).to_contain_text("Not saved: “fever” in 000")
+    expect(first.get_by_role("alert")).to_contain_text("Not saved: “fever” in Case 000")
     expect(choice(first, "fever", "yes")).to_have_attribute("aria-pressed", "false")
     (tmp_path / "away.db").rename(tmp_path / "answers.db")
     first.get_by_text("Try again").click()

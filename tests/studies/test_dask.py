@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV, KFold
 
-from skanycbm import ConceptProbe, LayerStack, probe_layers
+from skanycbm import ConceptProbe, LayerStack, probe_layers, probe_transfer
 from skanycbm._data.embeddings import Embeddings
 
 distributed = pytest.importorskip("distributed")
@@ -39,6 +39,10 @@ def stack(tmp_path_factory):
 
 def study(stack):
     return probe_layers(stack, random_state=0).table
+
+
+def transfer(stack):
+    return probe_transfer(stack, domains=np.arange(len(stack)) % 2, random_state=0).table
 
 
 def search(stack):
@@ -72,7 +76,7 @@ def watch(client):
     client.register_plugin(Sizes(), name="sizes")
 
 
-@pytest.mark.parametrize("job", [study, search])
+@pytest.mark.parametrize("job", [study, transfer, search])
 def test_workers_get_the_path_and_give_the_local_table(client, stack, job):
     client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sizes.clear())
     pd.testing.assert_frame_equal(on_dask(job, stack), job(stack), check_exact=True)

@@ -1,6 +1,6 @@
 // One case: what there is to look at, its questions, and saving their answers.
 
-import { byId, element } from "./dom.js";
+import { byId, caseName, element } from "./dom.js";
 import { WhatIf, influence, showPrediction } from "./prediction.js";
 import { QuestionCard } from "./question.js";
 import { get, post, report } from "./server.js";
@@ -26,7 +26,7 @@ export class CaseView {
     return this.inTurn(async () => {
       const held = (this.held = { state: await get(`cases/${row}`) });
       const { name, beliefs, prediction, next } = held.state;
-      byId("name").textContent = name;
+      byId("name").textContent = caseName(name);
       byId("saved").textContent = "";
       byId("material").replaceChildren(...material(this.overview, held.state));
       this.cards = new Map(beliefs.map(({ question, effect }) => {
@@ -99,7 +99,7 @@ export class CaseView {
         this.show(held, held.state);
         if (error.status === 409) this.refresh(held);
         const retry = () => this.save(this.held.state.row === held.state.row ? this.held : held, action, bodyFor);
-        report(`Not saved: “${body.question}” in ${held.state.name}. ${error.message}`, error.status !== 422 && retry);
+        report(`Not saved: “${body.question}” in ${caseName(held.state.name)}. ${error.message}`, error.status !== 422 && retry);
       } finally {
         this.waiting--;
       }

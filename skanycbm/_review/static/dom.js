@@ -16,8 +16,7 @@ export function optionGroup(label, options) {
 
 export function percent(chance) {
   const rounded = Math.round(100 * chance);
-  if (rounded === 0 && chance > 0) return "<1%";
-  return rounded === 100 && chance < 1 ? ">99%" : `${rounded}%`;
+  return { 0: "<1%", 100: ">99%" }[rounded] ?? `${rounded}%`;
 }
 
 export function quantity(value) {
@@ -28,3 +27,8 @@ export function quantity(value) {
 export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 export const spoken = (name) => name.replace("::", ": ");
+
+export const caseName = (name) => (/^\d+$/.test(name) ? `Case ${name}` : name);
+
+// A long_name_like_this wraps at its underscores, rather than in the middle of a word.
+export const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);

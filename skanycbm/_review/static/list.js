@@ -1,6 +1,6 @@
 // The list of cases, with its search, filters and order.
 
-import { byId, counted, element, optionGroup, percent, quantity } from "./dom.js";
+import { byId, caseName, counted, element, optionGroup, percent, quantity } from "./dom.js";
 import { get } from "./server.js";
 
 export class CaseList {
@@ -110,7 +110,7 @@ export class CaseList {
   update(line) {
     byId(`case-${line.row}`)?.lastChild.replaceChildren(
       element("span", { className: "title" },
-        element("strong", {}, line.name),
+        element("strong", {}, caseName(line.name)),
         line.mistake && element("span", { className: "tag wrong" }, this.overview.classes ? "mistake" : "large error"),
         line.answers > 0 && element("span", { className: "tag done" }, "reviewed"),
       ),
@@ -123,7 +123,7 @@ export class CaseList {
     const { classes } = this.overview;
     if (!classes) return [...new Set([outputs[0].before, outputs[0].after].map(quantity))].join(" → ");
     const chance = percent(outputs.find(({ output }) => output === after).after);
-    return `${before === after ? "" : `${classes[before]} → `}${classes[after]}, ${chance}`;
+    return `${before === after ? "" : `${classes[before]} → `}${classes[after]} (${chance})`;
   }
 
   // Only one case is a stop for the Tab key; the arrow keys reach the others.

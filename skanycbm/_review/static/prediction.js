@@ -1,6 +1,6 @@
 // The model's prediction beside the corrected one, and what would have to change for another.
 
-import { byId, element, percent, quantity, spoken } from "./dom.js";
+import { breakable, byId, counted, element, percent, quantity, spoken } from "./dom.js";
 import { get } from "./server.js";
 
 const outputName = (index) => `Prediction ${index + 1}`;
@@ -12,7 +12,7 @@ export function showPrediction({ classes, outputs: nOutputs }, { prediction, tru
     const verdict = classes ? classes[prediction[key]] : nOutputs === 1 && quantity(prediction.outputs[0][key]);
     return element("div", { className: `side ${key}${isWaiting ? " waiting" : ""}` },
       element("span", {}, title),
-      verdict !== false && element("strong", {}, isWaiting ? "no answers yet" : verdict),
+      verdict !== false && element("strong", {}, ...breakable(isWaiting ? "no answers yet" : verdict)),
     );
   };
   const cell = (line, key) => {
@@ -21,7 +21,7 @@ export function showPrediction({ classes, outputs: nOutputs }, { prediction, tru
     return made;
   };
   const lines = prediction.outputs.map((line) => element("tr", {},
-    element("th", { scope: "row" }, classes ? classes[line.output] : outputName(line.output)),
+    element("th", { scope: "row" }, ...breakable(classes ? classes[line.output] : outputName(line.output))),
     cell(line, "before"),
     cell(line, "after"),
   ));
@@ -44,7 +44,7 @@ export function influence({ classes, outputs }, { before }, effect) {
   }
   const points = Math.round(100 * Math.abs(effect));
   if (points === 0) return "little influence";
-  return `${points} point${points > 1 ? "s" : ""} ${effect > 0 ? "for" : "against"} “${classes[before]}”`;
+  return `${effect > 0 ? "raises" : "lowers"} “${classes[before]}” by ${counted(points, "point")}`;
 }
 
 export class WhatIf {

@@ -1,6 +1,6 @@
 // One question's card. It is built once per case and then patched, so that the focus stays put.
 
-import { element, percent, quantity, spoken } from "./dom.js";
+import { breakable, element, percent, quantity, spoken } from "./dom.js";
 
 const MOST_BUTTONS = 16;
 const HINTS = { one: "choose one", several: "choose all that apply" };
@@ -14,13 +14,14 @@ export class QuestionCard {
     this.clear = element("button", { className: "quiet", onclick: () => this.cleared() }, "Clear");
     const isLong = question.kind === "one" && question.levels.length > MOST_BUTTONS;
     const inputs = question.kind === "number" ? this.numberField() : isLong ? this.menu() : this.levelButtons();
-    this.choices = element("div", { className: "choices" }, inputs, this.unsure, this.clear);
+    this.choices = element("div", { className: "choices" }, inputs, this.unsure);
     this.choices.onkeydown = (event) => this.move(event);
     this.root = element("section", { className: "card question", role: "group", ariaLabel: question.name },
       element("div", { className: "top" },
-        element("h4", {}, spoken(question.name)),
+        element("h4", {}, ...breakable(spoken(question.name))),
         element("span", { className: "hint" }, HINTS[question.kind]),
         element("span", { className: "influence" }, influence),
+        this.clear,
       ),
       this.choices,
       this.note,
