@@ -125,10 +125,9 @@ def best_search(train, test):
 def searches(options):
     for case, _, cub, train, test in each_table(options):
         name, search = best_search(train, test)
-        peer_seconds, theirs = timed(search, *train)
-        runs = [timed(probe, "auto", *train) for _ in range(options.repeats)]
-        quality = f"AUC {auc(runs[0][1], *test):.4f} against {auc(theirs, *test):.4f}"
-        seconds = np.median([run[0] for run in runs]), peer_seconds
+        ours, theirs = partial(probe, "auto", *train), partial(search, *train)
+        quality = f"AUC {auc(ours(), *test):.4f} against {auc(theirs(), *test):.4f}"
+        seconds = race(ours, theirs, options.repeats)
         yield record('C="auto"', case, name, seconds, quality)
         yield study(case, LayerStack(cub.train, concepts=train[1]), name, search, options)
 

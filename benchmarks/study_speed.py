@@ -112,7 +112,7 @@ def wide(options):
     layers = {"made up": made_up(rng, *(300, 30) if options.tiny else (6000, 4096), 1)}
     layers |= {} if options.tiny else {"reviews": _real_layer(options)}
     for (case, (X, labels)), C in product(layers.items(), [0.01, "auto"]):
-        yield compare(case, C, X, labels, options.repeats if C != "auto" else 1)
+        yield compare(case, C, X, labels, options.repeats)
 
 
 def grid(options):

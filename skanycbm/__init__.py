@@ -16,7 +16,7 @@ from skanycbm._studies.probing.study import probe_layers
 from skanycbm._studies.probing.transfer import probe_transfer
 from skanycbm._studies.shortcuts.study import find_shortcuts
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AnyCBMClassifier",

@@ -28,6 +28,12 @@ CERTAIN = 1000.0
 """A logit whose probability is exactly 1 in double precision."""
 
 
+def constants(data: Examples) -> np.ndarray:
+    """The score of each concept for an encoder that has learnt nothing."""
+    log_odds = logit(data.means).clip(-CERTAIN, CERTAIN)
+    return np.where(data.schema.continuous, data.means, log_odds)
+
+
 @dataclass(frozen=True)
 class Encoder:
     """`against_rest` says that a category's levels were each fitted alone."""
@@ -39,9 +45,7 @@ class Encoder:
     @classmethod
     def fitted(cls, data: Examples, fitted: Map, *, against_rest: bool) -> Self:
         """Each concept that has one observed value is made to predict exactly that value."""
-        logits = logit(data.means).clip(-CERTAIN, CERTAIN)
-        scores = np.where(data.schema.continuous, data.means, logits)
-        return cls(data.schema, fitted.with_constants(~data.varies, scores), against_rest)
+        return cls(data.schema, fitted.with_constants(~data.varies, constants(data)), against_rest)
 
     @classmethod
     def load(cls, schema: Schema, stored: dict[str, Any]) -> Self:

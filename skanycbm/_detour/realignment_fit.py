@@ -50,7 +50,9 @@ def fit_clusters(
 def _cluster(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each distinct row is a cluster while they are few; otherwise a few rounds of k-means."""
     as_bytes = np.ascontiguousarray(points).view(np.dtype((np.void, points[0].nbytes)))
-    _, first, assigned, counts = np.unique(as_bytes.ravel(), True, True, True)
+    _, first, assigned, counts = np.unique(
+        as_bytes.ravel(), return_index=True, return_inverse=True, return_counts=True
+    )
     if len(first) <= MAX_CLUSTERS:
         return assigned
     from sklearn.cluster import KMeans

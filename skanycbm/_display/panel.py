@@ -110,7 +110,7 @@ class Panel:
         names = [str(handle.get_label()) for handle in handles]
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         if not beside or self.width < NARROW:
-            n_columns = max(int((self.width - 0.3) / (inches(names) + 0.35)), 1)
+            n_columns = _most_columns(names, self.width - 0.55)
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": n_columns}
             place["borderaxespad"] = 72 * self.below / self.size
         spacing: dict[str, Any] = {
@@ -149,3 +149,13 @@ def edges(places: np.ndarray) -> np.ndarray:
         return places + np.array([-0.5, 0.5])
     middles = (places[1:] + places[:-1]) / 2
     return np.r_[2 * places[0] - middles[0], middles, 2 * places[-1] - middles[-1]]
+
+
+def _most_columns(names: Sequence[str], width: float) -> int:
+    """Of a legend, whose columns are filled in turn and are each as wide as their longest name."""
+
+    def fits(n_columns: int) -> bool:
+        columns = np.array_split(np.array(names, dtype=object), n_columns)
+        return sum(inches(column) + 0.35 for column in columns) <= width
+
+    return max(filter(fits, range(1, min(len(names), 8) + 1)), default=1)

@@ -73,7 +73,7 @@ def lines(ax: Axes, table: pd.DataFrame, legend: bool, limits: Limits = (None, N
         probing.curve(panel, places, score, (low, high), clear, **look)
     keys = [
         *(
-            Line2D([], [], color=colour, label=f"on {label(name, panel.longest)}")
+            Line2D([], [], color=colour, label=f"to {label(name, panel.longest)}")
             for name, colour in colours.items()
         ),
         *(
@@ -83,7 +83,7 @@ def lines(ax: Axes, table: pd.DataFrame, legend: bool, limits: Limits = (None, N
                 color=GREY,
                 lw=1.2,
                 ms=4,
-                label=f"fitted on {label(name, panel.longest)}",
+                label=f"from {label(name, panel.longest)}",
                 **look,
             )
             for name, look in dashes.items()

@@ -13,9 +13,18 @@ from skanycbm._estimators.probe import ConceptProbe
 class ConceptScorer:
     """Mean concept ROC AUC, for ``scoring=``; an object, so that metadata routing reaches it.
 
-    Call it as ``concept_scorer(estimator, X, y=None, *, concepts=None, sample_weight=None)``. The
-    estimator is a probe or an AnyCBM, alone or at the end of a pipeline or a fitted search. The
-    table is `concepts`, else the stack's, else `y` (probes only).
+    Parameters
+    ----------
+    estimator : ConceptProbe or AnyCBM
+        Alone, or at the end of a pipeline or a fitted search.
+    X : LayerStack or array of shape (n_samples, n_features)
+        Embeddings.
+    y : DataFrame or array, default=None
+        For a probe, the concept table if there is no other. An AnyCBM's is ignored.
+    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+        The concept table; by default the stack's.
+    sample_weight : array of shape (n_samples,), default=None
+        How many times each row counts.
 
     Examples
     --------

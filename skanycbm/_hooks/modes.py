@@ -58,22 +58,23 @@ def _release(parts: list[torch.nn.Module]) -> None:
 
 
 _eager = ExitStack()
-_eager_users: list[None] = []
+_n_eager = 0
 
 
 @contextmanager
 def uncompiled() -> Iterator[None]:
     """Suspend compiled code, which skips hooks added later. torch does so for all threads."""
+    global _n_eager
     with _LOCK:
-        if not _eager_users and "torch._dynamo" in sys.modules:
+        if _n_eager == 0 and "torch._dynamo" in sys.modules:
             _eager.enter_context(torch.compiler.set_stance("force_eager"))
-        _eager_users.append(None)
+        _n_eager += 1
     try:
         yield
     finally:
         with _LOCK:
-            _eager_users.pop()
-            if not _eager_users:
+            _n_eager -= 1
+            if _n_eager == 0:
                 _eager.close()
 
 

@@ -74,7 +74,7 @@ class Pictures:
             return entry
         if isinstance(entry, str | os.PathLike):
             return self._folder / Path(entry).expanduser() if entry else None
-        return None if pd.isna(entry) is True else _from_array(np.asarray(plain(entry)))
+        return None if pd.isna(entry := plain(entry)) is True else _from_array(np.asarray(entry))
 
 
 def _opened(file: Path, side: int) -> Image.Image:

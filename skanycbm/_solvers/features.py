@@ -7,7 +7,7 @@ threads, which makes the results the same to the last bit.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
 
@@ -43,7 +43,7 @@ class Features:
     def times(self, slopes: Array) -> Array:
         """``slopes @ features.T``."""
         if self.is_held and len(self._parts) == 1:
-            return slopes @ self.values.T
+            return slopes @ self._transposed
         scores = self.backend.zeros((len(slopes), len(self)), self.dtype)
 
         def fill(rows: slice, block: Array) -> int:
@@ -103,6 +103,11 @@ class Features:
         )
         total = reduce(iadd, sums)
         return self if held is None else replace(self, values=held, shift=None), total
+
+    @cached_property
+    def _transposed(self) -> Array:
+        """A copy on the CPU, since BLAS would otherwise transpose it in every iteration."""
+        return np.ascontiguousarray(self.values.T) if self.backend.device is None else self.values.T
 
     @property
     def _parts(self) -> list[slice]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from threading import RLock
+from threading import Event, RLock
 from typing import Any
 
 from joblib import cpu_count
@@ -22,7 +22,7 @@ ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 LIMIT_LOCK = RLock()
 """Hold this around other code that sets and restores BLAS's limit, which belongs to the process."""
 
-_held: list[None] = []
+_limited = Event()
 
 
 @cache
@@ -46,16 +46,16 @@ def _single_threaded_blas() -> Iterator[None]:
     """
     with ExitStack() as limit:
         with LIMIT_LOCK:
-            if first := not _held:
+            if first := not _limited.is_set():
                 limit.enter_context(_blas().limit(limits=1))
-                _held.append(None)
+                _limited.set()
         try:
             yield
         finally:
             if first:
                 with LIMIT_LOCK:
                     limit.close()
-                    _held.clear()
+                    _limited.clear()
 
 
 @contextmanager

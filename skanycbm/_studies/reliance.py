@@ -51,7 +51,8 @@ class Reliance:
             rows = self.rng.permutation(rows)[:most]
             held, embeddings = self.target.held(rows), self.layer[np.sort(rows)]
             embeddings = embeddings[np.argsort(np.argsort(rows))]
-            centred, units = held.residuals(embeddings), np.unique(self.units[rows], False, True)[1]
+            centred = held.residuals(embeddings)
+            units = np.unique(self.units[rows], return_inverse=True)[1]
             for concept in concepts:
                 values = labels[rows, concept]
                 own = held.residuals(values[:, None].astype(float))[:, 0]

@@ -99,7 +99,7 @@ def test_two_panels_fit_a_page_and_share_their_font_sizes(study, transfer, kinds
     sizes = [{label.get_fontsize() for label in ax.get_yticklabels()} for ax in axes]
     assert sizes[0] == sizes[1]
     assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) >= 6
-    assert all(ax.get_position().width * 6.75 > 1 for ax in axes)
+    assert all((ax.get_position().size * [6.75, 3] > 1).all() for ax in axes)
     box = figure.get_tightbbox()
     assert -0.02 < box.x0 < box.x1 < 6.77
 

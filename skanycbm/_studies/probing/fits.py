@@ -13,10 +13,11 @@ from tqdm.auto import tqdm
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.stack import LayerStack, bare_layer, layer_of
+from skanycbm._detour.encoder import constants
 from skanycbm._solvers import blocks
 from skanycbm._solvers.threads import ParallelMap, one_thread_each
 from skanycbm._studies.probing.plan import Plan
-from skanycbm._studies.probing.probes import Fitted, Probe, Training, constants
+from skanycbm._studies.probing.probes import Fitted, Probe, Training
 
 FEW_CONCEPTS = 24
 """With fewer, a layer's folds are one task, since they then share most of their work."""

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 from sklearn.base import clone, is_classifier, is_regressor
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import seeded_clone
-from skanycbm._detour.encoder import CERTAIN, EncoderFit, EncoderSpec
+from skanycbm._detour.encoder import EncoderFit, EncoderSpec, constants
 from skanycbm._detour.maps import ArrayMap
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.probe import ConceptProbe, spec_of
@@ -86,12 +85,6 @@ def as_probe(probe: Any) -> Probe:
             "regressor. Pass an instance, such as ConceptProbe(C=1.0) or LinearSVC(), or None."
         )
     return PerConcept(clone(probe))
-
-
-def constants(data: Examples) -> np.ndarray:
-    """The score of each concept for a probe that has learnt nothing."""
-    odds = logit(data.means.clip(0, 1)).clip(-CERTAIN, CERTAIN)
-    return np.where(data.schema.continuous, data.means, odds)
 
 
 @dataclass(frozen=True)
