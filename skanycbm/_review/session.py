@@ -63,9 +63,11 @@ def review(
         The port on 127.0.0.1; 0 takes a free one.
     open_browser : bool, default=True
         Open the page in the default browser.
-    residual, realign
-        As in `intervene`, but the residual is kept and concepts are realigned by default. A model
-        that was fitted to predict `y` has no residual.
+    residual : {"drop", "keep"}, default="keep"
+        What becomes of the part of the embedding that the concepts do not explain. A model that
+        was fitted to predict `y` has no such part.
+    realign : bool, default=True
+        Let the corrections update the concepts that go with them.
 
     Returns
     -------

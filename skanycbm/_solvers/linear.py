@@ -131,7 +131,7 @@ def _solve_batch(
     tol = TOLERANCE / 4 if C.max() > SINGLE_PRECISION_C else TOLERANCE
     if not isinstance(loss, Logistic):
         # In its eigenbasis, a ridge regression is solved by the first step.
-        tol = np.finfo(design.dtype).eps ** 0.9 if design.axes is None else TOLERANCE / 10
+        tol = np.finfo(design.dtype).eps ** 0.9 if design.axes is None else TOLERANCE / 100
     n_iter, own = np.zeros(len(C), dtype=int), problem.basis.standardising(columns[live])
     given = lbfgs.Columns(*targets.take(design.backend.put(live)), own, 1 / C[live], coef[live])
     del targets

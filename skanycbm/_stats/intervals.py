@@ -130,6 +130,9 @@ def signed(top: np.ndarray, bottom: np.ndarray | None, units: np.ndarray | None)
     variance = _cautious(
         found.variance, float(sizes @ sizes) / len(top) ** 2, effective_units(sizes) - 1
     )
+    if bottom is None:
+        # One made-up unit on each side, or a sample without a difference would have no doubt.
+        variance += 2 * np.mean(sizes**2) / len(top) ** 2
     reach = found.quantile * np.sqrt(variance)
     return Estimate(found.value, found.value - reach, found.value + reach)
 

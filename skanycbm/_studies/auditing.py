@@ -129,8 +129,11 @@ def audit(
         The true concepts; by default the stack's table, if it has one.
     y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
         The true targets, which ``reliance``, ``fixed`` and ``broken`` need.
-    residual, realign
-        As in `intervene`. They affect only ``fixed`` and ``broken``.
+    residual : {"drop", "keep"}, default="drop"
+        What becomes of the part of the embedding that the concepts do not explain.
+    realign : bool, default=False
+        Let the corrections update the concepts that go with them. Like `residual`, it affects only
+        ``fixed`` and ``broken``.
     groups : array of shape (n_samples,), default=None
         Marks related rows, which then count as one unit in the intervals.
     random_state : int, RandomState or Generator, default=None

@@ -104,8 +104,10 @@ def intervention_curve(
         The true targets; None scores agreement with the black box.
     policy : {"uncertainty", "expected_change", "random"}, default="uncertainty"
         How the next question is chosen, as in `suggest`.
-    residual, realign
-        As in `intervene`.
+    residual : {"drop", "keep"}, default="drop"
+        What becomes of the part of the embedding that the concepts do not explain.
+    realign : bool, default=False
+        Let the corrections update the concepts that go with them.
     scoring : str or callable, default=None
         A scikit-learn scorer that calls `predict` or `predict_proba`; by default accuracy, or
         variance-weighted R².

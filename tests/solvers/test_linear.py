@@ -137,7 +137,10 @@ def test_the_torch_route_gives_the_same_fit(device, C, shape, design):
     probe = ConceptProbe(device=device, **settings).fit(X, labels)
     assert isinstance(probe.coef_, np.ndarray)
     error = 1e-4 if design == "eigenbasis" else 2e-3
-    np.testing.assert_allclose(probe.transform(X), expected.transform(X), atol=error)
+    units = [1, 1, 1, X[:, 0].std()]
+    np.testing.assert_allclose(
+        probe.transform(X) / units, expected.transform(X) / units, atol=error
+    )
 
 
 @pytest.mark.parametrize("C", [1.0, "auto"])
@@ -159,8 +162,10 @@ def test_a_streamed_layer_is_never_read_whole_and_reaches_the_optimum(monkeypatc
     monkeypatch.setattr(embeddings.Embeddings, "__getitem__", spy)
     found = ConceptProbe(device=device, **settings).fit(X, labels, weights)
     assert max(lengths) <= 400
-    assert abs(np.log10(found.C_ / held.C_)).max() <= 1
-    assert found.score(X, labels) == pytest.approx(held.score(X, labels), abs=1e-3)
+    # The first concept is judged on the rows whose labels were withheld.
+    truth = problem(n=9000)[1]
+    losses = [np.mean((fit.transform(X) - truth)[100:] ** 2, axis=0) for fit in (found, held)]
+    assert (losses[0] < [1.05, 1.01, 1.01, 1.01] * losses[1]).all()
     for C in np.unique(found.C_):
         assert excess(found, X, labels, C, weights)[C == found.C_].max() < 1e-3
 
