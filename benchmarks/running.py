@@ -32,7 +32,7 @@ def overheads(net, tokenizer, texts, concepts, repeats):
     @torch.no_grad()
     def passes(attach=nullcontext):
         with attach():
-            for _ in range(3):
+            for _ in range(2):
                 net(**batch)
 
     for pool in "mean", "tokens":
@@ -81,7 +81,7 @@ def main(argv=None):
             peak = process.submit(peak_megabytes, words * copies).result()
         lines.append((f"peak MB for the words of {300 * copies} sentences", peak))
     cebab, (net, tokenizer) = read_cebab(options.data / "raw" / ARCHIVE), load()
-    lines += overheads(net, tokenizer, cebab.texts[:300], cebab.concepts[:300], repeats=9)
+    lines += overheads(net, tokenizer, cebab.texts[:300], cebab.concepts[:300], repeats=21)
     lines.append(by_length(net, tokenizer, cebab.texts[:1000], repeats=3))
     table = pd.DataFrame(lines, columns=["measure", "value"])
     report.publish("running", table, None, options)

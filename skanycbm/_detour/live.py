@@ -20,6 +20,7 @@ from skanycbm._hooks.sites import check_network
 from skanycbm._messages import check_flag
 from skanycbm._nets.erasing import Eraser
 from skanycbm._rows import Rows
+from skanycbm._solvers.threads import single_threaded_blas
 from skanycbm._tensors import from_tensor
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -101,9 +102,11 @@ class Steering:
         given = parts.given[values].expand_as(read)
         if self.realign:
             predicted = from_tensor(read).astype(float)
-            realigned = self.detour.realignment.realigned(
-                predicted, from_tensor(given).astype(float), self.detour.auto_trust
-            )
+            # BLAS's threads would go on spinning, and slow the blocks that follow.
+            with single_threaded_blas():
+                realigned = self.detour.realignment.realigned(
+                    predicted, from_tensor(given).astype(float), self.detour.auto_trust
+                )
             shift = torch.from_numpy(realigned - predicted).to(read)
             beliefs = read + shift.where(~given.isnan().all(1, keepdim=True), 0)
         return parts.decoder(parts.correct(beliefs, given)) - parts.decoder(read)

@@ -39,7 +39,7 @@ def _allowed_threads() -> int:
 
 
 @contextmanager
-def _single_threaded_blas() -> Iterator[None]:
+def single_threaded_blas() -> Iterator[None]:
     """Of fits that overlap, the first sets the limit and lifts it.
 
     It cannot leave that to the last: OpenBLAS's limit obeys only the thread that set it.
@@ -62,7 +62,7 @@ def _single_threaded_blas() -> Iterator[None]:
 def one_thread_each() -> Iterator[ParallelMap]:
     """Yield a `map` over as many threads as BLAS was allowed, so joblib's limits are respected."""
     n_threads = _allowed_threads()
-    with _single_threaded_blas():
+    with single_threaded_blas():
         pool = ThreadPoolExecutor(n_threads)
         try:
             yield pool.map if n_threads > 1 else map
