@@ -162,7 +162,7 @@ def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:
     """Rows from all over the layer, and fewer for a head with very many outputs."""
     n_outputs = len(getattr(frozen.model, "classes_", ()))
     with suppress(ValueError):  # The caller meets the same fault, and reports it for its own rows.
-        n_outputs = max(n_outputs, frozen(target[:2])[0].size)
+        n_outputs = max(n_outputs, frozen(target[:2])[:1].size)
     count = min(len(target), CHECKED_ROWS, max(block_length(n_outputs), FEWEST_ROWS))
     return np.linspace(0, len(target) - 1, count).astype(int)
 

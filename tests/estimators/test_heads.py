@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, audit, find_shortcuts
 
 
 def black_box(model, X):
@@ -171,3 +171,15 @@ def test_a_scaler_before_a_frozen_head_warns(reviews, linear):
 def test_probabilities_taken_for_logits_warn(reviews, linear):
     with pytest.warns(UserWarning, match="head_output='proba'"):
         AnyCBMClassifier(lambda h: softmax(h, axis=1), **linear).fit(reviews.stack)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_head_that_was_trained_on_a_pandas_column_of_text(dtype):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    y = pd.Series(np.where(X[:, 0] + X[:, 1] > 0, "cat", "dog"), dtype=dtype)
+    concepts = X[:, :2] > 0
+    head = LogisticRegression().fit(X, y)
+    model = AnyCBMClassifier(head, max_iter=2, random_state=0).fit(X, y, concepts=concepts)
+    assert model.intervene(X, {}, residual="keep").tolist() == head.predict(X).tolist()
+    assert "reliance" in audit(model, X, concepts, y=y).table["check"].tolist()
+    assert find_shortcuts(head, X, y, concepts=concepts).table["worst_score"].min() > 0.8
