@@ -14,11 +14,12 @@ import pandas as pd
 from skanycbm._concepts.tables import as_table, with_fixed_levels
 from skanycbm._containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.joining import join
 from skanycbm._data.layers import check_layers
 from skanycbm._io import folder
 from skanycbm._io.archives import checksum, read_archive
 from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
-from skanycbm._messages import choices, listing, parameter
+from skanycbm._messages import brief, choices, listing, parameter
 from skanycbm._rows import Labels, Rows, Samples, check_ids
 from skanycbm._solvers.blocks import row_blocks
 
@@ -151,6 +152,26 @@ class LayerStack:
             stack._given_out = {}
         return stack
 
+    @classmethod
+    def concat(cls, stacks: Sequence["LayerStack"]) -> "LayerStack":
+        """Copy the rows of several stacks into one, in memory.
+
+        Parameters
+        ----------
+        stacks : list of LayerStack
+            Stacks that were extracted alike. Either all have ids, none of them shared, or none has.
+
+        Returns
+        -------
+        LayerStack
+            Its concept table has every stack's columns, blank where a stack lacks one.
+        """
+        if not isinstance(stacks, Sequence) or {isinstance(s, LayerStack) for s in stacks} != {
+            True
+        }:
+            raise TypeError(f"stacks is {brief(stacks)}. Pass a list of one or more LayerStacks.")
+        return stack_of(join([stack._contents() for stack in stacks]), cls)
+
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the layers, concepts and ids to a folder that `open` memory-maps.
 
@@ -163,19 +184,17 @@ class LayerStack:
         overwrite : bool, default=False
             Replace a folder that opens as layers and holds nothing else.
         """
-        layers = {name: layer_of(self, name) for name in self.names}
-        outputs = self._own_outputs()
+        contents = self._contents()
+        layers = contents.layers
         with folder.new_folder(Path(path), overwrite) as stage:
             kinds = {name: (layer.array.dtype, layer.width) for name, layer in layers.items()}
             for name, writer in folder.layer_writers(stage, kinds).items():
                 for rows in row_blocks(*layers[name].shape):
                     writer.append(layers[name].raw(rows))
                 writer.finish()
-            index = self._labels and (self._labels[0], self._labels[2])
-            if tokens := self._tokens and Tokens(*self._tokens):
-                np.save(stage / folder.TOKENS, tokens.places)
-            labels = self._concepts, self._ids, self._columns, outputs, index
-            folder.write_manifest(stage, Contents(layers, *labels, self._extracted, tokens))
+            if contents.tokens:
+                np.save(stage / folder.TOKENS, contents.tokens.places)
+            folder.write_manifest(stage, contents)
 
     @property
     def names(self) -> list[str]:
@@ -267,6 +286,19 @@ class LayerStack:
         width = 0 if self._concepts is None else self._concepts.shape[1]
         table = f"; {width} concept column{'s' * (width > 1)}" if width else ""
         return f"LayerStack({rows_of(self, len(self))}; layers {', '.join(layers)}{table})"
+
+    def _contents(self) -> Contents:
+        """The selected rows, with their layers unread."""
+        return Contents(
+            layers={name: layer_of(self, name) for name in self.names},
+            concepts=self._concepts,
+            ids=self._ids,
+            columns=self._columns,
+            outputs=self._own_outputs(),
+            labels=self._labels and (self._labels[0], self._labels[2]),
+            origins=self._extracted,
+            tokens=self._tokens and Tokens(*self._tokens),
+        )
 
     def _own_outputs(self) -> ModelOutputs | None:
         """Those of the selected rows."""

@@ -29,15 +29,22 @@ def escape(name: object) -> str:
 
 
 def tabular(
-    table: pd.DataFrame, marks: pd.Series, rows: Sequence[str], columns: str, digits: Any
+    table: pd.DataFrame,
+    marks: pd.Series,
+    rows: Sequence[str],
+    columns: str,
+    digits: Any,
+    intervals: bool,
 ) -> str:
     """Each line of `table` becomes a cell, wrapped in its entry of `marks` if it has one."""
     if not isinstance(digits, Integral) or not 0 < int(digits) < 10:
         raise ValueError(f"digits={digits!r} is not valid. Pass a whole number from 1 to 9.")
+    if not isinstance(intervals, bool):
+        raise ValueError(f"intervals={intervals!r} is not valid. Pass True or False.")
+    pattern = "{score:.{0}f}" + " [{low:.{0}f}, {high:.{0}f}]" * intervals
     lines: dict[tuple[Any, ...], dict[Any, str]] = {}
     for line, mark in zip(table.to_dict("records"), marks.fillna("%s"), strict=True):
-        text = "{score:.{0}f} [{low:.{0}f}, {high:.{0}f}]".format(digits, **line)
-        cell = "--" if pd.isna(line["score"]) else mark % text
+        cell = "--" if pd.isna(line["score"]) else mark % pattern.format(digits, **line)
         lines.setdefault(tuple(line[name] for name in rows), {})[line[columns]] = cell
     heads = table[columns].unique().tolist()
     body = [[*map(escape, key), *(cells[head] for head in heads)] for key, cells in lines.items()]

@@ -156,6 +156,6 @@ def _most_columns(names: Sequence[str], width: float) -> int:
 
     def fits(n_columns: int) -> bool:
         columns = np.array_split(np.array(names, dtype=object), n_columns)
-        return sum(inches(column) + 0.35 for column in columns) <= width
+        return sum(inches(list(column)) + 0.35 for column in columns) <= width
 
     return max(filter(fits, range(1, min(len(names), 8) + 1)), default=1)

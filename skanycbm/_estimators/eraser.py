@@ -186,6 +186,27 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
 
         return Eraser(self.mean_, self.reader_, self.directions_)
 
+    def fold_into(self, layer: "torch.nn.Linear") -> "torch.nn.Linear":
+        """Return a linear layer with the erasure built into its weights.
+
+        In the old one's place it keeps the network's architecture, so the network saves and loads
+        as before, and without this package.
+
+        Parameters
+        ----------
+        layer : torch.nn.Linear
+            The layer, with a bias, whose input the eraser was fitted on. It is left as it is.
+
+        Returns
+        -------
+        torch.nn.Linear
+            It gives ``layer(transform(X))`` for ``X``, on the layer's device and in its dtype.
+        """
+        eraser = self.to_torch()
+        from skanycbm._nets.erasing import folded
+
+        return folded(eraser, layer)
+
     def attach(
         self,
         module: "torch.nn.Module",

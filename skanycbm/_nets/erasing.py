@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skanycbm._messages import brief
+
 
 class Eraser(nn.Module):
     """``x - (x - mean) @ reader @ directions``, on tensors of shape ``(..., n_features)``."""
@@ -18,6 +20,11 @@ class Eraser(nn.Module):
             self.register_buffer(name, torch.tensor(array))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_tracing() and x.shape[-1] != self.mean.shape[0]:
+            raise ValueError(
+                f"The eraser takes {self.mean.shape[0]} features on the last axis, but got shape "
+                f"{list(x.shape)}. Put it after any Flatten, or use attach for a feature map."
+            )
         # In half precision, the reader's large weights would magnify rounding.
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         return (wide - self.read(wide) @ self.directions.to(wide)).to(x.dtype)
@@ -25,3 +32,25 @@ class Eraser(nn.Module):
     def read(self, x: Tensor) -> Tensor:
         """How far each row lies along the directions."""
         return (x - self.mean.to(x)) @ self.reader.to(x)
+
+
+def folded(eraser: Eraser, layer: nn.Linear) -> nn.Linear:
+    """A new layer that gives ``layer(eraser(x))``."""
+    is_plain = getattr(type(layer), "forward", None) is nn.Linear.forward
+    if not is_plain or layer.bias is None or layer.weight.is_meta:
+        raise ValueError(
+            f"layer is {brief(layer, 70)}, but folding needs a torch.nn.Linear with a bias and "
+            "loaded weights. Pass the head's first linear layer, or put to_torch() before it."
+        )
+    if layer.in_features != len(eraser.mean):
+        raise ValueError(
+            f"layer takes {layer.in_features} features, but the eraser was fitted on "
+            f"{len(eraser.mean)}. Pass the layer whose input the eraser was fitted on."
+        )
+    parts = layer.weight, layer.bias, eraser.mean, eraser.reader, eraser.directions
+    weight, bias, mean, reader, directions = (part.detach().cpu().double() for part in parts)
+    removed = weight @ directions.T @ reader.T
+    new = nn.Linear(layer.in_features, layer.out_features, device="meta")
+    new.weight = nn.Parameter((weight - removed).to(layer.weight), layer.weight.requires_grad)
+    new.bias = nn.Parameter((bias + removed @ mean).to(layer.bias), layer.bias.requires_grad)
+    return new.train(layer.training)

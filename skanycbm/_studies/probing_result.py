@@ -138,6 +138,7 @@ class ProbingResult:
         concepts: Sequence[str] | str | None = None,
         layers: Sequence[str] | str | None = None,
         digits: int = 3,
+        intervals: bool = True,
     ) -> str:
         """Return a booktabs ``tabular`` of "score [low, high]", with names escaped.
 
@@ -150,6 +151,8 @@ class ProbingResult:
             Those to list; by default all.
         digits : int, default=3
             Decimal places.
+        intervals : bool, default=True
+            Write the intervals. Without them, about three times as many columns fit on a page.
         """
         table = select(
             select(self.table, "layer", "layers", layers), "concept", "concepts", concepts
@@ -157,7 +160,7 @@ class ProbingResult:
         is_best = table["layer"] == table["concept"].map(self.best_layer)
         marks = pd.Series(np.select([is_best, ~table["encoded"]], [latex.BOLD, latex.DAGGER], "%s"))
         rows, columns = sorted(["concept", "layer"], key=lambda name: -table[name].nunique())
-        return latex.tabular(table, marks, [rows], columns, digits)
+        return latex.tabular(table, marks, [rows], columns, digits, intervals)
 
     def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-contained page that explains the plots and holds the table.

@@ -123,6 +123,7 @@ class TransferResult:
         concepts: Sequence[str] | str | None = None,
         layers: Sequence[str] | str | None = None,
         digits: int = 3,
+        intervals: bool = True,
     ) -> str:
         """Return a booktabs ``tabular`` of "score [low, high]", with a column for each target.
 
@@ -134,12 +135,16 @@ class TransferResult:
             Those to list; by default all.
         digits : int, default=3
             Decimal places.
+        intervals : bool, default=True
+            Write the intervals. Without them, about three times as many columns fit on a page.
         """
         table = select(
             select(self.table, "concept", "concepts", concepts), "layer", "layers", layers
         )
         marks = table["verdict"].map({"not detected": latex.DAGGER, "inverted": latex.ITALIC})
-        return latex.tabular(table, marks, ["layer", "concept", "source"], "target", digits)
+        return latex.tabular(
+            table, marks, ["layer", "concept", "source"], "target", digits, intervals
+        )
 
     def __repr__(self) -> str:
         best = _at_best_layer(self.table)
@@ -155,8 +160,10 @@ class TransferResult:
     def _summary(self) -> str:
         best = _at_best_layer(self.table)
         counts = best.loc[best["source"] != best["target"], "verdict"].value_counts()
+        n_concepts = best["concept"].nunique()
+        which = "the concept" if n_concepts == 1 else f"each of {n_concepts} concepts"
         return (
-            f"Between {len(self.n_samples)} domains, at each concept's best layer, "
+            f"Between {len(self.n_samples)} domains, with {which} at its best layer, "
             f"{counts.get('transfers', 0)} of {counts.sum()} pairs transfer and "
             f"{counts.get('inverted', 0)} are inverted."
         )

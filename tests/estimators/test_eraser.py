@@ -138,6 +138,27 @@ def test_the_module_matches_transform_on_any_leading_shape(data, dtype, toleranc
     np.testing.assert_allclose(found.reshape(-1, 20), eraser.transform(data.X), atol=tolerance)
 
 
+@pytest.mark.parametrize("wrap", [lambda x: x, torch.nn.utils.parametrizations.weight_norm])
+def test_a_folded_layer_erases_by_its_weights_alone(data, wrap):
+    eraser = ConceptEraser(concept_types=TYPES).fit(data.X + 3, data.y, concepts=data.table)
+    layer, X = wrap(torch.nn.Linear(20, 3).double()), torch.tensor(data.X + 3)
+    before, loaded = layer(X), torch.nn.Linear(20, 3).double()
+    loaded.load_state_dict(eraser.fold_into(layer).state_dict())
+    torch.testing.assert_close(loaded(X), layer(torch.tensor(eraser.transform(data.X + 3))))
+    assert torch.equal(layer(X), before)
+
+
+def test_what_the_eraser_cannot_go_before_is_refused(data):
+    eraser = ConceptEraser(concept_types=TYPES).fit(data.X, data.y, concepts=data.table)
+    for layer in torch.nn.Linear(20, 2, bias=False), torch.nn.Sequential(torch.nn.Linear(20, 2)):
+        with pytest.raises(ValueError, match="Linear with a bias"):
+            eraser.fold_into(layer)
+    with pytest.raises(ValueError, match="takes 21 features"):
+        eraser.fold_into(torch.nn.Linear(21, 2))
+    with pytest.raises(ValueError, match=r"last axis, but got shape \[8, 20, 1, 1\]"):
+        eraser.to_torch()(torch.ones(8, 20, 1, 1))
+
+
 @pytest.mark.parametrize("shrinkage", ["auto", 0])
 def test_more_features_than_rows(shrinkage):
     rng = np.random.default_rng(0)

@@ -43,6 +43,7 @@ def test_latex_holds_the_tables_numbers(study, transfer):
             f"{r.score:.2f} [{r.low:.2f}, {r.high:.2f}]" in text for r in result.table.itertuples()
         )
         assert r"50\% \& \$x\_1" in text
+        assert result.to_latex(digits=2, intervals=False) == re.sub(r" \[\d.*?\]", "", text)
     assert study.to_latex().count(r"\textbf") == 3
 
 
