@@ -74,7 +74,7 @@ def spell(options: argparse.Namespace, parameter: Parameter) -> str:
     if name == "concept_types" and isinstance(value, dict):
         return " ".join(f"--{kind} {column!r}" for column, kind in value.items())
     if name == "concepts":
-        return "skip it with --ignore or name it with --id-column"
+        return "skip it with --ignore (for ids, --id-column)"
     roles = (flag for flag, columns in _roles(options).items() if value in columns)
     role = {name: next(roles, FLAGS[name])} if name == "text_columns" else {}
     return as_flag(FLAGS | role, parameter)

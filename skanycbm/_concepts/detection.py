@@ -75,7 +75,7 @@ def _infer_column(entries: pd.Series, kind: str | None, one_d: bool, argument: s
     if tables.looks_like_ids(codes, levels):
         raise ValueError(
             f"{argument} has {len(levels)} distinct values in column {name!r}, which looks like "
-            "ids. Either " + DROP_IDS + ", or " + declare + "."
+            "ids or free text. Either " + DROP_IDS + ", or " + declare + "."
         )
     if any(n is not None and not str(v).isalpha() for v, n in zip(levels, numbers, strict=True)):
         raise ValueError(

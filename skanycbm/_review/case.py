@@ -51,7 +51,7 @@ class Case:
         else:
             likeliest = [np.argsort(-side)[:SHOWN_CLASSES] for side in (before, after)]
             shown = np.unique(np.r_[first, second, *likeliest])
-            shown = shown[np.argsort(-after[shown], kind="stable")]
+            shown = shown[np.argsort(-before[shown], kind="stable")]
         lines = zip(shown.tolist(), before[shown].tolist(), after[shown].tolist(), strict=True)
         outputs = [dict(zip(("output", "before", "after"), line, strict=True)) for line in lines]
         return {"before": first, "after": second, "outputs": outputs}

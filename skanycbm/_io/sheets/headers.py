@@ -32,7 +32,7 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
             rows.pop()
     lines = lines[: len(rows)]
     if not any(map(any, rows)):
-        raise SheetError(f"it has no rows under the header on line {grid.lines[top]}. Add labels.")
+        raise SheetError(f"it has no rows under the header on line {grid.lines[top]}. Add some.")
     if grid.separator is not None:
         # R and many public lists leave the ids' column out of the header. After a comma, one cell
         # too many may be a decimal.

@@ -16,8 +16,9 @@ export function showPrediction({ classes, outputs: nOutputs }, { prediction, tru
     );
   };
   const cell = (line, key) => {
-    const made = element("td", { className: key, title: String(line[key]) }, key === "after" && answers === 0 ? "" : word(line[key]));
-    if (classes && made.textContent) made.style.setProperty("--chance", `${100 * line[key]}%`);
+    if (key === "after" && answers === 0) return element("td", { className: key });
+    const made = element("td", { className: key, title: String(line[key]) }, word(line[key]));
+    if (classes) made.style.setProperty("--chance", `${100 * line[key]}%`);
     return made;
   };
   const lines = prediction.outputs.map((line) => element("tr", {},
