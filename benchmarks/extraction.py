@@ -1,18 +1,22 @@
 """What `extract_layers` adds to a model's bare forward passes. The target is at most 10%.
 
 Run as ``python -m benchmarks.extraction``. Every block is mean-pooled and streamed to a folder.
-The two sides alternate within one run, so that a drifting machine slows both alike.
+The two sides alternate within one run, so that a drifting machine slows both alike. The
+self-check reruns up to four rows of any job, so a short job is timed beside a longer one.
 """
 
 import argparse
 import statistics
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from benchmarks import command, report
 from skanycbm import extract_layers
 
 TARGET = 1.10
@@ -62,27 +66,24 @@ def measure(name: str, batches: list[Any], repeats: int, device: str) -> list[tu
 
 
 def main() -> int:
-    """Print each model's median ratio, and return 1 if one misses the target."""
+    """Record each model's median ratio, and return 1 if a longest job misses the target."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, default=6, help="batches per repeat")
+    parser.add_argument("--batches", type=int, nargs="+", default=[4, 20], help="batches per job")
     parser.add_argument("--repeats", type=int, default=8)
     parser.add_argument("--device", default="cpu")
-    options = parser.parse_args()
-    print(f"torch {torch.__version__} on {options.device}, {torch.get_num_threads()} threads\n")
-    print("| model | bare (s) | extraction (s) | median ratio | range |\n|---|---|---|---|---|")
-    missed = False
+    parser.add_argument("--out", type=Path, default=command.RESULTS)
+    options = parser.parse_args(namespace=argparse.Namespace(tiny=False))
+    lines = []
     for name, build in ((TEXT_MODEL, text_batches), (IMAGE_MODEL, image_batches)):
-        pairs = measure(name, build(options.batches), options.repeats, options.device)
-        ratios = [extraction / bare for bare, extraction in pairs]
-        bare, extraction = map(statistics.median, zip(*pairs, strict=True))
-        ratio = statistics.median(ratios)
-        missed |= ratio > TARGET
-        print(
-            f"| {name} | {bare:.2f} | {extraction:.2f} | {ratio:.3f} "
-            f"| {min(ratios):.3f}–{max(ratios):.3f} |"
-        )
-    print(f"\nThe target of at most {TARGET:.2f} is {'missed' if missed else 'met'}.")
-    return int(missed)
+        for n_batches in options.batches:
+            pairs = measure(name, build(n_batches), options.repeats, options.device)
+            ratios = [extraction / bare for bare, extraction in pairs]
+            medians = map(statistics.median, (*zip(*pairs, strict=True), ratios))
+            lines.append((name, options.device, n_batches, *medians, min(ratios), max(ratios)))
+    columns = ["model", "device", "batches", "bare_s", "ours_s", "ratio", "least", "most"]
+    table = pd.DataFrame(lines, columns=columns)
+    report.publish("extraction", table, None, options)
+    return int(table.loc[table["batches"] == max(options.batches), "ratio"].max() > TARGET)
 
 
 if __name__ == "__main__":
