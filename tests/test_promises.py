@@ -86,9 +86,11 @@ def parsed(lines):
     return found
 
 
-def test_every_call_of_the_first_release_is_still_valid():
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_every_call_of_a_release_is_still_valid(release):
     now = parsed(public_interface())
-    released = parsed((FIXTURES / "interface-0.1.txt").read_text(encoding="utf-8").splitlines())
+    lines = (FIXTURES / f"interface-{release}.txt").read_text(encoding="utf-8").splitlines()
+    released = parsed(lines)
     for name, (positional, defaults) in released.items():
         assert now[name][0][: len(positional)] == positional
         assert defaults.items() <= now[name][1].items()
@@ -152,14 +154,9 @@ def test_every_model_format_gives_its_recorded_results(version, name):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
-    "name",
-    [
-        *("stack-in-memory", "stack-on-disk", "probing", "curve", "audit", "search"),
-        *("unfitted-probe", "unfitted-classifier"),
-    ],
+    "path", sorted(FIXTURES.glob("pickles-*/*.pickle")), ids=lambda p: f"{p.parent.name}/{p.stem}"
 )
-def test_pickles_of_the_first_release_give_their_recorded_results(name, tmp_path):
-    path = FIXTURES / "pickles-0.1" / f"{name}.pickle"
+def test_pickles_of_each_release_give_their_recorded_results(path, tmp_path):
     thing, recorded = record_pickles.load(path), json.loads(path.with_suffix(".json").read_text())
     assert_recorded(record_pickles.results(thing), recorded)
     assert_recorded(record_pickles.results(pickle.loads(pickle.dumps(thing))), recorded)
