@@ -15,7 +15,7 @@ import pandas as pd
 from skanycbm._concepts.answers import as_answer, possible_answers
 from skanycbm._detour.detour import Block, Detour, Inputs
 from skanycbm._detour.explanation import with_ids
-from skanycbm._detour.heads import ClassifierHead, Head
+from skanycbm._heads.heads import ClassifierHead, Head
 from skanycbm._messages import brief
 from skanycbm._rows import Rows
 from skanycbm._solvers.blocks import row_blocks
@@ -29,7 +29,7 @@ Goal = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From embeddings to whether each meets the target, and a score that rises towards it."""
 
 
-class Change(NamedTuple):
+class GroupChange(NamedTuple):
     group: str
     values: np.ndarray
     """Those of the concept group's members."""
@@ -65,13 +65,13 @@ def counterfactual(
     )
 
 
-def _possible_changes(detour: Detour, fixed: Any) -> list[Change]:
+def _possible_changes(detour: Detour, fixed: Any) -> list[GroupChange]:
     schema, profile = detour.schema, detour.profile
     free = np.ones(len(schema.names), dtype=bool)
     for name in fixed if np.iterable(fixed) and not isinstance(fixed, str) else [fixed]:
         free[schema.members(name, "fixed")] = False
     return [
-        Change(group, values)
+        GroupChange(group, values)
         for group, members in schema.groups.items()
         if free[members].all() and profile.varies[members].any()
         for values in possible_answers(schema, profile, detour.combinations, group)
@@ -83,11 +83,11 @@ class Search:
     """A combination is a row of positions in `changes`."""
 
     detour: Detour
-    changes: list[Change]
+    changes: list[GroupChange]
     max_changes: int
     realign: bool
 
-    def shortest(self, row: Block, goal: Goal) -> list[Change]:
+    def shortest(self, row: Block, goal: Goal) -> list[GroupChange]:
         """The changes for a block of one row; none if the search fails."""
         _, groups = np.unique([change.group for change in self.changes], return_inverse=True)
         beam = np.empty((1, 0), dtype=int)

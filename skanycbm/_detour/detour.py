@@ -12,11 +12,11 @@ from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.stack import ids_of, rows_of
-from skanycbm._detour.encoder import Encoder
-from skanycbm._detour.heads import Head
 from skanycbm._detour.layers import Layers
-from skanycbm._detour.maps import Map
 from skanycbm._detour.realignment import Realignment, set_exactly
+from skanycbm._heads.heads import Head
+from skanycbm._maps.encoder import Encoder
+from skanycbm._maps.maps import Map
 from skanycbm._messages import check_flag, check_option, warn
 from skanycbm._rows import Rows
 

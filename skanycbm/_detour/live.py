@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from skanycbm._concepts.corrections import count_rows, read_corrections
 from skanycbm._detour.detour import Detour
-from skanycbm._detour.maps import ArrayMap, Map, ModuleMap
 from skanycbm._hooks.edit import Change, Edit
-from skanycbm._hooks.places import Fitted, find_place, is_per_token
+from skanycbm._hooks.places import FittedLayer, find_place, is_per_token
 from skanycbm._hooks.sites import check_network
+from skanycbm._maps.maps import ArrayMap, Map, ModuleMap
 from skanycbm._messages import check_flag
 from skanycbm._nets.erasing import Eraser
 from skanycbm._rows import Rows
@@ -40,8 +40,8 @@ class Options:
         self,
         network: Any,
         change: Change,
-        source: Fitted,
-        target: Fitted | None = None,
+        source: FittedLayer,
+        target: FittedLayer | None = None,
         target_layer: Any = None,
     ) -> Edit:
         """Without a `target`, the source is moved."""

@@ -9,10 +9,10 @@ import numpy as np
 from skanycbm._concepts.profile import DECILES, Profile, deciles_of
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import hold_out
-from skanycbm._detour.encoder import Encoder, EncoderFit, EncoderSpec, Penalty
-from skanycbm._detour.maps import ArrayMap, Map, map_of
 from skanycbm._detour.realignment import Realignment
 from skanycbm._detour.realignment_fit import fit_clusters
+from skanycbm._maps.encoder import Encoder, EncoderFit, EncoderSpec, Penalty
+from skanycbm._maps.maps import ArrayMap, Map, map_of
 from skanycbm._messages import warn
 from skanycbm._nets.settings import Architecture
 from skanycbm._solvers.ridge import fit_ridge

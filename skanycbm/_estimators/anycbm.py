@@ -20,17 +20,17 @@ from skanycbm._detour import questions
 from skanycbm._detour.counterfactual import counterfactual
 from skanycbm._detour.detour import Detour
 from skanycbm._detour.explanation import explain
-from skanycbm._detour.frozen import Frozen, check_kind, columns_for
-from skanycbm._detour.head_checks import check_is_the_model
-from skanycbm._detour.heads import Head
 from skanycbm._detour.layers import Layers
-from skanycbm._detour.maps import load_map
 from skanycbm._detour.realignment import Clusters, Realignment
 from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.parameters import OPTIONS, architecture, encoder_spec
+from skanycbm._heads.checks import check_is_the_model
+from skanycbm._heads.frozen import Frozen, check_kind, columns_for
+from skanycbm._heads.heads import Head
 from skanycbm._io.contents import Origin
+from skanycbm._maps.maps import load_map
 from skanycbm._messages import check_flag, check_option
 from skanycbm._rows import check_weights
 from skanycbm._solvers.blocks import row_blocks
@@ -426,11 +426,11 @@ class AnyCBM(ConceptEstimator, ABC):
                 [0., 1.]])
         """
         detour = detour_of(self)
-        from skanycbm._detour.live import Fitted, Options, Steering
+        from skanycbm._detour.live import FittedLayer, Options, Steering
 
-        source = Fitted(self._origin, self.n_features_in_)
+        source = FittedLayer(self._origin, self.n_features_in_)
         one_layer = self.layer_ == self.target_layer_ and not self._target_is_y
-        target = Fitted(self._target_origin, detour.layers.target_width)
+        target = FittedLayer(self._target_origin, detour.layers.target_width)
         return Options(strength, per_token, layer, pool, channel_axis).attach(
             module,
             Steering(detour, corrections, realign),

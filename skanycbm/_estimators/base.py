@@ -12,10 +12,10 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples, prepare_examples
 from skanycbm._data.inputs import as_embeddings, check_columns, find_layer, read_labels
 from skanycbm._data.stack import LayerStack, rows_of
-from skanycbm._detour.encoder import Encoder, EncoderFit
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.saved import MODEL_FORMAT, upgraded
 from skanycbm._io.contents import Origin
+from skanycbm._maps.encoder import Encoder, EncoderFit
 from skanycbm._messages import listing, warn
 from skanycbm._rows import Rows, check_weights
 from skanycbm._stats.ranking import concordance

@@ -13,12 +13,12 @@ from skanycbm._concepts.kinds import Column
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
-from skanycbm._detour.encoder import Encoder
-from skanycbm._detour.frozen import Frozen
-from skanycbm._detour.head_checks import checked_classifier, named_classes
-from skanycbm._detour.heads import ClassifierHead, check_classes
 from skanycbm._estimators.anycbm import AnyCBM
 from skanycbm._estimators.parameters import architecture, encoder_spec
+from skanycbm._heads.checks import checked_classifier, named_classes
+from skanycbm._heads.frozen import Frozen
+from skanycbm._heads.heads import ClassifierHead, check_classes
+from skanycbm._maps.encoder import Encoder
 
 
 class AnyCBMClassifier(ClassifierMixin, AnyCBM):

@@ -14,7 +14,7 @@ from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_layer
 from skanycbm._data.stack import rows_of
 from skanycbm._data.targets import Target, read_target
-from skanycbm._detour.erasing import fit_eraser
+from skanycbm._erasing.fitting import fit_eraser
 from skanycbm._estimators.base import LayerEstimator
 from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.saved import MODEL_FORMAT
@@ -242,10 +242,12 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
             It stays until ``remove()``, or the end of a ``with`` block.
         """
         eraser = self.to_torch()
-        from skanycbm._detour.live import Erasing, Fitted, Options
+        from skanycbm._detour.live import Erasing, FittedLayer, Options
 
         options = Options(strength, per_token, layer, pool, channel_axis)
-        return options.attach(module, Erasing(eraser), Fitted(self._origin, self.n_features_in_))
+        return options.attach(
+            module, Erasing(eraser), FittedLayer(self._origin, self.n_features_in_)
+        )
 
     def _roles(self, data: Examples) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the concepts to erase and to keep. One that never varies is neither."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from skanycbm._data.folds import check_cv
 from skanycbm._data.targets import TASKS
-from skanycbm._detour.encoder import EncoderSpec
 from skanycbm._estimators.labeler import is_labeler
+from skanycbm._maps.encoder import EncoderSpec
 from skanycbm._messages import brief, check_option
 from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._solvers.backend import Backend

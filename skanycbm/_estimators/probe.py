@@ -11,10 +11,10 @@ from skanycbm._concepts.tables import as_table
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_layer, find_table
 from skanycbm._data.stack import rows_of
-from skanycbm._detour.encoder import EncoderSpec
-from skanycbm._detour.maps import ArrayMap
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.parameters import architecture, encoder_spec
+from skanycbm._maps.encoder import EncoderSpec
+from skanycbm._maps.maps import ArrayMap
 from skanycbm._messages import listing, warn
 
 

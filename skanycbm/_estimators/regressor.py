@@ -9,9 +9,9 @@ from sklearn.utils import Tags
 
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
-from skanycbm._detour.head_checks import check_regressor
-from skanycbm._detour.heads import RegressorHead
 from skanycbm._estimators.anycbm import AnyCBM
+from skanycbm._heads.checks import check_regressor
+from skanycbm._heads.heads import RegressorHead
 
 
 class AnyCBMRegressor(RegressorMixin, AnyCBM):

@@ -14,7 +14,7 @@ SAME_WEIGHTS = 0.01
 """The relative difference that rounding to bfloat16 stays below."""
 
 
-class Fitted(NamedTuple):
+class FittedLayer(NamedTuple):
     """What a model knows of one of its layers."""
 
     origin: Origin | None
@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 def find_place(
     network: torch.nn.Module,
-    fitted: Fitted,
+    fitted: FittedLayer,
     argument: str,
     name: str | None,
     pool: Any,

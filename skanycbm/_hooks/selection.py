@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Selection(NamedTuple):
+class SelectedRows(NamedTuple):
     """A pass over `rows` out of `total`. A rerun is only a check, and not the user's last pass."""
 
     rows: np.ndarray
@@ -16,7 +16,7 @@ class Selection(NamedTuple):
     is_rerun: bool
 
 
-current: ContextVar[Selection | None] = ContextVar("selection", default=None)
+current: ContextVar[SelectedRows | None] = ContextVar("selection", default=None)
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def selecting(rows: np.ndarray, total: int, *, is_rerun: bool = False) -> Iterat
     """Inside another selection, `rows` are positions in that one."""
     if (outer := current.get()) is not None:
         rows, total = outer.rows[rows], outer.total
-    token = current.set(Selection(rows, total, is_rerun))
+    token = current.set(SelectedRows(rows, total, is_rerun))
     try:
         yield
     finally:

@@ -17,7 +17,7 @@ def _as_batch(tensors: Tensors) -> tuple[Tensors, Tensors]:
     return {name: tensors.pop(name) for name in ("inputs", "truth") if name in tensors}, tensors
 
 
-class Rows(torch.utils.data.Dataset):
+class TrainingRows(torch.utils.data.Dataset):
     """Named float32 arrays that `load` reads by row; held on the device if they are small."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Rows(torch.utils.data.Dataset):
 class Batches:
     """One epoch of batches, gathered a block of rows at a time."""
 
-    def __init__(self, dataset: Rows, batch_size: int, shuffle: bool = False) -> None:
+    def __init__(self, dataset: TrainingRows, batch_size: int, shuffle: bool = False) -> None:
         self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
 
     def __len__(self) -> int:

@@ -16,7 +16,7 @@ from skorch.helper import predefined_split
 from tqdm.auto import tqdm
 
 from skanycbm._data.folds import hold_out
-from skanycbm._nets.batches import Batches, Rows, Tensors
+from skanycbm._nets.batches import Batches, Tensors, TrainingRows
 from skanycbm._nets.modules import DecoderNet, EncoderNet, JointNet
 from skanycbm._nets.settings import Settings
 
@@ -119,7 +119,7 @@ class _AutoDecay(Callback):
     def __init__(self, n_batches: int) -> None:
         self.n_batches = n_batches
 
-    def on_epoch_begin(self, net: NeuralNet, dataset_train: Rows, **_: Any) -> None:
+    def on_epoch_begin(self, net: NeuralNet, dataset_train: TrainingRows, **_: Any) -> None:
         share, floor = 1.0, net.module_.floor
         if len(net.history) > 1:
             start, last = net.history[0, "batches", 0, "train_loss"], net.history[-2, "train_loss"]
@@ -175,7 +175,7 @@ def train(
                 "early_stopping needs rows to hold out, but X has 1 sample or 1 group with labels. "
                 "Add some, or set early_stopping=False."
             )
-        split = predefined_split(Rows(load, held, settings.device))
+        split = predefined_split(TrainingRows(load, held, settings.device))
     n_epochs, batch_size = settings.n_epochs(n_samples), settings.rows_per_batch(n_samples)
     callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
     with tqdm(total=n_epochs, desc=name, unit="epoch", disable=not settings.verbose) as bar:
@@ -198,7 +198,7 @@ def train(
             device=settings.device,
             verbose=0,
         )
-        net.fit(Rows(load, rows, settings.device))
+        net.fit(TrainingRows(load, rows, settings.device))
     if net.interrupt is not None:
         raise net.interrupt
     module.cpu().eval().zero_grad()

@@ -9,7 +9,7 @@ import numpy as np
 from skanycbm._detour import questions
 from skanycbm._detour.counterfactual import counterfactual
 from skanycbm._detour.detour import Inputs
-from skanycbm._detour.heads import ClassifierHead
+from skanycbm._heads.heads import ClassifierHead
 from skanycbm._review.questions import Answer, Questionnaire
 from skanycbm._rows import Rows
 from skanycbm._solvers.blocks import row_blocks

@@ -10,14 +10,14 @@ import pandas as pd
 from skanycbm._concepts import tables
 from skanycbm._concepts.kinds import SEPARATOR
 from skanycbm._detour.detour import Block, Inputs
-from skanycbm._detour.heads import ClassifierHead
+from skanycbm._heads.heads import ClassifierHead
 from skanycbm._review.material import Material
 
 MAX_BELIEFS = 500_000_000
 """Rows times concepts, which are held in single precision."""
 
 
-class Column(NamedTuple):
+class ListColumn(NamedTuple):
     """Something to sort and filter by. `kind` is "chance", "number", or "level" for codes."""
 
     name: str
@@ -115,25 +115,25 @@ class Catalogue:
         return matches
 
 
-def _belief_columns(inputs: Inputs, beliefs: np.ndarray) -> Iterator[Column]:
+def _belief_columns(inputs: Inputs, beliefs: np.ndarray) -> Iterator[ListColumn]:
     schema = inputs.detour.schema
     for group, members in schema.groups.items():
         if group in schema.categories:
-            yield Column(group, "level", beliefs[members].argmax(axis=0), schema.levels(group))
+            yield ListColumn(group, "level", beliefs[members].argmax(axis=0), schema.levels(group))
         for member in members:
             kind = "number" if schema.continuous[member] else "chance"
-            yield Column(
+            yield ListColumn(
                 schema.names[member].replace(SEPARATOR, ": ", 1), kind, beliefs[member], []
             )
 
 
-def _further_columns(table: pd.DataFrame | None) -> Iterator[Column]:
+def _further_columns(table: pd.DataFrame | None) -> Iterator[ListColumn]:
     for name, cells in [] if table is None else table.items():
         if tables.is_numeric(cells.dtype):
             values = cells.to_numpy(float, na_value=np.nan)
             kind = "number" if ((values < 0) | (values > 1)).any() else "chance"
-            yield Column(name, kind, values, [], is_belief=False)
+            yield ListColumn(name, kind, values, [], is_belief=False)
         else:
             codes, levels = tables.factorize(cells)
             values = np.where(codes < 0, np.nan, codes)
-            yield Column(name, "level", values, [*map(str, levels)], is_belief=False)
+            yield ListColumn(name, "level", values, [*map(str, levels)], is_belief=False)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._detour.detour import Inputs
-from skanycbm._detour.heads import ClassifierHead
+from skanycbm._heads.heads import ClassifierHead
 from skanycbm._io.sheets.formulas import escaped
 from skanycbm._review.case import Case
 from skanycbm._review.catalogue import Catalogue, Query

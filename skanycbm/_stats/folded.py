@@ -31,7 +31,7 @@ class Fold(NamedTuple):
         return values if alone else np.add.reduceat(values, self.starts, axis=1, dtype=float)
 
 
-class Estimate(NamedTuple):
+class FoldedScore(NamedTuple):
     """Each concept's score over all folds, and what its interval is made from."""
 
     score: np.ndarray
@@ -69,7 +69,7 @@ def make_fold(labels: np.ndarray, continuous: np.ndarray, units: np.ndarray) -> 
 
 def estimate(
     folds: Sequence[Fold], scores: Sequence[np.ndarray], other_scores: Sequence[np.ndarray]
-) -> Estimate:
+) -> FoldedScore:
     """Average within folds, weighted by comparable pairs.
 
     `scores` come from the probe that did not see the fold. `other_scores` are for the same rows,
@@ -94,7 +94,7 @@ def estimate(
     freedom = (squares.sum(axis=1) ** 2 / (squares**2).sum(axis=1) - 1).clip(min=1)
     terms *= np.sqrt(1 + 1 / freedom)[:, None]
     variance = (terms**2).sum(axis=1)
-    return Estimate(
+    return FoldedScore(
         score,
         ratio(fold_wins, fold_pairs),
         fold_pairs,
@@ -149,12 +149,12 @@ def _merged(terms: np.ndarray) -> np.ndarray:
     return terms.astype(np.float32)
 
 
-def _unseen(found: Estimate) -> np.ndarray:
+def _unseen(found: FoldedScore) -> np.ndarray:
     """The share of errors that so few units may have missed, when the score is nearly perfect."""
     return (1 / found.n_units - found.score * (1 - found.score)).clip(min=0)
 
 
-def interval(found: Estimate) -> tuple[np.ndarray, np.ndarray]:
+def interval(found: FoldedScore) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's 95% interval, for the number of coin flips that would have this variance."""
     score, unseen = found.score, _unseen(found)
     variance = found.variance + found.covariance + unseen / found.n_units
@@ -162,7 +162,9 @@ def interval(found: Estimate) -> tuple[np.ndarray, np.ndarray]:
     return wilson(score, pull)
 
 
-def difference(first: Estimate, second: Estimate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def difference(
+    first: FoldedScore, second: FoldedScore
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first score minus the second on the same folds, with its paired 95% interval."""
     variance = ((first.terms - second.terms) ** 2).sum(axis=1, dtype=float)
     variance += np.minimum(variance, first.covariance + second.covariance)

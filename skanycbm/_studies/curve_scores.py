@@ -12,7 +12,7 @@ from sklearn.metrics import get_scorer
 
 from skanycbm._concepts.corrections import Corrections
 from skanycbm._detour.detour import Inputs
-from skanycbm._detour.heads import ClassifierHead
+from skanycbm._heads.heads import ClassifierHead
 from skanycbm._stats import intervals
 
 SURPRISE = 2

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.targets import Target
-from skanycbm._detour.heads import Head
+from skanycbm._heads.heads import Head
 from skanycbm._solvers.blocks import block_length, row_blocks
 from skanycbm._stats.controls import sum_by
 from skanycbm._stats.intervals import UNDEFINED, Estimate, effective_units

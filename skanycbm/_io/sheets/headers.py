@@ -9,7 +9,7 @@ from skanycbm._io.sheets.grids import SEARCHED_ROWS, Grid, SheetError
 from skanycbm._messages import listing, parameter
 
 
-class Columns(NamedTuple):
+class SheetColumns(NamedTuple):
     """Each column's cells by its name, and the line of each row."""
 
     cells: dict[str, list[str]]
@@ -18,7 +18,7 @@ class Columns(NamedTuple):
     """The name of the column that holds the ids, if one does."""
 
 
-def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> Columns:
+def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> SheetColumns:
     """Cut off what lies above the header, and refuse rows that do not fit under it."""
     top = _find_header(grid, id_column, grid.header_line if header_line is None else header_line)
     header, rows, lines = grid.rows[top], grid.rows[top + 1 :], grid.lines[top + 1 :]
@@ -66,7 +66,7 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
         if name in cells:
             raise SheetError(f"line {grid.lines[top]} has two columns {name!r}. Rename one.")
         cells[name] = column
-    return Columns(cells, lines, id_column)
+    return SheetColumns(cells, lines, id_column)
 
 
 def _is_pandas_index(column: list[str], beside_ids: bool) -> bool:

@@ -13,7 +13,7 @@ import pandas as pd
 from skanycbm._io.sheets.cells import as_text, convert_column
 from skanycbm._io.sheets.formulas import unescaped
 from skanycbm._io.sheets.grids import Grid, SheetError, read_grid
-from skanycbm._io.sheets.headers import Columns, find_columns
+from skanycbm._io.sheets.headers import SheetColumns, find_columns
 from skanycbm._messages import (
     brief,
     check_flag,
@@ -190,14 +190,14 @@ def _strings(values: Any, argument: str) -> list[str]:
     return [str(value).strip() for value in values]
 
 
-def _check_column(argument: str, name: str, columns: Columns) -> None:
+def _check_column(argument: str, name: str, columns: SheetColumns) -> None:
     if name not in columns.cells:
         raise SheetError(
             parameter(argument, name) + f" is not a column. {choices(name, columns.cells)}"
         )
 
 
-def _take_ids(columns: Columns, id_column: str) -> tuple[Columns, pd.Index]:
+def _take_ids(columns: SheetColumns, id_column: str) -> tuple[SheetColumns, pd.Index]:
     """Split the ids from the labels, and drop the rows that have neither."""
     alike = [name for name in columns.cells if name.lower() == id_column.lower()]
     header = alike[0] if len(alike) == 1 else id_column
@@ -220,7 +220,7 @@ def _take_ids(columns: Columns, id_column: str) -> tuple[Columns, pd.Index]:
                 "delete the row."
             )
     labels = {name: list(compress(cells, ids)) for name, cells in labels.items()}
-    return Columns(labels, list(lines.values())), pd.Index(list(lines), name=id_column)
+    return SheetColumns(labels, list(lines.values())), pd.Index(list(lines), name=id_column)
 
 
 def _check_no_totals(table: pd.DataFrame, lines: list[int]) -> None:

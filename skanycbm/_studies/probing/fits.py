@@ -13,11 +13,11 @@ from tqdm.auto import tqdm
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.stack import LayerStack, bare_layer, layer_of
-from skanycbm._detour.encoder import constants
+from skanycbm._maps.encoder import constants
 from skanycbm._solvers import blocks
 from skanycbm._solvers.threads import ParallelMap, one_thread_each
 from skanycbm._studies.probing.plan import Plan
-from skanycbm._studies.probing.probes import Fitted, Probe, Training
+from skanycbm._studies.probing.probes import FittedProbe, Probe, Training
 
 FEW_CONCEPTS = 24
 """With fewer, a layer's folds are one task, since they then share most of their work."""
@@ -136,7 +136,7 @@ def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int], is_alone: bool) ->
 class _FoldProbe(NamedTuple):
     """Concepts that are not `learnt` score their `constants`."""
 
-    fitted: Fitted | None
+    fitted: FittedProbe | None
     learnt: np.ndarray
     constants: np.ndarray
 

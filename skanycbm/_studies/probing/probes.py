@@ -14,16 +14,16 @@ from sklearn.base import clone, is_classifier, is_regressor
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import seeded_clone
-from skanycbm._detour.encoder import EncoderFit, EncoderSpec, constants
-from skanycbm._detour.maps import ArrayMap
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.probe import ConceptProbe, spec_of
+from skanycbm._maps.encoder import EncoderFit, EncoderSpec, constants
+from skanycbm._maps.maps import ArrayMap
 from skanycbm._messages import brief, listing, shortened
 from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.problem import Fit, Penalty
 
 
-class Fitted(NamedTuple):
+class FittedProbe(NamedTuple):
     """`rank` gives log-odds, or a quantity, as ``(n_samples, n_concepts)``."""
 
     rank: Callable[[np.ndarray], np.ndarray]
@@ -58,12 +58,12 @@ class Probe(ABC):
 
     def fit_all(
         self, data: Examples, trainings: Sequence[Training], is_alone: bool
-    ) -> list[Fitted]:
+    ) -> list[FittedProbe]:
         """With `is_alone`, other threads have tasks of their own."""
         return [self.fit(training) for training in trainings]
 
     @abstractmethod
-    def fit(self, training: Training) -> Fitted: ...
+    def fit(self, training: Training) -> FittedProbe: ...
 
 
 def as_probe(probe: Any) -> Probe:
@@ -102,20 +102,20 @@ class OwnProbe(Probe):
 
     def fit_all(
         self, data: Examples, trainings: Sequence[Training], is_alone: bool
-    ) -> list[Fitted]:
+    ) -> list[FittedProbe]:
         if not self.shares_work or not trainings:
             return super().fit_all(data, trainings, is_alone)
         fits = [Fit(training.rows, self._penalty(training)) for training in trainings]
         return [*map(self._fitted, self.spec.fit_linear(data, fits, is_alone=is_alone))]
 
-    def fit(self, training: Training) -> Fitted:
+    def fit(self, training: Training) -> FittedProbe:
         return self._fitted(self.spec.fit(training.data, self._penalty(training), training.rng))
 
-    def _fitted(self, fit: EncoderFit) -> Fitted:
+    def _fitted(self, fit: EncoderFit) -> FittedProbe:
         encoder = fit.encoder
         if not encoder.against_rest or not isinstance(encoder.map, ArrayMap):
-            return Fitted(encoder.rank)
-        return Fitted(encoder.rank, (encoder.map.weights[0].T * fit.scales).T, fit.C)
+            return FittedProbe(encoder.rank)
+        return FittedProbe(encoder.rank, (encoder.map.weights[0].T * fit.scales).T, fit.C)
 
     def _penalty(self, training: Training) -> Penalty:
         rows, data, rng = training
@@ -142,7 +142,7 @@ class Subclass(Probe):
 
     probe: ConceptProbe
 
-    def fit(self, training: Training) -> Fitted:
+    def fit(self, training: Training) -> FittedProbe:
         data, probe = training.data, clone(self.probe)
         probe.layer, probe.random_state = None, int(training.rng.integers(2**31))
         probe.concept_types = {column["name"]: column["kind"] for column in data.schema.columns}
@@ -152,7 +152,7 @@ class Subclass(Probe):
         probe.fit(data.source[:], _table(data), **{"groups": data.groups} if grouped else {})
         coef = getattr(probe, "coef_", None)
         scores = partial(_ranked, data.schema, probe.decision_function, coef is not None)
-        return Fitted(scores, coef, probe.C_)
+        return FittedProbe(scores, coef, probe.C_)
 
 
 def _table(data: Examples) -> pd.DataFrame:
@@ -191,7 +191,7 @@ class PerConcept(Probe):
                 "regressor or a ConceptProbe, or leave that column out."
             )
 
-    def fit(self, training: Training) -> Fitted:
+    def fit(self, training: Training) -> FittedProbe:
         data, classifies = training.data, is_classifier(self.estimator)
         X, fitted = data.source[:], {}
         for concept, column in enumerate(data.labels.T):
@@ -201,7 +201,9 @@ class PerConcept(Probe):
                 name = data.schema.names[concept]
                 fitted[concept] = self._fit_one(name, X[known], y, training.rng)
         scores = partial(_scores_of, fitted, constants(data))
-        return Fitted(partial(_ranked, data.schema, scores, classifies), _coef_of(fitted, data))
+        return FittedProbe(
+            partial(_ranked, data.schema, scores, classifies), _coef_of(fitted, data)
+        )
 
     def _fit_one(self, name: str, X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Any:
         estimator = seeded_clone(self.estimator, rng)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from skanycbm._messages import check_alpha, check_flag, check_option, parameter, warn
 from skanycbm._stats import folded
-from skanycbm._stats.folded import Estimate
+from skanycbm._stats.folded import FoldedScore
 from skanycbm._stats.significance import CORRECTIONS, adjust
 from skanycbm._studies.probing.cautions import empty_comparisons, repeated_rows, too_few_groups
 from skanycbm._studies.probing.fits import Layer, sweep
@@ -196,13 +196,13 @@ def _tabulate(
     return table, dict(zip(concepts, names, strict=True))
 
 
-def _ties(estimates: list[Estimate], best: np.ndarray) -> np.ndarray:
+def _ties(estimates: list[FoldedScore], best: np.ndarray) -> np.ndarray:
     tied = np.zeros((len(estimates), len(best)), dtype=bool)
     for winner in np.unique(best[best >= 0]):
         won = best == winner
-        leader = Estimate(*(part[won] for part in estimates[winner]))
+        leader = FoldedScore(*(part[won] for part in estimates[winner]))
         for index, estimate in enumerate(estimates):
-            _, low, high = folded.difference(leader, Estimate(*(part[won] for part in estimate)))
+            _, low, high = folded.difference(leader, FoldedScore(*(part[won] for part in estimate)))
             tied[index, won] = (low <= 0) & (high >= 0)
     return tied
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from skanycbm._stats import categories, folded
-from skanycbm._stats.folded import Estimate, Fold
+from skanycbm._stats.folded import Fold, FoldedScore
 from skanycbm._stats.significance import rank_statistic
 from skanycbm._studies.probing.fits import FoldScores
 from skanycbm._studies.probing.plan import Plan
@@ -19,7 +19,7 @@ CATEGORY_COLUMNS = [
 
 
 class Summary(NamedTuple):
-    estimate: Estimate
+    estimate: FoldedScore
     p_value: np.ndarray
     average_precision: np.ndarray
     r2: np.ndarray

@@ -9,11 +9,11 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.inputs import find_layer
 from skanycbm._data.stack import outputs_of, rows_of
 from skanycbm._data.targets import TASKS, read_target
-from skanycbm._detour import head_checks
-from skanycbm._detour.frozen import Frozen, check_kind, columns_for, is_estimator
-from skanycbm._detour.heads import ClassifierHead, Head, RegressorHead
 from skanycbm._estimators.anycbm import AnyCBM, detour_of
 from skanycbm._estimators.parameters import OPTIONS
+from skanycbm._heads import checks
+from skanycbm._heads.frozen import Frozen, check_kind, columns_for, is_estimator
+from skanycbm._heads.heads import ClassifierHead, Head, RegressorHead
 from skanycbm._messages import check_option
 from skanycbm._rows import Rows
 
@@ -55,12 +55,12 @@ def find_black_box(
     values, classifies = read_target(y, rows, task)
     if classifies:
         values = values.ravel()
-        found: Head = head_checks.checked_classifier(frozen, classes, head_output, target, values)
+        found: Head = checks.checked_classifier(frozen, classes, head_output, target, values)
     else:
-        head_checks.check_regressor(frozen, target, values)
+        checks.check_regressor(frozen, target, values)
         found = RegressorHead(frozen, flat=False)
     if own := outputs_of(X, name):
-        head_checks.check_is_the_model(found, *own)
+        checks.check_is_the_model(found, *own)
     return BlackBox(found, target, values, rows, None)
 
 

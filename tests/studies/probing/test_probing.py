@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skanycbm import ConceptProbe, LayerStack, probe_layers
-from skanycbm._detour.encoder import EncoderSpec
+from skanycbm._maps.encoder import EncoderSpec
 from skanycbm._stats.significance import adjust
 
 QUICK = ConceptProbe(C=1.0)

@@ -10,9 +10,9 @@ from scipy.stats import spearmanr
 from sklearn.metrics import r2_score
 
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._detour import heads
-from skanycbm._detour.frozen import Frozen, is_estimator, is_pipeline
-from skanycbm._detour.heads import ClassifierHead, Head, RegressorHead
+from skanycbm._heads import heads
+from skanycbm._heads.frozen import Frozen, is_estimator, is_pipeline
+from skanycbm._heads.heads import ClassifierHead, Head, RegressorHead
 from skanycbm._io.contents import ModelOutputs, fingerprint
 from skanycbm._messages import SPLIT_PIPELINE, brief, listing, warn
 from skanycbm._solvers.blocks import block_length

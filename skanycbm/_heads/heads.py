@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 from sklearn.utils.validation import column_or_1d
 
-from skanycbm._detour.frozen import Frozen, is_estimator
+from skanycbm._heads.frozen import Frozen, is_estimator
 from skanycbm._messages import brief, choices, listing
 from skanycbm._rows import Rows, check_y
 

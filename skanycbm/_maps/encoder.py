@@ -13,7 +13,7 @@ from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_splits
-from skanycbm._detour.maps import ArrayMap, Map, load_map, map_of
+from skanycbm._maps.maps import ArrayMap, Map, load_map, map_of
 from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.linear import fit_linear

@@ -143,8 +143,10 @@ def test_batches_are_shuffled_cover_every_row_and_callbacks_are_copied():
 
 
 def test_an_epoch_gathers_rows_in_blocks(reviews, monkeypatch):
-    calls, take = [], batches.Rows.take
-    monkeypatch.setattr(batches.Rows, "take", lambda *a: calls.append(len(a[1])) or take(*a))
+    calls, take = [], batches.TrainingRows.take
+    monkeypatch.setattr(
+        batches.TrainingRows, "take", lambda *a: calls.append(len(a[1])) or take(*a)
+    )
     net(max_iter=2).fit(reviews.stack)
     assert calls == [900, 900]
 

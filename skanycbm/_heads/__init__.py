@@ -1,0 +1,1 @@
+"""The user's frozen head: calling it, checking it, and what its outputs mean."""

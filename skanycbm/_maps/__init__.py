@@ -1,0 +1,1 @@
+"""Fitted maps between arrays, and the encoder that probes and AnyCBMs share."""
