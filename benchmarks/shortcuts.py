@@ -104,10 +104,7 @@ def compare(task, n_labels, discover, seed):
     yield "Black box", head(X), np.nan
     yield "LEACE", head(leace(few[0], few[2])(X)), np.nan
     yield "DFR", dfr(*few, task.validation, np.random.default_rng(seed))(X), np.nan
-    labels = pd.Series(few[2], dtype="category").reindex(range(len(fit.y)))
-    yield "ConceptEraser", erased(fit.X, fit.y, labels), np.nan
-    if n_labels:
-        yield "ConceptEraser, labelled rows only", erased(*few[:2], labels[:n_labels]), np.nan
+    yield "ConceptEraser", erased(*few[:2], pd.Categorical(few[2])), np.nan
     if discover:
         study = find_shortcuts(task.head, fit.X, fit.y, discover=1, random_state=seed)
         found = study.discovered["found0"]

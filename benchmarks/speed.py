@@ -20,7 +20,7 @@ from benchmarks import peers
 from benchmarks.baselines import Recipe
 from benchmarks.cached import load_cub
 from benchmarks.command import RESULTS
-from benchmarks.study_speed import first_release, grid, wide
+from benchmarks.study_speed import grid, wide
 from benchmarks.timing import made_up, race, record, timed
 from skanycbm import (
     AnyCBMClassifier,
@@ -39,7 +39,7 @@ EQUAL = np.array([0.5, np.inf, 0.1])
 
 
 def probe(C, X, labels):
-    fitted = ConceptProbe(C=C, cv=FOLDS).fit(X, labels)
+    fitted = (ConceptProbe(cv=FOLDS) if C == "auto" else ConceptProbe(C=C)).fit(X, labels)
     return fitted.coef_, fitted.intercept_
 
 
@@ -241,10 +241,7 @@ def imports(options):
     yield record("import", "", peer, race(run("import skanycbm"), run(peer), options.repeats), "")
 
 
-JOBS = {
-    job.__name__: job
-    for job in (fixed, searches, shapes, wide, grid, first_release, anycbm, imports)
-}
+JOBS = {job.__name__: job for job in (fixed, searches, shapes, wide, grid, anycbm, imports)}
 
 
 def main(argv=None):

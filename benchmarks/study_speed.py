@@ -3,17 +3,10 @@
 The peer only scores: two workers share the folds, standardise each once, and fit every concept.
 """
 
-import io
-import os
-import subprocess
-import sys
-import tarfile
-import tempfile
 import time
 import warnings
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -26,23 +19,12 @@ from benchmarks import peers
 from benchmarks.timing import made_up, race, record, timed
 from skanycbm import ConceptProbe, probe_layers
 
-ROOT = Path(__file__).parents[1]
 FOLDS, INNER = KFold(5, shuffle=True, random_state=0), KFold(3, shuffle=True, random_state=0)
 SLACK = 0.002
 """How far below ours the peer's mean ROC AUC may be."""
 
 PEER_CONCEPTS = 5
 """The peer fits at most so many, and its time for fitting is scaled to the rest."""
-
-FIRST_RELEASE = "f4a92be"
-STUDY_OF_CUB = """
-import sys, time
-from benchmarks.cached import load_cub
-from skanycbm import probe_layers
-stack, start = load_cub(sys.argv[1], sys.argv[2]).train, time.perf_counter()
-score = probe_layers(stack, random_state=0).table["score"].mean()
-print(time.perf_counter() - start, score)
-"""
 
 
 def _fold(estimator, X, labels, train, test):
@@ -85,7 +67,8 @@ def best_loop(C, X, labels, floor):
 
 
 def compare(case, C, X, labels, repeats):
-    ours = partial(probe_layers, X, labels, probe=ConceptProbe(C=C, cv=INNER), cv=FOLDS)
+    probe = ConceptProbe(cv=INNER) if C == "auto" else ConceptProbe(C=C)
+    ours = partial(probe_layers, X, labels, probe=probe, cv=FOLDS)
     few = labels[:, :PEER_CONCEPTS]
     score = ours().table["score"][:PEER_CONCEPTS].mean()
     solver, tol, theirs, share = best_loop(C, X, few, score - SLACK)
@@ -121,27 +104,3 @@ def grid(options):
         X, labels = made_up(np.random.default_rng(0), n, d, 100)
         for k in [6] if options.tiny else [1, 5, 20, 100]:
             yield compare("made up", 0.01, X, labels[:, :k], 1 if n * d > 1e7 else options.repeats)
-
-
-def first_release(options):
-    """A default study of CUB-100's four layers, in fresh processes that take turns."""
-    archive = ["git", "-C", ROOT, "archive", FIRST_RELEASE, "skanycbm"]
-    with tempfile.TemporaryDirectory() as old:
-        with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(archive))) as package:
-            package.extractall(old, filter="data")
-        for table in "concepts", "concepts_per_image":
-            command = [
-                sys.executable,
-                "-Wignore",
-                "-c",
-                STUDY_OF_CUB,
-                options.data.resolve(),
-                table,
-            ]
-            run = partial(subprocess.check_output, command, env=os.environ | {"PYTHONPATH": ROOT})
-            runs = [
-                [run(cwd=folder).split() for folder in (ROOT, old)] for _ in range(options.repeats)
-            ]
-            seconds, scores = np.median(np.array(runs, dtype=float), axis=0).T
-            quality = "mean AUC {:.4f} against {:.4f}".format(*scores)
-            yield record("probe_layers", f"CUB-100, {table}", "skanycbm 0.1", seconds, quality)

@@ -90,6 +90,11 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     return ", ".join(map(brief, items[:limit])) + rest
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 layer" and "2 layers"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def choices(wrong: object, known: Iterable[object]) -> str:
     """Say what would work in place of an unknown name, closest matches first."""
     known = list(known)

@@ -1,7 +1,31 @@
 """Torch's objects, recognised and converted without importing torch."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+Array = Any
+"""A NumPy array or a torch tensor."""
+
+
+class Library(NamedTuple):
+    """NumPy or torch as `xp`, with the functions that the two spell differently."""
+
+    xp: Any
+    sigmoid: Callable[[Array], Array]
+    log_sigmoid: Callable[[Array], Array]
+    softmax: Callable[[Array, int], Array]
+
+
+def library_of(values: Array) -> Library:
+    """For a formula that is written once, and serves both arrays and tensors."""
+    if isinstance(values, np.ndarray):
+        return Library(np, scipy.special.expit, scipy.special.log_expit, scipy.special.softmax)
+    torch = sys.modules["torch"]
+    return Library(torch, torch.sigmoid, torch.nn.functional.logsigmoid, torch.softmax)
 
 
 def is_module(thing: Any) -> bool:

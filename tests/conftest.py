@@ -13,6 +13,15 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (
+            "data_folder" in getattr(item, "fixturenames", ())
+            or item.path.parent.name == "benchmarks"
+        ):
+            item.add_marker(pytest.mark.measurement)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     folder = os.environ.get("SKANYCBM_DATA")

@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 
+from benchmarks import small_samples
 from benchmarks.cached import load_cebab, load_cub
 from skanycbm import (
     AnyCBMClassifier,
@@ -111,3 +112,8 @@ def test_quantities_beat_their_quartiles_on_california_housing(data_folder, hidd
         for kind, concepts in [("continuous", table.loc[train]), ("categorical", quartiles)]
     )
     assert continuous > categorical + 0.03 > 0.4
+
+
+def test_the_default_encoder_reads_few_reviews_as_well_as_a_linear_probe(data_folder):
+    train, test = small_samples.splits(data_folder)["CEBaB"]
+    assert np.mean([small_samples.compare(train, test, 1000, s)["gain"] for s in (0, 1)]) > -0.5

@@ -16,11 +16,10 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { steps: lint docs package test, python: "3.13" }
-          - { steps: oldest, python: "3.11" }
+          - { steps: lint docs package test, python: "3.13", torch: torch }
+          - { steps: oldest, python: "3.11", torch: torch==2.6.0 }
     env:
-      TORCH: torch --index-url https://download.pytorch.org/whl/cpu
-      OLDEST_TORCH: torch==2.6.0 --index-url https://download.pytorch.org/whl/cpu
+      TORCH: ${{ matrix.torch }} --index-url https://download.pytorch.org/whl/cpu
     steps:
       - uses: actions/checkout@v4
         with:

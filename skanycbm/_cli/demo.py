@@ -91,7 +91,7 @@ def _tour(options: argparse.Namespace, data: Any) -> None:
     print(f"   and {alone:.1%} from the concepts alone.")
 
     print("\n4. May the corrections be trusted?")
-    curve = intervention_curve(model, test, None, y, residual="keep")
+    curve = intervention_curve(model, test, y=y, residual="keep")
     checks = audit(model, test, y=y, residual="keep")
     print("   " + repr(checks).replace("\n", "\n   "))
 

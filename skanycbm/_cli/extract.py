@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -18,7 +17,7 @@ from skanycbm._cli.options import (
 from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.folder import check_replaceable
 from skanycbm._io.sheets.reader import read_cells
-from skanycbm._messages import Parameter, shortened
+from skanycbm._messages import Parameter
 from skanycbm._solvers.backend import Backend
 
 FLAGS = flags_of([*READER_OPTIONS, "batch_size", "max_length", "dtype", "pool"])
@@ -50,7 +49,10 @@ def run(options: argparse.Namespace) -> None:
     check_replaceable(options.out, options.overwrite)
     Backend.on(options.device)
     texts = _texts(options)
-    network, tokenizer = _load(options.model)
+    # Imported here so that the other commands do not load torch.
+    from skanycbm._hooks.huggingface import load_text_model
+
+    network, tokenizer = load_text_model(options.model, "MODEL")
     stack = extract_layers(
         network.to(options.device),
         [text.split() if options.pool == "words" else text for text in texts],
@@ -74,21 +76,3 @@ def _texts(options: argparse.Namespace) -> pd.Series:
             "header. Fill it in, or delete the row."
         )
     return texts
-
-
-def _load(name: str) -> tuple[Any, Any]:
-    """The model without any head, or an encoder-decoder's encoder. None of its code is run."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise ImportError("extract needs transformers. Run 'pip install transformers'.") from error
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"MODEL {name!r} cannot be loaded as a text model. Pass its name on the Hugging Face "
-            f"Hub, or a folder from save_pretrained. The cause: {shortened(error)}"
-        ) from error
-    has_decoder = getattr(network.config, "is_encoder_decoder", False)
-    return network.get_encoder() if has_decoder else network, tokenizer

@@ -1,4 +1,4 @@
-"""Every form of `concept_mask` and `values`, read into two arrays."""
+"""Every form of `concept_mask`, `values` and `corrections`, read into two arrays."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from skanycbm._concepts.answers import encode_answers
 from skanycbm._concepts.kinds import SEPARATOR, encode_column
 from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
-from skanycbm._containers import plain
+from skanycbm._containers import column_names, has_index, plain
 from skanycbm._messages import listing
 from skanycbm._rows import Rows
 
@@ -62,6 +62,28 @@ def read_corrections(
     return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(given, shape))
 
 
+def as_mapping(schema: Schema, corrections: Any) -> Mapping[Any, Any]:
+    """The argument `corrections`, which holds values alone, by the concepts' names."""
+    if isinstance(corrections, Mapping | None):
+        return corrections or {}
+    values = plain(corrections)
+    if _is_by_name(values, schema):
+        return dict(values)
+    if getattr(values, "ndim", None) != 2:
+        raise TypeError(
+            f"corrections is a {type(corrections).__name__}. Pass a mapping from concepts to their "
+            "values, or a table like the training table."
+        )
+    if column_names(values) is None:
+        return dict(zip(schema.names, schema.read(values, "corrections").T, strict=True))
+    table, _ = as_table(values, "corrections")
+    if len(table) == 1:
+        return {name: column.iloc[0] for name, column in table.items()}
+    if not has_index(corrections):
+        return {name: column.to_numpy() for name, column in table.items()}
+    return dict(table.items())
+
+
 def count_rows(mapping: Mapping[Any, Any], argument: str) -> int:
     """The number of rows that a mapping has values for; 1 if they hold for any row."""
     answers = _flattened(mapping, argument).values()
@@ -105,7 +127,7 @@ def _from_values(
     if values is None:
         raise ValueError(
             "values is None. Give the value of each concept in concept_mask, or pass a mapping "
-            "from names to values as concept_mask."
+            "or a table of values as corrections=."
         )
     if isinstance(values, Mapping) and names is not None and set(names) <= set(values):
         answers = _flattened({name: values[name] for name in names}, "values")
@@ -166,11 +188,11 @@ def _mask(schema: Schema, rows: Rows, concept_mask: Any) -> np.ndarray:
     if mask.dtype != bool:
         raise ValueError(
             f"concept_mask has dtype {mask.dtype}, and numbers are ambiguous: they could be "
-            "positions or flags. Pass booleans, as with mask.astype(bool), or a list of names."
+            "positions or flags. Pass booleans, as with mask.astype(bool), or a list of names. A "
+            "table of values goes in corrections=."
         )
-    if isinstance(concept_mask, pd.DataFrame) and not isinstance(
-        concept_mask.columns, pd.RangeIndex
-    ):
+    is_table = isinstance(concept_mask, pd.DataFrame)
+    if is_table and not isinstance(concept_mask.columns, pd.RangeIndex):
         by_column, mask = mask, np.zeros((len(mask), shape[1]), dtype=bool)
         for index, name in enumerate(concept_mask.columns):
             mask[:, schema.members(str(name), "concept_mask")] |= by_column[:, [index]]

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr, expit, log_expit, softmax
+from scipy.special import entr, log_expit
 
 from skanycbm._concepts import tables
 from skanycbm._concepts.profile import Profile
 from skanycbm._messages import brief, choices, parameter
+from skanycbm._tensors import Array, library_of
 
 SEPARATOR = "::"
 
@@ -68,7 +69,7 @@ class Kind(ABC):
         return scores
 
     @abstractmethod
-    def link(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
+    def link(self, scores: Array, against_rest: bool) -> Array:
         """Values from an encoder's scores. `against_rest` says that each was fitted alone."""
 
     @abstractmethod
@@ -92,8 +93,8 @@ class Binary(Kind):
             np.where(values == -1, 0, values) if is_signed(column) and 0 not in values else values
         )
 
-    def link(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
-        return expit(scores)
+    def link(self, scores: Array, against_rest: bool) -> Array:
+        return library_of(scores).sigmoid(scores)
 
     def harden(self, values: np.ndarray) -> np.ndarray:
         return (values >= 0.5).astype(float)
@@ -122,8 +123,9 @@ class Categorical(Kind):
         levels = np.array([position.get(str(value), -1) for value in found] + [-1])[codes, None]
         return np.where(levels < 0, np.float32("nan"), levels == np.arange(len(position)))
 
-    def link(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
-        return softmax(log_expit(scores) if against_rest else scores, axis=1)
+    def link(self, scores: Array, against_rest: bool) -> Array:
+        library = library_of(scores)
+        return library.softmax(library.log_sigmoid(scores) if against_rest else scores, 1)
 
     def log_odds(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
         logits = log_expit(scores) if against_rest else scores
@@ -156,7 +158,7 @@ class Continuous(Kind):
     def contrasts(self, profile: Profile) -> np.ndarray:
         return low_and_high(profile.deciles)
 
-    def link(self, scores: np.ndarray, against_rest: bool) -> np.ndarray:
+    def link(self, scores: Array, against_rest: bool) -> Array:
         return scores
 
     def harden(self, values: np.ndarray) -> np.ndarray:

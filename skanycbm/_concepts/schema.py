@@ -20,6 +20,7 @@ from skanycbm._concepts.kinds import (
 )
 from skanycbm._containers import plain
 from skanycbm._messages import brief, choices, listing, parameter
+from skanycbm._tensors import Array, library_of
 
 Members = slice | np.ndarray
 
@@ -112,6 +113,13 @@ class Schema:
         for members, part in parts:
             result[..., members] = part
         return result
+
+    def link(self, scores: Array, against_rest: bool) -> Array:
+        """Concept values from an encoder's scores, which may be a tensor."""
+        values = library_of(scores).xp.empty_like(scores)
+        for kind, members in self._parts:
+            values[:, members] = kind.link(scores[:, members], against_rest)
+        return values
 
     def members(self, name: Any, argument: str) -> list[int]:
         """The concepts that a concept's or a concept group's name covers."""

@@ -94,8 +94,6 @@ def prepare_examples(
     weights = check_weights(sample_weight, rows)
     data = Examples(source, source, labels, schema, weights, check_groups(groups, rows, labels))
     if len(data.usable_rows) == 0:
-        raise ValueError(
-            f"{argument} is blank in every row{' that has a weight' * (weights is not None)}. "
-            "Label at least a few rows."
-        )
+        which = "every row" if weights is None else "every row that has a weight"
+        raise ValueError(f"{argument} is blank in {which}. Label at least a few rows.")
     return data

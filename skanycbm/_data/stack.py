@@ -17,9 +17,9 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.joining import join
 from skanycbm._data.layers import check_layers
 from skanycbm._io import folder
-from skanycbm._io.archives import checksum, read_archive
+from skanycbm._io.archives import read_archive
 from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
-from skanycbm._messages import brief, choices, listing, parameter
+from skanycbm._messages import brief, choices, counted, listing, parameter
 from skanycbm._rows import Labels, Rows, Samples, check_ids
 from skanycbm._solvers.blocks import row_blocks
 
@@ -79,8 +79,8 @@ class LayerStack:
     """The path and token of a file-backed stack."""
     _stored: frozenset[str] = frozenset()
     """The attributes that came from there."""
-    _given_out: dict[str, int] | None = None
-    """For an archive, the checksum of each layer when a caller first got it and could edit it."""
+    _given_out: set[str] | None = None
+    """The layers of an archive that a caller has got, and may edit. Subsets share the set."""
 
     def __init__(
         self,
@@ -135,7 +135,8 @@ class LayerStack:
         -------
         LayerStack
             A stack that pickles as its path and rows, so workers read the files themselves.
-            Once you edit an array that was read into memory, it pickles whole.
+            Once you take out an array that was read into memory, and could edit it, the stack
+            pickles whole.
         """
         location = Path(path).expanduser().resolve()
         if not location.exists():
@@ -149,7 +150,7 @@ class LayerStack:
         stack._origin = (str(location), f"{contents.token}{shapes}")
         stack._stored = STORED
         if _is_archive(location):
-            stack._given_out = {}
+            stack._given_out = set()
         return stack
 
     @classmethod
@@ -166,9 +167,8 @@ class LayerStack:
         LayerStack
             Its concept table has every stack's columns, blank where a stack lacks one.
         """
-        if not isinstance(stacks, Sequence) or {isinstance(s, LayerStack) for s in stacks} != {
-            True
-        }:
+        is_list = isinstance(stacks, Sequence) and len(stacks) > 0
+        if not is_list or not all(isinstance(stack, LayerStack) for stack in stacks):
             raise TypeError(f"stacks is {brief(stacks)}. Pass a list of one or more LayerStacks.")
         return stack_of(join([stack._contents() for stack in stacks]), cls)
 
@@ -195,6 +195,13 @@ class LayerStack:
             if contents.tokens:
                 np.save(stage / folder.TOKENS, contents.tokens.places)
             folder.write_manifest(stage, contents)
+
+    def without_concepts(self) -> "LayerStack":
+        """Return the same stack without its concept table, as a `labeler` needs it."""
+        stack = LayerStack(self)
+        stack._concepts = None
+        stack._stored -= {"_concepts"}
+        return stack
 
     @property
     def names(self) -> list[str]:
@@ -237,8 +244,8 @@ class LayerStack:
         if isinstance(key, str):
             if key not in self._arrays:
                 raise KeyError(f"The stack has no layer {key!r}. {choices(key, self.names)}")
-            if self._given_out is not None and self._rows is None and key not in self._given_out:
-                self._given_out[key] = checksum(self._arrays[key])
+            if self._given_out is not None and self._rows is None:
+                self._given_out.add(key)
             return layer_of(self, key).raw()
         rows = self._positions(key)
         subset = LayerStack(self)
@@ -284,7 +291,7 @@ class LayerStack:
         if len(layers) > 6:
             layers = [*layers[:3], f"… {len(layers) - 5} more", *layers[-2:]]
         width = 0 if self._concepts is None else self._concepts.shape[1]
-        table = f"; {width} concept column{'s' * (width > 1)}" if width else ""
+        table = f"; {counted(width, 'concept column')}" if width else ""
         return f"LayerStack({rows_of(self, len(self))}; layers {', '.join(layers)}{table})"
 
     def _contents(self) -> Contents:
@@ -305,12 +312,8 @@ class LayerStack:
         outputs = None if self._outputs is None else ModelOutputs(*self._outputs)
         return outputs if outputs is None or self._rows is None else outputs.take(self._rows)
 
-    def _is_edited(self) -> bool:
-        sums = self._given_out or {}
-        return any(checksum(self._arrays[name]) != sums[name] for name in sums if name in self)
-
     def __getstate__(self) -> dict[str, Any]:
-        if self._origin is not None and not self._is_edited():
+        if self._origin is not None and not self._given_out:
             state = {key: value for key, value in vars(self).items() if key not in self._stored}
             return state | {"_arrays": dict.fromkeys(self.names)}
         arrays, outputs = self._arrays, self._own_outputs()

@@ -15,6 +15,19 @@ FEW_VALUES, MOST_VALUES, ROWS_PER_VALUE = 20, 1000, 10
 """Whole numbers are classes up to the first count, and up to the second with enough rows each."""
 
 
+class HeadHints(NamedTuple):
+    """What a head shows of its task."""
+
+    names_classes: bool = False
+    """Whether the user named its classes."""
+    is_estimator: bool = False
+    has_classes: bool = False
+    n_outputs: int = 1
+
+
+NO_HEAD = HeadHints()
+
+
 class Target(NamedTuple):
     """`values` are class codes, or a quantity's ``(n_samples, n_outputs)`` numbers."""
 
@@ -31,7 +44,9 @@ class Target(NamedTuple):
         return control(self.values[rows], self.classifies)
 
 
-def read_target(y: Any, rows: Rows, task: str) -> tuple[np.ndarray, bool]:
+def read_target(
+    y: Any, rows: Rows, task: str, hints: HeadHints = NO_HEAD
+) -> tuple[np.ndarray, bool]:
     """`y` as an array, and whether it holds classes."""
     check_option("task", task, TASKS)
     values = check_y(y, rows)
@@ -44,7 +59,7 @@ def read_target(y: Any, rows: Rows, task: str) -> tuple[np.ndarray, bool]:
             "row, so leave out the rows that have no target."
         )
     if task == "auto":
-        task = _guess(values) if numeric else "classification"
+        task = _guess_task(values, hints)
     if task == "regression" and (not numeric or values.ndim > 2):
         raise ValueError("y must be numbers for task='regression'. For classes, leave task='auto'.")
     if task == "classification" and values.size > len(values):
@@ -59,7 +74,14 @@ def read_target(y: Any, rows: Rows, task: str) -> tuple[np.ndarray, bool]:
     return values, task == "classification"
 
 
-def _guess(values: np.ndarray) -> str:
+def _guess_task(values: np.ndarray, hints: HeadHints) -> str:
+    """By the head where it tells, and else by the values."""
+    if hints.names_classes:
+        return "classification"
+    if hints.is_estimator:
+        return "classification" if hints.has_classes and values.ndim == 1 else "regression"
+    if values.dtype.kind not in "biuf" or (values.ndim == 1 and hints.n_outputs > 1):
+        return "classification"
     if values.size > len(values) or (values % 1).any():
         return "regression"
     n_values = len(np.unique(values))

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from skanycbm._concepts.corrections import Corrections, read_corrections
+from skanycbm._concepts.corrections import Corrections, as_mapping, read_corrections
 from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.stack import ids_of, rows_of
 from skanycbm._detour.layers import Layers
-from skanycbm._detour.realignment import Realignment, set_exactly
+from skanycbm._detour.realignment import Realignment, set_given
 from skanycbm._heads.heads import Head
 from skanycbm._maps.encoder import Encoder
 from skanycbm._maps.maps import Map
@@ -128,10 +128,19 @@ class Inputs:
         return gather(((block.rows, function(block)) for block in self.blocks()), len(self))
 
     def corrections(
-        self, concept_mask: Any, values: Any = None, argument: str = "concept_mask"
+        self, concept_mask: Any = None, values: Any = None, corrections: Any = None
     ) -> Corrections:
-        """A user's corrections to these rows, checked."""
-        schema = self.detour.schema
+        """A user's corrections to these rows, checked. They come by a mask or as values alone."""
+        if concept_mask is None and values is not None:
+            raise ValueError(
+                "values was given without concept_mask. Say which concepts it sets, or pass it "
+                "as corrections= to use all of it."
+            )
+        if concept_mask is not None and corrections is not None:
+            raise ValueError("Both concept_mask and corrections were given. Leave one of them out.")
+        schema, argument = self.detour.schema, "concept_mask"
+        if concept_mask is None:
+            concept_mask, argument = as_mapping(schema, corrections), "corrections"
         found = read_corrections(schema, self.rows, concept_mask, values, argument)
         if schema.continuous.any():
             self.detour.warn_if_extrapolating(
@@ -188,7 +197,7 @@ class Block:
         given = np.full_like(self.predicted, np.nan)
         given[:, concept] = value
         own = [span for span in self.detour.schema.exclusive if span.start <= concept < span.stop]
-        return set_exactly(self.predicted, given, own)
+        return set_given(self.predicted, given, own)
 
     def embed(self, concepts: np.ndarray) -> np.ndarray:
         """What the head receives for these concepts."""

@@ -15,6 +15,7 @@ from scipy.special import logit
 
 from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
+from skanycbm._tensors import Array, library_of
 
 VARIANCE = 0.25
 """Quantities are centred and scaled to the variance of a fair coin, so that both weigh alike."""
@@ -55,9 +56,8 @@ class Realignment:
         beliefs, given = predicted[rows], given[rows]
         if realign:
             beliefs = self.realigned(beliefs, given, auto_trust)
-        if auto_trust:
-            given = beliefs + self.clusters.trust * (given - beliefs)
-        result[rows] = set_exactly(beliefs, given, self.schema.exclusive)
+        trust = self.clusters.trust if auto_trust else None
+        result[rows] = set_given(beliefs, given, self.schema.exclusive, trust)
         return result
 
     def realigned(self, predicted: np.ndarray, given: np.ndarray, auto_trust: bool) -> np.ndarray:
@@ -120,17 +120,30 @@ def scaled(schema: Schema, profile: Profile, concepts: np.ndarray) -> np.ndarray
     return (concepts - profile.mean * schema.continuous) / _unit(schema, profile)
 
 
-def set_exactly(beliefs: np.ndarray, given: np.ndarray, exclusive: Sequence[slice]) -> np.ndarray:
-    """Set the given values; the other members of an exclusive concept group share what is left."""
-    known = ~np.isnan(given)
-    result = np.where(known, given, beliefs)
+def set_given(
+    beliefs: Array, given: Array, exclusive: Sequence[slice], trust: Array | None = None
+) -> Array:
+    """Set the concepts that are not NaN in `given`, or move them a share `trust` of the way.
+
+    The other members of an `exclusive` concept group share what is left, as they did before.
+    """
+    xp = library_of(beliefs).xp
+    known = ~xp.isnan(given)
+    # Blanks become zeros, since a NaN would reach the gradient even where it is not chosen.
+    given = xp.where(known, given, 0)
+    if trust is not None:
+        given = beliefs + trust * (given - beliefs)
+    result = xp.where(known, given, beliefs)
+    is_corrected = known.any(axis=1, keepdims=True)
+    # LAPACK's smallest safe divisor. It shares evenly among members that all had probability 0.
+    least = xp.finfo(beliefs.dtype).tiny / xp.finfo(beliefs.dtype).eps
     for members in exclusive:
-        fixed = known[:, members]
-        left = (1 - (result[:, members] * fixed).sum(axis=1, keepdims=True)).clip(min=0)
-        # The tiny term shares evenly among members that all had probability 0.
-        free = (result[:, members] + 1e-200) * ~fixed
-        share = free / free.sum(axis=1, keepdims=True).clip(min=1e-200)
-        result[:, members] = np.where(fixed, result[:, members], left * share)
+        fixed, before = known[:, members], beliefs[:, members]
+        left = (1 - (given[:, members] * fixed).sum(axis=1, keepdims=True)).clip(min=0)
+        free = (before + least) * ~fixed
+        share = free / free.sum(axis=1, keepdims=True).clip(min=least)
+        after = xp.where(fixed, given[:, members], left * share)
+        result[:, members] = xp.where(is_corrected, after, before)
     return result
 
 

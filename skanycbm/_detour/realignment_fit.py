@@ -10,13 +10,12 @@ from itertools import product
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from skanycbm._concepts.profile import Profile
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.folds import Split
 from skanycbm._detour.realignment import VARIANCE, Clusters, Realignment, scaled
-from skanycbm._solvers.threads import LIMIT_LOCK
+from skanycbm._solvers.threads import single_threaded_openmp
 
 MAX_CLUSTERS = 400
 SHARPNESS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
@@ -36,8 +35,8 @@ def fit_clusters(
     rng: np.random.Generator,
 ) -> Realignment:
     """Fit on labels with NaN blanks. The `predicted` values are held out on ``split[1]``."""
-    labels, predicted = scaled(schema, profile, labels), scaled(schema, profile, predicted)
-    filled = np.where(np.isnan(labels), predicted, labels).astype(np.float32)
+    labels, predicted = (scaled(schema, profile, x).astype(np.float32) for x in (labels, predicted))
+    filled = np.where(np.isnan(labels), predicted, labels)
     assigned, (seen, held) = _cluster(filled, rng), split
     clusters = _tabulate(filled, assigned, weights)
     if len(held):
@@ -59,8 +58,8 @@ def _cluster(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
     n_clusters = int(np.clip(len(points) // 10, 40, MAX_CLUSTERS))
     start = points[rng.choice(first, n_clusters, replace=False, p=counts / counts.sum())]
-    # On one thread, ties fall the same way on every run. KMeans also sets BLAS's limit.
-    with LIMIT_LOCK, threadpool_limits(1, "openmp"), warnings.catch_warnings():
+    # On one thread, ties fall the same way on every run.
+    with single_threaded_openmp(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # An empty cluster is simply dropped.
         return KMeans(n_clusters, init=start, max_iter=3, random_state=0).fit_predict(points)
 
@@ -92,7 +91,8 @@ def _tune(
 ) -> Clusters:
     """Reveal some of each held-out row's concept groups, and predict its other labels."""
     n_groups, affinity = len(model.schema.groups), model.affinity(predicted)
-    errors, counted = np.nan_to_num(labels - predicted), ~np.isnan(labels) * weights[:, None]
+    errors = np.nan_to_num(labels - predicted)
+    counted = ~np.isnan(labels) * weights[:, None].astype(np.float32)
     order = rng.random((len(labels), n_groups)).argsort(axis=1)[:, model.schema.group_index]
 
     def trial(revealed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from skanycbm._detour.realignment_fit import fit_clusters
 from skanycbm._maps.encoder import Encoder, EncoderFit, EncoderSpec, Penalty
 from skanycbm._maps.maps import ArrayMap, Map, map_of
 from skanycbm._messages import warn
-from skanycbm._nets.settings import Architecture
+from skanycbm._nets.settings import ENCODER_EPOCHS, Architecture
 from skanycbm._solvers.ridge import fit_ridge
 
 REALIGNMENT_ROWS = 12_000
@@ -99,7 +99,8 @@ def fit_realignment(
 
 def _stand_in(spec: EncoderSpec, n_samples: int) -> EncoderSpec:
     brief = replace(spec.settings, callbacks=None, early_stopping=False, verbose=False)
-    epochs = min(brief.n_epochs(n_samples), replace(brief, max_iter="auto").n_epochs(n_samples))
+    automatic = replace(brief, max_iter="auto").n_epochs(n_samples, ENCODER_EPOCHS)
+    epochs = min(brief.n_epochs(n_samples, ENCODER_EPOCHS), automatic)
     settings = replace(brief, max_iter=ceil(epochs / 4))
     return replace(spec, architecture=Architecture(spec.architecture.hidden), settings=settings)
 

@@ -10,6 +10,11 @@ from matplotlib.axes import Axes
 from skanycbm._display import style
 from skanycbm._display.report import FEW, LONG, Section, write_report
 
+RESIDUAL_SHARE = (
+    "Residual share: the concepts leave {score:.1%} of the variation in the model's inner "
+    "representation unexplained. Much of that may not matter for its answers."
+)
+
 # Each sentence has a form for classifiers and one for regressors.
 OF_MODEL = {
     "fidelity": (
@@ -41,11 +46,7 @@ OF_MODEL = {
         "Broken: it turns a right answer wrong in {score:.1%} of all cases.",
         "Broken: it raises the error in {score:.1%} of cases.",
     ),
-    "residual_share": (
-        "Residual share: the concepts leave {score:.1%} of the variation in the model's inner "
-        "representation unexplained. Much of that may not matter for its answers.",
-    )
-    * 2,
+    "residual_share": (RESIDUAL_SHARE, RESIDUAL_SHARE),
 }
 
 OF_CONCEPTS = {
@@ -156,7 +157,7 @@ def write(
         "baseline to compare it with."
     )
     sentences = [
-        OF_MODEL[row["check"]][not facts["classifies"]].format(**row)
+        OF_MODEL[row["check"]][0 if facts["classifies"] else 1].format(**row)
         for row in table.dropna(subset="score").to_dict("records")
         if row["check"] in OF_MODEL
     ]

@@ -23,8 +23,10 @@ QUESTIONS = {
 def describe(settings: Mapping[str, Any]) -> str:
     parts = [settings["policy"].replace("_", " ")]
     parts += ["residual kept" if settings["residual"] == "keep" else "residual dropped"]
-    parts += ["realigned"] * bool(settings["realign"])
-    parts += ["automatic trust"] * (settings["trust"] == "auto")
+    if settings["realign"]:
+        parts.append("realigned")
+    if settings["trust"] == "auto":
+        parts.append("automatic trust")
     return ", ".join(parts)
 
 

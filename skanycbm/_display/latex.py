@@ -41,7 +41,7 @@ def tabular(
         raise ValueError(f"digits={digits!r} is not valid. Pass a whole number from 1 to 9.")
     if not isinstance(intervals, bool):
         raise ValueError(f"intervals={intervals!r} is not valid. Pass True or False.")
-    pattern = "{score:.{0}f}" + " [{low:.{0}f}, {high:.{0}f}]" * intervals
+    pattern = "{score:.{0}f} [{low:.{0}f}, {high:.{0}f}]" if intervals else "{score:.{0}f}"
     lines: dict[tuple[Any, ...], dict[Any, str]] = {}
     for line, mark in zip(table.to_dict("records"), marks.fillna("%s"), strict=True):
         cell = "--" if pd.isna(line["score"]) else mark % pattern.format(digits, **line)

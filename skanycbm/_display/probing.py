@@ -143,7 +143,7 @@ def lines(
     columns = ("gain", "gain_low", "gain_high") if gain else ("score", "low", "high")
     score, low, high = (grid(table, column) for column in columns)
     clear = (low > 0) | (high < 0) if gain else grid(table, "encoded").astype(bool)
-    beside = legend * (panel.width >= NARROW) * (inches(concepts, panel.longest) + 0.5)
+    beside = inches(concepts, panel.longest) + 0.5 if legend and panel.width >= NARROW else 0
     places = panel.layers_across(layers, max(panel.width - beside - 0.7, 1))
     chosen, keys, named = np.arange(len(concepts)), [], []
     if len(concepts) > len(PALETTE):

@@ -68,15 +68,19 @@ def write_probing_report(
     )
     heatmap = probing.heatmap(report_axes(probing.heatmap_size(table)), table, best, True)
     lines = probing.lines(report_axes(probing.lines_size(table)), table, True)
-    sections = [
-        *[Section("What stands out", items=_highlights(by_concept))] * (len(by_concept) > LONG),
+    about_lines = [LINES, BASELINE] if "gain" in table else [LINES]
+    sections = []
+    if len(by_concept) > LONG:
+        sections.append(Section("What stands out", items=_highlights(by_concept)))
+    sections += [
         Section("How to read this", [SCORE, LIMITS, error_rate(alpha, correction)]),
-        Section("Scores from layer to layer", [LINES, *[BASELINE] * ("gain" in table)], lines),
+        Section("Scores from layer to layer", about_lines, lines),
         Section("Where each concept is found", [HEATMAP], heatmap, plot_rows=len(by_concept)),
         Section("Each concept's best layer", [BEST], table=by_concept),
-        *[Section("Whole categories", [CATEGORIES], table=categories)] * (len(categories) > 0),
-        Section("All results", [COLUMNS], table=table.dropna(axis=1, how="all")),
     ]
+    if len(categories):
+        sections.append(Section("Whole categories", [CATEGORIES], table=categories))
+    sections.append(Section("All results", [COLUMNS], table=table.dropna(axis=1, how="all")))
     lead = (
         f"{len(found)} of {len(by_concept)} concepts were detected in at least one layer. The "
         f"study covers {design}."

@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import uuid
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,8 @@ import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
+
+from skanycbm._io.staging import write_text
 
 SIGNATURE = '<meta name="generator" content="skanycbm">'
 
@@ -53,22 +54,14 @@ def write_report(
     """Write the page whole or not at all. Only an earlier report is replaced unasked."""
     file = Path(path).expanduser()
     check_replaceable(file, overwrite)
-    sections = [*[Section("Cautions", cautions)] * bool(cautions), *sections]
+    if cautions:
+        sections = [Section("Cautions", cautions), *sections]
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     pages.filters.update(image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype)
     page = pages.get_template("report.html").render(
         title=title, lead=lead, sections=sections, long=LONG
     )
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("w", encoding="utf-8") as stream:
-            stream.write(page)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_text(file, page)
 
 
 def check_replaceable(file: Path, overwrite: bool) -> None:

@@ -78,8 +78,9 @@ def plot_reliance(ax: Axes | None, table: pd.DataFrame) -> Axes:
     if rows.empty:
         ax.text(0.5, 0.5, "No reliance could be measured.", ha="center", transform=ax.transAxes)
     ax.set_xlim(left=0)
-    more = table["reliance"].count() > MOST_DRAWN
-    meaning = "reliance, with its 95% interval" + f" (the {MOST_DRAWN} highest)" * bool(more)
+    meaning = "reliance, with its 95% interval"
+    if table["reliance"].count() > MOST_DRAWN:
+        meaning += f" (the {MOST_DRAWN} highest)"
     return _finish(ax, list(rows["concept"]), meaning)
 
 
@@ -114,7 +115,7 @@ def _about_concept(row: Any, metric: str) -> str:
 
 def _about_slice(row: dict[str, Any], metric: str) -> str:
     value = {0: "absent", 1: "present"}.get(row["value"], row["value"])
-    cases = f"{row['n']:,} case{'s' * (row['n'] > 1)}"
+    cases = "1 case" if row["n"] == 1 else f"{row['n']:,} cases"
     where = f"Where the true answer is {row['class']} and “{row['concept']}” is {value}"
     if metric == "accuracy":
         return f"{where}, the model is right in {row['score']:.0%} of {cases}."
@@ -122,8 +123,8 @@ def _about_slice(row: dict[str, Any], metric: str) -> str:
 
 
 def _some(names: list[str]) -> str:
-    rest = len(names) - MOST_TOLD
-    return ", ".join(names[:MOST_TOLD]) + f" and {rest} more" * (rest > 0)
+    told, n_more = ", ".join(names[:MOST_TOLD]), len(names) - MOST_TOLD
+    return f"{told} and {n_more} more" if n_more > 0 else told
 
 
 def write(

@@ -57,9 +57,9 @@ def lines_size(table: pd.DataFrame) -> tuple[float, float]:
 def lines(ax: Axes, table: pd.DataFrame, legend: bool, limits: Limits = (None, None)) -> Axes:
     """A line over depth for each pair: its colour is the target's, and its dashes the source's."""
     panel, layers = Panel(ax), table["layer"].unique().tolist()
-    beside = (
-        legend * (panel.width >= NARROW) * (inches(table["target"].unique(), panel.longest) + 1.2)
-    )
+    beside = 0.0
+    if legend and panel.width >= NARROW:
+        beside = inches(table["target"].unique(), panel.longest) + 1.2
     places = panel.layers_across(layers, max(panel.width - beside - 0.7, 1))
     colours = dict(zip(table["target"].unique(), cycle(PALETTE), strict=False))
     looks = zip(table["source"].unique(), cycle(DASHES), cycle(MARKERS), strict=False)
@@ -89,8 +89,9 @@ def lines(ax: Axes, table: pd.DataFrame, legend: bool, limits: Limits = (None, N
             for name, look in dashes.items()
         ),
         probing.level(panel, places, 0.5, "chance"),
-        *[probing.hollow("not detected")] * int((table["verdict"] == "not detected").any()),
     ]
+    if (table["verdict"] == "not detected").any():
+        keys.append(probing.hollow("not detected"))
     ax.set_ylabel(probing.metric(table))
     ax.set_ylim(limits[0], 1.01 if limits[1] is None else limits[1])
     ax.set_title(label(table["concept"].iloc[0], 2 * panel.longest), fontsize=panel.size)

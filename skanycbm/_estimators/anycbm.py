@@ -26,6 +26,7 @@ from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.parameters import OPTIONS, architecture, encoder_spec
+from skanycbm._estimators.unused import unused_by_fit, warn_of_unused
 from skanycbm._heads.checks import check_is_the_model
 from skanycbm._heads.frozen import Frozen, check_kind, columns_for
 from skanycbm._heads.heads import Head
@@ -140,6 +141,7 @@ class AnyCBM(ConceptEstimator, ABC):
         """
         self._begin_fit()
         spec, rng = self._spec(), make_rng(self.random_state)
+        warn_of_unused(self, self._unused_parameters(spec))
         if self.head is not None:
             check_kind(self.head)
         target, self.target_layer_ = find_layer(X, self.target_layer, "target_layer")
@@ -199,14 +201,15 @@ class AnyCBM(ConceptEstimator, ABC):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the head's prediction for ``decode(transform(X))``: the concepts alone."""
-        return self._steer(X, {}, None, "drop", False)
+        return self.intervene(X)
 
     def intervene(
         self,
         X: Any,
-        concept_mask: Any,
+        concept_mask: Any = None,
         values: Any = None,
         *,
+        corrections: Any = None,
         residual: str = "drop",
         realign: bool = False,
     ) -> np.ndarray:
@@ -216,7 +219,7 @@ class AnyCBM(ConceptEstimator, ABC):
         ----------
         X : LayerStack or array of shape (n_samples, n_features)
             Embeddings.
-        concept_mask : mapping, list of str or bool array
+        concept_mask : mapping, list of str or bool array, default=None
             A mapping from concepts or concept groups to their values, such as ``{"food":
             "Negative", "wing": {"black", "white"}, "age": 41.0}``. A set switches those members on
             and the rest off, and a list or array holds one value per row. Otherwise, what to take
@@ -225,6 +228,9 @@ class AnyCBM(ConceptEstimator, ABC):
             One value per name, an array that broadcasts to (n_samples, n_concepts), or a table
             like the training table. Unmasked values are ignored. In any form, NaN or None leaves a
             concept as predicted.
+        corrections : mapping or DataFrame, default=None
+            The values alone, in place of `concept_mask` and `values`: such a mapping, or a table
+            with any of the training table's columns, blank where a concept stays as predicted.
         residual : {"drop", "keep"}, default="drop"
             What becomes of the part of the embedding that the concepts do not explain. With
             "drop" no correction gives `predict`; with "keep" it gives the black box.
@@ -236,7 +242,10 @@ class AnyCBM(ConceptEstimator, ABC):
         ndarray
             As `predict`.
         """
-        return self._steer(X, concept_mask, values, residual, realign)
+        detour = detour_of(self)
+        inputs = detour.inputs(X, residual)
+        given = inputs.corrections(concept_mask, values, corrections)
+        return inputs.steer(detour.head.predictions, given, realign)
 
     def suggest(
         self,
@@ -244,6 +253,7 @@ class AnyCBM(ConceptEstimator, ABC):
         concept_mask: Any = None,
         values: Any = None,
         *,
+        corrections: Any = None,
         policy: str = "uncertainty",
         residual: str = "drop",
         realign: bool = False,
@@ -256,6 +266,8 @@ class AnyCBM(ConceptEstimator, ABC):
         X, concept_mask, values, residual, realign
             As in `intervene`: what has been asked so far, and the answers. A masked concept is not
             suggested again, even if its value is NaN.
+        corrections : mapping or DataFrame, default=None
+            The answers alone, as in `intervene`. Here a blank has not been asked yet.
         policy : {"uncertainty", "expected_change", "random"}, default="uncertainty"
             Take the concept group with the most entropy, the one whose answer is expected to move
             the output most, or any.
@@ -269,15 +281,14 @@ class AnyCBM(ConceptEstimator, ABC):
         """
         check_option("policy", policy, questions.POLICIES)
         check_flag("realign", realign)
-        if concept_mask is None and values is not None:
-            raise ValueError("values was given without concept_mask. Say which concepts it sets.")
-        if values is None and not isinstance(concept_mask, Mapping):
-            concept_mask, values = [] if concept_mask is None else concept_mask, np.nan
+        if values is None and not isinstance(concept_mask, Mapping | None):
+            values = np.nan
         inputs = detour_of(self).inputs(X, residual)
+        asked = inputs.corrections(concept_mask, values, corrections)
+        if concept_mask is None:
+            asked = asked._replace(mask=~np.isnan(asked.values))
         rng = make_rng(self.random_state if random_state is None else random_state)
-        return questions.suggest(
-            inputs, inputs.corrections(concept_mask, values), policy, realign, rng
-        )
+        return questions.suggest(inputs, asked, policy, realign, rng)
 
     def explain(
         self,
@@ -285,7 +296,7 @@ class AnyCBM(ConceptEstimator, ABC):
         *,
         output: Any = None,
         residual: str = "drop",
-        corrections: Mapping[str, Any] | None = None,
+        corrections: Any = None,
         realign: bool = False,
     ) -> pd.DataFrame:
         """Say how much each concept group adds to each row's output.
@@ -299,7 +310,7 @@ class AnyCBM(ConceptEstimator, ABC):
             position of a regressor's output, needed if there are several.
         residual : {"drop", "keep"}, default="drop"
             Explain the concept bottleneck, or the black box.
-        corrections : mapping, default=None
+        corrections : mapping or DataFrame, default=None
             Explain the prediction after these corrections, given as in `intervene`.
         realign : bool, default=False
             Let the corrections update the concepts that go with them.
@@ -313,14 +324,8 @@ class AnyCBM(ConceptEstimator, ABC):
             its training mean. `id` holds a DataFrame's index or a stack's ids, if X has them.
         """
         check_flag("realign", realign)
-        if not isinstance(corrections, Mapping | None):
-            raise TypeError(
-                f"corrections is a {type(corrections).__name__}. Pass a mapping from names to "
-                "values; dict(table) makes one of a DataFrame."
-            )
         inputs = detour_of(self).inputs(X, residual)
-        given = inputs.corrections(corrections or {}, argument="corrections")
-        return explain(inputs, given, output, realign)
+        return explain(inputs, inputs.corrections(corrections=corrections), output, realign)
 
     def counterfactual(
         self,
@@ -426,7 +431,9 @@ class AnyCBM(ConceptEstimator, ABC):
                 [0., 1.]])
         """
         detour = detour_of(self)
-        from skanycbm._detour.live import FittedLayer, Options, Steering
+        from skanycbm._detour.live import Steering
+        from skanycbm._hooks.attaching import Options
+        from skanycbm._hooks.places import FittedLayer
 
         source = FittedLayer(self._origin, self.n_features_in_)
         one_layer = self.layer_ == self.target_layer_ and not self._target_is_y
@@ -485,20 +492,28 @@ class AnyCBM(ConceptEstimator, ABC):
             self.intervention_prob,
         )
 
-    def _steer(
-        self,
-        X: Any,
-        concept_mask: Any,
-        values: Any,
-        residual: str,
-        realign: bool,
-        *,
-        proba: bool = False,
-    ) -> np.ndarray:
-        detour = detour_of(self)
-        inputs = detour.inputs(X, residual)
-        finish = detour.head.outputs if proba else detour.head.predictions
-        return inputs.steer(finish, inputs.corrections(concept_mask, values), realign)
+    def _unused_parameters(self, spec: DetourSpec) -> dict[str, str]:
+        """Those that this fit will not look at, each with the reason."""
+        is_joint = spec.training == "joint"
+        encoder_is_net = is_joint or not spec.encoder.architecture.is_linear
+        unused = unused_by_fit(
+            self,
+            is_penalised=not encoder_is_net or self._fits_a_logistic_head(),
+            trains_net=encoder_is_net or not spec.decoder.is_linear,
+            linear="encoder_hidden_layer_sizes=() and training other than 'joint'",
+        )
+        if not encoder_is_net:
+            unused["dropout"] = "the encoder is linear"
+        if self.decoder is not None:
+            unused["decoder_hidden_layer_sizes"] = "decoder gives a net of your own"
+        if not is_joint:
+            unused["reconstruction_weight"] = "training is not 'joint'"
+        if spec.training == "independent":
+            unused["intervention_prob"] = "training is 'independent'"
+        return unused
+
+    def _fits_a_logistic_head(self) -> bool:
+        return self.head is None and self._head_type.classifies
 
     def _score_arguments(self, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         """What a metric takes. Without `y`, the truth is the black box's prediction."""

@@ -13,7 +13,7 @@ from skanycbm._concepts.kinds import Column
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
-from skanycbm._estimators.anycbm import AnyCBM
+from skanycbm._estimators.anycbm import AnyCBM, detour_of
 from skanycbm._estimators.parameters import architecture, encoder_spec
 from skanycbm._heads.checks import checked_classifier, named_classes
 from skanycbm._heads.frozen import Frozen
@@ -72,13 +72,14 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         Set corrected concepts exactly, or move them by `concept_trust_` of the way. It may be
         changed after fitting.
     alpha : float or "auto", default="auto"
-        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few rows.
+        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few labels.
     batch_size : int or "auto", default="auto"
         Rows per step. "auto" takes from 32 to 256, by the number of rows.
     learning_rate_init : float, default=0.02
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
-        Epochs. "auto" takes 25 for 3,000 rows, more for fewer rows and fewer for more.
+        Epochs. For 3,000 rows, "auto" gives the encoder 12, the decoder 10 and joint training 25.
+        Fewer rows get more, and more rows fewer.
     dropout : float or "auto", default="auto"
         The share of the encoder's features dropped at each step. "auto" is 0.2, or less below
         256 features.
@@ -207,19 +208,23 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the concept bottleneck's class probabilities, ``(n_samples, n_classes)``."""
-        return self._steer(X, {}, None, "drop", False, proba=True)
+        return self.intervene_proba(X)
 
     def intervene_proba(
         self,
         X: Any,
-        concept_mask: Any,
+        concept_mask: Any = None,
         values: Any = None,
         *,
+        corrections: Any = None,
         residual: str = "drop",
         realign: bool = False,
     ) -> np.ndarray:
         """As `intervene`, but return class probabilities, ``(n_samples, n_classes)``."""
-        return self._steer(X, concept_mask, values, residual, realign, proba=True)
+        detour = detour_of(self)
+        inputs = detour.inputs(X, residual)
+        given = inputs.corrections(concept_mask, values, corrections)
+        return inputs.steer(detour.head.outputs, given, realign)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy against `y` or, without it, the agreement with the black box."""

@@ -18,6 +18,7 @@ from skanycbm._erasing.fitting import fit_eraser
 from skanycbm._estimators.base import LayerEstimator
 from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.saved import MODEL_FORMAT
+from skanycbm._estimators.unused import warn_of_unused
 from skanycbm._messages import listing, warn
 
 if TYPE_CHECKING:
@@ -51,15 +52,13 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         with very many values.
     shrinkage : float or "auto", default="auto"
         From 0 to 1, how far the features' covariance is drawn towards a multiple of the identity.
-        "auto" takes more for fewer rows, and at least 0.15 / m² for m erased directions. When
-        it keeps something and m > 4, it also leaves part of any direction that is hard to read; a
-        number erases every direction whole.
+        "auto" takes more for fewer rows, and at least 0.15 if a single direction is erased.
     concept_types : str or dict, default=None
         "binary", "categorical" or "continuous", for all columns or by column name.
     labeler : callable, transformer or clusterer, default=None
         Makes a concept table from the layer when `fit` is given none, as in `AnyCBMRegressor`.
     random_state : int, RandomState or Generator, default=None
-        Seeds the `labeler`, and the use of rows with blanks.
+        Seeds the `labeler`, and the choice among very many rows with blanks.
 
     Attributes
     ----------
@@ -72,7 +71,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     shrinkage_ : float
         The shrinkage that was used.
     n_samples_used_ : int
-        The labelled rows, and the unlabelled ones if their concepts could be inferred.
+        The number of labelled rows that the map rests on.
     concept_names_, concept_groups_, layer_, n_features_in_
         As in `ConceptProbe`.
     labeler_ : estimator, callable or None
@@ -91,7 +90,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     array([0.5, 0. ])
     """
 
-    __metadata_request__fit: ClassVar = {"concepts": True}
+    __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
 
     def __init__(
         self,
@@ -115,14 +114,20 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, concepts: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        concepts: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Find the map.
 
         Parameters
         ----------
         X : LayerStack or array of shape (n_samples, n_features)
-            Embeddings. Rows without concept labels can help too.
+            Embeddings. Rows that label nothing to erase are not used.
         y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
             The task's true target in every row. It is ignored without `keep_task`.
         sample_weight : array of shape (n_samples,), default=None
@@ -130,12 +135,16 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         concepts : DataFrame or array of shape (n_samples, n_columns), default=None
             The concept table, aligned with X by position; by default the stack's, else the
             `labeler`'s. A blank cell is not labelled.
+        groups : array of shape (n_samples,), default=None
+            Marks related rows. They count as one in judging whether the labels are enough.
 
         Returns
         -------
         self
         """
         self._begin_fit()
+        if not self.keep_task:
+            warn_of_unused(self, {"task": "keep_task is off"})
         source, name = find_layer(X, self.layer)
         self._note_source(source, name)
         rows, rng, target = rows_of(X, len(source)), make_rng(self.random_state), None
@@ -150,7 +159,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         self.labeler_, table = table_or_labeler(
             self.labeler, X, concepts, source, y, sample_weight, rng
         )
-        data = self._examples(rows, source, table, sample_weight, None)
+        data = self._examples(rows, source, table, sample_weight, groups)
         erased, kept = self._roles(data)
         shrinkage = None if self.shrinkage == "auto" else float(self.shrinkage)
         found, self.n_samples_used_ = fit_eraser(data, erased, kept, target, shrinkage, rng)
@@ -242,7 +251,9 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
             It stays until ``remove()``, or the end of a ``with`` block.
         """
         eraser = self.to_torch()
-        from skanycbm._detour.live import Erasing, FittedLayer, Options
+        from skanycbm._erasing.live import Erasing
+        from skanycbm._hooks.attaching import Options
+        from skanycbm._hooks.places import FittedLayer
 
         options = Options(strength, per_token, layer, pool, channel_axis)
         return options.attach(

@@ -13,6 +13,7 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.folds import seeded_clone
 from skanycbm._data.inputs import find_table
 from skanycbm._data.stack import rows_of
+from skanycbm._messages import warn
 from skanycbm._rows import check_weights
 from skanycbm._solvers.blocks import fits_in_memory
 
@@ -40,6 +41,11 @@ def table_or_labeler(
 ) -> tuple[Any, tuple[Any, str]]:
     """The fitted labeler if one was needed, and the table with its name for messages."""
     if (table := find_table(X, concepts))[0] is not None:
+        if labeler is not None:
+            warn(
+                "labeler has no effect, since fit has a concept table. To use the labeler, leave "
+                "out concepts=, and pass a stack that has a table as stack.without_concepts()."
+            )
         return None, table
     if labeler is None:
         raise ValueError(

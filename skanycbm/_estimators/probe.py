@@ -13,8 +13,8 @@ from skanycbm._data.inputs import find_layer, find_table
 from skanycbm._data.stack import rows_of
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.parameters import architecture, encoder_spec
+from skanycbm._estimators.unused import unused_by_fit, warn_of_unused
 from skanycbm._maps.encoder import EncoderSpec
-from skanycbm._maps.maps import ArrayMap
 from skanycbm._messages import listing, warn
 
 
@@ -49,13 +49,13 @@ class ConceptProbe(ConceptEstimator):
         Your own net in place of the MLP. ``encoder(n_features, n_concepts)`` must build a module
         that maps standardised features to logits. The probe then needs torch to predict.
     alpha : float or "auto", default="auto"
-        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few rows.
+        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few labels.
     batch_size : int or "auto", default="auto"
         Rows per step. "auto" takes from 32 to 256, by the number of rows.
     learning_rate_init : float, default=0.02
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
-        Epochs. "auto" takes 25 for 3,000 rows, more for fewer rows and fewer for more.
+        Epochs. "auto" takes 12 for 3,000 rows, more for fewer rows and fewer for more.
     dropout : float or "auto", default="auto"
         The share of features dropped at each step. "auto" is 0.2, or less below 256 features.
     early_stopping : bool, default=False
@@ -251,12 +251,11 @@ class ConceptProbe(ConceptEstimator):
         return self._affine()[1]
 
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
-        encoder = self._fitted_encoder()
-        if not encoder.against_rest or not isinstance(encoder.map, ArrayMap):
+        if (affine := self._fitted_encoder().map.affine()) is None:
             raise AttributeError(
                 "Only a linear probe has coef_. Fit with hidden_layer_sizes=() and encoder=None."
             )
-        slopes, intercepts = encoder.map.affine()
+        slopes, intercepts = affine
         return (slopes.T * self._scales).T, intercepts * self._scales
 
     @staticmethod
@@ -285,4 +284,14 @@ def spec_of(probe: ConceptProbe) -> EncoderSpec:
             f"method={probe.method!r} is linear, but hidden_layer_sizes or encoder asks for a net. "
             "Leave one of them out."
         )
-    return replace(encoder_spec(probe, shape), method=probe.method)
+    spec = replace(encoder_spec(probe, shape), method=probe.method)
+    unused = unused_by_fit(
+        probe,
+        is_penalised=spec.is_penalised,
+        trains_net=not shape.is_linear,
+        linear="method='logistic' and hidden_layer_sizes=()",
+    )
+    if probe.encoder is not None:
+        unused["hidden_layer_sizes"] = "encoder gives a net of your own"
+    warn_of_unused(probe, unused)
+    return spec

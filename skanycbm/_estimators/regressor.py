@@ -62,13 +62,14 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
         Set corrected concepts exactly, or move them by `concept_trust_` of the way. It may be
         changed after fitting.
     alpha : float or "auto", default="auto"
-        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few rows.
+        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few labels.
     batch_size : int or "auto", default="auto"
         Rows per step. "auto" takes from 32 to 256, by the number of rows.
     learning_rate_init : float, default=0.02
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
-        Epochs. "auto" takes 25 for 3,000 rows, more for fewer rows and fewer for more.
+        Epochs. For 3,000 rows, "auto" gives the encoder 12, the decoder 10 and joint training 25.
+        Fewer rows get more, and more rows fewer.
     dropout : float or "auto", default="auto"
         The share of the encoder's features dropped at each step. "auto" is 0.2, or less below
         256 features.

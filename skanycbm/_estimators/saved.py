@@ -28,11 +28,11 @@ def upgraded(estimator: type, state: dict[str, Any]) -> dict[str, Any]:
             f"This model was saved in format version {version}, and this release reads up to "
             f"{MODEL_FORMAT}. Upgrade skanycbm."
         )
-    state = _default_parameters(estimator) | state
+    state = default_parameters(estimator) | state
     return _from_format_1(state) if version == 1 else state
 
 
-def _default_parameters(estimator: type) -> dict[str, Any]:
+def default_parameters(estimator: type) -> dict[str, Any]:
     """The constructor's defaults, with those of base classes that a subclass does not repeat."""
     constructors = [vars(base)["__init__"] for base in estimator.mro() if "__init__" in vars(base)]
     return {

@@ -1,6 +1,5 @@
 """Trying a user's head on some training rows, to catch one that gets the wrong input."""
 
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -23,9 +22,6 @@ CHECKED_ROWS = 2000
 
 FEWEST_ROWS = 20
 """Below this many rows, poor outputs may be chance."""
-
-STEP = 16
-"""Long enough that rounding a function's outputs does not blur its slopes."""
 
 NO_CATEGORIES = "Fit the head on one-hot columns as plain numbers, or on a continuous layer."
 
@@ -79,42 +75,40 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
 
 
 def check_is_the_model(head: Head, layer: Embeddings, own: ModelOutputs) -> None:
-    """Warn if the network's own head, on the pooled `layer`, does not give its outputs."""
-    frozen = head.frozen
-    if frozen is None or len(own.rows) < 3:
+    """Warn if a head that may be the network's own does not give its outputs on `layer`."""
+    if head.frozen is None or len(own.rows) < 3 or _is_foreign(head.frozen.model, own):
         return
-    sample = layer[own.rows]
-    if _is_foreign(frozen, sample, own):
-        return
-    ours = head.outputs(sample)
+    ours = head.outputs(layer[own.rows])
     alike = own.values.reshape(len(ours), -1, own.values.shape[-1]).swapaxes(0, 1)
-    faults = [_fault(ours, theirs, head.classifies) for theirs in alike]
-    if all(faults):
+    differences = [_difference(ours, theirs, head.classifies) for theirs in alike]
+    if all(differences):
         warn(
-            f"The head does not reproduce the model that the layers came from: it {faults[0]}. "
-            f"{layer.label} is probably not what the head receives. Extract the input of the last "
-            "linear layer, with the pool that the model uses: for GPT-2, 'score:input' with "
-            "pool='last'; for RoBERTa, 'classifier.out_proj:input'."
+            "The head does not reproduce the model that the layers came from: it "
+            f"{differences[0]}. That is as it should be for a head that you trained or changed. "
+            f"If it is the model's own, {layer.label} is not what it receives. Extract the input "
+            "of the last linear layer, with the pool that the model uses: for GPT-2, 'score:input' "
+            "with pool='last'; for RoBERTa, 'classifier.out_proj:input'."
         )
 
 
-def _fault(ours: np.ndarray, theirs: np.ndarray, classifies: bool) -> str:
-    """How a head's outputs differ from the network's, or "" if they agree or cannot be compared."""
+def _difference(ours: np.ndarray, theirs: np.ndarray, classifies: bool) -> str | None:
+    """How a head's outputs differ from the network's; None if they agree or cannot be compared."""
     if classifies and theirs.shape[1] == 1:
-        theirs = np.hstack(
-            [1 - theirs if 0 <= theirs.min() <= theirs.max() <= 1 else -theirs, theirs]
-        )
+        is_probability = 0 <= theirs.min() <= theirs.max() <= 1
+        theirs = np.hstack([1 - theirs if is_probability else -theirs, theirs])
     if ours.shape != theirs.shape:
-        return ""
+        return None
     if classifies or _is_normalised(theirs):
         # A near tie may fall either way in half precision.
         gaps = theirs.max(axis=1) - theirs[np.arange(len(ours)), ours.argmax(axis=1)]
         wrong = gaps > 0.02 * (theirs - theirs.mean(axis=1, keepdims=True)).std()
-        return f"picks another class in {wrong.mean():.0%} of {len(ours)} rows" * bool(wrong.any())
+        if not wrong.any():
+            return None
+        return f"picks another class in {wrong.mean():.0%} of {len(ours)} rows"
     # Ranks, since a sigmoid or a change of units may lie between the two.
     varying = np.flatnonzero(np.ptp(ours, axis=0) * np.ptp(theirs, axis=0))[:20]
     likeness = np.mean([spearmanr(ours[:, i], theirs[:, i]).statistic for i in varying] or [1])
-    return f"has a rank correlation of only {likeness:.2f}" * bool(likeness < 0.99)
+    return f"has a rank correlation of only {likeness:.2f}" if likeness < 0.99 else None
 
 
 def _is_normalised(outputs: np.ndarray) -> bool:
@@ -126,31 +120,14 @@ def _is_normalised(outputs: np.ndarray) -> bool:
     )
 
 
-def _weights_of_function(frozen: Frozen, sample: np.ndarray) -> list[Any]:
-    """The matrices that a function is seen to use: its slopes, and any of torch's parameters."""
-    # The origin, and a step along each feature that a fingerprint covers.
-    points = STEP * np.eye(min(sample.shape[1], 8) + 1, sample.shape[1], k=-1, dtype=sample.dtype)
-    weights: list[Any] = []
-    with suppress(ValueError, TypeError), np.errstate(all="ignore"):
-        outputs = frozen(points).reshape(len(points), -1)
-        weights.append((outputs[1:] - outputs[0]).T / STEP)
-    if "torch" in sys.modules:
-        from skanycbm._hooks.outputs import WeightsUsed
-
-        with suppress(ValueError), WeightsUsed() as used:
-            frozen(sample)
-        weights += used.matrices
-    return weights
-
-
-def _is_foreign(frozen: Frozen, sample: np.ndarray, own: ModelOutputs) -> bool:
-    """Whether a head's weights show it to be no part of the network."""
-    if is_estimator(model := frozen.model):
+def _is_foreign(model: Any, own: ModelOutputs) -> bool:
+    """Whether a head is plainly no part of the network. A function does not show that."""
+    if is_estimator(model):
         return True
     if is_module(model):
-        weights = [w for w in model.parameters() if not w.is_meta]
+        weights = [weight for weight in model.parameters() if not weight.is_meta]
     else:
-        weights = _weights_of_function(frozen, sample) if callable(model) else model[:1]
+        weights = [] if callable(model) else model[:1]
     prints = [fingerprint(from_tensor(w[:1])) for w in weights if np.ndim(w) == 2]
     matches = (
         np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours in prints for theirs in own.weights

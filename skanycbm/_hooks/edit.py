@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skanycbm._hooks import modes, pooling, selection
+from skanycbm._hooks import huggingface, modes, pooling, selection
 from skanycbm._hooks.finder import LayoutFinder
 from skanycbm._hooks.hook import Hidden, hook
 from skanycbm._hooks.layout import RowLayout
@@ -75,7 +75,7 @@ class Edit:
             undo.enter_context(modes.uncompiled())
             for handle in chain(self._passes.entries(), sites, self._passes.exits()):
                 undo.enter_context(handle)
-            modes.capture_last(target.site.module)
+            huggingface.capture_last(target.site.module)
             self._undo: ExitStack | None = undo.pop_all()
 
     @property
@@ -107,9 +107,9 @@ class Edit:
         self._thread.reading = None
 
     def _end(self) -> None:
-        for name in self._unreached:
+        if unreached := list(self._unreached):
             raise ValueError(
-                f"The network never called layer {name!r}, so the edit did nothing. For a "
+                f"The network never called layer {unreached[0]!r}, so the edit did nothing. For a "
                 "container such as a ModuleList, name one of its members."
             )
 
@@ -123,8 +123,9 @@ class Edit:
             )
         running.reached.add(place.name)
         is_target, tensor = place.site.name == self._target.site.name, hidden.tensor
-        for name in [place.name] + [self._target.name] * is_target:
-            self._unreached.pop(name, None)
+        self._unreached.pop(place.name, None)
+        if is_target:
+            self._unreached.pop(self._target.name, None)
         if tensor.ndim == 1:
             tensor = tensor[None] if len(tensor) == place.width else tensor[:, None]
         layout = self._layout(place, hidden._replace(tensor=tensor), running)

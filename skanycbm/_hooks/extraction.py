@@ -192,7 +192,7 @@ def _check_count(n_samples: int, n_rows: int, concepts: Any, ids: Any, *, finish
         if rows is None:
             continue
         if len(rows) not in (n_samples, n_rows) if finished else n_samples > len(rows):
-            tokens = f" samples with {n_rows} rows" * bool(n_rows != n_samples)
+            tokens = f" samples with {n_rows} rows" if n_rows != n_samples else ""
             raise ValueError(
                 f"{argument} has {len(rows)} rows, but batches gave "
                 f"{'' if finished else 'at least '}{n_samples}{tokens}. Give one row per sample, "

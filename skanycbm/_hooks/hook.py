@@ -9,11 +9,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from torch.utils.hooks import RemovableHandle
 
 from skanycbm._hooks.batches import is_token_ids, map_tensors, tensors_in
+from skanycbm._hooks.huggingface import NEWEST_FIRST
 from skanycbm._hooks.sites import Site
-
-SENTENCE = "sentence_embedding"
-NEWEST_FIRST = (SENTENCE, "token_embeddings")
-"""sentence-transformers passes one dict along, and each module adds its output to it."""
 
 
 class Hidden(NamedTuple):

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from skanycbm._hooks import huggingface
 from skanycbm._hooks.batches import count_rows
 from skanycbm._hooks.hook import on_call, parameter_names
+from skanycbm._hooks.huggingface import KEEP_MASKS, is_model
 from skanycbm._hooks.sites import Site
 
-KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
-"""Hugging Face's masks, which are 0 at padding."""
-
 PAD_MASKS = ("src_key_padding_mask", "tgt_key_padding_mask", "key_padding_mask")
-"""torch's masks, which are 0 everywhere else."""
+"""torch's masks, which are 0 at real tokens."""
 
 TORCH_STACKS = (
     nn.TransformerEncoder,
@@ -27,8 +26,6 @@ TORCH_STACKS = (
 
 TORCH_TAKERS = (*TORCH_STACKS, nn.Transformer, nn.MultiheadAttention)
 """Where `PAD_MASKS` are sure to mean that."""
-
-IGNORED_LABEL = -100
 
 
 class Mask(NamedTuple):
@@ -50,13 +47,12 @@ class Masks:
     """
 
     def __init__(self, network: nn.Module, sites: list[Site], user_builds: bool) -> None:
-        self.user_builds, self.decoders = user_builds, _decoders(network)
-        self.is_audio = getattr(network, "main_input_name", "") == "input_features"
+        self.network, self.user_builds, self.decoders = network, user_builds, _decoders(network)
         self.takers = dict(_mask_takers(network, ""))
         paths = {"", *self.decoders, *(path for site in sites for path in site.lineage)}
         self.watched = {path: network.get_submodule(path) for path in paths} | self.takers
         self.nearest_takers = {site.name: _nearest(site, list(self.takers)) for site in sites}
-        self.padding_takers = {path for path, part in self.watched.items() if _is_model(part)}
+        self.padding_takers = {path for path, part in self.watched.items() if is_model(part)}
         """Modules whose 2-D `attention_mask` is known to mark padding, whatever its values."""
         self.fitted: set[tuple[str, str]] = set()
         """Each site with the owners of the masks that it took, in any pass."""
@@ -100,10 +96,8 @@ class Masks:
         own = [mask for mask in reversed(self.seen) if mask.in_decoder == in_decoder]
         own.sort(key=lambda mask: (-_closeness(site, mask.owner), mask.owner not in lineage))
         for mask in own:
-            tensor, pair = mask.tensor, (site.name, mask.owner)
-            if self.is_audio and tensor.ndim == 2 and tensor.shape[1] % shape[1] == 0:
-                # Whisper's mask counts frames, of which its convolutions keep every second.
-                tensor = tensor[:, :: tensor.shape[1] // shape[1]]
+            tensor = huggingface.mask_for_positions(self.network, mask.tensor, shape[1])
+            pair = site.name, mask.owner
             if tensor.shape != shape or not _reaches(mask.owner, site):
                 continue
             if mask.keys is None or pair in self.fitted or _same(mask.keys, hidden):
@@ -145,18 +139,17 @@ class Masks:
                     mask = Mask(owner, in_decoder, _not_additive(tensor), is_users)
                     if is_users or self._is_padding(mask):
                         self.seen.append(mask)
-        labels = arguments.get("labels")
-        if self.decoders and isinstance(labels, torch.Tensor) and (labels == IGNORED_LABEL).any():
-            self._imply(owner, labels != IGNORED_LABEL)
+        if self.decoders and (real := huggingface.mask_of_labels(arguments)) is not None:
+            self._imply(owner, real)
 
     def _note_shifted(self, path: str, arguments: Mapping[str, Any]) -> None:
-        """Given no target, BART and T5 decode the source moved one place on, padding and all."""
-        ids, mask = arguments.get("input_ids"), arguments.get("attention_mask")
-        if not isinstance(ids, torch.Tensor) or ids.ndim != 2:
+        """A decoder of the encoder's own tokens has the encoder's padding."""
+        ids, mask = huggingface.token_ids_in(arguments), arguments.get("attention_mask")
+        if ids is None:
             return
         if not self.in_decoder and isinstance(mask, torch.Tensor) and mask.shape == ids.shape:
             self.source = ids, _not_additive(mask)
-        elif path in self.decoders and self.source and _same(ids[:, 1:], self.source[0][:, :-1]):
+        elif path in self.decoders and self.source and huggingface.is_shifted(ids, self.source[0]):
             self._imply(path, self.source[1])
 
     def _imply(self, owner: str, real: torch.Tensor) -> None:
@@ -214,24 +207,15 @@ def _nearest(site: Site, paths: list[str]) -> set[str]:
     return {path for path in paths if closeness[path] == best}
 
 
-def _is_model(module: nn.Module) -> bool:
-    """Whether a module is a whole Hugging Face model, encoder or decoder."""
-    return hasattr(module, "main_input_name")
-
-
 def _reaches(owner: str, site: Site) -> bool:
     """A model inside the network takes no other tower's mask, and one of images no text's."""
     holders = zip(site.lineage, site.around, strict=False)
     return not any(
-        _takes_only_images(module) or (_is_model(module) and owner not in site.lineage)
+        huggingface.takes_only_images(parameter_names(module))
+        or (is_model(module) and owner not in site.lineage)
         for path, module in holders
         if path and not f"{owner}.".startswith(f"{path}.")
     )
-
-
-def _takes_only_images(module: nn.Module) -> bool:
-    names = parameter_names(module)
-    return names[:1] == ["pixel_values"] and "attention_mask" not in names
 
 
 def _mask_takers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
@@ -247,9 +231,8 @@ def _mask_takers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]
 def _decoders(network: nn.Module) -> set[str]:
     """The modules with which an encoder-decoder turns to its second sequence."""
     parts = dict(network.named_modules())
-    configs = (getattr(part, "config", None) for part in parts.values())
-    if any(getattr(config, "is_encoder_decoder", False) for config in configs):
-        return {path for path in parts if path.rpartition(".")[2] == "decoder"}
+    if decoders := huggingface.decoders_of(parts):
+        return decoders
     if any(isinstance(part, nn.TransformerEncoder) for part in parts.values()):
         return {path for path, part in parts.items() if isinstance(part, nn.TransformerDecoder)}
     return set()

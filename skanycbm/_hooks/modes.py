@@ -9,6 +9,8 @@ from threading import RLock, local
 
 import torch
 
+from skanycbm._hooks import huggingface
+
 _LOCK = RLock()
 _users: Counter[torch.nn.Module] = Counter()
 _was_training: dict[torch.nn.Module, bool] = {}
@@ -80,29 +82,11 @@ def uncompiled() -> Iterator[None]:
 
 @contextmanager
 def without_capture_hooks(module: torch.nn.Module) -> Iterator[None]:
-    """Remove the hooks that transformers 5 adds for `hidden_states`, which cannot be pickled.
-
-    It has no public way to do so, and adds them again when it needs them.
-    """
-    flag = "_output_capturing_hooks_installed"
-    hooked_before = any(vars(part).get(flag) for part in module.modules())
+    """Remove the hooks that transformers adds meanwhile, unless another thread may need them."""
+    hooked_before = huggingface.has_capture_hooks(module)
     try:
         yield
     finally:
         with _LOCK:
-            parts = list(module.modules())
-            for part in () if hooked_before or any(part in _users for part in parts) else parts:
-                vars(part).pop(flag, None)
-                for key in _capture_hooks(part):
-                    del vars(part)["_forward_hooks"][key]
-
-
-def capture_last(module: torch.nn.Module) -> None:
-    """Let those hooks run after ours, so that `hidden_states` shows what ours put in."""
-    for key in _capture_hooks(module):
-        vars(module)["_forward_hooks"].move_to_end(key)
-
-
-def _capture_hooks(module: torch.nn.Module) -> list[int]:
-    hooks = vars(module)["_forward_hooks"].items()
-    return [key for key, hook in hooks if getattr(hook, "__name__", "") == "output_capturing_hook"]
+            if not hooked_before and not any(part in _users for part in module.modules()):
+                huggingface.remove_capture_hooks(module)

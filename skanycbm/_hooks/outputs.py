@@ -1,13 +1,12 @@
 """Keeping the network's own outputs for a few rows, by which `fit` can check a head."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
 from skanycbm._hooks.batches import tensors_in
+from skanycbm._hooks.huggingface import logits_in
 from skanycbm._io.contents import ModelOutputs, fingerprint
 from skanycbm._tensors import from_tensor
 
@@ -25,9 +24,7 @@ class OutputSample:
 
     def add(self, output: Any, rows: np.ndarray) -> None:
         n_rows = len(rows)
-        found = next(
-            tensors_in(output.get("logits") if isinstance(output, Mapping) else output), None
-        )
+        found = next(tensors_in(logits_in(output)), None)
         if found is None or found.ndim > 2 or not found.is_floating_point() or len(found) != n_rows:
             return
         # A head of this width may be the one behind any output of the same size.
@@ -44,9 +41,8 @@ class OutputSample:
             return
         new = [self.rng.random(n_rows), rows, values]
         joined = [np.concatenate(pair) for pair in zip(self.kept, new, strict=False)] or new
-        best = np.argsort(joined[0])[
-            : np.clip(MOST_VALUES // values[0].size, FEWEST_ROWS, MOST_ROWS)
-        ]
+        n_kept = np.clip(MOST_VALUES // values[0].size, FEWEST_ROWS, MOST_ROWS)
+        best = np.argsort(joined[0])[:n_kept]
         self.kept = [part[np.sort(best)] for part in joined]
 
     def finish(self) -> ModelOutputs | None:
@@ -60,18 +56,3 @@ class OutputSample:
 
     def _heads(self, n_outputs: int) -> list[torch.nn.Parameter]:
         return [weight for weight in self.matrices if len(weight) == n_outputs]
-
-
-class WeightsUsed(TorchFunctionMode):
-    """Collects the weight matrices with which this thread computes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.matrices: list[torch.Tensor] = []
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        weights = (t for t in tensors_in((args, kwargs)) if isinstance(t, torch.nn.Parameter))
-        self.matrices += [weight for weight in weights if weight.ndim == 2 and not weight.is_meta]
-        return func(*args, **kwargs or {})

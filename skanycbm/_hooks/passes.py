@@ -11,6 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from skanycbm._hooks.batches import tensors_in
 from skanycbm._hooks.hook import on_call
+from skanycbm._hooks.huggingface import cached_length
 from skanycbm._hooks.masks import Masks
 from skanycbm._hooks.sites import Site
 
@@ -69,14 +70,17 @@ class Passes:
         if (running := self.current) is None or running.path != path:
             return
         self._thread.current = None
-        if output is not None:
-            for check in running.checks + [self.on_end] * (not path):
-                check()
+        if output is None:
+            return
+        for check in running.checks:
+            check()
+        if not path:
+            self.on_end()
 
 
 def _holds_tokens(name: str, value: Any) -> bool:
     """Whether an argument is a key-value cache that is not empty."""
-    if hasattr(value, "get_seq_length"):
-        return bool(value.get_seq_length())
+    if (length := cached_length(value)) is not None:
+        return bool(length)
     is_named = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
     return is_named and next(tensors_in(value), None) is not None

@@ -1,6 +1,5 @@
 """Recording chosen layers of a torch module while it runs."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,19 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from skanycbm._hooks import batches, layout, modes, pooling, sentences
+from skanycbm._hooks import batches, huggingface, layout, modes, pooling
 from skanycbm._hooks.finder import LayoutFinder
-from skanycbm._hooks.hook import SENTENCE, Hidden, hook, unwrap
+from skanycbm._hooks.hook import Hidden, hook, unwrap
+from skanycbm._hooks.huggingface import HIDDEN_STATES, NUMBERED, SENTENCE
 from skanycbm._hooks.masks import Mask, Masks
-from skanycbm._hooks.sites import (
-    HIDDEN_STATES,
-    INPUT,
-    NUMBERED,
-    Site,
-    check_network,
-    find_sites,
-    first_weights,
-)
+from skanycbm._hooks.sites import INPUT, Site, check_network, find_sites, first_weights
 from skanycbm._io.contents import Origin
 from skanycbm._messages import brief, check_option, listing
 from skanycbm._tensors import from_tensor
@@ -70,8 +62,8 @@ class Recorder:
         self.wanted = patterns if is_numbered else None
         self.sites = [] if self.own_list else find_sites(module, patterns)
         if self.own_list and forward is None:
-            _check_has_hidden_states(module)
-        self.is_sentence_model = sentences.is_sentence_model(module)
+            huggingface.check_has_hidden_states(module)
+        self.is_sentence_model = huggingface.is_sentence_model(module)
         self.masks = Masks(module, self.sites, forward is not None or self.is_sentence_model)
         self.finder = LayoutFinder(self.masks, channel_axis, pool == "flatten")
         self._thread: int | None = None
@@ -122,8 +114,9 @@ class Recorder:
                 output = self._call(batch)
         finally:
             self._thread = None
-        for name, hidden in _hidden_states(output, self.wanted).items() if self.own_list else ():
-            self._record(Site(name, self.module), unwrap(name, hidden)[0])
+        if self.own_list:
+            for name, hidden in huggingface.hidden_states_in(output, self.wanted).items():
+                self._record(Site(name, self.module), unwrap(name, hidden)[0])
         self._pool_waiting(finished=True)
         if idle := [site.name for site in self.sites if site.name not in self._pooled]:
             raise ValueError(
@@ -131,7 +124,7 @@ class Recorder:
                 "or, for a container such as a ModuleList, name its members: "
                 f"'{idle[0].removesuffix(INPUT)}.*'."
             )
-        order = sentences.input_order(self._sentences, output)
+        order = huggingface.sentence_order(self._sentences, output)
         pooled = {name: self._pooled[name][order] for name in self._dtypes}
         self._pooled, counts = {}, None
         if self._real:
@@ -148,11 +141,11 @@ class Recorder:
         )
 
     def _call(self, batch: Any) -> Any:
-        options = {"output_hidden_states": True} if self.own_list else {}
+        options = huggingface.ASK_FOR_HIDDEN_STATES if self.own_list else {}
         if self.forward is not None:
             return self.forward(self.module, batch)
         if self.is_sentence_model:
-            return sentences.call(self.module, batch)
+            return huggingface.call_sentence_model(self.module, batch)
         if isinstance(batch, Mapping):
             return self.module(**{**batch, **options})
         return self.module(batch, **options)
@@ -268,30 +261,3 @@ def _check_arguments(module: Any, layers: Any, pool: Any, forward: Any, axis: An
             f"['encoder.layer.*', 'classifier{INPUT}'], or be {HIDDEN_STATES!r}."
         )
     return patterns
-
-
-def _check_has_hidden_states(module: torch.nn.Module) -> None:
-    parameters = inspect.signature(module.forward).parameters.values()
-    if not any(p.name == "output_hidden_states" or p.kind is p.VAR_KEYWORD for p in parameters):
-        raise ValueError(
-            f"layers={HIDDEN_STATES!r} needs a Hugging Face model, but {type(module).__name__} "
-            "takes no output_hidden_states. Name layers from module.named_modules()."
-        )
-
-
-def _hidden_states(output: Any, wanted: list[str] | None) -> dict[str, Any]:
-    states = output.get(HIDDEN_STATES) if isinstance(output, Mapping) else None
-    states = getattr(output, HIDDEN_STATES, states)
-    if not isinstance(states, list | tuple) or not states:
-        raise ValueError(
-            f"layers={HIDDEN_STATES!r}, but the output has no such list. A forward function must "
-            "return module(..., output_hidden_states=True). For a model with two parts, pass one "
-            "of them, such as module.get_encoder(), or name the layers."
-        )
-    named = {f"{HIDDEN_STATES}.{index}": state for index, state in enumerate(states)}
-    if missing := [name for name in wanted or () if name not in named]:
-        raise ValueError(
-            f"layers has {listing(missing)}, but the model's hidden states run from 0 to "
-            f"{len(named) - 1}. Choose among those."
-        )
-    return {name: state for name, state in named.items() if wanted is None or name in wanted}

@@ -20,12 +20,6 @@ from skanycbm._messages import listing, warn
 MAX_FAILURES = 3
 """Batches that could not be sliced, after which no more are tried."""
 
-LONG_RUN = 16
-"""So many blanks at the end of a row are unlikely to be data."""
-
-RARE_ZEROS = 0.1
-"""A signal with a greater share of zeros before its end is sparse, and may end in them too."""
-
 
 class Cut(NamedTuple):
     """Which positions of a tensor are real, as ``(n_rows, n_positions)``, and along which axis."""
@@ -81,8 +75,10 @@ class SelfCheck:
         is_padded = bool(lengths.any())
         if not is_padded and (n_rows < 2 or self.checked_unpadded):
             return
-        # A model that sorts by length may leave the shortest row where it was.
-        rows = dict.fromkeys([int(lengths.argmin()), *[n_rows // 2] * is_padded])
+        rows = [int(lengths.argmin())]
+        if is_padded and n_rows // 2 not in rows:
+            # A model that sorts by length may leave the shortest row where it was.
+            rows.append(n_rows // 2)
         for row in rows:
             faulty = self._faulty_layers(found, row, n_rows, padding)
             if faulty is None:
@@ -193,8 +189,8 @@ def _padding(found: Pass, n_rows: int, has_decoder: bool) -> Padding:
             padding[id(tensor)] = Cut(real)
         elif tensor.ndim == 3 and tensor.is_floating_point() and not found.masks:
             # A signal may be (n_samples, channels, time).
-            real = _apparent_mask(tensor, axis=2)
-            if real is not None and (~real).sum(1).max() >= LONG_RUN:
+            real = _apparent_mask(tensor.transpose(1, 2))
+            if real is not None:
                 padding[id(tensor)] = Cut(real, 2)
     # A mask alone is not cut, as for audio features whose frames are on another axis.
     return padding if any(id(t) in padding for key, t in entries if "mask" not in key) else {}
@@ -217,32 +213,23 @@ def _own_mask(
     return users if users is None or previous is None else previous
 
 
-def _apparent_mask(tensor: torch.Tensor, axis: int = 1) -> torch.Tensor | None:
-    """Rows look padded if they end in runs of a token, or of zeros, found nowhere else."""
-    if tensor.ndim > 3 or tensor.shape[axis] < 2:
+def _apparent_mask(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Which positions along the second axis look real, if any look like padding.
+
+    Padding is a zero or a token id that closes at least half of the rows, in runs whose lengths
+    differ by two or more, and that occurs nowhere else after the first position.
+    """
+    if tensor.ndim > 3 or tensor.shape[1] < 2:
         return None
-    tensor = tensor.movedim(axis, 1)
     is_tokens = batches.is_token_ids(tensor) and tensor.ndim == 2
     for filler in tensor[:, -1].unique() if is_tokens else [0]:
-        blank = (tensor == filler).reshape(*tensor.shape[:2], -1).all(2).cpu()
-        trailing = blank.flip(1).cumprod(1).flip(1).bool()
-        runs = trailing.sum(1)
-        # One token or step that closes a row is no padding.
-        if runs.max() < 2 or trailing.all(1).any():
-            continue
-        is_long, in_most_rows = runs.max() >= LONG_RUN, 2 * runs.count_nonzero() >= len(runs)
-        elsewhere = blank & ~trailing
-        if is_tokens:
-            # The same token may open every row, as GPT-2's does.
-            only_at_the_end = not elsewhere[:, int(blank[:, 0].all()) :].any()
-            is_padded = only_at_the_end and (is_long or in_most_rows)
-        elif is_long:
-            is_padded = elsewhere.sum() < RARE_ZEROS * (~trailing).sum()
-        else:
-            # A few zeros of one length in every row are a margin, as in an image.
-            is_padded = not elsewhere.any() and in_most_rows and runs.min() < runs.max()
-        if is_padded:
-            return ~trailing
+        is_filler = (tensor == filler).reshape(*tensor.shape[:2], -1).all(2).cpu()
+        is_closing = is_filler.flip(1).cumprod(1).flip(1).bool()
+        runs = is_closing.sum(1)
+        closes_half = 2 * runs.count_nonzero() >= len(runs)
+        occurs_elsewhere = (is_filler & ~is_closing)[:, 1:].any() or is_closing[:, 0].any()
+        if closes_half and runs.max() - runs.min() >= 2 and not occurs_elsewhere:
+            return ~is_closing
     return None
 
 

@@ -1,16 +1,13 @@
 """The places in a network that layer names stand for."""
 
-import re
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import torch
 
+from skanycbm._hooks.huggingface import HIDDEN_STATES, NUMBERED, hidden_state_module
 from skanycbm._messages import brief, choices
 
-HIDDEN_STATES = "hidden_states"
-NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
 INPUT = ":input"
 
 
@@ -92,40 +89,14 @@ def find_site(network: torch.nn.Module, name: Any, argument: str) -> Site:
     if stem in known:
         return find_sites(network, [name])[0]
     if numbered := NUMBERED.fullmatch(name):
-        return find_sites(network, [_hidden_state(network, int(numbered[1]), argument)])[0]
+        path, is_input = hidden_state_module(network, int(numbered[1]), argument)
+        return find_sites(network, [path + INPUT if is_input else path])[0]
     inside = [path for path in known if path.endswith(f".{stem}")]
     raise ValueError(
         f"{argument} is {name!r}, which names no part of this {type(network).__name__}. Pass the "
         f"network that the layer came from, or its name here as {argument}=. "
         + choices(stem, inside or filter(None, known))
     )
-
-
-def _hidden_state(network: torch.nn.Module, index: int, argument: str) -> str:
-    """The first is the blocks' input. The last has been through whatever closes them."""
-    lists = dict(_block_lists(network, "", None))
-    problem = f"{argument} is '{HIDDEN_STATES}.{index}', but this {type(network).__name__} has"
-    if len(lists) != 1:
-        raise ValueError(
-            f"{problem} no single list of transformer blocks. Pass the network or the part of it "
-            f"that the layer came from, or a name from module.named_modules() as {argument}=."
-        )
-    ((path, n_blocks),) = lists.items()
-    if index > n_blocks:
-        raise ValueError(f"{problem} {n_blocks} blocks. Pass the network that the layer came from.")
-    if index == n_blocks:
-        return path.rpartition(".")[0]
-    return f"{path}.{index - 1}" if index else f"{path}.0{INPUT}"
-
-
-def _block_lists(module: torch.nn.Module, path: str, depth: Any) -> Iterator[tuple[str, int]]:
-    depth = getattr(getattr(module, "config", None), "num_hidden_layers", depth)
-    if isinstance(module, torch.nn.ModuleList) and depth is not None:
-        if len(module) == depth:
-            yield path, depth
-        return
-    for name, child in module.named_children():
-        yield from _block_lists(child, f"{path}.{name}".lstrip("."), depth)
 
 
 def _matches(name: str, parts: list[str]) -> bool:

@@ -7,16 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from skanycbm._containers import plain
+from skanycbm._hooks import huggingface
 from skanycbm._messages import brief, parameter, warn
 
 CHUNK = 256
 """Texts that are measured at a time. Only their lengths are kept."""
-
-UNLIMITED = 10**9
-"""A tokenizer without a limit gives one above this."""
 
 
 class TextBatch(NamedTuple):
@@ -44,7 +41,7 @@ class Texts:
         batch_size: Any,
         max_length: Any,
     ) -> None:
-        if not callable(tokenizer) or not hasattr(tokenizer, "model_max_length"):
+        if not huggingface.is_tokenizer(tokenizer):
             raise TypeError(
                 f"tokenizer={brief(tokenizer)} is not a Hugging Face tokenizer. Pass "
                 "AutoTokenizer.from_pretrained(name)."
@@ -55,12 +52,8 @@ class Texts:
                 raise ValueError(parameter(name, value) + " is not valid. Pass a number from 1.")
         self.tokenizer, self.pool, self.batch_size = tokenizer, pool, batch_size
         self.texts = _check_texts(texts, pool == "words")
-        config = getattr(module, "config", None)
-        stated = tokenizer.model_max_length, getattr(config, "max_position_embeddings", None)
-        limits = [limit for limit in stated if limit and 0 < limit < UNLIMITED]
-        self.limit = max_length or min(limits, default=None)
-        fillers = tokenizer.pad_token_id, getattr(config, "pad_token_id", None), 0
-        self.filler = next(filler for filler in fillers if filler is not None)
+        self.limit = max_length or huggingface.most_tokens(module, tokenizer)
+        self.padding_id = huggingface.padding_id(module, tokenizer)
         self.lengths, self.counts, self.asked = self._measure()
 
     def __len__(self) -> int:
@@ -147,14 +140,14 @@ class Texts:
     def _padded(self, encoded: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """On the right, where it moves no position, and whether or not there is a pad token."""
         lists = {**encoded, "attention_mask": [[1] * len(ids) for ids in encoded["input_ids"]]}
-        # A flattened layer needs one length in all batches.
-        longest = [torch.zeros(self.lengths.max(), dtype=torch.long)] * (self.pool == "flatten")
-        return {
-            key: pad_sequence(
-                [*map(torch.tensor, rows), *longest], True, self.filler * (key == "input_ids")
-            )[: len(rows)]
-            for key, rows in lists.items()
-        }
+        length = max(map(len, encoded["input_ids"]))
+        if self.pool == "flatten":  # A flattened layer needs one length in all batches.
+            length = self.lengths.max()
+        padded = {}
+        for key, rows in lists.items():
+            filler = self.padding_id if key == "input_ids" else 0
+            padded[key] = torch.tensor([[*row] + [filler] * (length - len(row)) for row in rows])
+        return padded
 
 
 def positions_in(counts: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def read_archive(file: Path) -> Contents:
         with _naming(file):
             arrays, ids = _READERS[suffix](file), None
     # From the contents, since a quick rewrite can keep both a file's size and its time.
-    token = str({name: checksum(arrays[name]) for name in arrays})
+    token = str({name: _checksum(arrays[name]) for name in arrays})
     return Contents(_as_layers(arrays), ids=ids, token=token)
 
 
@@ -70,7 +70,7 @@ def read_parquet(file: Path) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
             raise _Refusal(error) from None
 
 
-def checksum(array: np.ndarray) -> int:
+def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.ravel("K").view(np.uint8).data)
 
 

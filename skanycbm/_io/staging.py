@@ -55,6 +55,18 @@ def staged_files(folder: Path) -> Iterator[Path]:
         shutil.rmtree(stage, ignore_errors=True)
 
 
+def write_text(file: Path, text: str) -> None:
+    """Replace one file in a single step, so that a reader finds either the old or the new."""
+    stage = _new_stage(file.parent)
+    try:
+        staged = stage / file.name
+        staged.write_text(text, encoding="utf-8")
+        _flush(staged)
+        staged.replace(file)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
 def _new_stage(parent: Path) -> Path:
     stage = parent / f".{uuid.uuid4().hex[:8]}.partial"
     stage.mkdir(parents=True)
@@ -78,16 +90,25 @@ def _swap(moves: dict[Path, Path]) -> None:
     for old in aside.values():
         # Windows cannot delete a file that is still mapped.
         with suppress(OSError):
-            shutil.rmtree(old) if old.is_dir() else old.unlink()
+            if old.is_dir():
+                shutil.rmtree(old)
+            else:
+                old.unlink()
 
 
 def _flush(*paths: Path) -> None:
     for path in paths:
-        is_folder = path.is_dir()
-        # Windows and some network file systems cannot flush a folder.
-        with suppress(*[OSError] * is_folder):
-            descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        if path.is_dir():
+            # Windows and some network file systems cannot flush a folder.
+            with suppress(OSError):
+                _fsync(path, os.O_RDONLY)
+        else:
+            _fsync(path, os.O_RDWR)
+
+
+def _fsync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,7 +1,7 @@
 """The map from embeddings to concepts, ψc in the paper: fitting it, and reading with it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -56,8 +56,7 @@ class Encoder:
 
     def read(self, block: np.ndarray) -> np.ndarray:
         """Concept probabilities for a block of rows; continuous concepts keep their own units."""
-        scores = self.map(block)
-        return self.schema.by_kind(lambda kind, own: kind.link(scores[:, own], self.against_rest))
+        return self.schema.link(self.map(block), self.against_rest)
 
     def rank(self, block: np.ndarray) -> np.ndarray:
         """Scores in the order of `read`'s, without the ties of probabilities that round to 1."""
@@ -131,13 +130,11 @@ class EncoderSpec:
         encoder = Encoder.fitted(data, map_of(net), against_rest=False)
         return EncoderFit(encoder, None, len(history), history)
 
-    def fit_linear(
-        self, data: Examples, fits: Sequence[Fit], *, is_alone: bool = False
-    ) -> list[EncoderFit]:
+    def fit_linear(self, data: Examples, fits: Sequence[Fit]) -> list[EncoderFit]:
         """Linear fits on several sets of usable rows, which share what work they can."""
         arrays = Data(data.source, data.labels.T, data.schema.continuous, data.weights)
         total, quiet = len(data.schema.names) * len(fits), not self.settings.verbose
-        backend = replace(Backend.on(self.settings.device), is_alone=is_alone)
+        backend = Backend.on(self.settings.device)
         with tqdm(total=total, desc="encoder", unit="concept", disable=quiet) as bar:
             solved = fit_linear(arrays, fits, backend, bar.update)
         found = []

@@ -1,5 +1,6 @@
 """Fitted maps between arrays. A model stores them as dicts, so that it names no class of ours."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -9,6 +10,8 @@ import numpy as np
 from skanycbm._tensors import from_tensor
 
 if TYPE_CHECKING:
+    import torch
+
     from skanycbm._nets.fitting import TrainedNet
 
 
@@ -22,6 +25,14 @@ class Map(ABC):
     @abstractmethod
     def with_constants(self, outputs: np.ndarray, values: np.ndarray) -> Self:
         """A copy whose masked `outputs` are always `values`, with a double-precision offset."""
+
+    @abstractmethod
+    def to_torch(self) -> "torch.nn.Module":
+        """The same function as a module, which shares no weights with this map."""
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The slopes and intercepts, if the map is known to be affine."""
+        return None
 
     @property
     @abstractmethod
@@ -61,8 +72,14 @@ class ArrayMap(Map):
         biases = [*self.biases[:-1], np.where(outputs, values, self._offset.astype(float))]
         return replace(self, weights=weights, biases=biases)
 
-    def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes and intercepts of a map without hidden layers."""
+    def to_torch(self) -> "torch.nn.Module":
+        from skanycbm._maps.modules import Rescaled, perceptron_of
+
+        return Rescaled(perceptron_of(self.weights, self.biases), self.mean)
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if len(self.weights) > 1:
+            return None
         (slopes,), (offsets,) = self.weights, self.biases
         return slopes, offsets - slopes @ self.mean
 
@@ -92,6 +109,11 @@ class ModuleMap(Map):
     def with_constants(self, outputs: np.ndarray, values: np.ndarray) -> Self:
         offset = np.where(outputs, values, self.offset.astype(float))
         return replace(self, scale=self.scale * ~outputs, offset=offset)
+
+    def to_torch(self) -> "torch.nn.Module":
+        from skanycbm._maps.modules import Rescaled
+
+        return Rescaled(copy.deepcopy(self.net), self.mean, self.gain, self.scale, self.offset)
 
     @property
     def _offset(self) -> np.ndarray:

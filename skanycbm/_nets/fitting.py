@@ -8,13 +8,21 @@ import torch
 from scipy.special import entr, logit
 
 from skanycbm._data.examples import Examples
+from skanycbm._nets.damping import Damping
 from skanycbm._nets.modules import DecoderNet, EncoderNet, JointNet, Perceptron, build
 from skanycbm._nets.settings import Architecture, Settings
 from skanycbm._nets.training import seeded, train
 from skanycbm._solvers.scaling import Scaling, fit_scaling
+from skanycbm._tensors import from_tensor
 
 History = list[dict[str, Any]]
 Arrays = dict[str, np.ndarray]
+
+FEW_LABELS, MOST_NOISE_WEIGHT = 40_000, 3.0
+"""Below this many rows × concepts, noisy labels get more weight decay, up to three times as much.
+
+Both were chosen on validation rows of CEBaB and CUB. `benchmarks.small_samples` checks them.
+"""
 
 FAINT = 0.1
 """The least standard deviation of any target as the decoder sees it; their mean variance is 1."""
@@ -42,22 +50,32 @@ class _EncoderTask:
         self.data, self.scaling = data, fit_scaling(data.source, data.weights)
         continuous, n_concepts = data.schema.continuous, data.labels.shape[1]
         net = build(architecture, data.source.width, n_concepts, "encoder")
+        self.damping: Damping | None = None
         if isinstance(net, Perceptron):
+            self.damping = Damping.of(data.source, self.scaling)
             # Starting from the base rates spares rare concepts the first epochs.
             bias = np.where(continuous, 0, logit(data.means.clip(0.01, 0.99)))
             net.layers[-1].load_state_dict({"bias": torch.tensor(bias)}, strict=False)
         sample = data.labels[:: len(data) // 2000 + 1, ~continuous]
         floor = float(np.nansum(entr(sample) + entr(1 - sample))) / len(sample) / n_concepts
-        self.module = EncoderNet(net, data.schema, settings.dropout_rate(data.source.width), floor)
+        noise_weight = float(np.clip(FEW_LABELS / data.labels.size, 1, MOST_NOISE_WEIGHT))
+        dropout = settings.dropout_rate(data.source.width)
+        self.module = EncoderNet(net, data.schema, dropout, floor, noise_weight)
 
     def load(self, rows: np.ndarray) -> Arrays:
         labels = _standardised(self.data, self.data.labels[rows])
         known = ~np.isnan(labels)
         inputs = self.scaling.apply(self.data.source[rows])
+        if self.damping is not None:
+            inputs = self.damping(inputs)
         return {"inputs": inputs, "labels": np.where(known, labels, 0), "known": known}
 
     def result(self) -> TrainedNet:
         data, scaling = self.data, self.scaling
+        if self.damping is not None:
+            # The map is symmetric, so damping the first layer's weights does what it did to inputs.
+            weight = from_tensor(next(self.module.net.parameters()))
+            weight[:] = self.damping(weight)
         offset = data.means * data.schema.continuous
         return TrainedNet(self.module.net, scaling.mean, scaling.gain, data.scales, offset)
 

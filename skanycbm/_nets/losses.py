@@ -1,4 +1,4 @@
-"""The link and the loss of each kind of concept, in torch.
+"""The loss of each kind of concept, in torch.
 
 `labels` are 0 where blank, as are `weights`. Continuous concepts are standardised.
 """
@@ -23,18 +23,12 @@ class KindLoss(nn.Module):
         everything = len(self.members) == values.shape[1]
         return values if everything else values.index_select(1, self.members)
 
-    def link(self, logits: Tensor) -> Tensor:
-        return logits
-
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """The summed loss of this kind's own columns."""
         raise NotImplementedError
 
 
 class BinaryLoss(KindLoss):
-    def link(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid()
-
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
 
@@ -58,16 +52,11 @@ class CategoricalLoss(KindLoss):
     def _log_softmax(self, logits: Tensor) -> Tensor:
         if self.n_categories == 1:
             return logits.log_softmax(dim=1)
-        index, zeros = (
-            self.category.expand_as(logits),
-            logits.new_zeros(len(logits), self.n_categories),
-        )
+        index = self.category.expand_as(logits)
+        zeros = logits.new_zeros(len(logits), self.n_categories)
         peaks = zeros.scatter_reduce(1, index, logits.detach(), "amax", include_self=False)
         shifted = logits - peaks.gather(1, index)
         return shifted - zeros.scatter_add(1, index, shifted.exp()).log().gather(1, index)
-
-    def link(self, logits: Tensor) -> Tensor:
-        return self._log_softmax(logits).exp()
 
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         return -(labels * weights * self._log_softmax(logits)).sum()
@@ -83,11 +72,6 @@ class ConceptLoss(nn.Module):
             if members := (schema.kinds == name).nonzero()[0].tolist():
                 self.kinds.append(kind(members))
         self.registered = nn.ModuleList(self.kinds)
-
-    def link(self, logits: Tensor) -> Tensor:
-        for kind in self.kinds:
-            logits = logits.index_copy(1, kind.members, kind.link(kind.own(logits)))
-        return logits
 
     def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """The mean loss per row and concept."""

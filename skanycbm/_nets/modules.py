@@ -3,8 +3,8 @@
 Each module maps a batch's inputs to outputs, and its `loss` compares those with the rest of the
 batch: ``labels`` (0 where blank), ``known``, ``weights`` (one column, mean 1) and ``targets``.
 ``truth`` holds the labels, NaN where blank, that training may swap in for predicted concepts.
-For ``alpha="auto"``, `decay` is the most that weights shrink in an epoch, on a log scale, and
-`floor` is the loss of a perfect fit.
+For ``alpha="auto"``, weights shrink in an epoch by `decay`, on a log scale, times the share of the
+loss that is unexplained. That share counts `noise_weight` times, and `floor` is a perfect loss.
 """
 
 import copy
@@ -13,11 +13,12 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from skanycbm._concepts.schema import Schema
 from skanycbm._nets.batches import Tensors
 from skanycbm._nets.losses import ConceptLoss
-from skanycbm._nets.settings import Architecture
+from skanycbm._nets.settings import DECODER_EPOCHS, ENCODER_EPOCHS, JOINT_EPOCHS, Architecture
 
 
 class Perceptron(nn.Module):
@@ -63,19 +64,32 @@ def build(architecture: Architecture, n_inputs: int, n_outputs: int, argument: s
 class EncoderNet(nn.Module):
     """From a standardised embedding to concept logits."""
 
-    def __init__(self, net: nn.Module, schema: Schema, dropout: float, floor: float) -> None:
+    usual_epochs = ENCODER_EPOCHS
+
+    def __init__(
+        self, net: nn.Module, schema: Schema, dropout: float, floor: float, noise_weight: float
+    ) -> None:
         super().__init__()
         self.net, self.dropout, self.floor = net, dropout, floor
-        self.concept_loss = ConceptLoss(schema)
+        self.noise_weight, self.masks = noise_weight, torch.empty(0)
+        self.schema, self.concept_loss = schema, ConceptLoss(schema)
         # Decay bounds each weight, so a narrow net needs less of it to reach the same logits.
         widths = [len(weight) for weight in net.parameters() if weight.ndim > 1]
         self.decay = 1.3 * min(min(widths[:-1], default=16) / 256, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.training and self.dropout:
-            # On the CPU, torch's own dropout takes four times as long to draw its mask.
-            inputs = inputs * torch.rand_like(inputs).ge_(self.dropout).div_(1 - self.dropout)
+            inputs = inputs * self._dropout_mask(inputs)
         return self.net(inputs)
+
+    def _dropout_mask(self, inputs: Tensor) -> Tensor:
+        """A random window on one long mask, since a fresh one takes a sixth of a step on a CPU."""
+        size = inputs.numel()
+        if len(self.masks) < 2 * size:
+            kept = torch.rand(4 * size, device=inputs.device) >= self.dropout
+            self.masks = kept / (1 - self.dropout)
+        start = int(torch.randint(len(self.masks) - size, ()))
+        return self.masks[start : start + size].view_as(inputs)
 
     def loss(self, logits: Tensor, batch: Tensors) -> Tensor:
         return self.concept_loss(logits, batch["labels"], batch["known"] * batch["weights"])
@@ -84,7 +98,8 @@ class EncoderNet(nn.Module):
 class DecoderNet(nn.Module):
     """From concepts, continuous ones standardised, to a centred embedding of unit mean variance."""
 
-    decay, floor = 0.1, 0.0
+    usual_epochs = DECODER_EPOCHS
+    decay, floor, noise_weight = 0.1, 0.0, 1.0
     centre: Tensor
     shrink: Tensor
     group_index: Tensor
@@ -110,21 +125,23 @@ class DecoderNet(nn.Module):
         return self.net(inputs - self.centre)
 
     def loss(self, outputs: Tensor, batch: Tensors) -> Tensor:
-        errors = (outputs - batch["targets"]) * self.shrink
-        return (errors * batch["weights"]).flatten().dot(errors.flatten()) / errors.numel()
+        squares = functional.mse_loss(outputs, batch["targets"], reduction="none")
+        return batch["weights"][:, 0] @ squares @ self.shrink**2 / squares.numel()
 
 
 class JointNet(nn.Module):
     """Both, trained on the concept loss plus a weight times the reconstruction error."""
 
+    usual_epochs = JOINT_EPOCHS
+
     def __init__(self, encoder: EncoderNet, decoder: DecoderNet, weight: float) -> None:
         super().__init__()
         self.encoder, self.decoder, self.weight = encoder, decoder, weight
-        self.decay, self.floor = encoder.decay / 4, encoder.floor
+        self.decay, self.floor, self.noise_weight = encoder.decay / 4, encoder.floor, 1.0
 
     def forward(self, inputs: Tensor, truth: Tensor | None = None) -> tuple[Tensor, Tensor]:
         logits = self.encoder(inputs)
-        return logits, self.decoder(self.encoder.concept_loss.link(logits), truth)
+        return logits, self.decoder(self.encoder.schema.link(logits, against_rest=False), truth)
 
     def loss(self, outputs: tuple[Tensor, Tensor], batch: Tensors) -> Tensor:
         reconstruction = self.decoder.loss(outputs[1], batch)

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+ENCODER_EPOCHS, DECODER_EPOCHS, JOINT_EPOCHS = 12, 10, 25
+"""For 3,000 rows. On CUB's validation rows, more gain less than the spread between seeds."""
+
 
 class Architecture(NamedTuple):
     """A user's `factory` of modules or, without one, a perceptron with these `hidden` widths."""
@@ -38,7 +41,7 @@ class Settings:
 
     def rows_per_batch(self, n_samples: int) -> int:
         if self.batch_size == "auto":
-            return int(np.clip(n_samples // 15, 32, 256))
+            return int(np.clip(ceil(n_samples / 15), 32, 256))
         return int(self.batch_size)
 
     def dropout_rate(self, n_features: int) -> float:
@@ -47,8 +50,8 @@ class Settings:
             0.2 * min(n_features / 256, 1) ** 2 if self.dropout == "auto" else float(self.dropout)
         )
 
-    def n_epochs(self, n_samples: int) -> int:
-        """By default 25 epochs for 3,000 rows, with the work growing as the root of the rows."""
+    def n_epochs(self, n_samples: int, usual: int) -> int:
+        """By default `usual` for 3,000 rows, with the work growing as the root of the rows."""
         if self.max_iter == "auto":
-            return min(ceil(25 * sqrt(3000 / n_samples)), 150)
+            return int(np.clip(round(usual * sqrt(3000 / n_samples)), 2, 6 * usual))
         return int(self.max_iter)

@@ -120,14 +120,16 @@ class _AutoDecay(Callback):
         self.n_batches = n_batches
 
     def on_epoch_begin(self, net: NeuralNet, dataset_train: TrainingRows, **_: Any) -> None:
-        share, floor = 1.0, net.module_.floor
+        module, unexplained = net.module_, 1.0
         if len(net.history) > 1:
             start, last = net.history[0, "batches", 0, "train_loss"], net.history[-2, "train_loss"]
-            # A few rows are soon memorised, and then their loss says nothing of the noise.
-            least = min(60 / len(dataset_train), 0.15)
-            share = min(max((last - floor) / max(start - floor, 1e-12), least), 1)
+            unexplained = min((last - module.floor) / max(start - module.floor, 1e-12), 1)
+        # A few rows are soon memorised, and then their loss says nothing of the noise.
+        least = min(60 / len(dataset_train), 0.15)
+        per_epoch = module.decay * max(module.noise_weight * unexplained, least)
+        # AdamW multiplies its decay by the learning rate.
         weights = net.optimizer_.param_groups[-1]
-        weights["weight_decay"] = net.module_.decay * share / (max(self.n_batches, 8) * net.lr)
+        weights["weight_decay"] = per_epoch / (max(self.n_batches, 8) * net.lr)
 
 
 def _callbacks(settings: Settings, n_epochs: int, n_batches: int) -> list[Any]:
@@ -176,7 +178,8 @@ def train(
                 "Add some, or set early_stopping=False."
             )
         split = predefined_split(TrainingRows(load, held, settings.device))
-    n_epochs, batch_size = settings.n_epochs(n_samples), settings.rows_per_batch(n_samples)
+    n_epochs = settings.n_epochs(n_samples, module.usual_epochs)
+    batch_size = settings.rows_per_batch(n_samples)
     callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
     with tqdm(total=n_epochs, desc=name, unit="epoch", disable=not settings.verbose) as bar:
         net = _Net(

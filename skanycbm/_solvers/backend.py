@@ -21,8 +21,6 @@ class Backend:
     """NumPy when `device` is None, else torch on that device."""
 
     device: Any = None
-    is_alone: bool = False
-    """Whether the fit has one thread to itself, so that its columns need not be cut for several."""
 
     @classmethod
     def on(cls, device: Any) -> "Backend":

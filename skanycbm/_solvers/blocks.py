@@ -63,6 +63,11 @@ def fits_in_memory(X: Matrix) -> bool:
     return X.shape[0] * X.shape[1] <= MEMORY_SIZE
 
 
+def is_light(n_samples: int, width: int) -> bool:
+    """Whether a matrix is one block, which is too little for threads to share by rows."""
+    return n_samples * width <= BLOCK_SIZE
+
+
 def block_length(width: int) -> int:
     """The number of rows in a block of this width."""
     return max(1, BLOCK_SIZE // max(width, 1))

@@ -17,21 +17,23 @@ from skanycbm._solvers.scaling import Scaling, standardised_copy
 MAX_RANK = 16_384
 """The longest side of a covariance; decomposing this one takes minutes and about 8 GB."""
 
+# `benchmarks.eraser_constants` checks the next two, on networks that did not choose them.
+
 LEAST_SHRINKAGE = 0.15
-"""The floor of automatic shrinkage for one erased direction; for m of them, 1 / m² of it.
+"""The floor of automatic shrinkage, when a single direction is erased.
 
 A sharp reader removes only whether a concept is there. A blunter one also removes how strongly it
-shows, which a head responds to; but each direction then takes some other variation with it.
+shows, which a head responds to.
 """
-
-FEW_DIRECTIONS = 4
-"""Up to this many are always erased whole."""
-
-SLACK = 0.01
-"""With shrinkage, ``A R = 0`` may give way where it would cost a hundred times as much variance."""
 
 SHARED_UNIT = 10
 """Features share a unit if none varies this many times as much as the median one."""
+
+RIDGE_ON_KEPT = 0.01
+"""With shrinkage, ``A R = 0`` gives way for a kept effect of under a tenth of the noise's size.
+
+Such an effect is mostly sampling error, and in a narrow layer a few would dictate the reader.
+"""
 
 
 class Erasure(NamedTuple):
@@ -40,8 +42,6 @@ class Erasure(NamedTuple):
     mean: np.ndarray
     reader: np.ndarray
     directions: np.ndarray
-    loadings: np.ndarray
-    """From what `reader` gives to the centred erased covariates."""
     shrinkage: float
 
 
@@ -52,25 +52,34 @@ class _Moments(NamedTuple):
     cross: np.ndarray
 
 
+class _Effects(NamedTuple):
+    """A, B and S."""
+
+    kept: np.ndarray
+    erased: np.ndarray
+    noise: np.ndarray
+    total_variance: float
+
+    @property
+    def stacked(self) -> np.ndarray:
+        return np.vstack([self.kept, self.erased])
+
+
 def fit_erasure(
     X: Matrix,
     covariates: Matrix,
     n_kept: int,
     weights: np.ndarray | None,
     shrinkage: float | None,
-    doubt: np.ndarray | float = 0.0,
 ) -> Erasure:
-    """Keep the first `n_kept` columns of `covariates`, and erase the rest.
-
-    `shrinkage` is None to choose it. Where erased values are only expected ones, `doubt` is their
-    mean covariance about those.
-    """
+    """Keep the first `n_kept` covariates, and erase the rest. A `shrinkage` of None is chosen."""
     n_samples, n_features = X.shape
     if min(X.shape) > MAX_RANK:
         raise ValueError(
             f"X has {n_samples} labelled rows and {n_features} features, and erasing needs one of "
             f"the two to be at most {MAX_RANK}. Pool the features, or label fewer rows."
         )
+    # Weights that sum to less than the number of rows are shares, not counts.
     mass = n_samples if weights is None else max(weights.sum(), n_samples)
     if n_samples < n_features:
         # Everything happens in the span of the rows.
@@ -85,13 +94,16 @@ def fit_erasure(
         gain = _gain(Scaling(moments.mean.astype(precision(X.dtype)), variance), shrinkage)
         moments.features[:] *= np.outer(gain, gain)
         moments.cross[:] *= gain
-    moments.covariates[n_kept:, n_kept:] += doubt
+    effects = _regress(moments, n_kept)
+    if shrinkage is None:
+        shrinkage = _automatic_shrinkage(effects, mass, n_features)
     eps = float(np.finfo(precision(X.dtype) if basis is None else float).eps)
-    reader, directions, loadings, used = _solve(moments, n_kept, shrinkage, mass, n_features, eps)
+    readers = _regression_readers(effects, shrinkage, n_features, eps)
+    reader, directions = _constrained(readers, effects, shrinkage), effects.erased
     if basis is not None:
         reader, directions = basis @ reader, directions @ basis.T
     directions = np.divide(directions, gain, out=np.zeros_like(directions), where=gain > 0)
-    return Erasure(moments.mean, reader * gain[:, None], directions, loadings, used)
+    return Erasure(moments.mean, reader * gain[:, None], directions, shrinkage)
 
 
 def _gain(scaling: Scaling, shrinkage: float | None) -> np.ndarray:
@@ -103,8 +115,9 @@ def _gain(scaling: Scaling, shrinkage: float | None) -> np.ndarray:
     gain = scaling.gain
     if shrinkage == 0 or not gain.any():
         return (gain > 0).astype(float)
-    typical = np.median(gain[gain > 0])
-    return gain.clip(max=typical) if typical < SHARED_UNIT * gain[gain > 0].min() else gain
+    typical, least = np.median(gain[gain > 0]), gain[gain > 0].min()
+    share_a_unit = typical < SHARED_UNIT * least
+    return gain.clip(max=typical) if share_a_unit else gain
 
 
 def _moments(X: Matrix, covariates: Matrix, weights: np.ndarray | None) -> _Moments:
@@ -118,10 +131,9 @@ def _moments(X: Matrix, covariates: Matrix, weights: np.ndarray | None) -> _Mome
             x_origin, c_origin = x[0] + (x[:256] - x[0]).mean(axis=0), c.mean(axis=0)
         x -= x_origin
         c -= c_origin
-        roots = (
-            np.ones(len(x), x.dtype) if weights is None else np.sqrt(weights[rows], dtype=x.dtype)
-        )
+        roots = np.ones(len(x), x.dtype)
         if weights is not None:
+            roots = np.sqrt(weights[rows], dtype=x.dtype)
             x *= roots[:, None]
             c *= roots[:, None]
         xx += x.T @ x
@@ -145,49 +157,58 @@ def roots_of(covariance: np.ndarray, floor: float = 1e-10) -> tuple[np.ndarray, 
     return (vectors * deviations).T, vectors / deviations
 
 
-def _solve(
-    moments: _Moments,
-    n_kept: int,
-    shrinkage: float | None,
-    mass: float,
-    n_features: int,
-    eps: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    _, total, covariates, cross = moments
+def _regress(moments: _Moments, n_kept: int) -> _Effects:
+    """Fit ``x = k A + z B + e``, for k and z in bases in which each has unit covariance."""
     kept, erased = slice(n_kept), slice(n_kept, None)
-    # Frisch, Waugh and Lovell: the effect of z comes from what the kept covariates leave of it.
+    covariates, cross = moments.covariates, moments.cross
     _, whiten_kept = roots_of(covariates[kept, kept])
-    shared, kept_cross = whiten_kept.T @ covariates[kept, erased], whiten_kept.T @ cross[kept]
-    _, whiten = roots_of(covariates[erased, erased] - shared.T @ shared)
-    own_cross = whiten.T @ (cross[erased] - shared.T @ kept_cross)
-    kept_effects = kept_cross - shared @ whiten @ own_cross
+    z_on_kept = whiten_kept.T @ covariates[kept, erased]
+    x_on_kept = whiten_kept.T @ cross[kept]
+    # Frisch, Waugh and Lovell: B is the regression of x on what k leaves of z.
+    _, whiten_rest = roots_of(covariates[erased, erased] - z_on_kept.T @ z_on_kept)
+    x_on_rest = whiten_rest.T @ (cross[erased] - z_on_kept.T @ x_on_kept)
     # Scaled to z's whole variance, an effect's length says how much of x's variance it is.
-    root, _ = roots_of(whiten.T @ covariates[erased, erased] @ whiten)
-    directions, loadings = root @ own_cross, np.linalg.pinv(whiten @ np.linalg.pinv(root))
-    noise = total - kept_cross.T @ kept_cross - own_cross.T @ own_cross
-    n_erased, caution = max(len(directions), 1), 0.0
-    if shrinkage is None:
-        shrinkage = max(_oas(noise, mass, n_features), LEAST_SHRINKAGE / n_erased**2)
-        # Among many directions, some can only be read with much noise, which an unbiased reader
-        # would write into the kept ones. With a caution of 1, the reader is the Wiener filter.
-        caution = max(1 - (FEW_DIRECTIONS / n_erased) ** 4, 0.0) if n_kept else 0.0
-    # Adding the effects changes no reader that meets the constraints, and makes the sum invertible.
-    effects = np.vstack([kept_effects, directions])
-    metric = (1 - shrinkage) * noise + effects.T @ effects
-    if shrinkage:
-        level = max(noise.trace(), 1e-3 * total.trace(), 1e-30) / n_features
-        metric[np.diag_indices_from(metric)] += (
-            shrinkage * level + 10 * eps * total.trace() / n_features
-        )
-        solved = np.linalg.solve(metric, effects.T)
-    else:
-        variances, vectors = scipy.linalg.eigh(metric, driver="evd" if len(metric) > 1 else "ev")
-        real = variances > variances[-1] * len(metric) * eps
-        solved = vectors[:, real] / variances[real] @ (vectors[:, real].T @ effects.T)
-    slack = (np.arange(len(effects)) < len(kept_effects)) * (SLACK if shrinkage else 1e-9)
-    gram = (1 - caution) * (effects @ solved + np.diag(slack)) + caution * np.eye(len(effects))
-    inverse = scipy.linalg.pinvh(gram, atol=1e-12)
-    return solved @ inverse[:, len(kept_effects) :], directions, loadings, shrinkage
+    root, _ = roots_of(whiten_rest.T @ covariates[erased, erased] @ whiten_rest)
+    return _Effects(
+        kept=x_on_kept - z_on_kept @ whiten_rest @ x_on_rest,
+        erased=root @ x_on_rest,
+        noise=moments.features - x_on_kept.T @ x_on_kept - x_on_rest.T @ x_on_rest,
+        total_variance=moments.features.trace(),
+    )
+
+
+def _automatic_shrinkage(effects: _Effects, n_samples: float, n_features: int) -> float:
+    floor = LEAST_SHRINKAGE if len(effects.erased) == 1 else 0.0
+    return max(_oas(effects.noise, n_samples, n_features), floor)
+
+
+def _regression_readers(
+    effects: _Effects, shrinkage: float, n_features: int, eps: float
+) -> np.ndarray:
+    """``(S + Eᵀ E)⁻¹ Eᵀ`` for the effects E: the readers of k and z with the least squared error.
+
+    S is drawn towards its mean variance. Adding ``Eᵀ E`` changes no reader that meets the
+    constraints, and makes the sum invertible where the effects have no noise.
+    """
+    stacked = effects.stacked
+    covariance = (1 - shrinkage) * effects.noise + stacked.T @ stacked
+    if shrinkage == 0:
+        driver = "evd" if len(covariance) > 1 else "ev"
+        variances, vectors = scipy.linalg.eigh(covariance, driver=driver)
+        real = variances > variances[-1] * len(covariance) * eps
+        return vectors[:, real] / variances[real] @ (vectors[:, real].T @ stacked.T)
+    mean_variance = max(effects.noise.trace(), 1e-30) / n_features
+    # S is a difference of sums, and must stay above their rounding error.
+    rounding = 10 * eps * effects.total_variance / n_features
+    covariance[np.diag_indices_from(covariance)] += shrinkage * mean_variance + rounding
+    return np.linalg.solve(covariance, stacked.T)
+
+
+def _constrained(readers: np.ndarray, effects: _Effects, shrinkage: float) -> np.ndarray:
+    """The combination of `readers` with ``A R = 0`` and ``B R = I``, by Lagrange's multipliers."""
+    n_kept, responses = len(effects.kept), effects.stacked @ readers
+    responses[range(n_kept), range(n_kept)] += RIDGE_ON_KEPT if shrinkage else 1e-9
+    return readers @ scipy.linalg.pinvh(responses, atol=1e-12)[:, n_kept:]
 
 
 def _oas(covariance: np.ndarray, n_samples: float, n_features: int) -> float:

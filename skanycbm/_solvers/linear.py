@@ -68,7 +68,7 @@ def fit_linear(
     means: dict[int, np.ndarray] = {}
     threads = one_thread_each() if backend.device is None else nullcontext(map)
     with backend.full_precision(), threads as parallel:
-        for group in plan(members, ~np.isnan(data.labels), n_features, any(searches)):
+        for group in plan(members, ~np.isnan(data.labels), n_features):
             problem = make_problem(data, members, group, backend, dtype, parallel)
             columns = group.fits[problem.fits], group.concepts[problem.concepts]
             splits = [_own_splits(fits[fit], problem.rows, n_samples) for fit in group.fits]

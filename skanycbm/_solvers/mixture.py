@@ -1,121 +1,81 @@
-"""Inferring discrete concepts that are blank, by EM on ``x = k A + z B + Gaussian noise``.
+"""Finding a hidden yes-or-no concept z, by EM on ``x = k A + z b + Gaussian noise``.
 
-The kept covariates k also give each concept its prior. Several columns are updated one at a time,
-as in mean-field inference. The rows' total covariance never changes, so it is decomposed once.
+The known covariates k also give z its prior. What they leave of the rows never changes, so it is
+whitened once, and each step then takes two products with a vector.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
-from scipy.special import rel_entr, softmax
+from scipy.special import expit, logit, rel_entr
 
 from skanycbm._solvers.blocks import Matrix
 from skanycbm._solvers.scaling import standardised_copy
 
 RIDGE = 1e-3
-"""Added to each variance, as a share of their mean. With much more, EM drifts to other clusters."""
+"""Added to the variance of each standardised feature. With much more, EM finds other clusters."""
 
-MAX_STEPS = 30
+MAX_STEPS, TOLERANCE = 30, 1e-4
 LEAST_PRIOR = 1e-3
 
-
-class Components(NamedTuple):
-    """Standardised rows along their principal axes."""
-
-    scores: np.ndarray
-    variances: np.ndarray
-    axes: np.ndarray
-    mean: np.ndarray
-    """`scores` is ``(x - mean) @ axes``."""
-
-    @classmethod
-    def of(cls, X: Matrix, weights: np.ndarray | None) -> Self:
-        rows, scaling = standardised_copy(X, weights, np.float32)
-        share = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
-        weighted = rows * np.sqrt(share, dtype=np.float32)[:, None]
-        if len(X) < X.shape[1]:
-            _, singular, transposed = scipy.linalg.svd(weighted, full_matrices=False)
-            variances, axes = singular**2, transposed.T
-        else:
-            variances, axes = np.linalg.eigh(weighted.T @ weighted)
-        return cls(rows @ axes, variances.clip(min=0), axes * scaling.gain[:, None], scaling.mean)
+Residuals = Callable[[np.ndarray], np.ndarray]
+"""From ``(n_samples, n_columns)`` values to what the known covariates leave of them."""
 
 
-class Inferred(NamedTuple):
-    values: np.ndarray
-    """The labels, with expected values in their blanks."""
-    guesses: np.ndarray
-    """Every value as it would be expected if it were blank."""
-    doubt: np.ndarray
-    """The mean covariance of the true values about `values`."""
-    fit: float
-    """The evidence lower bound per row, up to a constant."""
-    reader: np.ndarray
-    """``(n_components, n_concepts)``: how each concept's log-likelihood grows with the scores."""
+class HiddenConcept(NamedTuple):
     log_odds: np.ndarray
-    """Those of the last column's last value against its first."""
+    """Each row's posterior."""
+    reader: np.ndarray
+    """How the log-odds grow with each feature, in its own units."""
+    evidence: float
+    """The lower bound on the log-likelihood per row, up to a constant."""
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """`columns` cut the concepts into categories, or single binary concepts. `share` sums to 1."""
+    """`whitened` is ``residuals(X) @ whitening``, with nearly the identity as its covariance."""
 
-    components: Components
-    kept: np.ndarray
-    columns: Sequence[slice]
-    share: np.ndarray
+    residuals: Residuals
+    whitened: np.ndarray
+    whitening: np.ndarray
 
-    def infer(self, labels: np.ndarray, start: np.ndarray) -> Inferred:
-        """Run EM from the values in `start`. `labels` are NaN where blank."""
-        design = np.column_stack([np.ones(len(labels)), self.kept])
-        regress = scipy.linalg.pinvh(design.T * self.share @ design) @ (design.T * self.share)
-        values, doubt = np.where(np.isnan(labels), start, labels), np.zeros((labels.shape[1],) * 2)
+    @classmethod
+    def of(cls, X: Matrix, residuals: Residuals) -> Self:
+        rows, scaling = standardised_copy(X, None, np.float32)
+        rows = residuals(rows)
+        if len(rows) < rows.shape[1]:
+            _, lengths, transposed = scipy.linalg.svd(rows, full_matrices=False)
+            variances, axes = lengths**2 / len(rows), transposed.T
+        else:
+            variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
+        axes = axes / np.sqrt(variances.clip(min=0) + RIDGE)
+        return cls(residuals, rows @ axes, axes * scaling.gain[:, None])
+
+    def fit(self, start: np.ndarray) -> HiddenConcept:
+        """Run EM from these chances of z in each row."""
+        chances = start.astype(float)
         for _ in range(MAX_STEPS):
-            found = self._step(labels, values, doubt, design @ (regress @ values))
-            change = self.share @ np.abs(found.values - values).sum(axis=1)
-            values, doubt = found.values, found.doubt
-            if change < 1e-4:
+            found = self._step(chances)
+            chances, before = expit(found.log_odds), chances
+            if np.abs(chances - before).mean() < TOLERANCE:
                 break
-        return found
+        return found._replace(reader=self.whitening @ found.reader)
 
-    def _step(
-        self,
-        labels: np.ndarray,
-        values: np.ndarray,
-        doubt: np.ndarray,
-        prior: np.ndarray,
-    ) -> Inferred:
-        scores, variances, *_ = self.components
-        n_kept, values, guesses = self.kept.shape[1], values.copy(), np.empty_like(values)
-        design = np.column_stack([self.kept, values])
-        design -= (mean := self.share @ design)
-        weighted = design.T * self.share
-        covariance = weighted @ design
-        covariance[n_kept:, n_kept:] += doubt
-        effects = scipy.linalg.pinvh(covariance, atol=1e-9) @ (weighted.astype(np.float32) @ scores)
-        # Woodbury's identity takes the effects out of the total covariance, which is diagonal.
-        scaled = effects / (variances + RIDGE * variances.mean() + 1e-12)
-        unexplained = np.eye(len(covariance)) - covariance @ scaled @ effects.T
-        reader = scaled.T @ np.linalg.pinv(unexplained)[:, n_kept:]
-        read, coupling = scores @ reader.astype(np.float32), effects @ reader
-        doubt, fit = np.zeros_like(doubt), -np.linalg.slogdet(unexplained)[1] / 2
-        for own in self.columns:
-            place, width = slice(n_kept + own.start, n_kept + own.stop), own.stop - own.start
-            states = np.eye(width) if width > 1 else np.array([[0.0], [1.0]])
-            chances = prior[:, own] if width > 1 else np.hstack([1 - prior[:, own], prior[:, own]])
-            chances = chances.clip(LEAST_PRIOR, 1)
-            design[:, place] = -mean[place]
-            logits = (read[:, own] - design @ coupling[:, own]) @ states.T + np.log(chances)
-            logits -= (states @ coupling[place, own] * states).sum(axis=1) / 2
-            posterior = softmax(logits, axis=1)
-            guesses[:, own], blank = posterior @ states, np.isnan(labels[:, own.start])
-            values[blank, own] = unsure = guesses[blank, own]
-            design[:, place] += values[:, own]
-            doubt[own, own] = (
-                np.diag(self.share[blank] @ unsure) - unsure.T * self.share[blank] @ unsure
-            )
-            fit -= self.share @ rel_entr(posterior, chances).sum(axis=1)
-        return Inferred(values, guesses, doubt, fit, reader, logits[:, -1] - logits[:, 0])
+    def _step(self, chances: np.ndarray) -> HiddenConcept:
+        # The M-step regresses on z, whose variance includes that about its expected values.
+        own = self.residuals(chances[:, None])[:, 0]
+        variance = max(np.mean(own**2 + chances * (1 - chances)), 1e-9)
+        effect = own.astype(np.float32) @ self.whitened / len(own) / variance
+        # The noise's covariance is I - variance b bᵀ, which Sherman and Morrison's formula inverts.
+        unexplained = 1 - variance * float(effect @ effect)
+        reader = (effect / unexplained).astype(np.float32)
+        # The E-step is Bayes' rule for two Gaussians, whose means lie b apart.
+        rate = chances - own
+        prior = rate.clip(LEAST_PRIOR, 1 - LEAST_PRIOR)
+        log_odds = logit(prior) + self.whitened @ reader + (rate - 0.5) * (effect @ reader)
+        posterior = expit(log_odds)
+        divergence = rel_entr(posterior, prior) + rel_entr(1 - posterior, 1 - prior)
+        return HiddenConcept(log_odds, reader, -np.log(unexplained) / 2 - divergence.mean())

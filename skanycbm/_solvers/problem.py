@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from skanycbm._solvers.backend import Array, Backend, row_dot
-from skanycbm._solvers.blocks import Matrix, select
+from skanycbm._solvers.blocks import Matrix, is_light, select
 from skanycbm._solvers.design import Design
 from skanycbm._solvers.eigenbasis import Eigenbasis, decompose
 from skanycbm._solvers.losses import Logistic, Loss, Squared
@@ -76,20 +76,21 @@ class Problem:
     """The rows of each fit."""
     fits: np.ndarray
     concepts: np.ndarray
+    is_one_of_several: bool
+    """Whether the job has other fits than these."""
 
     def over_batches(
         self, work: Callable[["Problem", Batch], Result]
     ) -> Iterable[tuple[Batch, Result]]:
         """Threads take whole batches if there are enough, and else the features' rows."""
-        features, n_samples = self.design.features, len(self.design)
+        features, n_samples, width = self.design.features, len(self.design), self.design.width
         by_batch = features.is_held and features.backend.device is None
-        by_batch &= len(self.concepts) >= SEVERAL or n_samples * self.design.width < 1 << 22
-        continuous, multiple = (
-            self.data.continuous[self.concepts],
-            1 + (by_batch and not features.backend.is_alone),
-        )
-        tall = 256 if multiple == 1 or self.design.width > 1024 else 64
-        batches = list(_batches(continuous, n_samples, multiple, tall))
+        by_batch &= len(self.concepts) >= SEVERAL or is_light(n_samples, width)
+        # A study runs its light fits side by side, so each is best left in one piece.
+        is_halved = by_batch and not (self.is_one_of_several and is_light(n_samples, width))
+        tall = 64 if is_halved and width <= 1024 else 256
+        continuous = self.data.continuous[self.concepts]
+        batches = list(_batches(continuous, n_samples, 2 if is_halved else 1, tall))
         if not by_batch or len(batches) == 1:
             return ((batch, work(self, batch)) for batch in batches)
         alone = replace(self, design=self.design.on_one_thread())
@@ -153,7 +154,10 @@ def make_problem(
     parallel: ParallelMap,
 ) -> Problem:
     """`members` marks the rows of every fit."""
-    known = ~np.isnan(data.labels[group.concepts])
+    known, is_one_of_several = (
+        ~np.isnan(data.labels[group.concepts]),
+        len(group.fits) < len(members),
+    )
     rows = np.flatnonzero(members[group.fits].any(axis=0) & known.any(axis=0))
     weights = None if data.weights is None else data.weights[rows]
     labels = data.labels[group.concepts].take(rows, axis=1)
@@ -161,17 +165,15 @@ def make_problem(
     members, known = members[group.fits].take(rows, axis=1), known.take(rows, axis=1)
     fits, concepts = np.divmod(np.arange(len(members) * len(known)), len(known))
     basis: Eigenbasis | SharedBasis
-    if group.rank is None:
+    if group.has_eigenbasis:
         design, basis = decompose(own.X, weights, backend, dtype, parallel)
     else:
         patterns = row_codes(known)
         distinct = known[np.unique(patterns, return_index=True)[1]]
         sets = (members[:, None] & distinct).reshape(-1, len(rows))
         of_columns = fits * len(distinct) + patterns[concepts]
-        design, basis = share(
-            own.X, sets, of_columns, weights, group.rank, backend, dtype, parallel
-        )
-    return Problem(design, basis, own, rows, members, fits, concepts)
+        design, basis = share(own.X, sets, of_columns, weights, backend, dtype, parallel)
+    return Problem(design, basis, own, rows, members, fits, concepts, is_one_of_several)
 
 
 def _batches(continuous: np.ndarray, n_samples: int, multiple: int, tall: int) -> Iterable[Batch]:

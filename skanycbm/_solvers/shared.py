@@ -25,6 +25,9 @@ OUTLIER = 10.0
 
 ROWS_PER_AXIS = 8
 
+RANKS = 64, 256
+"""The least and the greatest rank of a preconditioner."""
+
 REST = 1.5
 """The variance assumed off the top axes, as a multiple of the least along them. It is above 1 since
 a sample's axes leave part of the true top ones outside; from 1 to 2 it matters little."""
@@ -55,14 +58,14 @@ def share(
     members: np.ndarray,
     sets: np.ndarray,
     weights: np.ndarray | None,
-    rank: int,
     backend: Backend,
     dtype: Any,
     parallel: ParallelMap,
 ) -> tuple[Design, SharedBasis]:
     """`members` marks the rows of each set, as ``(n_sets, n_samples)``."""
     rng, (n_samples, n_features) = np.random.default_rng(0), X.shape
-    chosen = np.sort(rng.permutation(n_samples)[: n_sample_rows(rank, n_features)])
+    rank, n_chosen = _preconditioner_size(n_samples, n_features)
+    chosen = np.sort(rng.permutation(n_samples)[:n_chosen])
     # A median leaves a constant feature exactly 0, and no outlier can move it far.
     few = blocks.read(X, chosen[:: len(chosen) // 16 + 1])
     origin = np.sort(few, axis=0)[len(few) // 2]
@@ -80,8 +83,12 @@ def share(
     return design, SharedBasis(origin, means, gains, sets, backend)
 
 
-def n_sample_rows(rank: int, n_features: int) -> int:
-    return (2 if rank == n_features else 1) * ROWS_PER_AXIS * rank
+def _preconditioner_size(n_samples: int, n_features: int) -> tuple[int, int]:
+    """Its rank, and the rows to estimate it from. Near the full rank, all axes cost no more."""
+    rank = int(np.clip(n_samples // (2 * ROWS_PER_AXIS), *RANKS))
+    if 2 * rank >= n_features:
+        return n_features, 2 * ROWS_PER_AXIS * n_features
+    return rank, ROWS_PER_AXIS * rank
 
 
 def _load(

@@ -1,4 +1,4 @@
-"""One thread pool for the solver's hot loop.
+"""The one owner of thread pools and of BLAS's and OpenMP's limits.
 
 NumPy's elementwise work runs on one core however many BLAS uses, so the solver gives each core
 whole batches instead and holds BLAS to one thread. The work is cut the same way for any number of
@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from threading import Event, RLock
+from threading import Event, RLock, current_thread
 from typing import Any
 
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """`map`, perhaps over several threads."""
 
-LIMIT_LOCK = RLock()
-"""Hold this around other code that sets and restores BLAS's limit, which belongs to the process."""
+_LIMIT_LOCK = RLock()
+"""Held while BLAS's limit, which belongs to the process, is set or restored."""
 
 _limited = Event()
 
@@ -45,7 +45,7 @@ def single_threaded_blas() -> Iterator[None]:
     It cannot leave that to the last: OpenBLAS's limit obeys only the thread that set it.
     """
     with ExitStack() as limit:
-        with LIMIT_LOCK:
+        with _LIMIT_LOCK:
             if first := not _limited.is_set():
                 limit.enter_context(_blas().limit(limits=1))
                 _limited.set()
@@ -53,18 +53,31 @@ def single_threaded_blas() -> Iterator[None]:
             yield
         finally:
             if first:
-                with LIMIT_LOCK:
+                with _LIMIT_LOCK:
                     limit.close()
                     _limited.clear()
 
 
 @contextmanager
 def one_thread_each() -> Iterator[ParallelMap]:
-    """Yield a `map` over as many threads as BLAS was allowed, so joblib's limits are respected."""
+    """Yield a `map` over as many threads as BLAS was allowed, so joblib's limits are respected.
+
+    The outermost caller gets them all: on one of its threads, this is the plain `map`.
+    """
+    if current_thread().name.startswith(__name__):
+        yield map
+        return
     n_threads = _allowed_threads()
     with single_threaded_blas():
-        pool = ThreadPoolExecutor(n_threads)
+        pool = ThreadPoolExecutor(n_threads, thread_name_prefix=__name__)
         try:
             yield pool.map if n_threads > 1 else map
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def single_threaded_openmp() -> Iterator[None]:
+    """For scikit-learn's k-means, which also sets and restores BLAS's limit by itself."""
+    with _LIMIT_LOCK, threadpool_limits(1, "openmp"):
+        yield

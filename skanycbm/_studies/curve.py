@@ -77,8 +77,8 @@ class InterventionCurve:
 def intervention_curve(
     model: Any,
     X: Any,
-    concepts: Any,
-    y: Any,
+    concepts: Any = None,
+    y: Any = None,
     *,
     policy: str = "uncertainty",
     residual: str = "drop",
@@ -98,10 +98,10 @@ def intervention_curve(
         The fitted model.
     X : LayerStack or array of shape (n_samples, n_features)
         Rows that the model was not fitted on.
-    concepts : DataFrame or array of shape (n_samples, n_columns), or None
-        The true concepts; None takes the stack's table.
-    y : array of shape (n_samples,) or (n_samples, n_outputs), or None
-        The true targets; None scores agreement with the black box.
+    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+        The true concepts; by default the stack's table.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+        The true targets. Without them, the score is the agreement with the black box.
     policy : {"uncertainty", "expected_change", "random"}, default="uncertainty"
         How the next question is chosen, as in `suggest`.
     residual : {"drop", "keep"}, default="drop"
@@ -127,7 +127,7 @@ def intervention_curve(
     >>> from skanycbm.datasets import load_even_odd
     >>> data = load_even_odd()
     >>> model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0).fit(data.train)
-    >>> curve = intervention_curve(model, data.test, None, data.y_test)
+    >>> curve = intervention_curve(model, data.test, y=data.y_test)
     >>> print(curve.table["score"].iloc[-1])
     1.0
     """
@@ -153,7 +153,7 @@ def intervention_curve(
     estimates = [score(inputs, Corrections(mask, labels)) for mask in masks]
     black_box = np.nan
     if detour.layers.has_target(X):
-        black_box = score(detour.inputs(X, "keep"), inputs.corrections({})).score
+        black_box = score(detour.inputs(X, "keep"), inputs.corrections()).score
     default = "accuracy" if detour.head.classifies else "R²"
     metric = default if scoring is None else getattr(scoring, "__name__", str(scoring))
     scores = pd.DataFrame(estimates).rename_axis("n_corrected").reset_index()

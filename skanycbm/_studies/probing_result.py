@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._display import latex
-from skanycbm._messages import check_option, listing
+from skanycbm._messages import check_option, counted, listing
 from skanycbm._studies.probing.summary import CATEGORY_COLUMNS
 from skanycbm._studies.selection import check_range, select
 
@@ -202,7 +202,7 @@ class ProbingResult:
         n_layers = self.table["layer"].nunique()
         groups = "" if self.n_groups is None else f" in {self.n_groups:,} groups"
         return (
-            f"{n_layers} layer{'s' * (n_layers > 1)}, {self.n_samples:,} labelled rows{groups}, "
+            f"{counted(n_layers, 'layer')}, {self.n_samples:,} labelled rows{groups}, "
             f"{self.fold_scores['fold'].nunique()} folds"
         )
 

@@ -152,10 +152,10 @@ class TransferResult:
         text = shown.head(SHOWN).to_string(
             index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=32
         )
-        more = len(self.table) - min(len(shown), SHOWN)
-        return f"TransferResult: {self._summary()}\n{text}" + f"\n… {more} more in .table" * (
-            more > 0
-        )
+        lines = [f"TransferResult: {self._summary()}", text]
+        if more := len(self.table) - min(len(shown), SHOWN):
+            lines.append(f"… {more} more in .table")
+        return "\n".join(lines)
 
     def _summary(self) -> str:
         best = _at_best_layer(self.table)

@@ -195,3 +195,49 @@ def test_explain_speaks_of_the_corrected_prediction(reviews, model):
 def test_bad_mappings(mirror, X, mapping, values, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mirror.intervene(X, mapping, values)
+
+
+TABLE = pd.DataFrame({"loud": [0, 1, NAN, 1], "food": ["Positive", None, None, "Negative"]})
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda table: table,
+        dict,
+        lambda table: pytest.importorskip("polars").DataFrame(
+            {"loud": [0, 1, None, 1], "food": ["Positive", None, None, "Negative"]}
+        ),
+        lambda table: np.array(
+            [POSITIVE_AND_QUIET, [NAN, NAN, NAN, 1, NAN, NAN], [NAN] * 6, [1, 0, 0, 1, NAN, NAN]]
+        ),
+    ],
+    ids=["pandas", "mapping", "polars", "array"],
+)
+def test_every_method_takes_corrections_as_values_alone(model, X, wrap):
+    corrections, mask = wrap(TABLE), TABLE.notna()
+    for method in model.intervene, model.intervene_proba, model.suggest:
+        np.testing.assert_array_equal(method(X, corrections=corrections), method(X, mask, TABLE))
+    told = model.explain(X, corrections=corrections).query("concept_group == 'loud'")["value"]
+    np.testing.assert_allclose(told, TABLE["loud"].fillna(pd.Series(model.transform(X)[:, 3])))
+
+
+@pytest.mark.parametrize("one_row", [TABLE[:1], TABLE.iloc[0]])
+def test_one_row_of_corrections_holds_for_all(mirror, X, one_row):
+    expected = mirror.intervene(X, {"food": "Positive", "loud": 0})
+    np.testing.assert_array_equal(mirror.intervene(X, corrections=one_row), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"concept_mask": {"loud": 1}, "corrections": TABLE}, "Both concept_mask and corrections"),
+        ({"values": TABLE}, "without concept_mask.*corrections="),
+        ({"concept_mask": TABLE}, "table of values goes in corrections="),
+        ({"corrections": TABLE[:3]}, r"corrections has shape \(3,\)"),
+        ({"corrections": TABLE[["loud", "loud"]]}, "corrections repeats the column 'loud'"),
+    ],
+)
+def test_corrections_that_are_ambiguous_are_refused(model, X, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        model.intervene(X, **arguments)

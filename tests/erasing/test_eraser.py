@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import joblib
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import skops.io
 import torch
 from sklearn import config_context
+from sklearn.covariance import oas
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -193,3 +195,61 @@ def test_bad_input_names_the_cause(data, parameters, change, message):
 def test_a_handful_of_separating_rows_is_a_warning(data):
     with pytest.warns(UserWarning, match="handful.*'near'"):
         ConceptEraser().fit(data.X, data.y, concepts={"near": data.y ^ (np.arange(3000) < 4)})
+
+
+def test_copies_of_a_handful_of_rows_are_still_a_handful(data):
+    groups = np.arange(300).repeat(10)
+    X, y, near = data.X[groups], data.y[groups], data.y[groups] ^ (groups < 4)
+    with warnings.catch_warnings(action="error"):
+        ConceptEraser().fit(X, y, concepts={"near": near})
+    with pytest.warns(UserWarning, match="handful of labelled groups.*'near'"):
+        ConceptEraser().fit(X, y, concepts={"near": near}, groups=groups)
+
+
+def test_rows_that_label_nothing_to_erase_are_not_used(data):
+    colour = data.table["colour"].where(data.table.index < 400)
+    with_blanks = ConceptEraser().fit(data.X, data.y, concepts=colour)
+    alone = ConceptEraser().fit(data.X[:400], data.y[:400], concepts=colour[:400])
+    assert with_blanks.n_samples_used_ == 400
+    np.testing.assert_allclose(with_blanks.transform(data.X), alone.transform(data.X))
+
+
+def test_kept_columns_of_noise_do_not_dictate_the_reader_of_a_narrow_layer():
+    rng = np.random.default_rng(0)
+    y, z, *noise = rng.integers(2, size=(6, 20_000))
+    X = np.c_[2 * y, 4 * z, np.zeros((20_000, 4))] + rng.normal(size=(20_000, 6))
+    table = pd.DataFrame(np.column_stack([z, *noise])).add_prefix("c")
+    erased = ConceptEraser("c0").fit_transform(X, y, concepts=table)
+    assert erased[:, 1].std() < 0.3
+
+
+def test_a_single_concepts_strength_goes_with_it():
+    """The second feature shows only how strong the concept is, which a sharp reader cancels."""
+    rng = np.random.default_rng(0)
+    y, z = rng.integers(2, size=(2, 5000))
+    strength = rng.normal(size=5000)
+    X = np.c_[z + 0.3 * strength, 0.3 * strength, y + 2 * rng.normal(size=5000)]
+    X += 0.03 * rng.normal(size=X.shape)
+    assert ConceptEraser(shrinkage=0).fit_transform(X, y, concepts=z)[:, 0].std() > 0.28
+    assert ConceptEraser().fit_transform(X, y, concepts=z)[:, 0].std() < 0.15
+
+
+def test_a_seldom_active_unit_is_not_magnified():
+    """The last unit goes with the concept in the fitted rows, and then fires far more often."""
+    rng = np.random.default_rng(0)
+    y, z = rng.integers(2, size=(2, 2000))
+    X = np.c_[rng.normal(size=(2000, 5)), 0.01 * (z + rng.normal(size=2000))]
+    X[:, 0] += z
+    eraser = ConceptEraser().fit(X, y, concepts=z)
+    moved = np.ptp(eraser.transform(np.array([[0] * 6, [0] * 5 + [1.0]])), axis=0)
+    assert moved[0] < 0.5
+
+
+def test_the_automatic_shrinkage_is_scikit_learns_oas():
+    rng = np.random.default_rng(0)
+    z = rng.integers(3, size=60)
+    X = rng.normal(size=(60, 10)) @ rng.normal(size=(10, 10)) + 5 * np.eye(10)[z]
+    X = X / X.std(axis=0)
+    noise = X - pd.DataFrame(X).groupby(z).transform("mean").to_numpy()
+    eraser = ConceptEraser(keep_task=False).fit(X, concepts=pd.Categorical(z))
+    assert eraser.shrinkage_ == pytest.approx(oas(noise)[1])

@@ -493,8 +493,9 @@ def test_fit_notices_a_head_that_is_not_the_model(hf, linear, tmp_path, family, 
     fit(*right, kind=AnyCBMRegressor)
     fit(*wrong, head=nn.Linear(16, 2), kind=AnyCBMRegressor)
     weight = head.weight.detach().numpy()
-    fit(*wrong, head=lambda rows: rows @ weight[::-1].T ** 3, kind=AnyCBMRegressor)
-    with pytest.warns(UserWarning, match="does not reproduce the model"):
+    fit(*wrong, head=(weight[::-1] ** 3, None), kind=AnyCBMRegressor)
+    fit(*right, head=lambda rows: head(torch.tensor(rows)), kind=AnyCBMRegressor)
+    with pytest.warns(UserWarning, match="does not reproduce the model.*a head that you trained"):
         fit(*wrong, head=lambda rows: rows @ weight.T + 1, kind=AnyCBMRegressor)
     for same in head, (head.weight, head.bias), lambda rows: head(torch.tensor(rows)).tanh():
         with pytest.warns(UserWarning, match=r"does not reproduce the model.*another class in"):

@@ -10,7 +10,10 @@ from sklearn.base import clone
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, concept_scorer
+from skanycbm._concepts.kinds import Column
+from skanycbm._concepts.schema import Schema
 from skanycbm._nets import batches
+from skanycbm._nets.modules import EncoderNet
 from skanycbm._solvers import blocks
 
 SMALL = {"encoder_hidden_layer_sizes": (16,), "decoder_hidden_layer_sizes": (16,), "max_iter": 8}
@@ -197,3 +200,25 @@ def test_only_verbose_prints(reviews, capsys, hidden):
     assert capsys.readouterr() == ("", "")
     net(hidden_layer_sizes=hidden, verbose=True).fit(reviews.stack)
     assert "encoder: 100%" in capsys.readouterr().err
+
+
+def test_a_net_finds_a_faint_concept_beside_a_few_strong_axes():
+    rng = np.random.default_rng(0)
+    y = rng.random((2300, 4)) < 0.5
+    X = np.c_[0.5 * y, 6 * rng.normal(size=(2300, 3))] @ rng.normal(size=(7, 300))
+    X += 3 * rng.normal(size=X.shape)
+    linear, mlp = (
+        ConceptProbe(hidden_layer_sizes=hidden, random_state=0).fit(X[:300], y[:300])
+        for hidden in [(), (256,)]
+    )
+    assert mlp.score(X[300:], y[300:]) > linear.score(X[300:], y[300:]) - 0.02
+
+
+def test_dropout_drops_its_share_afresh_and_keeps_the_mean():
+    schema = Schema([Column(name="a", kind="binary", labels=[0, 1])])
+    module = EncoderNet(torch.nn.Identity(), schema, dropout=0.2, floor=0, noise_weight=1)
+    torch.manual_seed(0)
+    outputs = torch.stack([module(torch.ones(50, 40)) for _ in range(200)])
+    assert outputs.unique().tolist() == [0, 1.25]
+    assert (outputs == 0).float().mean() == pytest.approx(0.2, abs=0.015)
+    assert (outputs.mean(0) - 1).abs().max() < 0.2

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from skanycbm import AnyCBMRegressor, ConceptProbe
 from skanycbm._data import embeddings
-from skanycbm._solvers import blocks, lbfgs, linear, plan, search
+from skanycbm._solvers import blocks, lbfgs, linear, plan, search, shared
 from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.ridge import fit_ridge
 
@@ -52,11 +52,12 @@ def excess(probe, X, labels, C, weights=None):
 def design(request, monkeypatch):
     """Such small problems get an eigenbasis, unless they are made to share a preconditioner."""
 
-    def together(members, known, n_features, searches):
-        return [plan.Group(np.arange(len(members)), np.arange(len(known)), n_features // 4)]
+    def together(members, known, n_features):
+        return [plan.Group(np.arange(len(members)), np.arange(len(known)), False)]
 
     if request.param == "shared":
         monkeypatch.setattr(linear, "plan", together)
+        monkeypatch.setattr(shared, "_preconditioner_size", lambda n, d: (d // 4, 2 * d))
     return request.param
 
 
@@ -148,7 +149,7 @@ def test_the_torch_route_gives_the_same_fit(device, C, shape, design):
 def test_a_streamed_layer_is_never_read_whole_and_reaches_the_optimum(monkeypatch, device, C):
     X, labels = problem(n=9000, dtype=np.float16)
     labels[100:, 0], weights = np.nan, np.random.default_rng(0).random(9000)
-    settings = {"C": C, "cv": KFold(3, shuffle=True, random_state=0)}
+    settings = {"cv": KFold(3, shuffle=True, random_state=0)} if C == "auto" else {"C": C}
     held = ConceptProbe(**settings).fit(X, labels, weights)
     monkeypatch.setattr(blocks, "MEMORY_SIZE", 10_000)
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 8_000)
@@ -171,17 +172,19 @@ def test_a_streamed_layer_is_never_read_whole_and_reaches_the_optimum(monkeypatc
 
 
 @pytest.mark.parametrize("C", [1.0, "auto"])
-def test_a_column_is_the_same_alone_as_beside_others(design, C):
+def test_a_column_is_the_same_alone_as_beside_others(design, C, monkeypatch):
     """The others' rows lie far away, and one feature is constant in the column's own."""
-    X, labels = problem(n=900)
+    # Solved closely, since two ways to the optimum stop at different places short of it.
+    monkeypatch.setattr(linear, "TOLERANCE", 1e-9)
+    X, labels = problem(n=900, dtype=float)
     X[450:, :5] = 300 * X[450:, :5] + 1e4
     X[:450, 5], labels[450:, 0], labels[:450, 1] = 7.0, np.nan, np.nan
-    settings = {"C": C, "cv": KFold(3, shuffle=True, random_state=0)}
+    settings = {"cv": KFold(3, shuffle=True, random_state=0)} if C == "auto" else {"C": C}
     beside, alone = (ConceptProbe(**settings).fit(X, part) for part in (labels, labels[:, :1]))
     assert beside.C_[0] == alone.C_[0]
     assert beside.coef_[0, 5] == 0
     found, expected = (probe.transform(X[:450])[:, 0] for probe in (beside, alone))
-    np.testing.assert_allclose(found, expected, atol=1e-5 if design == "eigenbasis" else 0.04)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_small_sample_gets_the_penalty_that_ranks_best():
@@ -199,17 +202,21 @@ def test_a_small_sample_gets_the_penalty_that_ranks_best():
     assert scores["auto"] > max(scores.values()) - 0.02
 
 
-def test_the_plan_follows_the_shape():
-    def planned(n_samples, n_features, n_concepts, blanks=0.0):
-        members = np.arange(n_samples) % 5 != np.arange(5)[:, None]
-        known = np.random.default_rng(0).random((n_concepts, n_samples)) >= blanks
-        groups = plan.plan(members, known, n_features, searches=False)
-        assert sum(len(group.fits) * len(group.concepts) for group in groups) == 5 * n_concepts
-        return {(len(group.fits), group.rank is None) for group in groups}
-
-    assert planned(6000, 4096, 1) == {(5, False)}
-    assert planned(3000, 384, 200) == planned(500, 4096, 100) == {(1, True)}
-    assert planned(3000, 384, 200, blanks=0.3) == {(1, False)}
+@pytest.mark.parametrize("n_features", [8, 384, 32_768])
+@pytest.mark.parametrize("n_concepts", [1, 30, 200])
+@pytest.mark.parametrize("blanks", [0, 0.3])
+def test_any_plan_solves_each_column_once_on_its_own_rows(n_features, n_concepts, blanks):
+    members = np.arange(3000) % 5 != np.arange(5)[:, None]
+    known = np.random.default_rng(0).random((n_concepts, 3000)) >= blanks
+    known[::2] = True
+    times_solved = np.zeros((5, n_concepts))
+    for fits, concepts, has_eigenbasis in plan.plan(members, known, n_features):
+        times_solved[np.ix_(fits, concepts)] += 1
+        if has_eigenbasis:
+            rows = (members[fits, None] & known[concepts]).reshape(-1, 3000)
+            assert (rows == rows[0]).all()
+            assert rows[0].sum() * n_features <= blocks.MEMORY_SIZE
+    assert (times_solved == 1).all()
 
 
 def test_threads_change_neither_the_fit_nor_the_process():
@@ -236,8 +243,6 @@ def test_running_out_of_iterations_warns(monkeypatch):
 
 
 def test_neither_side_of_a_layer_has_a_limit():
-    known = np.ones((100, 20_000), dtype=bool)
-    assert all(group.rank <= 1024 for group in plan.plan(known[:1], known, 32_768, searches=True))
     X = np.random.default_rng(0).normal(size=(60, 17_000))
     labels = (X[:, :1] > 0).astype(float)
     assert abs(excess(ConceptProbe(C=0.1).fit(X, labels), X, labels, 0.1)).max() < 1e-3

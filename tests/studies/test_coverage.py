@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks.coverage import coverage
 
+pytestmark = pytest.mark.measurement
+
 
 @pytest.mark.parametrize(
     ("kind", "regime"), [("classifier", "150 groups"), ("regressor", "400 rows")]

@@ -109,3 +109,9 @@ def test_a_class_with_one_row_has_a_score_and_no_interval(reviews, model):
         )
     assert curve.table["score"].notna().all()
     assert curve.table["low"].isna().all()
+
+
+def test_the_stacks_table_and_the_black_box_are_the_defaults(reviews, model):
+    X = reviews.stack[600:]
+    expected = intervention_curve(model, X, X.concepts, reviews.logits[600:].argmax(axis=1))
+    np.testing.assert_array_equal(intervention_curve(model, X).table, expected.table)

@@ -15,15 +15,10 @@ from skanycbm._data.examples import Examples
 from skanycbm._data.stack import LayerStack, bare_layer, layer_of
 from skanycbm._maps.encoder import constants
 from skanycbm._solvers import blocks
+from skanycbm._solvers.plan import FEW_CONCEPTS
 from skanycbm._solvers.threads import ParallelMap, one_thread_each
 from skanycbm._studies.probing.plan import Plan
 from skanycbm._studies.probing.probes import FittedProbe, Probe, Training
-
-FEW_CONCEPTS = 24
-"""With fewer, a layer's folds are one task, since they then share most of their work."""
-
-LIGHT = 1 << 22
-"""Entries in a layer up to which a fold of many concepts is best left to one thread."""
 
 
 @dataclass(frozen=True)
@@ -66,25 +61,23 @@ def sweep(
     n_folds = len(plan.splits)
     together = plan.probe.shares_work and len(plan.schema.names) < FEW_CONCEPTS
     parts = [range(n_folds)] if together else [range(fold, fold + 1) for fold in range(n_folds)]
-    is_light = not together and plan.probe.uses_our_threads
-    is_light &= all(len(plan.rows) * layer.embeddings().width <= LIGHT for _, layer in studies)
-    tasks = [(*study, folds, is_light) for study in studies for folds in parts]
-    on_threads = is_light and effective_n_jobs(n_jobs) == 1
-    with (
-        tqdm(total=len(studies) * n_folds, desc=name, unit="fold", disable=not verbose) as bar,
-        one_thread_each() if on_threads else nullcontext(map) as threads,
-    ):
+    tasks = [(*study, folds) for study in studies for folds in parts]
+    widest = max(layer.embeddings().width for _, layer in studies)
+    is_light = plan.probe.uses_our_threads and blocks.is_light(len(plan.rows), widest)
+    on_threads = is_light and not together and effective_n_jobs(n_jobs) == 1
+    with tqdm(total=len(studies) * n_folds, desc=name, unit="fold", disable=not verbose) as bar:
         done: list[FoldScores] = []
-        for result in (
-            threads(lambda task: fit_folds(*task), tasks)
-            if on_threads
-            else _on_workers(tasks, n_jobs)
-        ):
+        for result in _on_threads(tasks) if on_threads else _on_workers(tasks, n_jobs):
             bar.update(len(result))
             done += result
             if len(done) == n_folds:
                 yield done
                 done = []
+
+
+def _on_threads(tasks: Sequence[tuple[Any, ...]]) -> Iterator[list[FoldScores]]:
+    with one_thread_each() as parallel:
+        yield from parallel(lambda task: fit_folds(*task), tasks)
 
 
 def _on_workers(tasks: Sequence[tuple[Any, ...]], n_jobs: int | None) -> Iterable[list[FoldScores]]:
@@ -99,7 +92,7 @@ def _on_workers(tasks: Sequence[tuple[Any, ...]], n_jobs: int | None) -> Iterabl
     return parallel(delayed(fit_folds)(*task) for task in tasks)
 
 
-def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int], is_alone: bool) -> list[FoldScores]:
+def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int]) -> list[FoldScores]:
     data, tests = plan.examples(layer.embeddings()), [test for _, test in plan.splits]
     wanted = {}
     for fold in folds:
@@ -109,19 +102,14 @@ def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int], is_alone: bool) ->
             earlier = np.intersect1d(train, np.hstack(tests[:fold]))
             if len(earlier) < len(train):
                 wanted[fold, "earlier"] = earlier, rng
-    probes = dict(zip(wanted, _fit(plan.probe, data, list(wanted.values()), is_alone), strict=True))
+    probes = dict(zip(wanted, _fit(plan.probe, data, list(wanted.values())), strict=True))
     scores: dict[tuple[int, str, int], np.ndarray] = {}
-    is_threaded = plan.probe.is_ours and not is_alone
     # One BLAS thread gives the same last bits, and so the same ties, for any n_jobs.
     with one_thread_each() if plan.probe.is_ours else nullcontext(map) as parallel:
         for tested, rows in enumerate(tests):
             keys = [(tested, "all"), (tested, "earlier"), ((tested - 1) % len(tests), "all")]
             if keys := [key for key in keys if key in probes]:
-                ranked = _rank(
-                    [probes[key] for key in keys],
-                    data.source.take(rows),
-                    parallel if is_threaded else map,
-                )
+                ranked = _rank([probes[key] for key in keys], data.source.take(rows), parallel)
                 scores |= {(*key, tested): part for key, part in zip(keys, ranked, strict=True)}
     found, constant = [], data.source.is_constant()
     for fold in folds:
@@ -155,7 +143,6 @@ def _fit(
     probe: Probe,
     data: Examples,
     wanted: list[tuple[np.ndarray, np.random.Generator]],
-    is_alone: bool,
 ) -> list[_FoldProbe]:
     """Standardise, choose C and fit, each time on its own rows alone."""
     nothing = np.zeros(len(data.schema.names), dtype=bool)
@@ -166,9 +153,7 @@ def _fit(
         found.append(_FoldProbe(None, train.varies if teaches else nothing, constants(train)))
         if teaches:
             trainings[place] = Training(rows, train, rng)
-    for place, fitted in zip(
-        trainings, probe.fit_all(data, [*trainings.values()], is_alone), strict=True
-    ):
+    for place, fitted in zip(trainings, probe.fit_all(data, [*trainings.values()]), strict=True):
         found[place] = found[place]._replace(fitted=fitted)
     return found
 

@@ -17,7 +17,6 @@ from skanycbm._data.folds import seeded_clone
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.probe import ConceptProbe, spec_of
 from skanycbm._maps.encoder import EncoderFit, EncoderSpec, constants
-from skanycbm._maps.maps import ArrayMap
 from skanycbm._messages import brief, listing, shortened
 from skanycbm._solvers.backend import Backend
 from skanycbm._solvers.problem import Fit, Penalty
@@ -56,10 +55,7 @@ class Probe(ABC):
     def check(self, schema: Schema) -> None:  # noqa: B027
         """Refuse concepts that it cannot learn."""
 
-    def fit_all(
-        self, data: Examples, trainings: Sequence[Training], is_alone: bool
-    ) -> list[FittedProbe]:
-        """With `is_alone`, other threads have tasks of their own."""
+    def fit_all(self, data: Examples, trainings: Sequence[Training]) -> list[FittedProbe]:
         return [self.fit(training) for training in trainings]
 
     @abstractmethod
@@ -100,22 +96,20 @@ class OwnProbe(Probe):
     def uses_our_threads(self) -> bool:
         return self.shares_work and Backend.on(self.spec.settings.device).device is None
 
-    def fit_all(
-        self, data: Examples, trainings: Sequence[Training], is_alone: bool
-    ) -> list[FittedProbe]:
+    def fit_all(self, data: Examples, trainings: Sequence[Training]) -> list[FittedProbe]:
         if not self.shares_work or not trainings:
-            return super().fit_all(data, trainings, is_alone)
+            return super().fit_all(data, trainings)
         fits = [Fit(training.rows, self._penalty(training)) for training in trainings]
-        return [*map(self._fitted, self.spec.fit_linear(data, fits, is_alone=is_alone))]
+        return [*map(self._fitted, self.spec.fit_linear(data, fits))]
 
     def fit(self, training: Training) -> FittedProbe:
         return self._fitted(self.spec.fit(training.data, self._penalty(training), training.rng))
 
     def _fitted(self, fit: EncoderFit) -> FittedProbe:
         encoder = fit.encoder
-        if not encoder.against_rest or not isinstance(encoder.map, ArrayMap):
+        if (affine := encoder.map.affine()) is None:
             return FittedProbe(encoder.rank)
-        return FittedProbe(encoder.rank, (encoder.map.weights[0].T * fit.scales).T, fit.C)
+        return FittedProbe(encoder.rank, (affine[0].T * fit.scales).T, fit.C)
 
     def _penalty(self, training: Training) -> Penalty:
         rows, data, rng = training

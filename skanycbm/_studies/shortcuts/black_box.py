@@ -8,7 +8,7 @@ import pandas as pd
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.inputs import find_layer
 from skanycbm._data.stack import outputs_of, rows_of
-from skanycbm._data.targets import TASKS, read_target
+from skanycbm._data.targets import TASKS, HeadHints, read_target
 from skanycbm._estimators.anycbm import AnyCBM, detour_of
 from skanycbm._estimators.parameters import OPTIONS
 from skanycbm._heads import checks
@@ -47,12 +47,13 @@ def find_black_box(
     target, name = find_layer(X, layer)
     frozen = Frozen(head, columns_for(head, target.columns, from_stack=name is not None))
     rows = rows_of(X, len(target))
-    if task == "auto" and (is_estimator(head) or classes is not None):
-        chooses = classes is not None or (hasattr(head, "classes_") and np.ndim(y) == 1)
-        task = "classification" if chooses else "regression"
-    elif task == "auto" and np.ndim(y) == 1 and frozen(target[:2])[0].size > 1:
-        task = "classification"
-    values, classifies = read_target(y, rows, task)
+    hints = HeadHints(
+        names_classes=classes is not None,
+        is_estimator=is_estimator(head),
+        has_classes=hasattr(head, "classes_"),
+        n_outputs=frozen(target[:2])[0].size,
+    )
+    values, classifies = read_target(y, rows, task, hints)
     if classifies:
         values = values.ravel()
         found: Head = checks.checked_classifier(frozen, classes, head_output, target, values)

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from skanycbm._data.embeddings import gather
+from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.targets import Target
 from skanycbm._solvers.blocks import block_length, row_blocks
-from skanycbm._solvers.mixture import Components, Mixture
+from skanycbm._solvers.mixture import HiddenConcept, Mixture
+from skanycbm._stats.controls import Control
 from skanycbm._studies.shortcuts.black_box import Answers, BlackBox
 
 MOST_STARTS = 12
@@ -28,29 +29,32 @@ def discover(
     """``(n_samples, n_found)`` log-odds of up to `count` concepts, the clearest first."""
     n_samples, most = len(box.y), max(min(4 * block_length(box.layer.width), 30_000), 2000)
     rows, held = np.sort(rng.permutation(n_samples)[:most]), target.held()
-    components = Components.of(box.layer.take(rows), None)
-    design, blank = held.design(rows), np.full((len(rows), 1), np.nan)
-    mixture = Mixture(components, design, [slice(0, 1)], np.full(len(rows), 1 / len(rows)))
-    starts = (start[rows, None].astype(float) for start in _starts(box, answers, target, count))
-    candidates = sorted((mixture.infer(blank, start) for start in starts), key=lambda c: -c.fit)
+    mixture = Mixture.of(box.layer.take(rows), target.held(rows).residuals)
+    candidates = [mixture.fit(start[rows]) for start in _starts(box, answers, target, count)]
     found: list[np.ndarray] = []
     residuals: list[np.ndarray] = []
-    for candidate in candidates:
-        # The same posterior for every row: the reader's evidence, and its class's prior.
-        reader, known = components.axes @ candidate.reader[:, 0], candidate.log_odds
-        parts = ((cut, (block - components.mean) @ reader) for cut, block in box.layer.blocks())
-        log_odds = gather(parts, n_samples)
-        offsets = np.linalg.lstsq(design, known - log_odds[rows], rcond=None)[0]
-        log_odds += np.hstack(
-            [held.design(cut) @ offsets for cut in row_blocks(n_samples, held.width)]
-        )
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.evidence):
+        log_odds = _for_every_row(candidate, rows, box.layer, held)
         own = held.residuals(expit(log_odds)[:, None])[:, 0]
-        if (length := np.linalg.norm(own)) >= 1 and all(
-            abs(own @ r) < SAME * length for r in residuals
-        ):
+        length = np.linalg.norm(own)
+        if length >= 1 and all(abs(own @ other) < SAME * length for other in residuals):
             found.append(log_odds)
             residuals.append(own / length)
     return np.reshape(found[:count], (-1, n_samples)).T
+
+
+def _for_every_row(
+    candidate: HiddenConcept, rows: np.ndarray, layer: Embeddings, held: Control
+) -> np.ndarray:
+    """The log-odds of a candidate fitted on `rows`: its reader's part, and the target's."""
+    if len(rows) == len(layer):
+        return candidate.log_odds
+    origin = layer[:1]
+    parts = ((cut, (block - origin) @ candidate.reader) for cut, block in layer.blocks())
+    read = gather(parts, len(layer))
+    offsets = np.linalg.lstsq(held.design(rows), candidate.log_odds - read[rows], rcond=None)[0]
+    cuts = row_blocks(len(layer), held.width)
+    return read + np.hstack([held.design(cut) @ offsets for cut in cuts])
 
 
 def _starts(box: BlackBox, answers: Answers, target: Target, count: int) -> Iterator[np.ndarray]:

@@ -122,12 +122,12 @@ def test_the_report_ranks_concepts_and_keeps_text_as_text(data, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"y": None}, "y"),
+        ({"y": None}, "y is None. Pass each row's true class"),
         ({"y": np.zeros(2000, int)}, "1 class.*Pass rows"),
-        ({"y": np.arange(2000) % 2 + 5}, "classes"),
+        ({"y": np.arange(2000) % 2 + 5}, "y has 5, 6, but the head's classes are 0, 1"),
         ({"concepts": None}, "concepts is None.*discover=1"),
         ({"discover": -1}, "discover=-1"),
-        ({"groups": [1, 2]}, "groups"),
+        ({"groups": [1, 2]}, r"groups has shape \(2,\), but X has 2000 rows"),
     ],
 )
 def test_bad_input_names_the_cause(data, change, message):

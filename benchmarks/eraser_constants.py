@@ -1,0 +1,61 @@
+"""What each of the eraser's two empirical constants gains, on networks that did not choose it.
+
+Both were chosen on the coloured MNIST networks of seeds 0 to 4. Scores are on validation rows.
+"""
+
+from unittest import mock
+
+from tqdm.auto import tqdm
+
+from benchmarks import coloured, command, planted, report
+from benchmarks.erasing_by_depth import trained_net
+from benchmarks.shortcuts import food_against_service
+from skanycbm import ConceptEraser
+from skanycbm._solvers import erasure
+
+CONSTANTS = ["LEAST_SHRINKAGE", "SHARED_UNIT"]
+"""Each is switched off by 0."""
+
+FIRST_SEED = 100
+
+
+def convolutional(data, seed):
+    task = coloured.load(data, seed)
+    net = trained_net(task.seen, seed, n_epochs=1)
+    for part in task.fit, task.validation:
+        part.X = net[:-1](part.images).numpy()
+    task.head = net[-1].weight.numpy(), net[-1].bias.numpy()
+    return task
+
+
+def tasks(options, seed):
+    yield "MNIST, MLP, 95%", coloured.load(options.data, seed)
+    if not options.tiny:
+        yield "MNIST, MLP, 99%", coloured.load(options.data, seed, agreement=0.99)
+        yield "MNIST, convolutional", convolutional(options.data, seed)
+        yield "CEBaB", food_against_service(options.data, seed)
+        yield "planted phrase", planted.load(options.data, options.cache, seed)
+
+
+def worst_group(task):
+    fit, new, (weight, bias) = task.fit, task.validation, task.head
+    erased = ConceptEraser().fit(fit.X, fit.y, concepts=fit.colours).transform(new.X)
+    return coloured.scores((erased @ weight.T + bias).argmax(axis=1), new)[1]
+
+
+def main(argv=None):
+    options, records = command.parse(__doc__, argv, ["mnist"]), []
+    for seed in tqdm(options.seeds, disable=None):
+        for name, task in tasks(options, FIRST_SEED + seed):
+            record = {"task": name, "worst_group": worst_group(task)}
+            for constant in CONSTANTS:
+                with mock.patch.object(erasure, constant, 0):
+                    record[constant] = record["worst_group"] - worst_group(task)
+            records.append(record)
+    summary = report.summarise(records, "task", ["worst_group", *CONSTANTS])
+    report.publish("eraser_constants", summary, None, options, digits=1)
+    return summary
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""Realignment's clusters, steps and trust, on labels whose structure is known."""
+
+import numpy as np
+import pytest
+
+from skanycbm._concepts.kinds import Column
+from skanycbm._concepts.profile import DECILES, Profile
+from skanycbm._concepts.schema import Schema
+from skanycbm._detour import realignment_fit
+
+N = 4000
+
+
+def fitted(labels, predicted, weights=None):
+    n_samples, n_concepts = labels.shape
+    schema = Schema([Column(name=str(j), kind="binary", labels=[0, 1]) for j in range(n_concepts)])
+    ones = np.ones(n_concepts)
+    deciles = np.zeros((len(DECILES), n_concepts))
+    profile = Profile(np.nanmean(labels, axis=0), ones, deciles, ones > 0, ones)
+    weights = np.ones(n_samples) if weights is None else weights
+    split = np.split(np.arange(n_samples), 2)
+    return realignment_fit.fit_clusters(
+        schema, profile, labels, predicted, weights, split, np.random.default_rng(0)
+    )
+
+
+def coins(n_concepts):
+    return np.random.default_rng(1).integers(2, size=(N, n_concepts)).astype(float)
+
+
+def test_each_distinct_row_is_a_cluster_with_its_weight():
+    labels = coins(2)
+    weights = 1 + 3 * labels[:, 0]
+    clusters = fitted(labels, np.full((N, 2), 0.5), weights).clusters
+    found = dict(zip(map(tuple, clusters.centres), clusters.sizes, strict=True))
+    assert len(found) == 4
+    for centre, size in found.items():
+        own = (labels == centre).all(axis=1)
+        assert size == pytest.approx(weights[own].sum() / weights.mean())
+
+
+def test_many_distinct_rows_are_clustered_around_their_means():
+    labels = coins(12)
+    clusters = fitted(labels, np.full((N, 12), 0.5)).clusters
+    assert len(clusters.sizes) <= realignment_fit.MAX_CLUSTERS
+    np.testing.assert_allclose(clusters.sizes @ clusters.centres / N, labels.mean(0), atol=1e-5)
+
+
+def test_a_correction_moves_a_twin_and_leaves_a_stranger():
+    labels = coins(2)[:, [0, 0, 1]]
+    model, doubt = fitted(labels, np.full((N, 3), 0.5)), np.full((1, 3), 0.5)
+    given = np.array([[1, np.nan, np.nan]])
+    _, twin, stranger = model.correct(doubt, given, realign=True, auto_trust=False)[0]
+    assert twin > 0.95
+    assert stranger == pytest.approx(0.5, abs=0.03)
+
+
+def test_each_concept_follows_as_far_as_that_helps_it():
+    """The first two are twins that the encoder cannot read. It reads the last one well."""
+    labels = coins(1)[:, [0, 0, 0]]
+    labels[:, 2] = np.where(
+        np.random.default_rng(2).random(N) < 0.3, 1 - labels[:, 2], labels[:, 2]
+    )
+    predicted = np.c_[np.full((N, 2), 0.5), labels[:, 2].clip(0.01, 0.99)]
+    follow = fitted(labels, predicted).clusters.follow
+    assert follow[:2].min() > 0.8
+    assert follow[2] < follow[:2].min() - 0.1
+
+
+@pytest.mark.parametrize("flipped", [0.0, 0.1, 0.25, 0.5])
+def test_trust_is_the_square_of_a_labels_predictable_share(flipped):
+    """The encoder knows the truth, which explains (1 - 2 flipped)² of a label's variance."""
+    truth = coins(3)
+    labels = np.where(np.random.default_rng(2).random((N, 3)) < flipped, 1 - truth, truth)
+    trust = fitted(labels, truth.clip(flipped, 1 - flipped)).clusters.trust
+    np.testing.assert_allclose(trust, (1 - 2 * flipped) ** 4, atol=0.05)
