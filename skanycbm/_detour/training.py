@@ -14,7 +14,7 @@ from skanycbm._detour.realignment_fit import fit_clusters
 from skanycbm._maps.encoder import Encoder, EncoderFit, EncoderSpec, Penalty
 from skanycbm._maps.maps import ArrayMap, Map, map_of
 from skanycbm._messages import warn
-from skanycbm._nets.settings import ENCODER_EPOCHS, Architecture
+from skanycbm._nets.settings import Architecture, encoder_epochs
 from skanycbm._solvers.ridge import fit_ridge
 
 REALIGNMENT_ROWS = 12_000
@@ -90,17 +90,20 @@ def fit_realignment(
             "No row can be held out, since the labelled rows form 1 sample or 1 group, so realign "
             "and trust='auto' will have no effect. Label rows of more groups."
         )
-    stand_in = _stand_in(spec, len(sample)).fit(sample.take(seen), 1.0 if C is None else C, rng)
+    stand_in = _stand_in(spec, *sample.source.shape).fit(
+        sample.take(seen), 1.0 if C is None else C, rng
+    )
     predicted = stand_in.encoder.over(sample.source, stand_in.encoder.read)
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     profile = _profile(data, predicted[held] - sample.labels[held], weights[held])
     return fit_clusters(data.schema, profile, sample.labels, predicted, weights, (seen, held), rng)
 
 
-def _stand_in(spec: EncoderSpec, n_samples: int) -> EncoderSpec:
+def _stand_in(spec: EncoderSpec, n_samples: int, n_features: int) -> EncoderSpec:
     brief = replace(spec.settings, callbacks=None, early_stopping=False, verbose=False)
-    automatic = replace(brief, max_iter="auto").n_epochs(n_samples, ENCODER_EPOCHS)
-    epochs = min(brief.n_epochs(n_samples, ENCODER_EPOCHS), automatic)
+    usual = encoder_epochs(n_samples, n_features)
+    automatic = replace(brief, max_iter="auto").n_epochs(n_samples, usual)
+    epochs = min(brief.n_epochs(n_samples, usual), automatic)
     settings = replace(brief, max_iter=ceil(epochs / 4))
     return replace(spec, architecture=Architecture(spec.architecture.hidden), settings=settings)
 

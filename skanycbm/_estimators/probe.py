@@ -55,7 +55,8 @@ class ConceptProbe(ConceptEstimator):
     learning_rate_init : float, default=0.02
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
-        Epochs. "auto" takes 12 for 3,000 rows, more for fewer rows and fewer for more.
+        Epochs. "auto" takes 12 for 3,000 rows, or up to 24 in a narrow layer. Fewer rows get more,
+        and more rows fewer.
     dropout : float or "auto", default="auto"
         The share of features dropped at each step. "auto" is 0.2, or less below 256 features.
     early_stopping : bool, default=False

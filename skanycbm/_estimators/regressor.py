@@ -68,8 +68,8 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
     learning_rate_init : float, default=0.02
         The peak of the learning rate, which warms up and then falls along a cosine.
     max_iter : int or "auto", default="auto"
-        Epochs. For 3,000 rows, "auto" gives the encoder 12, the decoder 10 and joint training 25.
-        Fewer rows get more, and more rows fewer.
+        Epochs. For 3,000 rows, "auto" gives the encoder 12 (up to 24 in a narrow layer), the
+        decoder 10 and joint training 25. Fewer rows get more, and more rows fewer.
     dropout : float or "auto", default="auto"
         The share of the encoder's features dropped at each step. "auto" is 0.2, or less below
         256 features.

@@ -10,7 +10,14 @@ from scipy.special import entr, logit
 from skanycbm._data.examples import Examples
 from skanycbm._nets.damping import Damping
 from skanycbm._nets.modules import DecoderNet, EncoderNet, JointNet, Perceptron, build
-from skanycbm._nets.settings import Architecture, Settings
+from skanycbm._nets.settings import (
+    DECODER_EPOCHS,
+    JOINT_EPOCHS,
+    WIDE_LAYER,
+    Architecture,
+    Settings,
+    encoder_epochs,
+)
 from skanycbm._nets.training import seeded, train
 from skanycbm._solvers.scaling import Scaling, fit_scaling
 from skanycbm._tensors import from_tensor
@@ -43,6 +50,12 @@ def _standardised(data: Examples, concepts: np.ndarray) -> np.ndarray:
     return (concepts - data.means * data.schema.continuous) / data.scales
 
 
+def _noise_weight(data: Examples) -> float:
+    """How much more weight decay noisy labels get, for being few in a layer that can fit any."""
+    scarcity = min(FEW_LABELS / data.labels.size, MOST_NOISE_WEIGHT)
+    return max(scarcity * min(data.source.width / WIDE_LAYER, 1), 1.0)
+
+
 class _EncoderTask:
     """The encoder's module, its batches and the way back to the data's own units."""
 
@@ -58,9 +71,8 @@ class _EncoderTask:
             net.layers[-1].load_state_dict({"bias": torch.tensor(bias)}, strict=False)
         sample = data.labels[:: len(data) // 2000 + 1, ~continuous]
         floor = float(np.nansum(entr(sample) + entr(1 - sample))) / len(sample) / n_concepts
-        noise_weight = float(np.clip(FEW_LABELS / data.labels.size, 1, MOST_NOISE_WEIGHT))
         dropout = settings.dropout_rate(data.source.width)
-        self.module = EncoderNet(net, data.schema, dropout, floor, noise_weight)
+        self.module = EncoderNet(net, data.schema, dropout, floor, _noise_weight(data))
 
     def load(self, rows: np.ndarray) -> Arrays:
         labels = _standardised(self.data, self.data.labels[rows])
@@ -144,7 +156,8 @@ def fit_encoder(
     with seeded(rng, settings.device):
         task = _EncoderTask(data, architecture, settings)
         load = _loader(data, task.load)
-        history = train("encoder", task.module, load, len(data), data.groups, settings, rng)
+        epochs = encoder_epochs(*data.source.shape)
+        history = train("encoder", task.module, load, data, epochs, settings, rng)
     return task.result(), history
 
 
@@ -162,7 +175,7 @@ def fit_decoder(
         load = _loader(
             data, lambda rows: {"inputs": _standardised(data, concepts[rows])}, task.load
         )
-        history = train("decoder", task.module, load, len(data), data.groups, settings, rng)
+        history = train("decoder", task.module, load, data, DECODER_EPOCHS, settings, rng)
     return task.result(), history
 
 
@@ -180,5 +193,5 @@ def fit_jointly(
         decoder = _DecoderTask(data, architectures[1], intervention_prob)
         module = JointNet(encoder.module, decoder.module, reconstruction_weight)
         load = _loader(data, encoder.load, decoder.load)
-        history = train("joint", module, load, len(data), data.groups, settings, rng)
+        history = train("joint", module, load, data, JOINT_EPOCHS, settings, rng)
     return encoder.result(), decoder.result(), history

@@ -18,7 +18,7 @@ from torch.nn import functional
 from skanycbm._concepts.schema import Schema
 from skanycbm._nets.batches import Tensors
 from skanycbm._nets.losses import ConceptLoss
-from skanycbm._nets.settings import DECODER_EPOCHS, ENCODER_EPOCHS, JOINT_EPOCHS, Architecture
+from skanycbm._nets.settings import Architecture
 
 
 class Perceptron(nn.Module):
@@ -64,8 +64,6 @@ def build(architecture: Architecture, n_inputs: int, n_outputs: int, argument: s
 class EncoderNet(nn.Module):
     """From a standardised embedding to concept logits."""
 
-    usual_epochs = ENCODER_EPOCHS
-
     def __init__(
         self, net: nn.Module, schema: Schema, dropout: float, floor: float, noise_weight: float
     ) -> None:
@@ -98,7 +96,6 @@ class EncoderNet(nn.Module):
 class DecoderNet(nn.Module):
     """From concepts, continuous ones standardised, to a centred embedding of unit mean variance."""
 
-    usual_epochs = DECODER_EPOCHS
     decay, floor, noise_weight = 0.1, 0.0, 1.0
     centre: Tensor
     shrink: Tensor
@@ -131,8 +128,6 @@ class DecoderNet(nn.Module):
 
 class JointNet(nn.Module):
     """Both, trained on the concept loss plus a weight times the reconstruction error."""
-
-    usual_epochs = JOINT_EPOCHS
 
     def __init__(self, encoder: EncoderNet, decoder: DecoderNet, weight: float) -> None:
         super().__init__()

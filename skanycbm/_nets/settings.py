@@ -7,8 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-ENCODER_EPOCHS, DECODER_EPOCHS, JOINT_EPOCHS = 12, 10, 25
-"""For 3,000 rows. On CUB's validation rows, more gain less than the spread between seeds."""
+USUAL_ROWS = 3000
+
+DECODER_EPOCHS, JOINT_EPOCHS = 10, 25
+"""For `USUAL_ROWS`. On CUB's validation rows, more gain less than the spread between seeds."""
+
+WIDE_LAYER = 256
+"""From this many features, a layer gets the full dropout and weight decay."""
+
+
+def encoder_epochs(n_samples: int, n_features: int) -> float:
+    """For `USUAL_ROWS`: 24, down to 12 for a wide layer with many rows, which is learnt soonest."""
+    plenty = min(n_features / WIDE_LAYER, 1) * min(n_samples / USUAL_ROWS, 1)
+    return 24 - 12 * plenty
 
 
 class Architecture(NamedTuple):
@@ -46,12 +57,12 @@ class Settings:
 
     def dropout_rate(self, n_features: int) -> float:
         """A narrow layer has no redundant features to spare, so by default it loses fewer."""
-        return (
-            0.2 * min(n_features / 256, 1) ** 2 if self.dropout == "auto" else float(self.dropout)
-        )
+        if self.dropout == "auto":
+            return 0.2 * min(n_features / WIDE_LAYER, 1) ** 2
+        return float(self.dropout)
 
-    def n_epochs(self, n_samples: int, usual: int) -> int:
-        """By default `usual` for 3,000 rows, with the work growing as the root of the rows."""
+    def n_epochs(self, n_samples: int, usual: float) -> int:
+        """By default `usual` for `USUAL_ROWS`, with the work growing as the root of the rows."""
         if self.max_iter == "auto":
-            return int(np.clip(round(usual * sqrt(3000 / n_samples)), 2, 6 * usual))
+            return int(np.clip(round(usual * sqrt(USUAL_ROWS / n_samples)), 2, 6 * usual))
         return int(self.max_iter)

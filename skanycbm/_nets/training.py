@@ -15,6 +15,7 @@ from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.helper import predefined_split
 from tqdm.auto import tqdm
 
+from skanycbm._data.examples import Examples
 from skanycbm._data.folds import hold_out
 from skanycbm._nets.batches import Batches, Tensors, TrainingRows
 from skanycbm._nets.modules import DecoderNet, EncoderNet, JointNet
@@ -163,22 +164,23 @@ def train(
     name: str,
     module: EncoderNet | DecoderNet | JointNet,
     load: Callable[[np.ndarray], dict[str, np.ndarray]],
-    n_samples: int,
-    groups: np.ndarray | None,
+    data: Examples,
+    usual_epochs: float,
     settings: Settings,
     rng: np.random.Generator,
 ) -> list[dict[str, Any]]:
     """Train `module` in place on the rows that `load` reads, and return a record per epoch."""
+    n_samples = len(data)
     rows, split = np.arange(n_samples), None
     if settings.early_stopping:
-        rows, held = hold_out(n_samples, settings.validation_fraction, groups, rng)
+        rows, held = hold_out(n_samples, settings.validation_fraction, data.groups, rng)
         if len(held) == 0:
             raise ValueError(
                 "early_stopping needs rows to hold out, but X has 1 sample or 1 group with labels. "
                 "Add some, or set early_stopping=False."
             )
         split = predefined_split(TrainingRows(load, held, settings.device))
-    n_epochs = settings.n_epochs(n_samples, module.usual_epochs)
+    n_epochs = settings.n_epochs(n_samples, usual_epochs)
     batch_size = settings.rows_per_batch(n_samples)
     callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
     with tqdm(total=n_epochs, desc=name, unit="epoch", disable=not settings.verbose) as bar:

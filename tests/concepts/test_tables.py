@@ -13,7 +13,7 @@ THIRDS = np.digitize(X[:, 1], [-0.5, 0.5])
 
 
 def fit(table, **parameters):
-    return ConceptProbe(C=100, **parameters).fit(X, table)
+    return ConceptProbe(**{"C": 100} | parameters).fit(X, table)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,9 @@ def test_unlabelled_rows_are_never_read():
 def test_a_concept_with_one_value_is_constant_and_unscored(hidden):
     unused = pd.Categorical.from_codes(HIGH.astype(int), ["a", "b", "never"])
     table = pd.DataFrame({"real": HIGH, "slip": np.where(HIGH, 1, np.nan), "kind": unused})
+    settings = {"max_iter": 30, "C": "auto"} if hidden else {}
     with pytest.warns(UserWarning, match="'slip', 'kind::never'.*write 0") as caught:
-        probe = fit(table, hidden_layer_sizes=hidden, max_iter=30, random_state=0)
+        probe = fit(table, hidden_layer_sizes=hidden, random_state=0, **settings)
     assert len(caught) == 1
     assert (probe.transform(X)[:, [1, 4]] == [1, 0]).all()
     assert probe.score(X, table.assign(slip=~HIGH)) > 0.98

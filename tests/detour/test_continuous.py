@@ -80,7 +80,7 @@ def test_setting_a_quantity_moves_the_head_by_the_true_slope(parameters, residua
 @pytest.mark.parametrize("hidden", [(), (32,)])
 def test_units_change_nothing(people, hidden):
     seconds = people.table.assign(age=1.7e9 + people.table["age"])
-    sizes = dict.fromkeys(LINEAR, hidden) | {"max_iter": 3}
+    sizes = dict.fromkeys(LINEAR, hidden) | {"max_iter": 3 if hidden else "auto"}
     found = fit(people, table=seconds, **sizes).intervene(people.X, {"age": 1.7e9 + 60})
     expected = fit(people, **sizes).intervene(people.X, {"age": 60})
     np.testing.assert_allclose(found, expected, atol=0.02)

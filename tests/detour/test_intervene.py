@@ -219,7 +219,9 @@ def test_every_method_takes_corrections_as_values_alone(model, X, wrap):
     for method in model.intervene, model.intervene_proba, model.suggest:
         np.testing.assert_array_equal(method(X, corrections=corrections), method(X, mask, TABLE))
     told = model.explain(X, corrections=corrections).query("concept_group == 'loud'")["value"]
-    np.testing.assert_allclose(told, TABLE["loud"].fillna(pd.Series(model.transform(X)[:, 3])))
+    np.testing.assert_allclose(
+        told.astype(float), TABLE["loud"].fillna(pd.Series(model.transform(X)[:, 3]))
+    )
 
 
 @pytest.mark.parametrize("one_row", [TABLE[:1], TABLE.iloc[0]])

@@ -56,21 +56,18 @@ def test_a_correction_moves_a_twin_and_leaves_a_stranger():
 
 
 def test_each_concept_follows_as_far_as_that_helps_it():
-    """The first two are twins that the encoder cannot read. It reads the last one well."""
-    labels = coins(1)[:, [0, 0, 0]]
-    labels[:, 2] = np.where(
-        np.random.default_rng(2).random(N) < 0.3, 1 - labels[:, 2], labels[:, 2]
-    )
-    predicted = np.c_[np.full((N, 2), 0.5), labels[:, 2].clip(0.01, 0.99)]
-    follow = fitted(labels, predicted).clusters.follow
-    assert follow[:2].min() > 0.8
-    assert follow[2] < follow[:2].min() - 0.1
+    """All are twins in the clustered rows. In the held-out ones, the last goes its own way."""
+    labels = coins(2)[:, [0, 0, 0, 0, 1]]
+    labels[: N // 2, 4] = labels[: N // 2, 0]
+    follow = fitted(labels, np.full((N, 5), 0.5)).clusters.follow
+    assert follow[:4].min() > follow[4] + 0.3
 
 
 @pytest.mark.parametrize("flipped", [0.0, 0.1, 0.25, 0.5])
 def test_trust_is_the_square_of_a_labels_predictable_share(flipped):
-    """The encoder knows the truth, which explains (1 - 2 flipped)² of a label's variance."""
+    """The encoder knows the truth, and the labels are flipped at random."""
     truth = coins(3)
     labels = np.where(np.random.default_rng(2).random((N, 3)) < flipped, 1 - truth, truth)
     trust = fitted(labels, truth.clip(flipped, 1 - flipped)).clusters.trust
-    np.testing.assert_allclose(trust, (1 - 2 * flipped) ** 4, atol=0.05)
+    explained = 1 - 4 * ((labels - truth.clip(flipped, 1 - flipped))[N // 2 :] ** 2).mean(axis=0)
+    np.testing.assert_allclose(trust, explained**2, atol=0.03)

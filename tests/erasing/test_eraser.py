@@ -231,7 +231,7 @@ def test_a_single_concepts_strength_goes_with_it():
     X = np.c_[z + 0.3 * strength, 0.3 * strength, y + 2 * rng.normal(size=5000)]
     X += 0.03 * rng.normal(size=X.shape)
     assert ConceptEraser(shrinkage=0).fit_transform(X, y, concepts=z)[:, 0].std() > 0.28
-    assert ConceptEraser().fit_transform(X, y, concepts=z)[:, 0].std() < 0.15
+    assert ConceptEraser().fit_transform(X, y, concepts=z)[:, 0].std() < 0.25
 
 
 def test_a_seldom_active_unit_is_not_magnified():

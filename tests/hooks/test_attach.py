@@ -64,14 +64,14 @@ def steer(mlp, x, corpus, linear):
     [
         {},
         {"layer": "0", "trust": "auto"},
-        {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()},
+        {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": (), "max_iter": "auto"},
         {"encoder": Residual, "decoder": Residual},
     ],
 )
 def test_at_the_heads_input_the_output_is_intervenes(mlp, x, corpus, options, realign):
     mlp[4].bias.data -= mlp(x).detach().mean(0)
     stack = extract_layers(mlp, [x], ["0", "4:input"], concepts=corpus.table)
-    model = AnyCBMClassifier(mlp[4], **NETS, **TYPES, **options).fit(stack)
+    model = AnyCBMClassifier(mlp[4], **NETS | options, **TYPES).fit(stack)
     by_row = corpus.table[::-1].reset_index(drop=True).mask(np.arange(360).reshape(-1, 3) % 7 < 4)
     for corrections in CORRECTIONS, {"mood::good": 0.2}, dict(by_row):
         with model.attach(mlp, corrections, realign=realign) as edit:

@@ -119,4 +119,4 @@ def test_the_loss_of_a_mixed_table_is_the_sum_of_torchs_own():
     )
     torch.testing.assert_close(7 * loss(logits, labels, torch.ones(5, 7)), expected)
     parts = logits[:, :3].softmax(1), logits[:, 3:4].sigmoid(), logits[:, 4:6].softmax(1)
-    torch.testing.assert_close(loss.link(logits), torch.hstack([*parts, logits[:, 6:]]))
+    torch.testing.assert_close(schema.link(logits, False), torch.hstack([*parts, logits[:, 6:]]))

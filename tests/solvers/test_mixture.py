@@ -8,7 +8,7 @@ from sklearn.utils import Bunch
 from skanycbm._solvers.mixture import Mixture
 from skanycbm._stats.controls import Classes
 
-RATES = np.array([0.2, 0.7])
+RATES, UNITS = np.array([0.2, 0.7]), np.array([1, 10, 0.1, 1])
 
 
 def planted(n_samples=6000, size=1.0):
@@ -16,10 +16,10 @@ def planted(n_samples=6000, size=1.0):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=n_samples)
     z = rng.random(n_samples) < RATES[y]
-    mixing, units = np.eye(4) + 0.3 * rng.normal(size=(4, 4)), np.array([1, 10, 0.1, 1])
-    a, b = np.array([2, 0, 1, 0]) * units, size * np.array([1, 3, -1, 2]) * units
-    X = np.outer(y, a) + np.outer(z, b) + rng.normal(size=(n_samples, 4)) @ mixing * units
-    reader = np.linalg.solve((mixing * units).T @ (mixing * units), b)
+    mixing = np.eye(4) + 0.3 * rng.normal(size=(4, 4))
+    a, b = np.array([2, 0, 1, 0]) * UNITS, size * np.array([1, 3, -1, 2]) * UNITS
+    X = np.outer(y, a) + np.outer(z, b) + rng.normal(size=(n_samples, 4)) @ mixing * UNITS
+    reader = np.linalg.solve((mixing * UNITS).T @ (mixing * UNITS), b)
     log_odds = logit(RATES[y]) + (X - np.outer(y, a) - b / 2) @ reader
     noisy_start = z ^ (rng.random(n_samples) < 0.2)
     mixture = Mixture.of(X, Classes(y).residuals)
@@ -29,7 +29,7 @@ def planted(n_samples=6000, size=1.0):
 def test_it_finds_the_bayes_rule():
     data = planted()
     found = data.mixture.fit(data.start)
-    np.testing.assert_allclose(found.reader, data.reader, rtol=0.15)
+    np.testing.assert_allclose(found.reader * UNITS, data.reader * UNITS, atol=0.15)
     assert np.abs(expit(found.log_odds) - expit(data.log_odds)).mean() < 0.01
 
 

@@ -31,7 +31,7 @@ def test_effects_of_opposite_signs_do_not_cancel():
     assert p_value(concept.astype(float), outputs, y) < 1e-6
 
 
-@pytest.mark.parametrize(("n_strata", "n_units", "copies"), [(2, 200, 1), (3, 60, 5), (40, 160, 1)])
+@pytest.mark.parametrize(("n_strata", "n_units", "copies"), [(2, 200, 1), (3, 60, 5), (10, 300, 1)])
 def test_what_only_goes_with_the_stratum_passes_at_the_stated_rate(n_strata, n_units, copies):
     rng, units = np.random.default_rng(0), np.arange(n_units).repeat(copies)
     y = units % n_strata
@@ -44,3 +44,9 @@ def test_what_only_goes_with_the_stratum_passes_at_the_stated_rate(n_strata, n_u
 def test_a_single_unit_shows_nothing():
     values = np.arange(50.0)
     assert p_value(values, values, np.zeros(50, int), np.zeros(50, int)) == 1
+
+
+def test_strata_of_four_rows_raise_no_more_alarms():
+    y = np.arange(160) % 40
+    draws = y + np.random.default_rng(0).normal(size=(300, 2, 160))
+    assert np.mean([p_value(concept, outputs, y) < 0.05 for concept, outputs in draws]) < 0.075

@@ -51,7 +51,7 @@ def find_black_box(
         names_classes=classes is not None,
         is_estimator=is_estimator(head),
         has_classes=hasattr(head, "classes_"),
-        n_outputs=frozen(target[:2])[0].size,
+        n_outputs=frozen(target[:2])[:1].size,
     )
     values, classifies = read_target(y, rows, task, hints)
     if classifies:
