@@ -26,7 +26,8 @@ OUTLIER = 10.0
 ROWS_PER_AXIS = 8
 
 RANKS = 64, 256
-"""The least and the greatest rank of a preconditioner."""
+"""The least and the greatest rank of a preconditioner. Very wide layers may have an eighth of their
+features, since their iterations cost more."""
 
 REST = 1.5
 """The variance assumed off the top axes, as a multiple of the least along them. It is above 1 since
@@ -85,7 +86,8 @@ def share(
 
 def _preconditioner_size(n_samples: int, n_features: int) -> tuple[int, int]:
     """Its rank, and the rows to estimate it from. Near the full rank, all axes cost no more."""
-    rank = int(np.clip(n_samples // (2 * ROWS_PER_AXIS), *RANKS))
+    least, greatest = RANKS
+    rank = int(np.clip(n_samples // (2 * ROWS_PER_AXIS), least, max(greatest, n_features // 8)))
     if 2 * rank >= n_features:
         return n_features, 2 * ROWS_PER_AXIS * n_features
     return rank, ROWS_PER_AXIS * rank
