@@ -1,4 +1,4 @@
-"""Do the probing studies' p-values and intervals mean what they say?
+"""Do the studies' p-values and intervals mean what they say?
 
 Run as ``python -m benchmarks.calibration DATA``, where DATA holds ``embeddings/cub100``. ``--tiny``
 runs the same code on a few concepts and features; its rates mean little, so they are neither judged
@@ -17,6 +17,7 @@ from sklearn.model_selection import GroupKFold, KFold
 from tqdm.auto import tqdm
 
 from benchmarks.cached import load_cub
+from benchmarks.shortcut_regimes import REGIMES, shortcuts
 from skanycbm import ConceptProbe, LayerStack, probe_layers, probe_transfer
 from skanycbm._stats.significance import adjust
 
@@ -196,6 +197,7 @@ SCENARIOS = [
     (trap, "no groups"),
     *((transfer, kind) for kind in ("by row", "by group")),
     (transferred_signal, "by row"),
+    *((shortcuts, kind) for kind in REGIMES),
 ]
 
 
@@ -209,7 +211,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a folder with embeddings/cub100")
     parser.add_argument("--tiny", action="store_true", help="a quick run that proves nothing")
-    parser.add_argument("--only", default="", help="run scenarios with this in their name; no file")
+    parser.add_argument("--only", default="", help="run scenarios with this in their name")
     options = parser.parse_args(argv)
     cub, n_concepts, rows = load_cub(options.data), 12 if options.tiny else 1000, []
     if options.tiny:
@@ -226,9 +228,10 @@ def main(argv=None):
             tqdm.write(f"{name}: {measure}: {rate:.3f}")
     table = pd.DataFrame(rows, columns=["scenario", "measure", "n", "rate", "target", "met"])
     print(table.to_string(index=False))
-    if not options.tiny and not options.only:
-        RESULTS.parent.mkdir(exist_ok=True)
-        table.to_csv(RESULTS, index=False)
+    if not options.tiny:
+        recorded = pd.read_csv(RESULTS)
+        others = recorded[~recorded["scenario"].isin(table["scenario"])]
+        pd.concat([others, table]).to_csv(RESULTS, index=False)
     return table
 
 

@@ -220,10 +220,38 @@ def check_groups(groups: Any, rows: Rows, labels: np.ndarray | None = None) -> n
     """
     if groups is None:
         return None if rows.samples is None else pd.factorize(rows.samples.of_rows)[0]
-    values = rows.array(groups, "groups", object if isinstance(groups, list) else None)
+    return _codes(groups, "groups", rows, labels)
+
+
+def check_pairs(pairs: Any, rows: Rows, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's set of versions, and the group that its whole set is in, as codes from 0."""
+    sets = _codes(pairs, "pairs", rows)
+    n_alone = np.count_nonzero(np.bincount(sets) == 1)
+    if n_alone == len(sets):
+        raise ValueError(
+            "pairs has no id twice, so no row has another version. Give the versions of one input "
+            "the same id."
+        )
+    if n_alone:
+        warn(
+            f"{n_alone} of {len(sets)} rows are alone in their set of pairs, and show no effect. "
+            "Add their other versions; in cross-validation, pass the same ids as groups."
+        )
+    if groups is None:
+        return sets, sets
+    if (pd.Series(groups).groupby(sets).nunique() > 1).any():
+        raise ValueError(
+            "groups differs between rows that share an id in pairs. Give all versions of one input "
+            "the same group, or leave groups=None."
+        )
+    return sets, groups
+
+
+def _codes(ids: Any, argument: str, rows: Rows, labels: np.ndarray | None = None) -> np.ndarray:
+    values = rows.array(ids, argument, object if isinstance(ids, list) else None)
     if values.shape != (rows.n_samples,):
         raise ValueError(
-            f"groups has shape {values.shape}, but X has {rows}. Give one label per "
+            f"{argument} has shape {values.shape}, but X has {rows}. Give one label per "
             "row, equal for related rows."
         )
     codes, found = pd.factorize(values)
@@ -234,8 +262,8 @@ def check_groups(groups: Any, rows: Rows, labels: np.ndarray | None = None) -> n
         blank &= ~np.isnan(labels).all(axis=1)
     if blank.any():
         raise ValueError(
-            f"groups is blank in row {blank.argmax()}. Give every row a group; an unrelated row "
-            "gets one of its own."
+            f"{argument} is blank in row {blank.argmax()}. Give every row a label; an unrelated "
+            "row gets one of its own."
         )
     return codes
 

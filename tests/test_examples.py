@@ -59,3 +59,12 @@ def test_cebab_from_raw_text(run, tmp_path):
     texts = found["tokenizer"](found["test"]["description"][0], return_tensors="pt")
     own = found["network"](**texts).logits.softmax(dim=1)[0, 1].item()
     assert found["before"][0] == pytest.approx(own, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_nationality_moves_the_stars_and_does_so_less_after_erasing(run, tmp_path):
+    model = "distilbert-base-uncased-finetuned-sst-2-english"
+    before, after = run("nationality_bias", model, ["CEBaB-v1.1.zip"], "100")["studies"].values()
+    assert before.table["relied_on"].any()
+    assert after.table["reliance"].mean() < before.table["reliance"].mean()
+    assert (tmp_path / "nationality-bias.png").exists()

@@ -66,7 +66,7 @@ def as_mapping(schema: Schema, corrections: Any) -> Mapping[Any, Any]:
     """The argument `corrections`, which holds values alone, by the concepts' names."""
     if isinstance(corrections, Mapping | None):
         return corrections or {}
-    values = plain(corrections)
+    values, is_labelled = plain(corrections), has_index(corrections)
     if _is_by_name(values, schema):
         return dict(values)
     if getattr(values, "ndim", None) != 2:
@@ -75,11 +75,12 @@ def as_mapping(schema: Schema, corrections: Any) -> Mapping[Any, Any]:
             "values, or a table like the training table."
         )
     if column_names(values) is None:
-        return dict(zip(schema.names, schema.read(values, "corrections").T, strict=True))
+        values = pd.DataFrame(schema.read(values, "corrections"), columns=schema.names)
+        is_labelled = False
     table, _ = as_table(values, "corrections")
     if len(table) == 1:
         return {name: column.iloc[0] for name, column in table.items()}
-    if not has_index(corrections):
+    if not is_labelled:
         return {name: column.to_numpy() for name, column in table.items()}
     return dict(table.items())
 
@@ -110,6 +111,12 @@ def _flattened(mapping: Mapping[Any, Any], argument: str) -> dict[Any, Any]:
 def _from_mapping(
     schema: Schema, rows: Rows, answers: Mapping[str, Any], argument: str
 ) -> np.ndarray:
+    for name, answer in answers.items():
+        if np.shape(np.asarray(plain(answer), dtype=object)) == (1,) and len(rows) > 1:
+            raise ValueError(
+                f"{argument} has a list of one value for {name!r}, but X has {rows}. Give the "
+                "value itself for every row, or a list with one for each."
+            )
     rows = rows.for_values(answers)
     return _from_answers(schema, rows, rows.join(answers, argument), argument)
 

@@ -76,7 +76,8 @@ class Schema:
     def kinds(self) -> np.ndarray:
         """The name of each concept's kind."""
         kinds = [column["kind"] for column in self.columns]
-        return np.repeat(kinds, [span.stop - span.start for span in self.spans])
+        widths = np.array([span.stop - span.start for span in self.spans], dtype=int)
+        return np.repeat(np.array(kinds, dtype=str), widths)
 
     @cached_property
     def continuous(self) -> np.ndarray:

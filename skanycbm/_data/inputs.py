@@ -12,6 +12,7 @@ from skanycbm._concepts.tables import as_table, is_numeric
 from skanycbm._containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.stack import LayerStack, layer_of, table_of
+from skanycbm._io.contents import Origin, has_other_weights
 from skanycbm._messages import SPLIT_PIPELINE, listing, shortened, warn
 from skanycbm._rows import Rows
 
@@ -66,6 +67,22 @@ def check_columns(layer: Embeddings, fitted: Any) -> None:
     warn(
         f"{layer.label} has the columns {listing(layer.columns, 4)}, but had {listing(fitted, 4)} "
         "in fit. They are matched by position; pass the same features in the same order."
+    )
+
+
+def check_origin(layer: Embeddings, fitted: Origin | None) -> None:
+    """Compare how a layer was extracted with how it was for `fit`, where both are known."""
+    if layer.origin is None or fitted is None:
+        return
+    if layer.origin["pool"] != fitted["pool"]:
+        difference = f"with pool={layer.origin['pool']!r}, but had pool={fitted['pool']!r} in fit"
+    elif has_other_weights(fitted, layer.origin["network"]):
+        difference = "from a network with other weights than in fit"
+    else:
+        return
+    warn(
+        f"{layer.label} was extracted {difference}, so its features may mean something else. "
+        "Extract it alike, fit again, or pass the layer's array to use it all the same."
     )
 
 

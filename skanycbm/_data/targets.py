@@ -19,7 +19,7 @@ class HeadHints(NamedTuple):
     """What a head shows of its task."""
 
     names_classes: bool = False
-    """Whether the user named its classes."""
+    """Whether the user named its classes, or said that it gives probabilities."""
     is_estimator: bool = False
     has_classes: bool = False
     n_outputs: int = 1
@@ -40,6 +40,11 @@ class Target(NamedTuple):
             return cls(pd.factorize(y.ravel(), sort=True)[0], True)
         return cls(y.reshape(len(y), -1).astype(float), False)
 
+    @classmethod
+    def nothing(cls, n_samples: int) -> "Target":
+        """One that holds nothing fixed."""
+        return cls(np.zeros(n_samples, dtype=int), True)
+
     def held(self, rows: slice | np.ndarray = slice(None)) -> Control:
         return control(self.values[rows], self.classifies)
 
@@ -53,13 +58,13 @@ def read_target(
     if values.dtype == object:
         values = pd.DataFrame(values).infer_objects().to_numpy().reshape(values.shape)
     numeric = values.dtype.kind in "biuf"
-    if (blank := ~np.isfinite(values) if numeric else pd.isna(values)).any():
+    if (blank := ~np.isfinite(values) if numeric else _is_blank_text(values)).any():
         raise ValueError(
             f"y is NaN, inf or blank in row {np.argwhere(blank)[0, 0]}. It is held fixed in every "
             "row, so leave out the rows that have no target."
         )
     if task == "auto":
-        task = _guess_task(values, hints)
+        task = guess_task(values, hints)
     if task == "regression" and (not numeric or values.ndim > 2):
         raise ValueError("y must be numbers for task='regression'. For classes, leave task='auto'.")
     if task == "classification" and values.size > len(values):
@@ -67,22 +72,35 @@ def read_target(
             f"y has shape {values.shape}, but classes take one per row. For several targets, pass "
             "task='regression'."
         )
-    if (values == values[0]).all():
-        raise ValueError(
-            "y has only 1 class or value, so there is no task to hold fixed. Pass rows of several."
-        )
     return values, task == "classification"
 
 
-def _guess_task(values: np.ndarray, hints: HeadHints) -> str:
-    """By the head where it tells, and else by the values."""
+def check_varies(y: np.ndarray) -> None:
+    if (y == y[0]).all():
+        raise ValueError(
+            "y has only 1 class or value, so there is no task to hold fixed. Pass rows of several. "
+            "If the rows are edits of each other, say which with pairs=."
+        )
+
+
+def _is_blank_text(values: np.ndarray) -> np.ndarray:
+    return pd.isna(values) | (np.char.strip(values.astype(str)) == "")
+
+
+def guess_task(values: np.ndarray | None, hints: HeadHints) -> str:
+    """By the head where it tells, and else by the values of `y`, if there are any."""
+    is_one_column = values is None or values.size == len(values)
     if hints.names_classes:
         return "classification"
     if hints.is_estimator:
-        return "classification" if hints.has_classes and values.ndim == 1 else "regression"
-    if values.dtype.kind not in "biuf" or (values.ndim == 1 and hints.n_outputs > 1):
+        return "classification" if hints.has_classes and is_one_column else "regression"
+    if is_one_column and hints.n_outputs > 1:
         return "classification"
-    if values.size > len(values) or (values % 1).any():
+    if values is None:
+        return "regression"
+    if values.dtype.kind not in "biuf":
+        return "classification"
+    if not is_one_column or (values % 1).any():
         return "regression"
     n_values = len(np.unique(values))
     if n_values > max(FEW_VALUES, min(MOST_VALUES, len(values) // ROWS_PER_VALUE)):

@@ -6,6 +6,7 @@ then exhaustive.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -87,10 +88,20 @@ class Search:
     max_changes: int
     realign: bool
 
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        return np.unique([change.group for change in self.changes], return_inverse=True)[1]
+
+    @cached_property
+    def _settings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each change's concepts and their values, repeated to the width of the widest."""
+        groups, width = self.detour.schema.groups, max(len(values) for _, values in self.changes)
+        members = [np.resize(groups[group], width) for group, _ in self.changes]
+        return np.array(members), np.array([np.resize(own, width) for _, own in self.changes])
+
     def shortest(self, row: Block, goal: Goal) -> list[GroupChange]:
         """The changes for a block of one row; none if the search fails."""
-        _, groups = np.unique([change.group for change in self.changes], return_inverse=True)
-        beam = np.empty((1, 0), dtype=int)
+        beam, groups = np.empty((1, 0), dtype=int), self._groups
         for _ in range(self.max_changes):
             parent, added = np.nonzero((groups[beam][:, :, None] != groups).all(axis=1))
             if len(parent) == 0:
@@ -110,11 +121,9 @@ class Search:
         return []
 
     def _try(self, row: Block, tried: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
-        schema = self.detour.schema
-        given = np.full((len(tried), len(schema.names)), np.nan)
-        for index in np.unique(tried):
-            group, values = self.changes[index]
-            given[np.ix_((tried == index).any(axis=1), schema.groups[group])] = values
+        members, values = self._settings
+        given = np.full((len(tried), len(self.detour.schema.names)), np.nan)
+        given[np.arange(len(tried))[:, None, None], members[tried]] = values[tried]
         copies = row.take(np.zeros(len(tried), dtype=int))
         return goal(copies.embed(copies.correct(given, self.realign)))
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.inputs import check_columns, find_layer
+from skanycbm._data.inputs import check_columns, check_origin, find_layer
 from skanycbm._data.stack import LayerStack
+from skanycbm._io.contents import Origin
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Layers:
     target_name: str | None
     target_width: int
     target_columns: list[str] | None
+    target_origin: Origin | None
     target_is_y: bool
 
     def has_target(self, X: Any) -> bool:
@@ -47,4 +49,5 @@ class Layers:
                 "Pass layers of the same model."
             )
         check_columns(target, self.target_columns)
+        check_origin(target, self.target_origin)
         return target

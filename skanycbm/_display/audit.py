@@ -79,11 +79,11 @@ OF_CONCEPTS = {
         "model.",
     ),
     "reliance": (
-        "Does the original model use each concept?",
+        "Does the original model's output go with each concept?",
         "change in the output, with the true answer held fixed",
-        "The same switch, among cases that have the same true answer. Near 0, the model does not "
-        "lean on the concept beyond what the answer implies. There is no score for a concept that "
-        "the true answer determines.",
+        "The same switch, among cases that have the same true answer. It is a correlation: only "
+        "edited inputs can show whether the model uses the concept. There is no score for a "
+        "concept that the true answer determines.",
     ),
 }
 

@@ -8,6 +8,12 @@ import pandas as pd
 
 BOLD, ITALIC, DAGGER = r"\textbf{%s}", r"\textit{%s}", r"%s$^\dagger$"
 
+MEANINGS = {
+    BOLD: r"\textbf{Bold}: best layer.",
+    ITALIC: r"\textit{Italic}: inverted.",
+    DAGGER: r"$^\dagger$Not detected.",
+}
+
 # After a line break, a bare [ or * would be read as its option.
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -50,5 +56,14 @@ def tabular(
     body = [[*map(escape, key), *(cells[head] for head in heads)] for key, cells in lines.items()]
     header, *rest = (" & ".join(cells) + r" \\" for cells in [[*rows, *map(escape, heads)], *body])
     opening = rf"\begin{{tabular}}{{{'l' * len(rows)}{'c' * len(heads)}}}"
-    closing = r"\bottomrule", r"\end{tabular}", ""
-    return "\n".join([opening, r"\toprule", header, r"\midrule", *rest, *closing])
+    used = set(marks[table["score"].notna().to_numpy()])
+    notes = [meaning for mark, meaning in MEANINGS.items() if mark in used]
+    if intervals:
+        notes.append(r"Brackets: 95\% interval.")
+    closing = [r"\bottomrule"]
+    if notes:
+        span = len(rows) + len(heads)
+        closing.append(rf"\multicolumn{{{span}}}{{l}}{{\footnotesize {' '.join(notes)}}} \\")
+    return "\n".join(
+        [opening, r"\toprule", header, r"\midrule", *rest, *closing, r"\end{tabular}", ""]
+    )

@@ -127,14 +127,24 @@ class Panel:
             text.set_text(name)
 
     def write_cells(
-        self, places: np.ndarray, texts: np.ndarray, inks: np.ndarray, room: tuple[float, float]
+        self,
+        places: np.ndarray,
+        texts: np.ndarray,
+        inks: np.ndarray,
+        room: tuple[float, float],
+        smallest: float | None = None,
     ) -> bool:
-        """Write a grid's texts if they fit in `room` inches, and say whether they did."""
+        """Write a grid's texts if they fit in `room` inches, and say whether they did.
+
+        They may shrink to `smallest` points, and by default not at all.
+        """
         cell = np.diff(places).min(initial=np.ptp(places) + 1) * room[0] / np.ptp(edges(places))
-        if room[1] / len(texts) < self.line or cell < 0.9 * inches(texts.ravel().tolist()) + 0.03:
+        needed = 0.9 * inches(texts.ravel().tolist()) + 0.03
+        size = self.size * min(room[1] / len(texts) / self.line, cell / needed, 1)
+        if size < (smallest or self.size):
             return False
         for (row, column), text in np.ndenumerate(texts):
-            look: dict[str, Any] = {"color": inks[row, column], "fontsize": self.size}
+            look: dict[str, Any] = {"color": inks[row, column], "fontsize": size}
             self.ax.text(places[column], row, text, ha="center", va="center", **look)
         return True
 

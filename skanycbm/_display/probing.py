@@ -45,7 +45,7 @@ def metric(table: pd.DataFrame) -> str:
 
 def score_texts(scores: np.ndarray, detected: np.ndarray) -> np.ndarray:
     """In brackets where they were not detected."""
-    digits = 2 + ((scores > NEARLY_PERFECT) & (scores < 1)).any()
+    digits = 3 if ((scores > NEARLY_PERFECT) & (scores < 1)).any() else 2
     texts = np.array([f"{score:.{digits}f}" for score in scores.flat], dtype=object)
     texts = texts.reshape(scores.shape)
     return np.where(np.isnan(scores), "–", np.where(detected, texts, "(" + texts + ")"))

@@ -14,6 +14,9 @@ from skanycbm._display.style import GREY, MARKERS, PALETTE, label
 
 DASHES = ("-", "--", "-.", (0, (1, 1)))
 
+SMALLEST_TEXT = 4.0
+"""Points to which a matrix's numbers shrink before they are left out."""
+
 
 def matrix_size(table: pd.DataFrame) -> tuple[float, float]:
     sources, targets = table["source"].unique(), table["target"].unique()
@@ -39,9 +42,14 @@ def matrix(ax: Axes, table: pd.DataFrame, legend: bool, limits: Limits = (None, 
     mesh = probing.diverging(panel, shown, probing.linear(limits, 0, 1))
     texts, inks = probing.score_texts(scores, detected), probing.inks_on(mesh, shown)
     panel.write_cells(
-        np.arange(len(targets), dtype=float), texts, np.where(detected, inks, GREY), room
+        np.arange(len(targets), dtype=float),
+        texts,
+        np.where(detected, inks, GREY),
+        room,
+        SMALLEST_TEXT,
     )
-    ax.set(xlabel="scored on", ylabel="fitted on")
+    key = "" if detected.all() else "\n(in brackets: not detected)"
+    ax.set(xlabel=f"scored on{key}", ylabel="fitted on")
     concept, layer = (label(table[name].iloc[0], panel.longest) for name in ("concept", "layer"))
     ax.set_title(f"{concept}, in {layer}", fontsize=panel.size)
     if legend:

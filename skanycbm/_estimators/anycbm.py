@@ -19,7 +19,7 @@ from skanycbm._data.stack import outputs_of, rows_of
 from skanycbm._detour import questions
 from skanycbm._detour.counterfactual import counterfactual
 from skanycbm._detour.detour import Detour
-from skanycbm._detour.explanation import explain
+from skanycbm._detour.explanation import explain, warn_of_copied_columns
 from skanycbm._detour.layers import Layers
 from skanycbm._detour.realignment import Clusters, Realignment
 from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
@@ -151,12 +151,11 @@ class AnyCBM(ConceptEstimator, ABC):
         self._note_source(source, name)
         self._target_columns, rows = target.columns, rows_of(X, len(source))
         y = None if y is None else self._head_type.read_y(y, rows)
-        self.labeler_, table = table_or_labeler(
-            self.labeler, X, concepts, source, y, sample_weight, rng
+        self.labeler_, table, types = table_or_labeler(
+            self, X, concepts, source, y, sample_weight, rng
         )
-        everything = replace(
-            self._examples(rows, source, table, sample_weight, groups), target=target
-        )
+        labelled = self._examples(rows, source, table, sample_weight, groups, types)
+        everything = replace(labelled, target=target)
         decoded_to = self._fit_head(everything, y, rng)
         self._target_is_y, self._target_origin = decoded_to is not target, decoded_to.origin
         if self.head is not None and (own := outputs_of(X, self.target_layer_)):
@@ -164,6 +163,8 @@ class AnyCBM(ConceptEstimator, ABC):
         data = replace(everything, target=decoded_to).take(everything.usable_rows)
         penalty = 1.0 if self.training == "joint" else spec.encoder.penalty(everything, rng)
         self._warn_of_constants(data)
+        if not self._target_is_y:
+            warn_of_copied_columns(data)
         fit, decoder = fit_maps(data, spec, penalty, rng)
         realignment = fit_realignment(data, spec.encoder, fit.C, rng)
         self._decoder = decoder.stored()
@@ -299,7 +300,12 @@ class AnyCBM(ConceptEstimator, ABC):
         corrections: Any = None,
         realign: bool = False,
     ) -> pd.DataFrame:
-        """Say how much each concept group adds to each row's output.
+        """Explain the concept bottleneck's own answer, which need not be the black box's.
+
+        By default the class is that of `predict`; ``residual="keep"`` explains the black box's.
+        Either way the effects speak of the detour. Moving a concept moves all that goes with it in
+        the training rows, so a concept that the head never receives can have a large effect.
+        `find_shortcuts` with `pairs` measures what editing the input really does.
 
         Parameters
         ----------
@@ -309,7 +315,7 @@ class AnyCBM(ConceptEstimator, ABC):
             The class whose probability is explained, by default each row's predicted one; or the
             position of a regressor's output, needed if there are several.
         residual : {"drop", "keep"}, default="drop"
-            Explain the concept bottleneck, or the black box.
+            Start from the bottleneck's output, or from the black box's.
         corrections : mapping or DataFrame, default=None
             Explain the prediction after these corrections, given as in `intervene`.
         realign : bool, default=False
@@ -341,7 +347,8 @@ class AnyCBM(ConceptEstimator, ABC):
         """Find the fewest concept groups whose change gives each row another prediction.
 
         It tries levels, 0 and 1, sets of members seen in training, and training deciles. The answer
-        speaks of the detour and not of the world: a concept carries along whatever goes with it.
+        speaks of the detour and not of the world: a concept carries along whatever goes with it,
+        so the same change to a real input may fail. Check it with `find_shortcuts` and `pairs`.
 
         Parameters
         ----------
@@ -533,7 +540,12 @@ def detour_of(model: AnyCBM) -> Detour:
     names = model.layer_, model.target_layer_
     return Detour(
         layers=Layers(
-            model._source, *names, decoder.n_outputs, model._target_columns, model._target_is_y
+            model._source,
+            *names,
+            decoder.n_outputs,
+            model._target_columns,
+            model._target_origin,
+            model._target_is_y,
         ),
         encoder=encoder,
         decoder=decoder,

@@ -10,7 +10,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skanycbm._concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples, prepare_examples
-from skanycbm._data.inputs import as_embeddings, check_columns, find_layer, read_labels
+from skanycbm._data.inputs import (
+    as_embeddings,
+    check_columns,
+    check_origin,
+    find_layer,
+    read_labels,
+)
 from skanycbm._data.stack import LayerStack, rows_of
 from skanycbm._estimators.parameters import check_parameters
 from skanycbm._estimators.saved import MODEL_FORMAT, upgraded
@@ -57,9 +63,10 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
         table: tuple[Any, str],
         sample_weight: Any,
         groups: Any,
+        concept_types: Any,
     ) -> Examples:
         """Validate every row's data, and note the concepts."""
-        data = prepare_examples(source, rows, table, self.concept_types, sample_weight, groups)
+        data = prepare_examples(source, rows, table, concept_types, sample_weight, groups)
         schema = data.schema
         self._columns, self._one_d = schema.columns, schema.one_d
         self.concept_names_ = np.array(schema.names, dtype=object)
@@ -82,6 +89,7 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input. {self._fitted_layer()}"
                 )
             check_columns(source, names)
+            check_origin(source, self._origin)
             return source
         try:
             validate_data(self, _first_row(source), reset=False, skip_check_array=True)

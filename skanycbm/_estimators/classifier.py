@@ -15,7 +15,7 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._estimators.anycbm import AnyCBM, detour_of
 from skanycbm._estimators.parameters import architecture, encoder_spec
-from skanycbm._heads.checks import checked_classifier, named_classes
+from skanycbm._heads.checks import checked_classifier, named_classes, warn_if_unsorted
 from skanycbm._heads.frozen import Frozen
 from skanycbm._heads.heads import ClassifierHead, check_classes
 from skanycbm._maps.encoder import Encoder
@@ -246,6 +246,8 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
                 "model's own head as head=, or class labels to fit a logistic head on. For attach "
                 "alone, AnyCBMRegressor() needs neither."
             )
+        if self.classes is not None:
+            warn_if_unsorted(self.classes_)
         return data.target
 
     def _fit_logistic_head(self, data: Examples, y: np.ndarray, rng: np.random.Generator) -> None:

@@ -1,6 +1,7 @@
 """The concept eraser."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -13,13 +14,15 @@ from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_layer
 from skanycbm._data.stack import rows_of
-from skanycbm._data.targets import Target, read_target
+from skanycbm._data.targets import Target, check_varies, read_target
+from skanycbm._erasing.covariates import Task
 from skanycbm._erasing.fitting import fit_eraser
 from skanycbm._estimators.base import LayerEstimator
 from skanycbm._estimators.labeler import table_or_labeler
 from skanycbm._estimators.saved import MODEL_FORMAT
 from skanycbm._estimators.unused import warn_of_unused
 from skanycbm._messages import listing, warn
+from skanycbm._rows import Rows, check_pairs
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +40,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     Belrose et al. (2023), "LEACE: Perfect linear concept erasure in closed form", arXiv:2306.03819.
 
     Whatever the kept things reveal about a concept stays readable. If the colour goes with the
-    class, a probe can still guess it from the class.
+    class, a probe can still guess it from the class. `fit` checks the map on held-out rows, and
+    warns if over 40% of a concept's effect remains, or over 20% of the task is lost.
 
     Parameters
     ----------
@@ -46,24 +50,32 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     layer : str, default=None
         The layer of a `LayerStack` to work on; by default its last.
     keep_task : bool, default=True
-        Keep `y` too, which `fit` then needs. Without it, what goes with a concept is erased too.
+        Keep `y` too, which `fit` then needs, or `pairs`. Without it, what goes with a concept is
+        erased too.
     task : {"auto", "classification", "regression"}, default="auto"
         What `y` is. "auto" takes numbers with fractions for a quantity, and refuses whole numbers
         with very many values.
     shrinkage : float or "auto", default="auto"
         From 0 to 1, how far the features' covariance is drawn towards a multiple of the identity.
-        "auto" takes more for fewer rows, and at least 0.15 if a single direction is erased.
+        "auto" takes more for fewer rows, and at least 0.15 if a single direction is erased. It
+        also leaves alone any column that X does not show; a number erases all.
     concept_types : str or dict, default=None
         "binary", "categorical" or "continuous", for all columns or by column name.
     labeler : callable, transformer or clusterer, default=None
         Makes a concept table from the layer when `fit` is given none, as in `AnyCBMRegressor`.
     random_state : int, RandomState or Generator, default=None
-        Seeds the `labeler`, and the choice among very many rows with blanks.
+        Seeds the `labeler`, and the rows and folds of the checks.
 
     Attributes
     ----------
     erased_ : ndarray of str
         The concepts that are erased.
+    remaining_ : dict of str to float
+        The share of each concept's effect on the embedding that remains on held-out rows. It is 1
+        for one that was left alone, and NaN where the rows cannot show it.
+    task_loss_ : float
+        The share of what a linear model reads of `y`, given the concepts, that is lost on held-out
+        rows; NaN without `y`, or if nothing is read.
     mean_ : ndarray of shape (n_features,)
     reader_ : ndarray of shape (n_features, n_directions)
     directions_ : ndarray of shape (n_directions, n_features)
@@ -90,7 +102,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     array([0.5, 0. ])
     """
 
-    __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
+    __metadata_request__fit: ClassVar = {"concepts": True, "groups": True, "pairs": True}
 
     def __init__(
         self,
@@ -121,6 +133,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         *,
         concepts: Any = None,
         groups: Any = None,
+        pairs: Any = None,
     ) -> Self:
         """Find the map.
 
@@ -129,14 +142,18 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         X : LayerStack or array of shape (n_samples, n_features)
             Embeddings. Rows that label nothing to erase are not used.
         y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
-            The task's true target in every row. It is ignored without `keep_task`.
+            The task's true target in every row. It is ignored without `keep_task`. With `pairs`,
+            it only serves to measure `task_loss_`.
         sample_weight : array of shape (n_samples,), default=None
             How many times each row counts.
         concepts : DataFrame or array of shape (n_samples, n_columns), default=None
             The concept table, aligned with X by position; by default the stack's, else the
             `labeler`'s. A blank cell is not labelled.
         groups : array of shape (n_samples,), default=None
-            Marks related rows. They count as one in judging whether the labels are enough.
+            Marks related rows. They stay together where rows are held out.
+        pairs : array of shape (n_samples,), default=None
+            An id for each row. Rows that share one are versions of one input, which differ in the
+            concepts. The directions then come from those differences, and `y` is not needed.
 
         Returns
         -------
@@ -147,24 +164,20 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
             warn_of_unused(self, {"task": "keep_task is off"})
         source, name = find_layer(X, self.layer)
         self._note_source(source, name)
-        rows, rng, target = rows_of(X, len(source)), make_rng(self.random_state), None
-        if self.keep_task:
-            if y is None:
-                raise ValueError(
-                    "ConceptEraser requires y to be passed, but the target y is None. Pass each "
-                    "row's true class or value, so that it is kept. keep_task=False needs no y, "
-                    "but also erases whatever goes with the concepts."
-                )
-            target = Target.of(*read_target(y, rows, self.task))
-        self.labeler_, table = table_or_labeler(
-            self.labeler, X, concepts, source, y, sample_weight, rng
+        rows, rng = rows_of(X, len(source)), make_rng(self.random_state)
+        target = self._target(y, rows, has_pairs=pairs is not None)
+        self.labeler_, table, types = table_or_labeler(
+            self, X, concepts, source, y, sample_weight, rng
         )
-        data = self._examples(rows, source, table, sample_weight, groups)
-        erased, kept = self._roles(data)
+        data, sets = self._examples(rows, source, table, sample_weight, groups, types), None
+        if pairs is not None:
+            sets, units = check_pairs(pairs, rows, data.groups)
+            data = replace(data, groups=units)
         shrinkage = None if self.shrinkage == "auto" else float(self.shrinkage)
-        found, self.n_samples_used_ = fit_eraser(data, erased, kept, target, shrinkage, rng)
-        self.erased_, self.shrinkage_ = self.concept_names_[erased], float(found.shrinkage)
-        self.mean_, self.reader_, self.directions_ = found.mean, found.reader, found.directions
+        fit = fit_eraser(Task(data, *self._roles(data), target, sets), shrinkage, rng)
+        self.mean_, self.reader_, self.directions_, self.shrinkage_ = fit.erasure
+        self.erased_, self.n_samples_used_ = self.concept_names_[fit.erased], fit.n_samples
+        self.remaining_, self.task_loss_ = fit.remaining, fit.task_loss
         self._format = MODEL_FORMAT
         return self
 
@@ -209,7 +222,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         Returns
         -------
         torch.nn.Linear
-            It gives ``layer(transform(X))`` for ``X``, on the layer's device and in its dtype.
+            It gives ``layer(transform(X))`` for ``X``, on the layer's device and in its dtype. That
+            is checked against the layer's own output.
         """
         eraser = self.to_torch()
         from skanycbm._nets.erasing import folded
@@ -259,6 +273,25 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         return options.attach(
             module, Erasing(eraser), FittedLayer(self._origin, self.n_features_in_)
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An eraser that an earlier release fitted has not checked its work."""
+        unchecked = {"remaining_": {}, "task_loss_": np.nan} if "erased_" in state else {}
+        super().__setstate__(unchecked | state)
+
+    def _target(self, y: Any, rows: Rows, *, has_pairs: bool) -> Target | None:
+        if not self.keep_task or (y is None and has_pairs):
+            return None
+        if y is None:
+            raise ValueError(
+                "ConceptEraser requires y to be passed, but the target y is None. Pass each row's "
+                "true class or value, so that it is kept, or pairs= for edited inputs. "
+                "keep_task=False needs no y, but also erases whatever goes with the concepts."
+            )
+        values, classifies = read_target(y, rows, self.task)
+        if not has_pairs:
+            check_varies(values)
+        return Target.of(values, classifies)
 
     def _roles(self, data: Examples) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the concepts to erase and to keep. One that never varies is neither."""

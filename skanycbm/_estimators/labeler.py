@@ -1,5 +1,6 @@
 """Concept tables made by a model, for an estimator that is given none."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import is_outlier_detector
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from skanycbm._concepts.tables import as_table
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.folds import seeded_clone
 from skanycbm._data.inputs import find_table
@@ -31,22 +34,23 @@ def _clusters(labeler: Any) -> bool:
 
 
 def table_or_labeler(
-    labeler: Any,
+    estimator: Any,
     X: Any,
     concepts: Any,
     source: Embeddings,
     y: Any,
     sample_weight: Any,
     rng: np.random.Generator,
-) -> tuple[Any, tuple[Any, str]]:
-    """The fitted labeler if one was needed, and the table with its name for messages."""
+) -> tuple[Any, tuple[Any, str], Any]:
+    """The fitted labeler if one was needed, the table with its name for messages, and its types."""
+    labeler, types = estimator.labeler, estimator.concept_types
     if (table := find_table(X, concepts))[0] is not None:
         if labeler is not None:
             warn(
                 "labeler has no effect, since fit has a concept table. To use the labeler, leave "
                 "out concepts=, and pass a stack that has a table as stack.without_concepts()."
             )
-        return None, table
+        return None, table, types
     if labeler is None:
         raise ValueError(
             "fit got no concepts. Pass the table as concepts= or in the LayerStack, or set a "
@@ -54,7 +58,26 @@ def table_or_labeler(
         )
     weights = check_weights(sample_weight, rows_of(X, len(source)))
     fitted, labelled = _fit_labeler(labeler, source, y, weights, rng)
-    return fitted, (labelled, "The labeler's table")
+    argument = "The labeler's table"
+    if _gives_quantities(fitted) and isinstance(types, Mapping | None):
+        declared = {str(name): kind for name, kind in (types or {}).items()}
+        types = dict.fromkeys(_fractional(as_table(labelled, argument)[0]), "continuous") | declared
+    return fitted, (labelled, argument), types
+
+
+def _gives_quantities(labeler: Any) -> bool:
+    """A transformer's numbers are no probabilities for being small, unless it reads concepts."""
+    if isinstance(labeler, FrozenEstimator):
+        return _gives_quantities(labeler.estimator)
+    if isinstance(labeler, Pipeline):
+        return _gives_quantities(labeler[-1])
+    return not callable(labeler) and not hasattr(labeler, "concept_names_")
+
+
+def _fractional(table: pd.DataFrame) -> list[str]:
+    """The columns of floats that hold more than 0 and 1."""
+    floats = table.select_dtypes("floating")
+    return floats.columns[(floats.notna() & ~floats.isin([0, 1])).any()].tolist()
 
 
 def _fit_labeler(

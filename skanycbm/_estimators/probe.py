@@ -196,7 +196,8 @@ class ConceptProbe(ConceptEstimator):
                 "y is not used, since concepts= or the stack gives another table. To probe y, pass "
                 "it as concepts=."
             )
-        everything = self._examples(rows_of(X, len(source)), source, table, sample_weight, groups)
+        rows = rows_of(X, len(source))
+        everything = self._examples(rows, source, table, sample_weight, groups, self.concept_types)
         data, penalty = everything.take(everything.usable_rows), spec.penalty(everything, rng)
         self._warn_of_constants(data)
         fit = spec.fit(data, penalty, rng)

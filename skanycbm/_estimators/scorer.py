@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -52,6 +53,8 @@ class ConceptScorer:
             if isinstance(estimator, Pipeline):
                 X = estimator[:-1].transform(X) if len(estimator) > 1 else X
                 estimator = estimator[-1]
+            elif isinstance(estimator, FrozenEstimator):
+                estimator = estimator.estimator
             elif hasattr(estimator, "best_estimator_"):
                 estimator = estimator.best_estimator_
             else:

@@ -30,13 +30,16 @@ def named_classes(classes: Any) -> np.ndarray:
     named = np.array(classes)
     if named.ndim != 1 or len(set(named.tolist())) != len(named):
         raise ValueError(f"classes={brief(classes)} must list each of the head's classes once.")
-    if (named != np.sort(named)).any():
+    return named
+
+
+def warn_if_unsorted(classes: np.ndarray) -> None:
+    if (classes != np.sort(classes)).any():
         warn(
-            f"classes={brief(named.tolist())} is not sorted. Predictions follow it, but "
+            f"classes={brief(classes.tolist())} is not sorted. Predictions follow it, but "
             "scikit-learn's probability scorers, such as 'roc_auc', assume sorted classes and "
             "would misread predict_proba. To use them, reorder the head's outputs."
         )
-    return named
 
 
 def checked_classifier(
@@ -61,7 +64,10 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
     outputs = frozen(sample)
     labels = is_estimator(frozen.model) and hasattr(frozen.model, "classes_")
     if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
-        raise ValueError("head predicts one class per row. Use AnyCBMClassifier for it.")
+        raise ValueError(
+            "head predicts one class per row. Use AnyCBMClassifier for it or, in find_shortcuts, "
+            "task='classification' with one class per row as y."
+        )
     if y is not None:
         heads.check_width(y, outputs[0].size)
     _check_continuity(RegressorHead(frozen, flat=False), sample)
@@ -152,7 +158,7 @@ def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray)
     else:
         raise ValueError(
             "head does not predict one class per row. Use AnyCBMRegressor for regression and "
-            "multi-label heads."
+            "multi-label heads or, in find_shortcuts, task='regression'."
         )
     named = own if classes is None else named_classes(classes)
     if len(named) != len(own):

@@ -2,16 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from skanycbm._hooks.pooling import FUNCTION, POOLS, TOKEN_POOLS
 from skanycbm._hooks.sites import Site, find_site, first_weights
-from skanycbm._io.contents import Origin
+from skanycbm._io.contents import Origin, has_other_weights
 from skanycbm._messages import check_flag, check_option, warn
-
-SAME_WEIGHTS = 0.01
-"""The relative difference that rounding to bfloat16 stays below."""
 
 
 class FittedLayer(NamedTuple):
@@ -60,8 +56,7 @@ def find_place(
 
 
 def _check_weights(network: torch.nn.Module, origin: Origin) -> None:
-    now, then = np.array(first_weights(network)), np.array(origin["network"])
-    if now.shape == then.shape and np.linalg.norm(now - then) > SAME_WEIGHTS * np.linalg.norm(then):
+    if has_other_weights(origin, first_weights(network)):
         warn(
             f"This {type(network).__name__} has other weights than the network that "
             f"{origin['module']!r} was extracted from, so the layer may mean something else. "

@@ -42,6 +42,12 @@ class Origin(TypedDict):
     """A few of the network's first weights, which tell it from others of its kind."""
 
 
+def has_other_weights(origin: Origin, weights: list[float]) -> bool:
+    """Whether they differ by more than 1%, which rounding to bfloat16 stays below."""
+    now, then = np.array(weights), np.array(origin["network"])
+    return now.shape == then.shape and np.linalg.norm(now - then) > 0.01 * np.linalg.norm(then)
+
+
 class Tokens(NamedTuple):
     """Where token rows came from."""
 

@@ -1,9 +1,12 @@
 """A fitted eraser as a torch module."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skanycbm._hooks.modes import evaluating
 from skanycbm._messages import brief
 
 
@@ -47,10 +50,30 @@ def folded(eraser: Eraser, layer: nn.Linear) -> nn.Linear:
             f"layer takes {layer.in_features} features, but the eraser was fitted on "
             f"{len(eraser.mean)}. Pass the layer whose input the eraser was fitted on."
         )
+    # Pruning and weight norm refresh the weight only when the layer runs.
+    rows = _trial_rows(eraser).to(layer.weight)
+    with evaluating(layer):
+        expected = layer(eraser(rows))
     parts = layer.weight, layer.bias, eraser.mean, eraser.reader, eraser.directions
     weight, bias, mean, reader, directions = (part.detach().cpu().double() for part in parts)
     removed = weight @ directions.T @ reader.T
     new = nn.Linear(layer.in_features, layer.out_features, device="meta")
     new.weight = nn.Parameter((weight - removed).to(layer.weight), layer.weight.requires_grad)
     new.bias = nn.Parameter((bias + removed @ mean).to(layer.bias), layer.bias.requires_grad)
+    with torch.no_grad():
+        error = (new(rows) - expected).float().norm() / expected.float().norm()
+    if error > max(torch.finfo(rows.dtype).eps ** 0.5, 0.01):
+        raise ValueError(
+            f"layer does not compute with its weight and bias alone: once folded, its output is "
+            f"off by {error:.0%}. Remove its hooks, or put to_torch() before it."
+        )
     return new.train(layer.training)
+
+
+def _trial_rows(eraser: Eraser) -> Tensor:
+    """Rows around the mean that lie along the directions too, with noise of a like size."""
+    draw = partial(torch.randn, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    directions = eraser.directions.double()
+    size = directions.square().mean().sqrt() if len(directions) else 1.0
+    along = draw(8, len(directions), device="cpu") @ directions
+    return eraser.mean + along + size * draw(8, len(eraser.mean), device="cpu")

@@ -84,14 +84,14 @@ def fit_erasure(
     if n_samples < n_features:
         # Everything happens in the span of the rows.
         rows, scaling = standardised_copy(X, weights, np.float64)
-        gain = _gain(scaling, shrinkage)
+        gain = feature_gain(scaling, shrinkage)
         rows *= np.sqrt(scaling.variance) * gain
         basis, triangle = scipy.linalg.qr(rows.T, mode="economic", overwrite_a=True)
         moments = _moments(triangle.T, covariates, weights)._replace(mean=scaling.mean)
     else:
         basis, moments = None, _moments(X, covariates, weights)
         variance = moments.features.diagonal().clip(min=0)
-        gain = _gain(Scaling(moments.mean.astype(precision(X.dtype)), variance), shrinkage)
+        gain = feature_gain(Scaling(moments.mean.astype(precision(X.dtype)), variance), shrinkage)
         moments.features[:] *= np.outer(gain, gain)
         moments.cross[:] *= gain
     effects = _regress(moments, n_kept)
@@ -103,10 +103,10 @@ def fit_erasure(
     if basis is not None:
         reader, directions = basis @ reader, directions @ basis.T
     directions = np.divide(directions, gain, out=np.zeros_like(directions), where=gain > 0)
-    return Erasure(moments.mean, reader * gain[:, None], directions, shrinkage)
+    return Erasure(moments.mean, reader * gain[:, None], directions, float(shrinkage))
 
 
-def _gain(scaling: Scaling, shrinkage: float | None) -> np.ndarray:
+def feature_gain(scaling: Scaling, shrinkage: float | None = None) -> np.ndarray:
     """What to multiply features by, since shrinkage draws their covariance towards the identity.
 
     A table's columns come in units of their own, and are standardised. A layer's features share

@@ -5,18 +5,22 @@ from abc import ABC, abstractmethod
 import numpy as np
 import scipy.linalg
 from scipy.sparse import csr_array
+from scipy.stats import rankdata
 from sklearn.preprocessing import SplineTransformer
 
 MOST_LEVELS = 10
 """A quantity with no more values than this is held as classes are."""
 
-ROWS_PER_KNOT, MOST_KNOTS = 60, 8
+LEAST_KNOTS, MOST_KNOTS = 4, 12
+ROWS_PER_REGRESSOR = 5
 
 
 class Control(ABC):
     strata: np.ndarray
     """Codes from 0 of the rows that are compared with each other."""
     width: int
+    is_rough = False
+    """Whether the rows are too few for the target to be held in any smooth way."""
 
     @abstractmethod
     def design(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
@@ -25,6 +29,15 @@ class Control(ABC):
     @abstractmethod
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """``(n_samples, n_columns)`` values, less what the target predicts of them."""
+
+    @abstractmethod
+    def extend(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What the target predicts for every row, from one value for each of `rows`."""
+
+    @property
+    def leverage(self) -> np.ndarray | float:
+        """Each row's weight in its own prediction, beyond that in its stratum's mean."""
+        return 0.0
 
 
 class Classes(Control):
@@ -39,13 +52,35 @@ class Classes(Control):
         means = sum_by(self.strata, values) / self.sizes[:, None]
         return values - means.astype(values.dtype)[self.strata]
 
+    def extend(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        sums = np.bincount(self.strata[rows], values, self.width)
+        sizes = np.bincount(self.strata[rows], minlength=self.width)
+        return np.where(sizes > 0, sums / sizes.clip(min=1), values.mean())[self.strata]
+
 
 class Quantity(Control):
-    """Cubic splines of each output, so that a concept may follow the target in any smooth way."""
+    """Each output and cubic splines of its ranks, so that a concept may follow it smoothly.
+
+    What splines miss of two smooth curves must shrink faster than chance does, so the knots grow
+    as the cube root of the rows.
+    """
 
     def __init__(self, y: np.ndarray) -> None:
-        n_knots = min(len(y) // ROWS_PER_KNOT // y.shape[1], MOST_KNOTS)
-        parts = [np.ones((len(y), 1)), *(_splines(column, n_knots) for column in y.T)]
+        n_samples, n_outputs = y.shape
+        # An output with k knots takes k + 2 regressors.
+        affordable = n_samples // (ROWS_PER_REGRESSOR * n_outputs) - 2
+        n_knots = min(round(n_samples ** (1 / 3)), MOST_KNOTS, affordable)
+        self.is_rough = n_knots < LEAST_KNOTS
+        deviations = y.std(axis=0)
+        parts = [
+            np.ones((n_samples, 1)),
+            (y - y.mean(axis=0)) / np.where(deviations, deviations, 1),
+        ]
+        if n_knots >= 2:
+            splines = SplineTransformer(n_knots)
+            parts += [
+                splines.fit_transform(rankdata(column)[:, None]) for column in y.T[deviations > 0]
+            ]
         self.basis = scipy.linalg.orth(np.hstack(parts), rcond=1e-8)
         self.strata, self.width = np.zeros(len(y), dtype=int), self.basis.shape[1]
 
@@ -56,13 +91,12 @@ class Quantity(Control):
         basis = self.basis.astype(values.dtype)
         return values - basis @ (basis.T @ values)
 
+    def extend(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self.basis @ np.linalg.lstsq(self.basis[rows], values, rcond=None)[0]
 
-def _splines(column: np.ndarray, n_knots: int) -> np.ndarray:
-    column = (column - column.mean()) / (column.std() or 1)
-    knots = np.unique(np.quantile(column, np.linspace(0, 1, max(n_knots, 1))))
-    if len(knots) < 2:
-        return column[:, None]
-    return SplineTransformer(knots=knots[:, None]).fit_transform(column[:, None])
+    @property
+    def leverage(self) -> np.ndarray:
+        return (self.basis**2).sum(axis=1) - 1 / len(self.basis)
 
 
 def control(y: np.ndarray, classifies: bool) -> Control:

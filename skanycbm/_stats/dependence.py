@@ -1,43 +1,83 @@
-"""Whether a concept and a model's output go together among rows with the same target."""
+"""Whether a concept and a model's output go together, among rows that are alike in something else.
+
+Both tests sum concept × rank over each unit's rows, for every column of either. Under the null
+these sums u are centred at 0, and independent between units. With each column of u scaled to unit
+norm, the statistic is ``Σ_columns (Σ_units u)²``. Its distribution is taken to be that over random
+signs: a gamma with the same mean and variance. This is the generalised covariance measure of Shah
+and Peters (2020), on ranks and by unit.
+"""
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import gammaincc
+from scipy.stats import rankdata
 
-from skanycbm._stats.controls import Control
+from skanycbm._stats.controls import Classes, Control, sum_by
 
 
 def centred_ranks(outputs: np.ndarray, held: Control) -> np.ndarray:
     """``(n_samples, n_outputs)`` ranks within each stratum, less what the target predicts."""
-    residuals = pd.DataFrame(held.residuals(outputs))
-    return held.residuals(residuals.groupby(held.strata).rank(pct=True).to_numpy())
+    return held.residuals(pd.DataFrame(outputs).groupby(held.strata).rank(pct=True).to_numpy())
+
+
+def with_bends(values: np.ndarray) -> np.ndarray:
+    """Each column's ranks, and their squared distance from the middle, both of about unit variance.
+
+    The second shows a U-shaped relation, and a change of spread.
+    """
+    ranks = np.sqrt(12) * ((rankdata(values, axis=0) - 0.5) / len(values) - 0.5)
+    return np.hstack([ranks, ranks**2 / np.sqrt(0.8)])
 
 
 def dependence_p_value(
-    concept: np.ndarray, ranks: np.ndarray, strata: np.ndarray, units: np.ndarray
+    concept: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
 ) -> float:
-    """A two-sided test on centred values, in which each stratum may have an effect of its own sign.
+    """For columns that `held` has centred. Each stratum may have an effect of its own sign."""
+    products = _products(concept, ranks)
+    n_columns, sizes = products.shape[1], np.bincount(held.strata)
+    # Centring shrinks a row's product by its leverage, and a unit's sum by its share of a stratum.
+    unshrunk = products / np.sqrt(np.maximum(1 - held.leverage, 0.1)).reshape(-1, 1)
+    if len(sizes) == 1:
+        others = 1 - np.bincount(units) / len(units)
+        return _p_value(products.sum(axis=0), sum_by(units, unshrunk) * _restoring(others)[:, None])
+    columns = (held.strata[:, None] * n_columns + np.arange(n_columns)).ravel()
+    places = units.repeat(n_columns), columns
+    counts = csr_array((np.ones(products.size), places))
+    counts.data = _restoring(1 - counts.data / sizes[counts.indices // n_columns])
+    sums = csr_array(csr_array((unshrunk.ravel(), places)).multiply(counts))
+    return _p_value(np.bincount(columns, products.ravel()), sums)
 
-    With ``u[g, s]`` the sum of concept × rank over unit g's rows in stratum s, scaled to unit norm
-    per stratum, the statistic is ``Σ_s (Σ_g u)²``. Under the null each unit's u is symmetric about
-    0, so its distribution is that over random signs: a gamma with the same mean and variance. This
-    is the generalised covariance measure of Shah and Peters (2020), on ranks and by unit.
+
+def paired_p_value(
+    concept: np.ndarray, outputs: np.ndarray, sets: np.ndarray, units: np.ndarray
+) -> float:
+    """Whether the outputs move one way with a concept, within `sets` that each lie in one unit.
+
+    The ranks are aligned (Hodges and Lehmann 1962), so for pairs it is Wilcoxon's signed-rank test.
     """
-    n_outputs, sizes = ranks.shape[1], np.bincount(strata)
-    columns = (strata[:, None] * n_outputs + np.arange(n_outputs)).ravel()
-    places = units.repeat(n_outputs), columns
-    sums = csr_array(((concept[:, None] * ranks).ravel(), places))
-    counts = csr_array((np.ones(ranks.size), places))
-    # Centring within a stratum shrinks a unit's sum by its share of the stratum's rows.
-    others = 1 - counts.data / sizes[counts.indices // n_outputs]
-    counts.data = np.where(others > 1e-9, 1 / np.sqrt(others.clip(min=1e-9)), 0)
-    restored = sums.multiply(counts)
-    norms = np.sqrt(restored.power(2).sum(axis=0))
+    within = Classes(sets).residuals
+    ranks = within(rankdata(within(outputs), axis=0) / len(outputs))
+    sums = sum_by(units, _products(within(concept[:, None]), ranks))
+    return _p_value(sums.sum(axis=0), sums)
+
+
+def _products(concept: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return (concept.reshape(len(ranks), -1, 1) * ranks[:, None]).reshape(len(ranks), -1)
+
+
+def _restoring(others: np.ndarray) -> np.ndarray:
+    """A unit that fills its stratum shows nothing."""
+    return np.where(others > 1e-9, 1 / np.sqrt(others.clip(min=1e-9)), 0)
+
+
+def _p_value(totals: np.ndarray, sums: np.ndarray | csr_array) -> float:
+    """`sums` has a row for each unit, and gives the variance of the columns' `totals`."""
+    norms = np.sqrt((sums**2).sum(axis=0))
     gain = np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 1e-9)
-    u = csr_array(restored.multiply(gain))
-    statistic, mean = np.square(sums.sum(axis=0) * gain).sum(), np.count_nonzero(gain)
-    variance = 2 * ((u.T @ u).power(2).sum() - np.square(u.power(2).sum(axis=1)).sum())
+    u = sums * gain
+    statistic, mean = np.square(totals * gain).sum(), np.count_nonzero(gain)
+    variance = 2 * (((u.T @ u) ** 2).sum() - np.square((u**2).sum(axis=1)).sum())
     if variance < 1e-9:
         return 1.0
     return float(gammaincc(mean**2 / variance, statistic * mean / variance))

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaincinv, stdtrit
 
+from skanycbm._stats.controls import sum_by
+
 JACKKNIFE_BLOCKS = 40
 
 PRIOR_UNITS = 2
@@ -157,3 +159,15 @@ def jackknife(
     variance = (len(sizes) - 1) * np.var(partial) + SURPRISE_WEIGHT * surprise**2
     reach = stdtrit(max(effective_units(sizes) - 1, 1), 0.975) * np.sqrt(variance)
     return Estimate(score, score - reach, score + reach)
+
+
+def means(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Each column's mean and Student's bounds, ``(3, n_columns)``; no bounds from a single unit."""
+    mean, sizes = values.mean(axis=0), np.bincount(units)
+    shares = sizes / len(values)
+    if np.count_nonzero(sizes) < 2:
+        return np.array([mean, mean * np.nan, mean * np.nan])
+    squares = sum_by(units, values - mean) ** 2 / (1 - shares[:, None])
+    quantile = stdtrit(max(effective_units(sizes) - 1, 1), 0.975)
+    reach = quantile * np.sqrt(squares.sum(axis=0)) / len(values)
+    return np.array([mean, mean - reach, mean + reach])

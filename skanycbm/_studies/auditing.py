@@ -1,7 +1,7 @@
 """Checks of whether a concept bottleneck, and corrections to it, deserve trust."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from skanycbm._studies.audit_terms import AuditTerms, Terms
 from skanycbm._studies.cautions import interval_cautions
 from skanycbm._studies.models import find_anycbm
 from skanycbm._studies.reliance import Reliance
+from skanycbm._studies.selection import renamed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,17 +63,23 @@ class Audit:
     _facts: dict[str, Any]
     cautions: tuple[str, ...] = ()
 
-    def plot(self, ax: "Axes | None" = None, *, check: str | None = None) -> "Axes":
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        check: str | None = None,
+        names: Mapping[str, str] | None = None,
+    ) -> "Axes":
         """Draw scores with their intervals and baselines, and return the Axes.
 
         By default the checks of the whole model are drawn. With `check`, such as "influence", that
-        check is drawn for each concept.
+        check is drawn for each concept. `names` maps concepts to what is shown for them.
         """
         from skanycbm._display import audit
 
         if check is not None:
             check_option("check", check, list(self.table["check"].unique()))
-        return audit.plot(ax, self.table, check)
+        return audit.plot(ax, renamed(self.table, names), check)
 
     def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
@@ -117,7 +124,8 @@ def audit(
     is left out of the table, and the result says so.
 
     ``influence`` is what a correction does, and includes all that goes with the concept, the class
-    too. Only ``reliance``, which holds `y` fixed, speaks of whether the model uses a concept.
+    too. ``reliance`` holds `y` fixed, and is still a correlation. Whether the model uses a concept
+    shows only on edited inputs, in `find_shortcuts` with `pairs`.
 
     Parameters
     ----------

@@ -1,7 +1,7 @@
 """The result of a probing study."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from skanycbm._display import latex
 from skanycbm._messages import check_option, counted, listing
 from skanycbm._studies.probing.summary import CATEGORY_COLUMNS
-from skanycbm._studies.selection import check_range, select
+from skanycbm._studies.selection import check_range, renamed, select
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +53,9 @@ class ProbingResult:
         probe without one, and NaN for a concept that no fold could learn.
     category_scores : DataFrame
         For each ``layer`` and categorical ``concept_group``, the ``accuracy`` and ``macro_f1`` of
-        the likeliest level over all held-out rows, each with ``_low`` and ``_high``.
+        the likeliest level over all held-out rows, each with ``_low`` and ``_high``. ``majority``
+        is the commonest level's share. A baseline adds ``baseline_accuracy`` and
+        ``baseline_macro_f1``.
     """
 
     table: pd.DataFrame
@@ -84,6 +86,7 @@ class ProbingResult:
         layer: str | None = None,
         vmin: float | None = None,
         vmax: float | None = None,
+        names: Mapping[str, str] | None = None,
     ) -> "Axes":
         """Draw the scores.
 
@@ -106,6 +109,8 @@ class ProbingResult:
         vmin, vmax : float, default=None
             The range of the colours, or of the vertical axis. By default a heatmap runs from 0.5 to
             1, stretched towards 1.
+        names : dict, default=None
+            What to show in place of the names of concepts and layers.
 
         Returns
         -------
@@ -120,17 +125,22 @@ class ProbingResult:
             raise ValueError(f"layer is for kind='cosine'; {kind!r} draws all. Leave layer=None.")
         from skanycbm._display import probing, style
 
+        shown, show = renamed(table, names), dict(names or {}).get
         if kind == "cosine":
-            names, vectors, where = self._vectors(table, layer)
-            ax = style.user_axes(ax, probing.cosines_size(names))
+            compared, vectors, where = self._vectors(table, layer)
+            are_layers, labels = compared[0] in self.directions, [show(n, n) for n in compared]
+            ax = style.user_axes(ax, probing.cosines_size(labels))
             return probing.cosines(
-                ax, names, vectors, where, names[0] in self.directions, legend, limits
+                ax, labels, vectors, show(where, where), are_layers, legend, limits
             )
         if kind == "heatmap":
-            ax = style.user_axes(ax, probing.heatmap_size(table))
-            return probing.heatmap(ax, table, self.best_layer, legend, limits)
-        ax = style.user_axes(ax, probing.lines_size(table))
-        return probing.lines(ax, table, legend, limits, gain=kind == "gain")
+            best = {
+                show(own, own): name and show(name, name) for own, name in self.best_layer.items()
+            }
+            ax = style.user_axes(ax, probing.heatmap_size(shown))
+            return probing.heatmap(ax, shown, best, legend, limits)
+        ax = style.user_axes(ax, probing.lines_size(shown))
+        return probing.lines(ax, shown, legend, limits, gain=kind == "gain")
 
     def to_latex(
         self,
@@ -139,11 +149,12 @@ class ProbingResult:
         layers: Sequence[str] | str | None = None,
         digits: int = 3,
         intervals: bool = True,
+        names: Mapping[str, str] | None = None,
     ) -> str:
         """Return a booktabs ``tabular`` of "score [low, high]", with names escaped.
 
         Concepts are the rows, unless there are fewer of them than layers. Each concept's best layer
-        is bold, and a dagger marks what was not detected.
+        is bold, and a dagger marks what was not detected. A last line says so.
 
         Parameters
         ----------
@@ -153,6 +164,8 @@ class ProbingResult:
             Decimal places.
         intervals : bool, default=True
             Write the intervals. Without them, about three times as many columns fit on a page.
+        names : dict, default=None
+            What to show in place of the names of concepts and layers.
         """
         table = select(
             select(self.table, "layer", "layers", layers), "concept", "concepts", concepts
@@ -160,7 +173,7 @@ class ProbingResult:
         is_best = table["layer"] == table["concept"].map(self.best_layer)
         marks = pd.Series(np.select([is_best, ~table["encoded"]], [latex.BOLD, latex.DAGGER], "%s"))
         rows, columns = sorted(["concept", "layer"], key=lambda name: -table[name].nunique())
-        return latex.tabular(table, marks, [rows], columns, digits, intervals)
+        return latex.tabular(renamed(table, names), marks, [rows], columns, digits, intervals)
 
     def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-contained page that explains the plots and holds the table.

@@ -1,7 +1,8 @@
-"""How far a head's output moves when one concept changes and the target does not.
+"""How far a head's output moves along the direction that goes with a concept, given the target.
 
 The concept's direction is its slope when the embedding is regressed on it and the target. Each row
-is moved along that to the concept's low and high values, and the head's outputs are compared.
+is moved along that to the concept's low and high values, and the head's outputs are compared. For a
+quantity, either may give way to its median, since the output may rise or fall at both ends.
 """
 
 from dataclasses import dataclass
@@ -58,9 +59,8 @@ class Reliance:
                 own = held.residuals(values[:, None].astype(float))[:, 0]
                 if not is_determined(values, own):
                     slopes = self._slopes(own, centred, units)
-                    found[concept] = self._estimate(
-                        embeddings, values, contrasts[:, concept], *slopes, units
-                    )
+                    contrast = self._widest(embeddings, values, contrasts[:, concept], slopes[0])
+                    found[concept] = self._estimate(embeddings, values, contrast, *slopes, units)
         return found
 
     def _slopes(
@@ -75,6 +75,31 @@ class Reliance:
         errors = draws.astype(centred.dtype) @ centred - np.outer(draws @ own, direction)
         return direction, errors.astype(centred.dtype), effective_units(leverage) - 1
 
+    def _moves(
+        self, embeddings: np.ndarray, steps: np.ndarray, directions: np.ndarray
+    ) -> np.ndarray:
+        """``(n_directions, n_rows)`` distances between two `steps`; squared, for a regressor."""
+        pairs = np.indices((len(directions), len(embeddings))).reshape(2, -1)
+        steps, parts = steps.astype(embeddings.dtype), []
+        for cut in row_blocks(pairs.shape[1], max(directions.shape[1], self.n_outputs)):
+            along, rows = pairs[:, cut]
+            low, high = (embeddings[rows] + s[rows, None] * directions[along] for s in steps)
+            parts.append(self.head.distance(self.head.outputs(high), self.head.outputs(low)))
+        found = np.hstack(parts).reshape(len(directions), -1)
+        return found if self.head.classifies else (found / self.output_scale) ** 2
+
+    def _widest(
+        self, embeddings: np.ndarray, values: np.ndarray, ends: np.ndarray, direction: np.ndarray
+    ) -> np.ndarray:
+        """The two of the `ends` and the median between which the output moves most."""
+        low, middle, high = ends[0], np.median(values), ends[1]
+        if not low < middle < high:
+            return ends
+        options, few = np.array([[low, high], [low, middle], [middle, high]]), slice(RESAMPLED_ROWS)
+        steps = (option[:, None] - values[few] for option in options)
+        sizes = [self._moves(embeddings[few], own, direction[None]).mean() for own in steps]
+        return options[np.argmax(sizes)]
+
     def _estimate(
         self,
         embeddings: np.ndarray,
@@ -85,18 +110,8 @@ class Reliance:
         freedom: float,
         units: np.ndarray,
     ) -> Estimate:
-        steps = (contrast[:, None] - values).astype(embeddings.dtype)
-
         def moves(directions: np.ndarray, n_rows: int) -> np.ndarray:
-            """``(n_directions, n_rows)`` distances; squared, for a regressor."""
-            pairs = np.indices((len(directions), min(n_rows, len(values)))).reshape(2, -1)
-            parts = []
-            for cut in row_blocks(pairs.shape[1], max(len(direction), self.n_outputs)):
-                along, rows = pairs[:, cut]
-                low, high = (embeddings[rows] + s[rows, None] * directions[along] for s in steps)
-                parts.append(self.head.distance(self.head.outputs(high), self.head.outputs(low)))
-            found = np.hstack(parts).reshape(len(directions), -1)
-            return found if self.head.classifies else (found / self.output_scale) ** 2
+            return self._moves(embeddings[:n_rows], contrast[:, None] - values[:n_rows], directions)
 
         def size(distances: np.ndarray) -> np.ndarray:
             return distances.mean(axis=1) ** (1 if self.head.classifies else 0.5)

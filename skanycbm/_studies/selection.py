@@ -1,5 +1,6 @@
 """The arguments by which a result's plots and tables choose what to show."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from skanycbm._concepts.kinds import SEPARATOR
 from skanycbm._messages import brief, choices
+
+NAME_COLUMNS = ["concept", "layer", "source", "target", "class", "value", "output"]
 
 
 def select(table: pd.DataFrame, column: str, argument: str, asked: Any) -> pd.DataFrame:
@@ -26,6 +29,23 @@ def select(table: pd.DataFrame, column: str, argument: str, asked: Any) -> pd.Da
             )
         chosen += members
     return pd.concat([table[table[column] == own] for own in dict.fromkeys(chosen)])
+
+
+def renamed(table: pd.DataFrame, names: Any) -> pd.DataFrame:
+    """With the user's display `names` in every column of names. Others in it are passed over."""
+    if names is None:
+        return table
+    if not isinstance(names, Mapping):
+        raise TypeError(f"names={brief(names)} is no mapping. Pass a dict from names to new ones.")
+    table = table.copy()
+    for column in table.columns.intersection(NAME_COLUMNS):
+        shown = table[column].map(lambda name: names.get(name, name))
+        if shown.nunique() < table[column].nunique():
+            raise ValueError(
+                f"names would show two of the {column}s alike. Give each its own name."
+            )
+        table[column] = shown
+    return table
 
 
 def check_range(vmin: Any, vmax: Any) -> None:

@@ -1,7 +1,7 @@
 """The result of a transfer study."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from skanycbm._display import latex
 from skanycbm._messages import check_option
-from skanycbm._studies.selection import check_range, select
+from skanycbm._studies.selection import check_range, renamed, select
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +28,8 @@ class TransferResult:
         One row per ``layer``, ``concept``, ``source`` and ``target``. ``score`` is the ``metric``
         of the source's probe on ``n_labelled`` rows of the target, with the 95% interval from
         ``low`` to ``high``. ``p_value`` is two-sided. Where ``p_adjusted < alpha``, the ``verdict``
-        is "transfers" above chance and "inverted" below it; elsewhere it is "not detected".
+        is "transfers" above chance and "inverted" below it; elsewhere it is "not detected", as it
+        is for a probe that is below chance at home. ``accuracy`` is at the probe's own threshold.
     alpha : float
         The threshold for a verdict.
     correction : str or None
@@ -57,6 +58,7 @@ class TransferResult:
         vmin: float | None = None,
         vmax: float | None = None,
         legend: bool = True,
+        names: Mapping[Any, str] | None = None,
     ) -> "Axes":
         """Draw one concept's scores.
 
@@ -76,6 +78,8 @@ class TransferResult:
             The range of scores to show.
         legend : bool, default=True
             Draw the legend or the colour bar.
+        names : dict, default=None
+            What to show in place of the names of concepts, layers and domains.
 
         Returns
         -------
@@ -92,6 +96,7 @@ class TransferResult:
                 _at_best_layer(table) if layer is None else select(table, "layer", "layer", [layer])
             )
         table = select(select(table, "source", "sources", sources), "target", "targets", targets)
+        table = renamed(table, names)
         from skanycbm._display import style, transfer
 
         if kind == "lines":
@@ -124,10 +129,11 @@ class TransferResult:
         layers: Sequence[str] | str | None = None,
         digits: int = 3,
         intervals: bool = True,
+        names: Mapping[Any, str] | None = None,
     ) -> str:
         """Return a booktabs ``tabular`` of "score [low, high]", with a column for each target.
 
-        A dagger marks what was not detected, and italics what is inverted.
+        A dagger marks what was not detected, and italics what is inverted. A last line says so.
 
         Parameters
         ----------
@@ -137,13 +143,20 @@ class TransferResult:
             Decimal places.
         intervals : bool, default=True
             Write the intervals. Without them, about three times as many columns fit on a page.
+        names : dict, default=None
+            What to show in place of the names of concepts, layers and domains.
         """
         table = select(
             select(self.table, "concept", "concepts", concepts), "layer", "layers", layers
         )
         marks = table["verdict"].map({"not detected": latex.DAGGER, "inverted": latex.ITALIC})
         return latex.tabular(
-            table, marks, ["layer", "concept", "source"], "target", digits, intervals
+            renamed(table, names),
+            marks,
+            ["layer", "concept", "source"],
+            "target",
+            digits,
+            intervals,
         )
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from benchmarks import cebab_effects, corrections, erasing_by_depth, scale, speed
+from benchmarks import cebab_effects, corrections, edited_inputs, erasing_by_depth, scale, speed
 
 
 @pytest.fixture
@@ -61,3 +61,11 @@ def test_scale(tmp_path):
 def test_an_eraser_in_a_convolutional_net_raises_the_worst_group(tiny):
     scores = erasing_by_depth.main(tiny).set_index("erased_after")["worst_group"]
     assert scores["block 2"] > scores["nowhere"] + 10
+
+
+def test_edited_inputs(tiny):
+    found = edited_inputs.main(tiny).set_index("check")["value"]
+    assert found["its distance from reliance, × 1e6"] < 1
+    assert (
+        found["worst group after erasing from 20 pairs (%)"] > found["worst group before (%)"] + 20
+    )

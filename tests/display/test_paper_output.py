@@ -43,8 +43,28 @@ def test_latex_holds_the_tables_numbers(study, transfer):
             f"{r.score:.2f} [{r.low:.2f}, {r.high:.2f}]" in text for r in result.table.itertuples()
         )
         assert r"50\% \& \$x\_1" in text
-        assert result.to_latex(digits=2, intervals=False) == re.sub(r" \[\d.*?\]", "", text)
-    assert study.to_latex().count(r"\textbf") == 3
+        body, notes = text.split(r"\bottomrule")
+        assert result.to_latex(digits=2, intervals=False).startswith(
+            re.sub(r" \[\d.*?\]", "", body)
+        )
+        assert r"Brackets: 95\% interval." in notes
+    body, notes = study.to_latex(intervals=False).split(r"\bottomrule")
+    assert body.count(r"\textbf") == 3
+    assert "best layer" in notes
+    assert "Brackets" not in notes
+
+
+def test_plots_and_latex_take_display_names(study, transfer):
+    names = {"c": "Colour & shade", "layers.5": "Block five", "plain_text": "Prose"}
+    assert r"Colour \& shade" in study.to_latex(names=names)
+    assert "Block five" in study.to_latex(names=names)
+    assert "Prose" in transfer.to_latex(names=names)
+    for result, shown, hidden in (study, "Colour & shade", "c"), (transfer, "Prose", "plain_text"):
+        figure = Figure()
+        result.plot(figure.subplots(), names=names)
+        texts = [text.get_text() for text in figure.findobj(Text)]
+        assert shown in texts
+        assert hidden not in texts
 
 
 @pytest.mark.skipif(shutil.which("pdflatex") is None, reason="needs pdflatex")

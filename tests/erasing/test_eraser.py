@@ -200,7 +200,8 @@ def test_a_handful_of_separating_rows_is_a_warning(data):
 def test_copies_of_a_handful_of_rows_are_still_a_handful(data):
     groups = np.arange(300).repeat(10)
     X, y, near = data.X[groups], data.y[groups], data.y[groups] ^ (groups < 4)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*handful")
         ConceptEraser().fit(X, y, concepts={"near": near})
     with pytest.warns(UserWarning, match="handful of labelled groups.*'near'"):
         ConceptEraser().fit(X, y, concepts={"near": near}, groups=groups)

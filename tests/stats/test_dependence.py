@@ -11,7 +11,7 @@ from skanycbm._stats.dependence import centred_ranks, dependence_p_value
 def p_value(concept, outputs, y, units=None):
     held, units = Classes(y), np.arange(len(y)) if units is None else units
     own = held.residuals(concept[:, None])[:, 0]
-    return dependence_p_value(own, centred_ranks(outputs[:, None], held), held.strata, units)
+    return dependence_p_value(own, centred_ranks(outputs[:, None], held), held, units)
 
 
 def test_in_one_stratum_it_is_spearmans_test():

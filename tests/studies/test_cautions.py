@@ -13,7 +13,7 @@ from skanycbm import (
     probe_layers,
 )
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._studies.probing.copies import find_copies
+from skanycbm._studies.copies import find_copies
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

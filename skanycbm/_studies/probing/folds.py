@@ -10,7 +10,7 @@ from skanycbm._concepts.schema import Schema
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import Split, deal_folds, make_splits, splits_of
 from skanycbm._messages import parameter
-from skanycbm._studies.probing.copies import caution, is_shared, related_rows
+from skanycbm._studies.copies import caution, is_shared, related_rows
 
 MAX_BALANCED_GROUPS = 5000
 """Groups are placed one by one up to this many; more even out by chance."""

@@ -15,7 +15,7 @@ from skanycbm._data.inputs import as_embeddings, find_table
 from skanycbm._data.stack import LayerStack, ids_of, layer_of, rows_of
 from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._messages import listing, parameter
-from skanycbm._studies.probing.copies import find_copies
+from skanycbm._studies.copies import find_copies
 from skanycbm._studies.probing.folds import study_splits
 from skanycbm._studies.probing.probes import Probe, as_probe
 

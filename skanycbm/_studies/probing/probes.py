@@ -52,6 +52,11 @@ class Probe(ABC):
         """Whether its fits may run side by side in one process."""
         return False
 
+    @property
+    def threshold(self) -> float:
+        """The score from which it takes a concept to be present."""
+        return 0.0
+
     def check(self, schema: Schema) -> None:  # noqa: B027
         """Refuse concepts that it cannot learn."""
 
@@ -176,6 +181,10 @@ class PerConcept(Probe):
     """A scikit-learn classifier or regressor, cloned for each concept."""
 
     estimator: Any
+
+    @property
+    def threshold(self) -> float:
+        return 0.0 if is_classifier(self.estimator) else 0.5
 
     def check(self, schema: Schema) -> None:
         if is_classifier(self.estimator) and schema.continuous.any():

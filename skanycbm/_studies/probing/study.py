@@ -1,6 +1,7 @@
 """Which concepts does each layer encode?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from numbers import Integral
 from typing import Any
 
@@ -142,10 +143,7 @@ def probe_layers(
         n_groups=plan.n_groups,
         cautions=tuple(cautions),
         directions={name: summary.directions for name, summary in found.items()},
-        category_scores=pd.DataFrame(
-            [(name, *line) for name, summary in found.items() for line in summary.categories],
-            columns=CATEGORY_COLUMNS,
-        ),
+        category_scores=_category_table(found, summaries[len(found) :]),
     )
 
 
@@ -213,6 +211,20 @@ def _gains(layers: list[Summary], baselines: list[Summary]) -> dict[str, np.ndar
     gain, low, high = np.hstack([folded.difference(own.estimate, other) for own, other in pairs])
     baseline = np.hstack([other.score for other in others])
     return {"baseline": baseline, "gain": gain, "gain_low": low, "gain_high": high}
+
+
+def _category_table(found: dict[str, Summary], baselines: list[Summary]) -> pd.DataFrame:
+    """There is a baseline for each layer, one for all, or none."""
+
+    def table_of(summaries: Iterable[Summary]) -> pd.DataFrame:
+        layers = zip(found, summaries, strict=False)
+        lines = [(name, *line) for name, summary in layers for line in summary.categories]
+        return pd.DataFrame(lines, columns=CATEGORY_COLUMNS)
+
+    table = table_of(found.values())
+    if not baselines:
+        return table
+    return table.join(table_of(cycle(baselines))[["accuracy", "macro_f1"]].add_prefix("baseline_"))
 
 
 def _fold_table(table: pd.DataFrame, layers: list[Summary]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from skanycbm._studies.probing.plan import Plan
 
 CATEGORY_COLUMNS = [
     *("layer", "concept_group", "accuracy", "accuracy_low", "accuracy_high"),
-    *("macro_f1", "macro_f1_low", "macro_f1_high", "n_labelled"),
+    *("macro_f1", "macro_f1_low", "macro_f1_high", "n_labelled", "majority"),
 ]
 
 
@@ -59,4 +59,5 @@ def _categories(plan: Plan, held_out: list[np.ndarray]) -> Iterator[tuple[Any, .
             predicted = np.hstack([part[levels].argmax(axis=0) for part in held_out])
             units = None if plan.groups is None else plan.groups[rows][known]
             cases = labels[known].argmax(axis=1), predicted[known], units
-            yield name, *categories.accuracy(*cases), *categories.macro_f1(*cases), known.sum()
+            scores = *categories.accuracy(*cases), *categories.macro_f1(*cases)
+            yield name, *scores, known.sum(), labels[known].mean(axis=0, dtype=float).max()

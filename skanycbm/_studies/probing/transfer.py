@@ -113,7 +113,10 @@ def probe_transfer(
         for cell in _cells(sources[source], source, len(names), scores)
     ]
     table = _tabulate(pd.concat(cells), stack.names, plan, names, alpha, correction)
-    for caution in (told := [*filter(None, [*cautions, _unscored(table)])]):
+    is_backwards = _is_backwards_at_home(table)
+    table.loc[is_backwards & (table["source"] != table["target"]), "verdict"] = "not detected"
+    told = list(filter(None, [*cautions, _unscored(table), _backwards(table[is_backwards])]))
+    for caution in told:
         warn(caution)
     return TransferResult(
         table=table,
@@ -193,6 +196,11 @@ def _cells(
         low, high = folded.interval(estimate._replace(covariance=estimate.covariance * dependence))
         counts = sum((~np.isnan(fold.labels)).sum(axis=1) for fold in folds)
         columns = {"score": estimate.score, "low": low, "high": high, "z": z, "n_labelled": counts}
+        right = sum(
+            ((scores > plan.probe.threshold) == fold.labels).sum(axis=1)
+            for fold, scores in zip(folds, held_out, strict=True)
+        )
+        columns["accuracy"] = np.where(plan.schema.continuous, np.nan, folded.ratio(right, counts))
         yield pd.DataFrame(columns).assign(target=target)
 
 
@@ -227,7 +235,8 @@ def _tabulate(
     z, score = cells["z"].fillna(0).to_numpy(), cells["score"].to_numpy()
     p_value = np.where(np.isnan(score), np.nan, 2 * ndtr(-np.abs(z)))
     p_adjusted = adjust(p_value, correction)
-    side = np.sign(z) * (p_adjusted < alpha) * (z * (score - 0.5) > 0)
+    above, below = (z > 0) & (score > 0.5), (z < 0) & (score < 0.5)
+    verdict = np.select([above, below], ["transfers", "inverted"], "not detected")
     return pd.DataFrame(
         {
             "layer": cells["layer"].to_numpy(),
@@ -238,9 +247,29 @@ def _tabulate(
             **{name: cells[name].to_numpy() for name in ("score", "low", "high")},
             "p_value": p_value,
             "p_adjusted": p_adjusted,
-            "verdict": np.select([side > 0, side < 0], ["transfers", "inverted"], "not detected"),
+            "verdict": np.where(p_adjusted < alpha, verdict, "not detected"),
             "n_labelled": cells["n_labelled"].to_numpy(),
+            "accuracy": cells["accuracy"].to_numpy(),
         }
+    )
+
+
+def _is_backwards_at_home(table: pd.DataFrame) -> pd.Series:
+    """Whether each line's probe is below chance in its own domain."""
+    is_below = (table["high"] < 0.5) | (table["verdict"] == "inverted")
+    at_home = is_below & (table["source"] == table["target"])
+    probes = [table[name] for name in ("layer", "concept", "source")]
+    return at_home.groupby(probes, sort=False).transform("any")
+
+
+def _backwards(lines: pd.DataFrame) -> str | None:
+    if lines.empty:
+        return None
+    probes = dict.fromkeys(f"{row.concept}: {row.source}" for row in lines.itertuples())
+    return (
+        f"The probes of {listing(probes, 4)} are below chance in their own domain, in some layer, "
+        "so they have read no concept and get no verdict elsewhere. That happens when rows with "
+        "opposite labels share a part, such as a word: keep those together with groups."
     )
 
 

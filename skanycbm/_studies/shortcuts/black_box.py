@@ -8,7 +8,7 @@ import pandas as pd
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.inputs import find_layer
 from skanycbm._data.stack import outputs_of, rows_of
-from skanycbm._data.targets import TASKS, HeadHints, read_target
+from skanycbm._data.targets import TASKS, HeadHints, guess_task, read_target
 from skanycbm._estimators.anycbm import AnyCBM, detour_of
 from skanycbm._estimators.parameters import OPTIONS
 from skanycbm._heads import checks
@@ -23,7 +23,7 @@ class BlackBox(NamedTuple):
 
     head: Head
     layer: Embeddings
-    y: np.ndarray
+    y: np.ndarray | None
     rows: Rows
     concept_types: Any
     """Those that an AnyCBM was fitted with."""
@@ -38,8 +38,6 @@ def find_black_box(
 ) -> BlackBox:
     check_option("task", task, TASKS)
     check_option("head_output", head_output, OPTIONS["head_output"])
-    if y is None:
-        raise ValueError("y is None. Pass each row's true class or value, which is held fixed.")
     model = getattr(head, "best_estimator_", head)
     if isinstance(model, AnyCBM):
         return _of_anycbm(model, X, y, layer)
@@ -48,14 +46,18 @@ def find_black_box(
     frozen = Frozen(head, columns_for(head, target.columns, from_stack=name is not None))
     rows = rows_of(X, len(target))
     hints = HeadHints(
-        names_classes=classes is not None,
+        names_classes=classes is not None or head_output == "proba",
         is_estimator=is_estimator(head),
         has_classes=hasattr(head, "classes_"),
         n_outputs=frozen(target[:2])[:1].size,
     )
-    values, classifies = read_target(y, rows, task, hints)
+    if y is None:
+        values = None
+        classifies = (guess_task(None, hints) if task == "auto" else task) == "classification"
+    else:
+        values, classifies = read_target(y, rows, task, hints)
     if classifies:
-        values = values.ravel()
+        values = None if values is None else values.ravel()
         found: Head = checks.checked_classifier(frozen, classes, head_output, target, values)
     else:
         checks.check_regressor(frozen, target, values)
@@ -76,41 +78,62 @@ def _of_anycbm(model: AnyCBM, X: Any, y: Any, layer: str | None) -> BlackBox:
     inputs = detour.inputs(X)
     target = detour.layers.target(X, inputs.source, "find_shortcuts")
     task = "classification" if detour.head.classifies else "regression"
-    values, _ = read_target(inputs.y(y), inputs.rows, task)
+    values = None if y is None else read_target(inputs.y(y), inputs.rows, task)[0]
     types = {column["name"]: column["kind"] for column in detour.schema.columns}
     return BlackBox(detour.head, target, values, inputs.rows, types)
 
 
 class Answers(NamedTuple):
-    """One entry per row."""
+    """One entry per row. Those that need `y` are empty without it."""
 
+    outputs: np.ndarray
+    """What the tests look at: each class's log-odds or each output, or else mixtures of all."""
+    output_scale: float
     predictions: np.ndarray
     errors: np.ndarray
     """Whether the class is wrong, or the mean squared error."""
     evidence: np.ndarray
-    """What the test looks at: the true class's log-odds, or a regressor's first outputs."""
-    output_scale: float
+    """What the test with `y` held looks at: the true class's log-odds, or else `outputs`."""
 
 
-TESTED_OUTPUTS = 10
+MOST_TESTED = 32
+"""More outputs than this are tested through as many random mixtures of them all."""
 
 
 def answers_of(box: BlackBox) -> Answers:
-    head, n_outputs, parts = box.head, box.n_outputs, []
+    head, n_outputs = box.head, box.n_outputs
+    mixing = np.eye(min(n_outputs, MOST_TESTED))
+    if n_outputs > MOST_TESTED:
+        mixing = np.random.default_rng(0).standard_normal((n_outputs, MOST_TESTED))
+    elif head.classifies and n_outputs == 2:
+        mixing = mixing[:, 1:]
     total, squares, origin = 0.0, 0.0, head.outputs(box.layer[:1]).astype(float)
+    tested, judged = [], []
     for rows, block in box.layer.blocks(n_outputs):
-        outputs, truth = head.outputs(block), box.y[rows]
+        outputs = head.outputs(block)
+        total += (outputs - origin).sum(axis=0)
+        squares += np.square(outputs - origin).sum(axis=0)
+        scores = _log_odds(outputs) if head.classifies else outputs
+        tested.append(scores @ mixing)
+        if box.y is None:
+            continue
+        truth = box.y[rows]
         if isinstance(head, ClassifierHead):
             predictions = head.classes[head.positions(block, outputs)]
-            own = np.arange(len(block)), pd.Index(head.classes).get_indexer(truth)
-            chance, outputs[own] = outputs[own], 0
-            evidence = (np.log(chance + 1e-300) - np.log(outputs.sum(axis=1) + 1e-300))[:, None]
-            parts.append((predictions, predictions != truth, evidence))
+            evidence = scores[np.arange(len(block)), pd.Index(head.classes).get_indexer(truth)]
+            judged.append((predictions, predictions != truth, evidence[:, None]))
         else:
-            total += (outputs - origin).sum(axis=0)
-            squares += np.square(outputs - origin).sum(axis=0)
-            first = outputs[:, :TESTED_OUTPUTS].astype(float)
-            parts.append((first, head.errors(outputs, truth) / n_outputs, first))
-    variance = np.mean(squares / len(box.y) - np.square(total / len(box.y)))
-    predictions, errors, evidence = map(np.concatenate, zip(*parts, strict=True))
-    return Answers(predictions, errors, evidence, float(np.sqrt(max(variance, 1e-300))))
+            judged.append((outputs[:, 0], head.errors(outputs, truth) / n_outputs, tested[-1]))
+    variance = np.mean(squares / len(box.layer) - np.square(total / len(box.layer)))
+    with_y = map(np.concatenate, zip(*judged, strict=True)) if judged else np.empty((3, 0))
+    return Answers(np.vstack(tested), float(np.sqrt(max(variance, 1e-300))), *with_y)
+
+
+def _log_odds(probabilities: np.ndarray) -> np.ndarray:
+    """The likeliest class's odds come from the others' sum, since 1 - p may round to 0."""
+    likeliest = np.arange(len(probabilities)), probabilities.argmax(axis=1)
+    others = probabilities.copy()
+    others[likeliest] = 0
+    rest = 1 - others
+    rest[likeliest] = others.sum(axis=1)
+    return np.log(probabilities + 1e-300) - np.log(rest + 1e-300)

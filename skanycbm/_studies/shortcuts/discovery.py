@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.targets import Target
-from skanycbm._solvers.blocks import block_length, row_blocks
+from skanycbm._solvers.blocks import block_length
 from skanycbm._solvers.mixture import HiddenConcept, Mixture
 from skanycbm._stats.controls import Control
 from skanycbm._studies.shortcuts.black_box import Answers, BlackBox
@@ -27,7 +27,7 @@ def discover(
     box: BlackBox, answers: Answers, target: Target, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """``(n_samples, n_found)`` log-odds of up to `count` concepts, the clearest first."""
-    n_samples, most = len(box.y), max(min(4 * block_length(box.layer.width), 30_000), 2000)
+    n_samples, most = len(box.layer), max(min(4 * block_length(box.layer.width), 30_000), 2000)
     rows, held = np.sort(rng.permutation(n_samples)[:most]), target.held()
     mixture = Mixture.of(box.layer.take(rows), target.held(rows).residuals)
     candidates = [mixture.fit(start[rows]) for start in _starts(box, answers, target, count)]
@@ -52,9 +52,7 @@ def _for_every_row(
     origin = layer[:1]
     parts = ((cut, (block - origin) @ candidate.reader) for cut, block in layer.blocks())
     read = gather(parts, len(layer))
-    offsets = np.linalg.lstsq(held.design(rows), candidate.log_odds - read[rows], rcond=None)[0]
-    cuts = row_blocks(len(layer), held.width)
-    return read + np.hstack([held.design(cut) @ offsets for cut in cuts])
+    return read + held.extend(rows, candidate.log_odds - read[rows])
 
 
 def _starts(box: BlackBox, answers: Answers, target: Target, count: int) -> Iterator[np.ndarray]:
@@ -68,7 +66,7 @@ def _starts(box: BlackBox, answers: Answers, target: Target, count: int) -> Iter
         if count > 1 and len(wrong):
             yield answers.errors
         return
-    residuals = target.held().residuals(answers.predictions)
+    residuals = target.held().residuals(answers.outputs)
     for column in residuals.T[:MOST_STARTS]:
         deviation = column.std()
         yield from (column > cut * deviation for cut in (0, 1.5, -1.5))

@@ -1,12 +1,16 @@
 """The result of a shortcut study."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from skanycbm._messages import check_option
+from skanycbm._messages import brief, check_option, choices, counted
+from skanycbm._studies.selection import renamed
+from skanycbm._studies.shortcuts.edited import no_effects
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,10 +27,20 @@ class Shortcuts:
     ----------
     table : DataFrame
         One row per ``concept``, in the table's order. ``association`` is its correlation ratio with
-        `y`, from 0 to 1. ``reliance`` is how far the output moves when it changes and `y` does not,
-        with the 95% interval from ``low`` to ``high``. ``relied_on`` is ``p_adjusted < alpha``.
-        ``worst_slice`` is the (class, value) with the ``worst_score``, on ``n_worst`` rows.
-        ``note`` says why a number is missing.
+        `y`, from 0 to 1. ``worst_slice`` is the (class, value) with the ``worst_score``, on
+        ``n_worst`` rows. ``note`` says why a number is missing, or a finding undecided.
+
+        Without pairs, ``reliance`` is how far the output moves along the direction that goes with
+        the concept when `y` is held fixed, with the 95% interval from ``low`` to ``high``, and
+        ``reliance_unheld`` is the same with nothing held. ``p_value`` is for `y` held.
+        ``relied_on`` needs ``p_adjusted < alpha``, and the same finding with nothing held.
+
+        With pairs, ``reliance`` is the measured change between versions, and ``p_value`` tests for
+        a consistent direction.
+    effects : DataFrame
+        With pairs, the mean ``effect`` of each ``concept`` and ``value`` on each ``output``, from
+        ``low`` to ``high``: on a class's probability, or in a regressor's units. A level is
+        compared with the other levels in its sets. Without pairs it is empty.
     slices : DataFrame
         The ``score`` of each ``concept``, ``class`` and ``value``, from ``low`` to ``high``, on
         ``n`` rows. Quantities are cut at their quartiles.
@@ -37,11 +51,13 @@ class Shortcuts:
     metric : {"accuracy", "RMSE"}
         What a slice's score is.
     score : float
-        The model's score on all rows.
+        The model's score on all rows; NaN without `y`.
     alpha : float
         The threshold for ``relied_on``.
     cautions : tuple of str
         The study's warnings, which the report repeats.
+    n_sets : int or None
+        The number of sets of versions; None without pairs.
     """
 
     table: pd.DataFrame
@@ -52,33 +68,89 @@ class Shortcuts:
     score: float
     alpha: float
     cautions: tuple[str, ...]
+    effects: pd.DataFrame
+    n_sets: int | None
 
-    def plot(self, ax: "Axes | None" = None, *, concept: str | None = None) -> "Axes":
-        """Draw the concepts that are relied on most or, for one `concept`, its worst slices."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A result that an earlier release pickled had no pairs."""
+        vars(self).update({"effects": no_effects(), "n_sets": None} | state)
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        concept: str | None = None,
+        output: Any = None,
+        names: Mapping[Any, str] | None = None,
+    ) -> "Axes":
+        """Draw the highest reliances or, for one `concept`, its worst slices or its effects.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default a new figure, sized to fit.
+        concept : str, default=None
+            A name in `slices` or, with pairs, in `effects`.
+        output : class label or int, default=None
+            The output whose effects are drawn; by default the one that moves most.
+        names : dict, default=None
+            What to show in place of the names of concepts, levels or classes.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         from skanycbm._display import shortcuts
 
+        if output is not None and (concept is None or self.n_sets is None):
+            raise ValueError(
+                "output is for a concept's effects. Pass concept=, in a study of pairs."
+            )
         if concept is None:
-            return shortcuts.plot_reliance(ax, self.table)
-        check_option("concept", concept, list(self.slices["concept"].unique()))
-        slices = self.slices[self.slices["concept"] == concept]
-        return shortcuts.plot_slices(ax, slices, self.metric, self.score)
+            return shortcuts.plot_reliance(ax, renamed(self.table, names), self.n_sets is not None)
+        table = self.slices if self.n_sets is None else self.effects
+        check_option("concept", concept, list(table["concept"].unique()))
+        own = table[table["concept"] == concept]
+        if self.n_sets is None:
+            return shortcuts.plot_slices(ax, renamed(own, names), self.metric, self.score)
+        if output is not None:
+            if output not in (known := own["output"].unique().tolist()):
+                raise ValueError(f"output={brief(output)} is no output. {choices(output, known)}")
+            own = own[own["output"] == output]
+        return shortcuts.plot_effects(ax, renamed(own, names), self.metric)
 
     def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
-        from skanycbm._display import shortcuts
+        from skanycbm._display import shortcuts_report
 
-        tables = self.table, self.slices, self.examples
-        shortcuts.write(path, *tables, self.metric, self.score, self.cautions, overwrite)
+        tables = self.table, self.slices, self.examples, self.effects
+        facts = self.metric, self.score, self.n_sets
+        shortcuts_report.write(path, *tables, *facts, self.cautions, overwrite)
 
     def __repr__(self) -> str:
         table = self.table.sort_values("reliance", ascending=False, kind="stable")
+        tested = table["p_value"].notna()
+        verdicts = np.select(
+            [table["relied_on"], ~tested, table["note"] != ""],
+            ["yes", "untested", "undecided"],
+            "no",
+        )
         shown = ["concept", "association", "reliance", "relied_on", "worst_slice", "worst_score"]
+        facts = [
+            f"{table['relied_on'].sum()} of {counted(tested.sum(), 'tested concept')} relied on"
+        ]
+        if not tested.any():
+            facts = ["no concept was tested"]
+        if self.n_sets is not None:
+            facts[0] += f", within {counted(self.n_sets, 'set')} of versions"
+        if np.isnan(self.score):
+            shown = ["concept", "reliance", "low", "high", "relied_on"]
+        else:
+            facts.append(f"{self.metric} {self.score:.3f} on {len(self.discovered):,} rows")
+        first = table.assign(relied_on=verdicts)[shown].head(SHOWN)
         lines = [
-            f"Shortcuts: {table['relied_on'].sum()} of {len(table)} concepts relied on; "
-            f"{self.metric} {self.score:.3f} on {len(self.discovered):,} rows",
-            table[shown]
-            .head(SHOWN)
-            .to_string(index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=40),
+            f"Shortcuts: {'; '.join(facts)}",
+            first.to_string(index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=40),
         ]
         if len(table) > SHOWN:
             lines.append(f"… {len(table) - SHOWN} more in .table")

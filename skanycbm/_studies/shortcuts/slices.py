@@ -1,7 +1,6 @@
 """The model's score on each combination of a class and a concept's value."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,38 @@ def quartiles(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     levels, codes = np.unique(values, return_inverse=True)
     if len(levels) <= 4:
         return codes, levels.tolist()
-    edges = np.unique(np.quantile(values, np.linspace(0, 1, 5)))
-    digits = next(d for d in range(3, 18) if len({f"{edge:.{d}g}" for edge in edges}) == len(edges))
-    ends = [np.format_float_positional(e, digits, fractional=False, trim="-") for e in edges]
-    names = [f"{low} to {high}" for low, high in pairwise(ends)]
-    return np.searchsorted(edges[1:-1], values), names
+    # A cut lies just above its value, so one at the maximum has to move down.
+    cuts = np.quantile(values, [0.25, 0.5, 0.75]).clip(max=levels[-2])
+    codes = np.unique(np.searchsorted(cuts, values), return_inverse=True)[1]
+    ranges = pd.Series(values, dtype=float).groupby(codes).agg(["min", "max"]).to_numpy()
+    lows = ranges[:, 0]
+    digits = next(d for d in range(3, 18) if len({f"{low:.{d}g}" for low in lows}) == len(lows))
+    names = []
+    for ends in ranges:
+        low, high = (
+            np.format_float_positional(e, digits, fractional=False, trim="-") for e in ends
+        )
+        names.append(low if low == high else f"{low} to {high}")
+    return codes, names
 
 
-def concept_slices(
+def table(
+    names: list[str],
+    labels: np.ndarray,
+    continuous: np.ndarray,
+    classes: tuple[np.ndarray, list[Any]],
+    errors: np.ndarray,
+    units: np.ndarray,
+) -> pd.DataFrame:
+    lines = [
+        line
+        for name, column, is_continuous in zip(names, labels.T, continuous, strict=True)
+        for line in _concept_slices(name, column, is_continuous, classes, errors, units)
+    ]
+    return pd.DataFrame(lines, columns=COLUMNS, dtype=object).infer_objects()
+
+
+def _concept_slices(
     name: str,
     labels: np.ndarray,
     continuous: bool,

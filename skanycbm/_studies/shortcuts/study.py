@@ -1,6 +1,7 @@
 """What does a model lean on that it should not?"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,41 +11,35 @@ from scipy.special import expit
 
 from skanycbm._concepts.kinds import low_and_high
 from skanycbm._concepts.profile import deciles_of
+from skanycbm._concepts.schema import Schema
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.examples import prepare_examples
 from skanycbm._data.folds import make_rng
 from skanycbm._data.inputs import find_table
-from skanycbm._data.targets import Target
+from skanycbm._data.targets import Target, check_varies
 from skanycbm._messages import brief, check_alpha, listing, warn
-from skanycbm._rows import Rows, check_groups
-from skanycbm._stats.dependence import centred_ranks, dependence_p_value
-from skanycbm._stats.significance import adjust
+from skanycbm._rows import Rows, check_groups, check_pairs
 from skanycbm._studies.cautions import interval_cautions
-from skanycbm._studies.reliance import Reliance, is_determined, labelled_alike
-from skanycbm._studies.shortcuts import discovery, slices
-from skanycbm._studies.shortcuts.black_box import Answers, BlackBox, answers_of, find_black_box
+from skanycbm._studies.reliance import Reliance
+from skanycbm._studies.shortcuts import cautions, discovery, edited, slices, unedited
+from skanycbm._studies.shortcuts.black_box import BlackBox, answers_of, find_black_box
 from skanycbm._studies.shortcuts.result import Shortcuts
 
-DETERMINED = "y determines it in the labelled rows, so its own effect cannot be told from y's"
-CONSTANT = "it has at most one observed value"
 CANDIDATE = "a model-labelled candidate, which was found from the mistakes and so gets no test"
-NO_CANDIDATE = (
-    "No candidate was found, as happens when the model makes no mistakes on these rows. Pass rows "
-    "that it was not trained on."
-)
 
 COLUMNS = [
     *("concept", "association", "reliance", "low", "high", "p_value", "p_adjusted", "relied_on"),
-    *("worst_slice", "worst_score", "n_worst", "note"),
+    *("worst_slice", "worst_score", "n_worst", "note", "reliance_unheld"),
 ]
 
 
 def find_shortcuts(
     head: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     concepts: Any = None,
+    pairs: Any = None,
     layer: str | None = None,
     task: str = "auto",
     classes: Any = None,
@@ -55,11 +50,12 @@ def find_shortcuts(
     alpha: float = 0.05,
     random_state: Any = None,
 ) -> Shortcuts:
-    """Find the concepts that a model's output depends on, among rows with the same true target.
+    """Find the concepts that a model's output goes with or, given edited inputs, that change it.
 
-    A concept that only goes with the class looks influential whether or not the model uses it.
-    Holding the class fixed tells the two apart. Each concept is studied on its own labelled rows,
-    and carries along whatever else goes with it within a class.
+    Without `pairs`, a concept is `relied_on` if the output goes with it both among rows of the same
+    true target and among all rows. That is a correlation: a concept that merely goes with one of
+    the model's inputs passes too. With `pairs`, the change between versions of one input is
+    measured, which shows what the edit causes. Each concept is studied on its own labelled rows.
 
     Parameters
     ----------
@@ -68,15 +64,19 @@ def find_shortcuts(
         black box that it was fitted around, and brings its layer, task, classes and types.
     X : LayerStack or array of shape (n_samples, n_features)
         Embeddings of rows that the model was not trained on.
-    y : array of shape (n_samples,) or (n_samples, n_outputs)
-        The true classes or values.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+        The true classes or values. With `pairs`, only the slices and `association` need them.
     concepts : DataFrame or array of shape (n_samples, n_columns), default=None
         The suspects, aligned with X by position; by default the stack's table. A blank cell is not
         labelled. With `discover`, there need be none.
+    pairs : array of shape (n_samples,), default=None
+        An id for each row. Rows that share one are versions of one input, two or more in any order,
+        which differ in the concepts.
     layer : str, default=None
         The layer of a stack that the head takes; by default its last.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" follows the head or `classes`, and else takes numbers with fractions for a quantity.
+        Without `y`, it takes a head with several outputs for a classifier, and one for a regressor.
     classes : array of shape (n_classes,), default=None
         The label of each of the head's outputs; by default its `classes_`, else 0, 1, …
     head_output : {"logits", "proba"}, default="logits"
@@ -89,14 +89,14 @@ def find_shortcuts(
     groups : array of shape (n_samples,), default=None
         Marks related rows, which then count as one unit in intervals and tests.
     alpha : float, default=0.05
-        A concept is `relied_on` where its p-value, adjusted by Benjamini–Hochberg, is below this.
+        The level of the tests behind `relied_on`, adjusted by Benjamini–Hochberg.
     random_state : int, RandomState or Generator, default=None
         Seeds the resampling behind `reliance`, and `discover`.
 
     Returns
     -------
     Shortcuts
-        With `table`, `slices`, `discovered`, `examples`, `plot` and `to_html`.
+        With `table`, `effects`, `slices`, `discovered`, `examples`, `plot` and `to_html`.
 
     Examples
     --------
@@ -108,71 +108,93 @@ def find_shortcuts(
     'marked'
     """
     check_alpha(alpha)
+    _check_arguments(y, pairs, discover)
+    rng, box = make_rng(random_state), find_black_box(head, X, y, layer, task, classes, head_output)
+    schema, labels = _concepts(box, X, concepts, concept_types, bool(discover))
+    names, continuous = schema.names, schema.continuous
+    target = None if box.y is None else Target.of(box.y, box.head.classifies)
+    units, found, told = check_groups(groups, box.rows), labels[:, :0], []
+    if pairs is None and target is not None:
+        check_varies(target.values)
+        units, told = cautions.units_without_copies(box.layer, units)
+        answers, effects = answers_of(box), edited.no_effects()
+        if discover:
+            found = discovery.discover(box, answers, target, int(discover), rng)
+        candidates = _candidate_names(found.shape[1], names)
+        tests = unedited.Tests(target, answers, units)(labels, continuous)
+        names, labels = [*names, *candidates], np.hstack([labels, expit(found)])
+        continuous = np.r_[continuous, np.zeros(len(candidates), dtype=bool)]
+        reliance = Reliance(
+            box.head, box.layer, target, units, box.n_outputs, answers.output_scale, rng
+        )
+        table = _reliances(reliance, labels, continuous).join(tests).fillna({"note": CANDIDATE})
+        table = unedited.with_verdicts(table, alpha).assign(concept=names)
+        told += cautions.of_tests(table, found_nothing=bool(discover) and not candidates)
+    else:
+        edited.check_size(box)
+        sets, units = check_pairs(pairs, box.rows, units)
+        answers, candidates = answers_of(box), []
+        table, effects = edited.Edits(box, answers, sets, units).tables(schema, labels, alpha)
+        table["concept"] = names
+    for caution in told:
+        warn(caution)
+    told += interval_cautions(table.rename(columns={"reliance": "score"}), len(units), units)
+    sliced, strata, score = pd.DataFrame(columns=slices.COLUMNS), units, np.nan
+    if box.y is not None and target is not None:
+        strata, by_class = _classes(box.y, target)
+        sliced = slices.table(names, labels, continuous, (strata, by_class), answers.errors, units)
+        table = table.join(slices.worst_slices(sliced, target.classifies), "concept")
+        table["association"] = unedited.associations(labels, target)
+        score = 1 - answers.errors.mean() if target.classifies else np.sqrt(answers.errors.mean())
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    return Shortcuts(
+        table=table.reindex(columns=COLUMNS).astype({"n_worst": "Int64"}),
+        slices=sliced,
+        discovered=pd.DataFrame(expit(found), index, candidates),
+        examples=discovery.examples(found, candidates, strata),
+        metric="accuracy" if box.head.classifies else "RMSE",
+        score=float(score),
+        alpha=float(alpha),
+        cautions=tuple(told),
+        effects=effects,
+        n_sets=None if pairs is None else int(sets.max()) + 1,
+    )
+
+
+def _check_arguments(y: Any, pairs: Any, discover: Any) -> None:
     if not isinstance(discover, Integral) or discover < 0:
         raise ValueError(f"discover={brief(discover)} is not valid. Pass a whole number from 0.")
-    rng, box = make_rng(random_state), find_black_box(head, X, y, layer, task, classes, head_output)
-    names, labels, continuous = _concepts(box, X, concepts, concept_types, bool(discover))
-    units = check_groups(groups, box.rows)
-    units = np.arange(len(box.y)) if units is None else units
-    target, answers = Target.of(box.y, box.head.classifies), answers_of(box)
-    found = (
-        discovery.discover(box, answers, target, int(discover), rng) if discover else labels[:, :0]
-    )
-    candidates = [f"found{index}" for index in range(found.shape[1])]
+    if y is None and pairs is None:
+        raise ValueError(
+            "y is None. Pass each row's true class or value, which is held fixed; or, for edited "
+            "inputs, pairs=."
+        )
+    if discover and pairs is not None:
+        raise ValueError(
+            "discover looks for concepts in unedited rows, but pairs was given. Leave one out."
+        )
+
+
+def _candidate_names(count: int, names: list[str]) -> list[str]:
+    candidates = [f"found{index}" for index in range(count)]
     if taken := sorted(set(candidates) & set(names)):
         raise ValueError(f"concepts has {listing(taken)}, the name of a candidate. Rename it.")
-    table = _tests(labels, target, answers, units, alpha)
-    if candidates:
-        proposed = _tests(expit(found), target, answers, units, alpha)
-        untested = proposed.assign(
-            p_value=np.nan, p_adjusted=np.nan, relied_on=False, note=CANDIDATE
-        )
-        table = pd.concat([table, untested], ignore_index=True) if names else untested
-    names, labels = [*names, *candidates], np.hstack([labels, expit(found)])
-    continuous = np.r_[continuous, np.zeros(len(candidates), dtype=bool)]
+    return candidates
 
-    contrasts = np.outer([0.0, 1.0], np.ones(len(names)))
+
+def _reliances(reliance: Reliance, labels: np.ndarray, continuous: np.ndarray) -> pd.DataFrame:
+    contrasts = np.outer([0.0, 1.0], np.ones(len(continuous)))
     for index in np.flatnonzero(continuous):
         contrasts[:, index] = low_and_high(deciles_of(labels[:, index], None))
-    reliance = Reliance(
-        box.head, box.layer, target, units, box.n_outputs, answers.output_scale, rng
-    )
-    table[["reliance", "low", "high"]] = np.reshape(reliance(labels, contrasts), (-1, 3))
-    by_class = _classes(box.y, target)
-    lines = [
-        line
-        for name, column, is_continuous in zip(names, labels.T, continuous, strict=True)
-        for line in slices.concept_slices(
-            name, column, is_continuous, by_class, answers.errors, units
-        )
-    ]
-    sliced = pd.DataFrame(lines, columns=slices.COLUMNS, dtype=object).infer_objects()
-    table = table.assign(concept=names).join(
-        slices.worst_slices(sliced, target.classifies), "concept"
-    )
-    cautions = interval_cautions(table.rename(columns={"reliance": "score"}), len(units), units)
-    if discover and not candidates:
-        warn(NO_CANDIDATE)
-        cautions.append(NO_CANDIDATE)
-    error = answers.errors.mean()
-    return Shortcuts(
-        table=table[COLUMNS].astype({"n_worst": "Int64"}),
-        slices=sliced,
-        discovered=pd.DataFrame(
-            expit(found), X.index if isinstance(X, pd.DataFrame) else None, candidates
-        ),
-        examples=discovery.examples(found, candidates, by_class[0]),
-        metric="accuracy" if target.classifies else "RMSE",
-        score=float(1 - error if target.classifies else np.sqrt(error)),
-        alpha=float(alpha),
-        cautions=tuple(cautions),
-    )
+    held = np.reshape(reliance(labels, contrasts), (-1, 3))
+    unheld = replace(reliance, target=Target.nothing(len(labels)))(labels, contrasts)
+    table = pd.DataFrame(held, columns=["reliance", "low", "high"])
+    return table.assign(reliance_unheld=np.array([estimate.score for estimate in unheld]))
 
 
 def _concepts(
     box: BlackBox, X: Any, concepts: Any, concept_types: Any, may_be_none: bool
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The names, the labels, and which are continuous."""
+) -> tuple[Schema, np.ndarray]:
     table = find_table(X, concepts)
     if table[0] is None:
         if not may_be_none:
@@ -180,7 +202,7 @@ def _concepts(
                 "concepts is None, and X has no concept table. Pass the suspects as concepts=, or "
                 "discover=1 to have one proposed."
             )
-        return [], np.empty((len(box.y), 0)), np.zeros(0, dtype=bool)
+        return Schema([]), np.empty((len(box.layer), 0))
     frame, one_d = as_table(table[0], rows=box.rows)
     if concept_types is None and box.concept_types is not None:
         concept_types = {
@@ -188,7 +210,7 @@ def _concepts(
         }
     table = frame.iloc[:, 0] if one_d else frame, table[1]
     data = prepare_examples(box.layer, Rows(len(frame)), table, concept_types)
-    return data.schema.names, data.labels, data.schema.continuous
+    return data.schema, data.labels
 
 
 def _classes(y: np.ndarray, target: Target) -> tuple[np.ndarray, list[Any]]:
@@ -196,26 +218,3 @@ def _classes(y: np.ndarray, target: Target) -> tuple[np.ndarray, list[Any]]:
     if target.classifies:
         return target.values, np.unique(y).tolist()
     return slices.quartiles(target.values[:, 0])
-
-
-def _tests(
-    labels: np.ndarray, target: Target, answers: Answers, units: np.ndarray, alpha: float
-) -> pd.DataFrame:
-    association, p_value = np.full((2, labels.shape[1]), np.nan)
-    notes = np.full(labels.shape[1], CONSTANT, dtype=object)
-    for rows, concepts in labelled_alike(labels):
-        held = target.held(rows)
-        ranks = centred_ranks(answers.evidence[rows], held)
-        for concept in concepts:
-            values = labels[rows, concept].astype(float)
-            if np.ptp(values) == 0:
-                continue
-            values = (values - values.mean()) / values.std()
-            own = held.residuals(values[:, None])[:, 0]
-            association[concept] = np.sqrt(max(1 - np.mean(own**2), 0))
-            notes[concept] = DETERMINED if is_determined(values, own) else ""
-            if not notes[concept]:
-                p_value[concept] = dependence_p_value(own, ranks, held.strata, units[rows])
-    adjusted = adjust(p_value, "fdr_bh")
-    columns = {"association": association, "p_value": p_value, "p_adjusted": adjusted}
-    return pd.DataFrame(columns | {"relied_on": adjusted < alpha, "note": notes})

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold
 
@@ -102,3 +103,31 @@ def test_a_domain_with_one_value_is_told(planted):
         table = probe_transfer(stack, label, domains=domains, layers="signal", **QUICK).table
     is_empty = (table["source"] == "shared") | (table["target"] == "shared")
     assert table["score"].isna().equals(is_empty)
+
+
+def test_nothing_transfers_from_a_source_that_is_below_chance_at_home():
+    """Each object is in one true statement and one false, so held-out rows are ranked backwards.
+
+    The negations have the opposite labels, and so seem to be read perfectly.
+    """
+    rng = np.random.default_rng(0)
+    subjects, objects = rng.normal(size=(2, 30, 200))
+    subject, true = np.arange(30).repeat(2), np.tile([1, 0], 30)
+    plain = subjects[subject] + objects[np.where(true, subject, (subject + 7) % 30)]
+    X = np.r_[plain, plain + rng.normal(size=200)] + 0.01 * rng.normal(size=(120, 200))
+    arguments = {"domains": np.repeat(["plain", "negated"], 60), "groups": np.tile(subject, 2)}
+    with pytest.warns(UserWarning, match="below chance in their own domain"):
+        table = probe_transfer(X, np.r_[true, 1 - true], **arguments, random_state=0).table
+    assert (table.query("source != target")["low"] > 0.5).all()
+    assert "transfers" not in table["verdict"].tolist()
+
+
+@pytest.mark.parametrize("probe", [None, Ridge()])
+def test_a_probe_can_rank_well_elsewhere_and_be_right_half_the_time(probe):
+    rng = np.random.default_rng(0)
+    true, shifted = rng.integers(2, size=400), np.arange(400) >= 200
+    X = rng.normal(size=(400, 2)) + np.outer(5 * true + 20 * shifted, [1, 0])
+    table = probe_transfer(X, true, domains=shifted, probe=probe, random_state=0).table
+    assert table["score"].min() > 0.99
+    expected = [0.99, true[shifted].mean(), 1 - true[~shifted].mean(), 0.99]
+    np.testing.assert_allclose(table["accuracy"], expected, atol=0.015)

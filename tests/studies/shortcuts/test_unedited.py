@@ -1,0 +1,143 @@
+"""What the study claims from unedited rows, where a correlation would mislead."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import shortcut_regimes
+from skanycbm import find_shortcuts
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+ONE_FEATURE_HEAD = np.array([[3.0]]), np.array([-1.5])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def first(head, X, y, concept, **options):
+    study = find_shortcuts(head, X, y, concepts={"c": concept}, random_state=0, **options)
+    return study.table.iloc[0]
+
+
+def test_a_cause_of_y_that_the_model_never_sees_is_undecided(rng):
+    X, c = rng.normal(size=(2000, 1)), rng.integers(2, size=2000)
+    y = (X[:, 0] + 2 * c - 1 + 0.3 * rng.normal(size=2000) > 0).astype(int)
+    found = first((np.array([[3.0]]), np.zeros(1)), X, y, c)
+    assert found["p_value"] < 1e-10
+    assert not found["relied_on"]
+    assert found["reliance_unheld"] < 0.1
+    assert found["note"].startswith("undecided")
+    assert "pairs" in found["note"]
+
+
+def test_a_cause_of_y_that_the_model_uses_has_a_large_unheld_reliance(rng):
+    """Switching c moves the output by 2, which is 1.4 of its standard deviations."""
+    c = rng.integers(2, size=2000)
+    X = np.c_[rng.normal(size=2000), c]
+    y = X @ [1, 2] + 0.1 * rng.normal(size=2000)
+    found = first((np.array([[1.0, 2.0]]), np.zeros(1)), X, y, c)
+    assert found["reliance_unheld"] == pytest.approx(1.41, abs=0.1)
+    assert found["reliance"] < 0.1
+    assert "not held" in found["note"]
+
+
+def test_opposite_directions_are_undecided(rng):
+    y = rng.integers(2, size=2000)
+    c = y ^ (rng.random(2000) < 0.15)
+    X = np.c_[y - 0.3 * c + 0.2 * rng.normal(size=2000)]
+    found = first(ONE_FEATURE_HEAD, X, y, c)
+    assert not found["relied_on"]
+    assert "one way with y held, and the other without" in found["note"]
+
+
+@pytest.mark.parametrize("regime", ["a regressor, 110 rows", "a skewed y", "copied rows"])
+def test_fakes_pass_at_about_the_stated_rate(rng, regime):
+    measures = shortcut_regimes.shortcuts(regime, None, 150, rng)
+    rates = {name: np.mean(cases) for name, cases, _ in measures}
+    assert 0 < rates["p < 0.05"] < 0.11
+    assert rates["a caution"] == (regime == "copied rows")
+
+
+def test_too_few_rows_for_the_outputs_get_a_caution(rng):
+    Y = rng.normal(size=(100, 8))
+    with pytest.warns(UserWarning, match="too few to hold y fixed"):
+        first(np.asarray, Y + rng.normal(size=Y.shape), Y, rng.integers(2, size=100))
+
+
+@pytest.mark.parametrize("n_outputs", [12, 40])
+def test_the_last_output_is_tested(rng, n_outputs):
+    Y, c = rng.normal(size=(2000, n_outputs)), rng.integers(2, size=2000)
+    X = Y + 0.3 * rng.normal(size=Y.shape)
+    X[:, -1] += 1.5 * c
+    assert first(np.asarray, X, Y, c)["relied_on"]
+
+
+def test_a_use_together_with_another_concept_is_not_called_chance(rng, tmp_path):
+    head, X, y, concepts = shortcut_regimes.interaction(rng, used=True)
+    study = find_shortcuts(head, X, y, concepts=concepts[:, :2], random_state=0)
+    assert study.table["note"].str.contains("used together with something else").all()
+    study.to_html(tmp_path / "report.html")
+    assert "No link was detected" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_u_shaped_use_of_a_quantity_is_found_and_measured(rng):
+    head, X, y, ages = shortcut_regimes.u_shape(rng, used=True)
+    found = first(head, X, y, ages[:, 0], concept_types="continuous")
+    assert found["relied_on"]
+    assert found["low"] > 0.3
+
+
+def test_blanks_that_follow_the_mistakes_make_no_shortcut(rng):
+    head, X, y, fakes = shortcut_regimes.blanks(rng, follow_mistakes=True)
+    with pytest.warns(UserWarning, match="blanks of 'concept0'.*random sample"):
+        study = find_shortcuts(head, X, y, concepts=fakes, random_state=0)
+    assert (study.table["p_value"] < 0.05).mean() > 0.5
+    assert not study.table["relied_on"].any()
+
+
+@pytest.mark.parametrize("usual", [0, 9])
+def test_a_quantity_that_mostly_has_one_value_gets_more_than_one_slice(rng, usual):
+    y = rng.integers(2, size=2000)
+    dose = np.where(rng.random(2000) < 0.8, usual, rng.uniform(1, 5, 2000))
+    X, head = np.c_[y + 0.3 * rng.normal(size=2000), dose != usual], (np.array([[4.0, 9]]), [-2.0])
+    found = first(head, X, y, dose, concept_types="continuous")
+    assert found["worst_score"] < 0.2
+    assert found["n_worst"] == ((y == 0) & (dose != usual)).sum()
+
+
+def test_an_untested_candidate_is_not_shown_as_a_negative(rng, tmp_path):
+    y = rng.integers(2, size=1000)
+    X = np.c_[y, y ^ (rng.random(1000) < 0.1)] + [0.4, 0.1] * rng.normal(size=(1000, 2))
+    study = find_shortcuts((np.array([[2.0, 4.0]]), [-3.0]), X, y, discover=1, random_state=0)
+    assert "no concept was tested" in repr(study)
+    assert "untested" in repr(study).splitlines()[2]
+    study.to_html(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "No concept was tested" in page
+    assert ">no<" not in page
+
+
+def test_discovery_among_a_thousand_classes_and_more_rows_than_it_fits_on(rng):
+    y, centres = np.arange(32_000) % 1000, rng.normal(size=(1000, 16))
+    blurred = rng.random(len(y)) < 0.2
+    X = centres[y] + 0.3 * rng.normal(size=(len(y), 16)) + 4 * np.outer(blurred, centres[0])
+    head = centres, -(centres**2).sum(axis=1) / 2
+    found = find_shortcuts(head, X, y, discover=1, random_state=0).discovered["found0"]
+    assert abs(np.corrcoef(found, blurred)[0, 1]) > 0.99
+
+
+def test_unsorted_classes_are_no_cause_for_a_warning(rng):
+    y, c = rng.integers(2, size=(2, 400))
+    X, names = np.c_[y + 0.3 * rng.normal(size=400)], np.array(["odd", "even"])
+    assert first(ONE_FEATURE_HEAD, X, names[y], c, classes=names)["worst_score"] > 0.9
+
+
+def test_y_may_be_a_table_of_one_column(rng):
+    y, c = rng.integers(2, size=(2, 200))
+    X = y[:, None] + rng.normal(size=(200, 2))
+    head = LogisticRegression().fit(X, y)
+    pd.testing.assert_series_equal(first(head, X, pd.DataFrame({"y": y}), c), first(head, X, y, c))
