@@ -105,7 +105,7 @@ def _lead(table: pd.DataFrame, metric: str, overall: float, n_sets: int | None) 
     if len(found):
         verb = "goes with" if n_sets is None else "is moved one way by"
         sentences.append(
-            f"The output {verb} {len(found)} of {n_tested} tested concepts, and most with "
+            f"The output {verb} {len(found)} of {n_tested} tested concepts. The strongest is "
             f"“{found['concept'].iloc[0]}”."
         )
     elif n_tested:

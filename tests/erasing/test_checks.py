@@ -135,3 +135,15 @@ def test_folding_refuses_a_layer_whose_hook_changes_its_output(folding):
     layer.float().register_forward_hook(lambda module, inputs, output: 2 * output)
     with pytest.raises(ValueError, match=r"off by 50%\. Remove its hooks"):
         folding[1].fold_into(layer)
+
+
+def test_a_layer_with_tied_weights_ships_as_the_manual_says(folding, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.DistilBertConfig(vocab_size=20, dim=16, n_layers=1, n_heads=2)
+    net, ids = transformers.DistilBertForMaskedLM(config).eval(), torch.arange(8)[None]
+    before = net(ids).logits
+    net.vocab_projector = folding[1].fold_into(net.vocab_projector)
+    net.save_pretrained(tmp_path)
+    loaded = transformers.DistilBertForMaskedLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(loaded(ids).logits, net(ids).logits)
+    assert not torch.allclose(net(ids).logits, before, atol=1e-3)

@@ -106,3 +106,13 @@ def test_category_scores_are_scikit_learns(noisy):
     draws = [rng.integers(400, size=400) for _ in range(100)]
     spread = np.std([f1_score(food.to_numpy()[d], predicted[d], average="macro") for d in draws])
     assert found.macro_f1_high - found.macro_f1_low == pytest.approx(2 * 1.96 * spread, rel=0.2)
+
+
+def test_category_scores_stand_beside_their_baselines(noisy):
+    X, food = noisy[0], pd.Series(noisy[1]["food"], dtype="category")
+    options = {"probe": ConceptProbe(C=0.1), "cv": FOLDS}
+    (found,) = probe_layers(X, food, baseline=X[:, :1], **options).category_scores.itertuples()
+    (alone,) = probe_layers(X[:, :1], food, **options).category_scores.itertuples()
+    assert found.majority == food.value_counts(normalize=True).max()
+    assert found.baseline_accuracy == alone.accuracy != found.accuracy
+    assert found.baseline_macro_f1 == alone.macro_f1
