@@ -194,12 +194,11 @@ def _cells(
             dependence = _likeness(at_home, parts, plan.units.max() + 1) ** 2
         z = rank_statistic(*zip(*tested, strict=True)) if tested else np.nan
         low, high = folded.interval(estimate._replace(covariance=estimate.covariance * dependence))
-        counts = sum((~np.isnan(fold.labels)).sum(axis=1) for fold in folds)
+        counts = np.sum([(~np.isnan(fold.labels)).sum(axis=1) for fold in folds], axis=0)
         columns = {"score": estimate.score, "low": low, "high": high, "z": z, "n_labelled": counts}
-        right = sum(
-            ((scores > plan.probe.threshold) == fold.labels).sum(axis=1)
-            for fold, scores in zip(folds, held_out, strict=True)
-        )
+        right = np.zeros_like(counts)
+        for fold, scores in zip(folds, held_out, strict=True):
+            right += ((scores > plan.probe.threshold) == fold.labels).sum(axis=1)
         columns["accuracy"] = np.where(plan.schema.continuous, np.nan, folded.ratio(right, counts))
         yield pd.DataFrame(columns).assign(target=target)
 

@@ -113,7 +113,8 @@ def find_shortcuts(
     schema, labels = _concepts(box, X, concepts, concept_types, bool(discover))
     names, continuous = schema.names, schema.continuous
     target = None if box.y is None else Target.of(box.y, box.head.classifies)
-    units, found, told = check_groups(groups, box.rows), labels[:, :0], []
+    units, found = check_groups(groups, box.rows), labels[:, :0]
+    told: list[str] = []
     if pairs is None and target is not None:
         check_varies(target.values)
         units, told = cautions.units_without_copies(box.layer, units)

@@ -113,7 +113,7 @@ def associations(labels: np.ndarray, target: Target) -> np.ndarray:
     """Each concept's correlation ratio with the target."""
     found = np.full(labels.shape[1], np.nan)
     for rows, concepts in labelled_alike(labels):
-        values = labels[np.ix_(rows, concepts)].astype(float)
+        values = labels[:, concepts][rows].astype(float)
         left = np.mean(target.held(rows).residuals(values) ** 2, axis=0)
         variance = np.where(np.ptp(values, axis=0) > 0, values.var(axis=0), np.nan)
         found[concepts] = np.sqrt((1 - left / variance).clip(min=0))
