@@ -60,11 +60,16 @@ def repainting(task, n_trials, seed):
         alarms = [study(task.head, own).p_value < 0.05 for own in trials]
         yield f"null edits with p < 0.05, {n_sets} sets of {n_versions} (%)", 100 * np.mean(alarms)
 
+    yield "worst group before (%)", worst_group(task, task.test.X)
+    erasers = (eraser_of(own, seed) for own in draws(versions, 20, n_trials // 10, rng))
+    after = [worst_group(task, eraser.transform(task.test.X)) for eraser in erasers]
+    yield "worst group after erasing from 20 pairs (%)", np.mean(after)
+    yield "the same, for the worst draw of pairs (%)", np.min(after)
+
+
+def worst_group(task, X):
     weight, bias = task.head
-    erased = eraser_of(versions[:20], seed).transform(task.test.X)
-    for name, X in ("before", task.test.X), ("after erasing from 20 pairs", erased):
-        predicted = (X @ weight.T + bias).argmax(axis=1)
-        yield f"worst group {name} (%)", coloured.scores(predicted, task.test)[1]
+    return coloured.scores((X @ weight.T + bias).argmax(axis=1), task.test)[1]
 
 
 def phrase(task, seed):
