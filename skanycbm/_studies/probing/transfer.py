@@ -197,8 +197,8 @@ def _cells(
         counts = np.sum([(~np.isnan(fold.labels)).sum(axis=1) for fold in folds], axis=0)
         columns = {"score": estimate.score, "low": low, "high": high, "z": z, "n_labelled": counts}
         right = np.zeros_like(counts)
-        for fold, scores in zip(folds, held_out, strict=True):
-            right += ((scores > plan.probe.threshold) == fold.labels).sum(axis=1)
+        for fold, own in zip(folds, held_out, strict=True):
+            right += ((own > plan.probe.threshold) == fold.labels).sum(axis=1)
         columns["accuracy"] = np.where(plan.schema.continuous, np.nan, folded.ratio(right, counts))
         yield pd.DataFrame(columns).assign(target=target)
 
