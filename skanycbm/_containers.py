@@ -34,11 +34,11 @@ def plain(values: Any) -> Any:
     # Column by column, since `to_pandas` would need pyarrow.
     if isinstance(found, narwhals.DataFrame):
         columns = {name: found[name] for name in _without_index(found.columns, values)}
-        if [column.dtype for column in columns.values()] == [narwhals.Array]:
+        if len(columns) == 1 and _holds_vectors(*columns.values()):
             return _matrix(*columns.values())
         return pd.DataFrame({name: _series(column) for name, column in columns.items()})
     if isinstance(found, narwhals.Series):
-        return _matrix(found) if found.dtype == narwhals.Array else _series(found)
+        return _matrix(found) if _holds_vectors(found) else _series(found)
     return values
 
 
@@ -55,6 +55,15 @@ def _without_index(names: list[str], table: Any) -> list[str]:
     return [n for n in names if n not in index and not re.fullmatch(r"__index_level_\d+__", str(n))]
 
 
+def _holds_vectors(column: Any) -> bool:
+    """Arrays of one size, or lists of floats that happen to have one."""
+    import narwhals
+
+    if column.dtype == narwhals.List and column.dtype.inner.is_float():
+        return column.null_count() == 0 and column.list.len().n_unique() == 1
+    return column.dtype == narwhals.Array
+
+
 def _matrix(column: Any) -> np.ndarray:
     """A column of equally long vectors as one array, which Arrow does not give by itself."""
     array = column.to_numpy()
@@ -66,6 +75,8 @@ def _series(column: Any) -> pd.Series:
 
     if column.dtype == narwhals.Enum:
         values = pd.Categorical(column.to_list(), column.dtype.categories)
+    elif column.dtype == narwhals.Categorical and column.implementation.is_pyarrow():
+        values = column.to_native().to_pandas().array
     elif column.dtype == narwhals.Categorical:
         values = pd.Categorical(column.to_list())
     elif column.dtype == narwhals.Decimal:

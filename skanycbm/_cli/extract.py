@@ -1,44 +1,42 @@
-"""Run a Hugging Face text model over a table of texts, and write its layers to a folder."""
+"""Run a Hugging Face model over texts or pictures, and write its layers to a folder."""
 
 import argparse
+import warnings
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from skanycbm._cli.options import (
-    READER_OPTIONS,
-    SEVERAL,
-    add_reader_options,
-    as_flag,
-    flags_of,
-    reader_options,
-    text_column,
-)
+from skanycbm._cli.inputs import read_inputs
+from skanycbm._cli.options import READER_OPTIONS, SEVERAL, add_reader_options, as_flag, flags_of
 from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.folder import check_replaceable
-from skanycbm._io.sheets.reader import read_cells
-from skanycbm._messages import Parameter
+from skanycbm._messages import Parameter, listing
 from skanycbm._solvers.backend import Backend
 
-FLAGS = flags_of([*READER_OPTIONS, "batch_size", "max_length", "dtype", "pool"])
+FLAGS = flags_of([*READER_OPTIONS, "text_column", "batch_size", "max_length", "dtype", "pool"])
 POOLS = "mean", "first", "last", "tokens", "words"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model's name on the Hugging Face Hub, or its folder")
-    add("texts", metavar="TEXTS", help="a CSV, TSV, xlsx or Parquet file with a text in each row")
+    add(
+        "inputs",
+        metavar="INPUTS",
+        help="a folder of pictures, or texts in a .txt, .jsonl, CSV, TSV, xlsx or Parquet file",
+    )
     add("--out", type=Path, required=True, metavar="DIR", help="the layer folder to write")
     add("--overwrite", action="store_true", help="replace that layer folder if it exists")
     add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
     add("--id-column", metavar="COLUMN", help="ids to save, by which probe can match the rows")
     add("--layers", metavar="NAME", help="modules, or hidden_states.N (default: all N)", **SEVERAL)
-    add("--pool", choices=POOLS, default="mean", help="over a text's tokens (default: mean)")
-    add("--batch-size", type=int, default=32, metavar="N", help="texts at a time (default: 32)")
+    add("--pool", choices=POOLS, default="mean", help="over tokens or patches (default: mean)")
+    add("--batch-size", type=int, default=32, metavar="N", help="inputs at a time (default: 32)")
     add("--max-length", type=int, metavar="N", help="most tokens in a text (default: the model's)")
     add("--dtype", choices=["float16", "float32"], default="float32", help="of the stored layers")
     add("--device", default="cpu", help="where the model runs, such as cuda (default: cpu)")
-    add_reader_options(parser, "TEXTS")
+    add_reader_options(parser, "a table")
 
 
 def spell(options: argparse.Namespace, parameter: Parameter) -> str:
@@ -48,31 +46,38 @@ def spell(options: argparse.Namespace, parameter: Parameter) -> str:
 def run(options: argparse.Namespace) -> None:
     check_replaceable(options.out, options.overwrite)
     Backend.on(options.device)
-    texts = _texts(options)
+    inputs = read_inputs(options)
+    values, are_pictures = inputs.values, inputs.are_pictures
+    if options.pool == "words":
+        if not all(isinstance(text, str) for text in values):
+            raise ValueError("--pool words takes plain texts. Pass --pool tokens.")
+        values = [text.split() for text in values]
     # Imported here so that the other commands do not load torch.
-    from skanycbm._hooks.huggingface import load_text_model
+    from skanycbm._hooks.huggingface import load_body
 
-    network, tokenizer = load_text_model(options.model, "MODEL")
+    network, preprocessor, missing = load_body(options.model, "MODEL", for_pictures=are_pictures)
+    how = {name: getattr(options, name) for name in ("pool", "batch_size", "max_length", "dtype")}
+    how["processor" if are_pictures else "tokenizer"] = preprocessor
+    how["layers"] = options.layers or "hidden_states"
+    network.to(options.device)
+    if missing:
+        _check_not_needed(missing, network, values[:1], how)
+    labels = {"ids": inputs.ids, "concepts": inputs.classes}
     stack = extract_layers(
-        network.to(options.device),
-        [text.split() if options.pool == "words" else text for text in texts],
-        options.layers or "hidden_states",
-        tokenizer=tokenizer,
-        path=options.out,
-        ids=None if isinstance(texts.index, pd.RangeIndex) else texts.index,
-        **{
-            name: getattr(options, name)
-            for name in ("overwrite", "pool", "batch_size", "max_length", "dtype")
-        },
+        network, values, path=options.out, overwrite=options.overwrite, **labels, **how
     )
-    print(f"{stack}\nWrote {options.out}")
+    print(f"Read {inputs.summary}\n{stack}\nWrote {options.out}")
 
 
-def _texts(options: argparse.Namespace) -> pd.Series:
-    texts = text_column(read_cells(options.texts, **reader_options(options)), options.text_column)
-    if (blank := (texts == "").to_numpy()).any():
+def _check_not_needed(missing: dict[str, Any], network: Any, trial: Any, how: Any) -> None:
+    """Weights that the files lack become NaN, which shows in any layer that depends on them."""
+    for weight in missing.values():
+        weight.data.fill_(np.nan)
+    with warnings.catch_warnings(action="ignore"):
+        stack = extract_layers(network, trial, check=False, verbose=False, **how)
+    if random := [name for name in stack.names if np.isnan(stack[name]).any()]:
         raise ValueError(
-            f"Column {texts.name!r} of TEXTS is blank in row {blank.argmax() + 1} below the "
-            "header. Fill it in, or delete the row."
+            f"MODEL's files lack the weights {listing(missing, 2)} of a {type(network).__name__}, "
+            f"so {listing(random, 2)} would be random. Load the model's own class in Python, and "
+            "pass it to extract_layers."
         )
-    return texts

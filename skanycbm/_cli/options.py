@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from skanycbm._messages import Parameter, choices, listing
+from skanycbm._messages import Parameter, choices
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 READER_OPTIONS = "sheet", "header_line", "sep", "encoding", "id_column"
@@ -43,15 +43,3 @@ def column_of(table: pd.DataFrame, name: str, flag: str) -> pd.Series:
     if name not in table:
         raise ValueError(f"{flag} {name!r} is not a column. {choices(name, table)}")
     return table[name]
-
-
-def text_column(table: pd.DataFrame, name: str | None) -> pd.Series:
-    """The named column; by default the one called text, or the only one."""
-    if name is None:
-        usual = [column for column in table if column.lower() == "text"] or list(table)
-        if len(usual) > 1:
-            raise ValueError(
-                f"The texts have the columns {listing(table)}. Name one with --text-column."
-            )
-        (name,) = usual
-    return column_of(table, name, "--text-column")

@@ -13,6 +13,7 @@ from skanycbm._cli.options import (
     SEVERAL,
     add_reader_options,
     as_flag,
+    column_of,
     flags_of,
     reader_options,
 )
@@ -23,7 +24,7 @@ from skanycbm._io.archives import read_parquet
 from skanycbm._io.sheets.formulas import to_csv
 from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._io.staging import staged_files
-from skanycbm._messages import Parameter, choices, warn
+from skanycbm._messages import Parameter, warn
 from skanycbm._studies.probing.study import probe_layers
 from skanycbm._studies.probing.transfer import probe_transfer
 
@@ -47,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "concepts",
         metavar="CONCEPTS",
-        help="a CSV, TSV, xlsx or Parquet file with a column per concept",
+        nargs="?",
+        help="a CSV, TSV, xlsx or Parquet file with a column per concept (default: LAYERS' own)",
     )
     add("--out", type=Path, required=True, metavar="DIR", help="gets probing.csv, .png and .html")
     add("--overwrite", action="store_true", help="replace those files if they exist")
@@ -153,6 +155,8 @@ def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
     named = [column for columns in roles.values() for column in columns]
     if twice := [column for column in named if named.count(column) > 1]:
         raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
+    if options.concepts is None:
+        return _own_table(stack, roles)
     table = read_concepts(
         options.concepts,
         ids=pd.unique(stack.ids) if by_id and stack.ids is not None else None,
@@ -161,12 +165,23 @@ def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
         na_values=options.na_values,
         **reader_options(options),
     )
-    for flag in "--continuous", "--binary":
-        if unknown := [column for column in roles[flag] if column not in table]:
-            raise ValueError(f"{flag} {unknown[0]!r} is not a column. {choices(unknown[0], table)}")
+    _check_columns(table, roles)
     if by_id and stack.ids is None:
         warn("LAYERS has no ids, so rows are matched by position.")
     return table
+
+
+def _own_table(stack: LayerStack, roles: dict[str, list[str]]) -> pd.DataFrame:
+    if (table := stack.concepts) is None:
+        raise ValueError("LAYERS was saved without a concept table. Pass CONCEPTS after it.")
+    _check_columns(table, roles)
+    return table
+
+
+def _check_columns(table: pd.DataFrame, roles: dict[str, list[str]]) -> None:
+    for flag, columns in roles.items():
+        for column in columns:
+            column_of(table, column, flag)
 
 
 def _read_baseline(path: str | None, stack: LayerStack) -> Any:

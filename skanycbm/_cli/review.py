@@ -2,7 +2,8 @@
 
 import argparse
 from collections import defaultdict
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import joblib
@@ -16,15 +17,18 @@ from skanycbm._cli.options import (
     column_of,
     flags_of,
     reader_options,
-    text_column,
 )
 from skanycbm._data.stack import LayerStack
-from skanycbm._io.sheets.reader import read_cells, read_concepts
+from skanycbm._inputs.chats import as_prose
+from skanycbm._inputs.text_files import read_facts, read_texts
+from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._messages import Parameter, brief, choices, shortened, warn
 from skanycbm._review.session import review
 from skanycbm._studies.models import find_anycbm
 
-FLAGS = flags_of([*READER_OPTIONS, "port", "images", "residual"]) | {"path": "--store"}
+FLAGS = flags_of([*READER_OPTIONS, "text_column", "port", "images", "residual"]) | {
+    "path": "--store"
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--images", type=Path, metavar="DIR", help="pictures named as the ids, or by --image-column"
     )
-    add("--texts", metavar="FILE", help="a CSV, TSV, xlsx or Parquet file with a text in each row")
-    add("--table", metavar="FILE", help="such a file of facts to show beside each case")
+    add("--texts", metavar="FILE", help="a file of texts or chats, as extract takes it")
+    add(
+        "--table",
+        metavar="FILE",
+        help="a CSV, TSV, xlsx or Parquet file of facts to show beside each case",
+    )
     add("--concepts", metavar="FILE", help="such a file of further columns to sort and filter by")
     add("--id-column", metavar="COLUMN", help="match those files to the ids, not by position")
     add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
@@ -71,7 +79,7 @@ def run(options: argparse.Namespace) -> None:
         model,
         stack,
         images=_images(options, stack, named),
-        texts=options.texts and text_column(files["texts"], options.text_column),
+        texts=options.texts and files["texts"].iloc[:, 0].map(as_prose),
         table=None if facts.empty else facts,
         y=options.y_column and _targets(model, _column(named, options.y_column, "--y-column")),
         concepts=options.concepts and files["concepts"],
@@ -107,18 +115,38 @@ def _read(options: argparse.Namespace, flag: str, stack: LayerStack) -> pd.DataF
     """One file's lines in the stack's order; no columns if its flag was not given."""
     if (path := getattr(options, flag)) is None:
         return pd.DataFrame()
-    reader, ids = read_concepts if flag == "concepts" else read_cells, stack.ids
+    readers: dict[str, Any] = {
+        "concepts": read_concepts,
+        "table": read_facts,
+        "texts": partial(_texts_first, text_column=options.text_column),
+    }
+    reader, ids = readers[flag], stack.ids
     by_id = options.id_column is not None and ids is not None
     table = reader(path, ids=pd.unique(ids) if by_id else None, **reader_options(options))
     if options.id_column is not None and not by_id:
         warn(f"LAYERS has no ids, so the rows of --{flag} are matched by position.")
     if ids is not None and not by_id:
         for name, cells in [("", table.index), *table.items()]:
-            if set(cells) == set(ids) and cells.tolist() != pd.unique(ids).tolist():
+            if _are_ids_out_of_place(cells, pd.Index(pd.unique(ids))):
                 raise ValueError(
                     f"--{flag} has the ids of LAYERS in another order. Pass --id-column {name!r}."
                 )
     return table.loc[ids].reset_index(drop=True) if by_id else table.reset_index(drop=True)
+
+
+def _texts_first(path: str, **options: Any) -> pd.DataFrame:
+    cells, name = read_texts(path, **options)
+    return cells[[name, *cells.columns.drop(name)]]
+
+
+def _are_ids_out_of_place(cells: Any, ids: pd.Index) -> bool:
+    """Whether most of the ids are among the cells, and one is in another row than its own."""
+    rows = ids.get_indexer([cell if isinstance(cell, str) else None for cell in cells])
+    is_id = rows >= 0
+    is_misplaced = is_id & (rows != np.arange(len(rows)))
+    # A column that names other rows, such as each one's original, repeats them.
+    n_found = len(set(rows[is_id]))
+    return n_found > max(len(ids) / 2, 0.9 * is_id.sum()) and bool(is_misplaced.any())
 
 
 def _column(named: pd.DataFrame, name: str, flag: str) -> pd.Series:
@@ -163,19 +191,12 @@ def _images(options: argparse.Namespace, stack: LayerStack, named: pd.DataFrame)
 
 def _by_name(folder: Path, ids: np.ndarray) -> list[Path | None]:
     """Each id is a picture's name or its path in the folder, with or without its ending."""
-    from PIL import Image
+    from skanycbm._inputs.folders import find_pictures
 
-    endings, files = Image.registered_extensions(), defaultdict(list)
-    for file in folder.rglob("*"):
-        if file.suffix.lower() in endings:
-            inside = file.relative_to(folder)
-            for name in {
-                inside.as_posix(),
-                inside.with_suffix("").as_posix(),
-                file.name,
-                file.stem,
-            }:
-                files[name].append(file)
+    files = defaultdict(list)
+    for path in map(PurePosixPath, find_pictures(folder)):
+        for name in {str(path), str(path.with_suffix("")), path.name, path.stem}:
+            files[name].append(folder / path)
     if twice := [name for name in ids if len(files[name]) > 1]:
         raise ValueError(
             f"--images has several pictures for the id {twice[0]!r}: '{files[twice[0]][0]}' and "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._io.contents import Contents, Tokens
+from skanycbm._io.contents import NUMBERS, UNKNOWN, Contents, Tokens
 from skanycbm._solvers.blocks import row_blocks
 
 
@@ -24,7 +24,7 @@ def join(parts: Sequence[Contents]) -> Contents:
     origins = {name: origin for part in parts for name, origin in part.origins.items()}
     for place, part in enumerate(parts):
         for name in part.origins.keys() & first.layers.keys():
-            if part.origins[name] != origins[name]:
+            if {**part.origins[name], "site": None} != {**origins[name], "site": None}:
                 raise ValueError(
                     f"Layer {name!r} of stacks[{place}] comes from another network or pool than a "
                     "later stack's. Extract them alike."
@@ -77,13 +77,22 @@ def _column(parts: Sequence[pd.Series]) -> pd.Series:
         return pd.concat([part.astype(float) if part.dtype.kind == "b" else part for part in parts])
     values = pd.concat([part.astype(object) for part in parts])
     found = dict.fromkeys([*(level for own in levels for level in own), *values.dropna().unique()])
-    return values.astype(pd.CategoricalDtype(list(found)))
+    is_one_list = any(list(own) == list(found) for own in levels)
+    if not is_one_list and len({str(level).casefold() for level in found}) < len(found):
+        # As plain text, "Red" beside "red" meets the check that it would meet in one table.
+        return values
+    is_ordered = is_one_list and all(getattr(part.dtype, "ordered", False) for part in parts)
+    return values.astype(pd.CategoricalDtype(list(found), is_ordered))
 
 
 def _tokens(parts: Sequence[Tokens]) -> Tokens:
+    if len({part.columns for part in parts} - {NUMBERS}) > 1:
+        raise ValueError("stacks has token rows of texts and of pictures. Join those of one kind.")
     places, texts, n_samples = [], list[str](), 0
+    width = max(len(part.columns) for part in parts)
     for part in parts:
-        own = np.array(part.places, dtype=np.int64)
+        own = np.full((len(part.places), width), UNKNOWN, dtype=np.int64)
+        own[:, : len(part.columns)] = part.places
         own[:, 0] += n_samples
         own[own[:, 2] >= 0, 2] += len(texts)
         places.append(own)

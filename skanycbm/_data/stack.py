@@ -19,6 +19,7 @@ from skanycbm._data.layers import check_layers
 from skanycbm._io import folder
 from skanycbm._io.archives import read_archive
 from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
+from skanycbm._io.staging import set_aside
 from skanycbm._messages import brief, choices, counted, listing, parameter
 from skanycbm._rows import Labels, Rows, Samples, check_ids
 from skanycbm._solvers.blocks import row_blocks
@@ -140,7 +141,10 @@ class LayerStack:
         """
         location = Path(path).expanduser().resolve()
         if not location.exists():
-            raise FileNotFoundError(f"path '{path}' does not exist. Check its spelling.")
+            remedy = "Check its spelling."
+            if (old := set_aside(location)) is not None:
+                remedy = f"An overwrite was cut off, and left the old layers in '{old}'. Rename it."
+            raise FileNotFoundError(f"path '{path}' does not exist. {remedy}")
         contents = folder.read_folder(location) if location.is_dir() else read_archive(location)
         try:
             stack = stack_of(contents, cls)
@@ -225,7 +229,12 @@ class LayerStack:
 
     @property
     def tokens(self) -> pd.DataFrame | None:
-        """Each token row's `sample`, `position` in it and `text`, or None."""
+        """Each token row's `sample`, `position` in it and `text`, or None.
+
+        Rows from texts also say whether they are `special`, and have their characters' `start`
+        and `end`. Rows from pictures have `special`, their cell's `row` and `column`, and its
+        `left`, `top`, `right` and `bottom` in pixels of the upright picture. A blank is not known.
+        """
         return None if self._tokens is None else Tokens(*self._tokens).table()
 
     @property

@@ -391,6 +391,7 @@ class AnyCBM(ConceptEstimator, ABC):
         target_layer: str | None = None,
         pool: Any = None,
         channel_axis: int | None = None,
+        positions: Any = None,
     ) -> "Edit":
         """Make corrections inside the running network, at any layer. It needs no head.
 
@@ -417,6 +418,10 @@ class AnyCBM(ConceptEstimator, ABC):
             was fitted on arrays needs `layer`.
         pool, channel_axis
             As in `extract_layers`; by default what the stack remembered.
+        positions : slice, int, sequence of int or callable, default=None
+            The tokens to move, by default all: ``slice(1, None)`` leaves the first alone. They are
+            counted without padding, and with the tokens in a cache. A function gets each token's
+            position, as a tensor of shape (n_samples, n_tokens), and returns a mask.
 
         Returns
         -------
@@ -445,7 +450,7 @@ class AnyCBM(ConceptEstimator, ABC):
         source = FittedLayer(self._origin, self.n_features_in_)
         one_layer = self.layer_ == self.target_layer_ and not self._target_is_y
         target = FittedLayer(self._target_origin, detour.layers.target_width)
-        return Options(strength, per_token, layer, pool, channel_axis).attach(
+        return Options(strength, per_token, layer, pool, channel_axis, positions).attach(
             module,
             Steering(detour, corrections, realign),
             source,

@@ -104,6 +104,9 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
 
     __metadata_request__fit: ClassVar = {"concepts": True, "groups": True, "pairs": True}
 
+    _precision = "float64"
+    """That of the rows in `fit`. Apple's GPUs take no module in double precision."""
+
     def __init__(
         self,
         erase: Sequence[str] | str | None = None,
@@ -178,7 +181,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         self.mean_, self.reader_, self.directions_, self.shrinkage_ = fit.erasure
         self.erased_, self.n_samples_used_ = self.concept_names_[fit.erased], fit.n_samples
         self.remaining_, self.task_loss_ = fit.remaining, fit.task_loss
-        self._format = MODEL_FORMAT
+        self._format, self._precision = MODEL_FORMAT, np.dtype(source.dtype).name
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -206,7 +209,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         check_is_fitted(self)
         from skanycbm._nets.erasing import Eraser
 
-        return Eraser(self.mean_, self.reader_, self.directions_)
+        parts = self.mean_, self.reader_, self.directions_
+        return Eraser(*(part.astype(self._precision) for part in parts))
 
     def fold_into(self, layer: "torch.nn.Linear") -> "torch.nn.Linear":
         """Return a linear layer with the erasure built into its weights.
@@ -239,6 +243,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         layer: str | None = None,
         pool: Any = None,
         channel_axis: int | None = None,
+        positions: Any = None,
     ) -> "Edit":
         """Erase inside the running network, so that the layer's pooled value is `transform`'s.
 
@@ -258,6 +263,10 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
             that was fitted on an array needs it.
         pool, channel_axis
             As in `extract_layers`; by default what the stack remembered.
+        positions : slice, int, sequence of int or callable, default=None
+            The tokens to move, by default all: ``slice(1, None)`` leaves the first alone. They are
+            counted without padding, and with the tokens in a cache. A function gets each token's
+            position, as a tensor of shape (n_samples, n_tokens), and returns a mask.
 
         Returns
         -------
@@ -269,7 +278,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         from skanycbm._hooks.attaching import Options
         from skanycbm._hooks.places import FittedLayer
 
-        options = Options(strength, per_token, layer, pool, channel_axis)
+        options = Options(strength, per_token, layer, pool, channel_axis, positions)
         return options.attach(
             module, Erasing(eraser), FittedLayer(self._origin, self.n_features_in_)
         )

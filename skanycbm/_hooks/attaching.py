@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from skanycbm._hooks.edit import Change, Edit
 from skanycbm._hooks.places import FittedLayer, find_place, is_per_token
+from skanycbm._hooks.positions import chooser_of
 from skanycbm._hooks.sites import check_network
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -23,6 +24,7 @@ class Options:
     layer: Any
     pool: Any
     channel_axis: Any
+    positions: Any
 
     def attach(
         self,
@@ -39,7 +41,8 @@ class Options:
         if target is not None:
             places.append(find_place(network, target, "target_layer", target_layer, *how))
         per_token = is_per_token(self.per_token, places)
-        return Edit(network, change, places[0], places[-1], per_token, self.strength)
+        chooser = chooser_of(self.positions)
+        return Edit(network, change, places[0], places[-1], per_token, self.strength, chooser)
 
 
 class Copies(Generic[Module]):

@@ -79,9 +79,9 @@ def inputs_of(batch: Any) -> torch.Tensor | Mapping[str, Any]:
     if not isinstance(inputs, torch.Tensor | Mapping) or next(tensors_in(inputs), None) is None:
         raise TypeError(
             f"batches gave a {type(batch).__name__} that is no tensor, mapping of tensors or "
-            "(inputs, labels) pair. For texts, pass tokenizer=. Else convert it (a tokenizer "
-            "needs return_tensors='pt'), or pass forward=lambda module, batch: ... to call the "
-            "module yourself."
+            "(inputs, labels) pair. For texts, pass tokenizer=, and for pictures processor=. Else "
+            "convert it (a tokenizer needs return_tensors='pt'), or pass forward=lambda module, "
+            "batch: ... to call the module yourself."
         )
     if inputs is not batch and len(batch) == 2 and _is_mask_for(batch[1], inputs):
         raise ValueError(

@@ -16,9 +16,12 @@ from skanycbm._hooks import huggingface, modes, pooling, selection
 from skanycbm._hooks.finder import LayoutFinder
 from skanycbm._hooks.hook import Hidden, hook
 from skanycbm._hooks.layout import RowLayout
+from skanycbm._hooks.ordering import telling_order
 from skanycbm._hooks.passes import LivePass, Passes
 from skanycbm._hooks.places import Place
-from skanycbm._messages import brief
+from skanycbm._hooks.positions import Chooser, chosen_tokens
+from skanycbm._hooks.replays import Played, Replays
+from skanycbm._messages import brief, warn
 from skanycbm._tensors import from_tensor
 
 
@@ -61,18 +64,22 @@ class Edit:
         target: Place,
         per_token: bool,
         strength: Any,
+        chooser: Chooser | None,
     ) -> None:
         if not isinstance(strength, Real) or not np.isfinite(float(strength)):
             raise ValueError(f"strength={brief(strength)} is not valid. Pass a number, such as 1.")
         self._change, self._source, self._target = change, source, target
         self._per_token, self._strength = per_token, float(strength)
+        self._chooser, self._replays, self._awaits_replay = chooser, Replays(), False
         self._last: Tensor | None = None
         self._unreached, self._thread = dict.fromkeys([source.name, target.name]), local()
         self._passes = Passes(network, [source.site, target.site], self._begin, self._end)
         places = [source] if source.site.name == target.site.name else [source, target]
         sites = (hook(place.site, partial(self._see, place)) for place in places)
         with ExitStack() as undo:
-            undo.enter_context(modes.uncompiled())
+            undo.enter_context(modes.UNCOMPILED)
+            if change.reads_concepts:
+                undo.enter_context(telling_order(network))
             for handle in chain(self._passes.entries(), sites, self._passes.exits()):
                 undo.enter_context(handle)
             huggingface.capture_last(target.site.module)
@@ -87,6 +94,11 @@ class Edit:
         undo, self._undo = self._undo, None
         if undo is not None:
             undo.close()
+            if self._awaits_replay:
+                warn(
+                    "The edit is in a checkpointed block, which a later backward would run again "
+                    "without it, and give wrong gradients. Call backward before removing the edit."
+                )
 
     def __enter__(self) -> Self:
         if self._undo is None:
@@ -114,28 +126,57 @@ class Edit:
             )
 
     def _see(self, place: Place, hidden: Hidden) -> Tensor | None:
-        if (running := self._passes.current) is None:
-            return None  # Another thread was in the middle of its pass when we were attached.
+        running, tensor = self._passes.current, hidden.tensor
+        if tensor.ndim == 1:
+            tensor = tensor[None] if len(tensor) == place.width else tensor[:, None]
+        is_target = place.site.name == self._target.site.name
+        if modes.is_replaying():
+            played = self._replay(tensor)
+        elif running is None:
+            return None  # A trial, or another thread's pass that began before we were attached.
+        else:
+            played = self._play(place, hidden._replace(tensor=tensor), running, is_target)
+        with torch.autocast(tensor.device.type, enabled=False):
+            if place is self._source:
+                self._thread.reading = self._read(tensor, played.layout)
+            change = self._move(tensor, played.layout) if is_target else None
+        if change is None:
+            return None
+        if played.chosen is not None:
+            positions = played.layout.positions(change).where(played.chosen[..., None], 0)
+            change = played.layout.restore(positions, tensor)
+        return (tensor + change).to(tensor.dtype).view_as(hidden.tensor)
+
+    def _play(self, place: Place, hidden: Hidden, running: LivePass, is_target: bool) -> Played:
         if place.name in running.reached:
             raise ValueError(
                 f"Layer {place.name!r} ran twice in one pass, so it has no single value. Name the "
                 "block that holds it, or attach to the part of the network that runs once."
             )
         running.reached.add(place.name)
-        is_target, tensor = place.site.name == self._target.site.name, hidden.tensor
         self._unreached.pop(place.name, None)
-        if is_target:
-            self._unreached.pop(self._target.name, None)
-        if tensor.ndim == 1:
-            tensor = tensor[None] if len(tensor) == place.width else tensor[:, None]
-        layout = self._layout(place, hidden._replace(tensor=tensor), running)
-        with torch.autocast(tensor.device.type, enabled=False):
-            if place is self._source:
-                self._thread.reading = self._read(tensor, layout)
-            if not is_target:
-                return None
-            change = self._move(tensor, layout)
-        return None if change is None else (tensor + change).to(tensor.dtype).view_as(hidden.tensor)
+        self._awaits_replay |= running.needs_gradients and modes.is_unrecorded()
+        played = Played(self._layout(place, hidden, running), None)
+        if not is_target:
+            return played
+        self._unreached.pop(self._target.name, None)
+        if self._chooser is not None:
+            _check_has_tokens(place, hidden.tensor)
+            chosen = chosen_tokens(self._chooser, hidden.tensor, played.layout, running)
+            played = played._replace(chosen=chosen)
+        if not torch.is_inference_mode_enabled():
+            self._replays.add(hidden.tensor, played)
+        return played
+
+    def _replay(self, tensor: Tensor) -> Played:
+        self._awaits_replay = False
+        if self._source.site.name != self._target.site.name:
+            raise ValueError(
+                f"Gradient checkpointing runs layer {self._source.name!r} and target_layer "
+                f"{self._target.name!r} again apart, so no gradient can pass between them. Switch "
+                "it off, or fit the model with one layer for both."
+            )
+        return self._replays.find(tensor)
 
     def _layout(self, place: Place, hidden: Hidden, running: LivePass) -> RowLayout:
         """The layer's axes and padding, once it is known to be one that this edit can take."""
@@ -143,7 +184,7 @@ class Edit:
         finder = LayoutFinder(running.masks, place.channel_axis, pool == "flatten")
         layout = finder.axes(place.site, hidden)
         if tensor.ndim > 2 and not self._per_token:
-            _check_poolable(place, tensor, running)
+            _check_poolable(place, tensor, layout, running)
         width = tensor.shape[layout.channel_axis]
         if pool == "flatten":
             width = tensor.numel() // max(tensor.shape[layout.sample_axis], 1)
@@ -180,9 +221,10 @@ class Edit:
             rows = pooling.pool_rows(tensor, layout, self._pool(self._source))
         read = self._change.read(rows.to(torch.promote_types(rows.dtype, torch.float32)))
         chosen = selection.current.get()
-        if self._change.reads_concepts and not (chosen and chosen.is_rerun):
-            self._last = read.detach()
-        return Reading(read, n_samples, real)
+        reading, is_again = Reading(read, n_samples, real), chosen and chosen.is_rerun
+        if self._change.reads_concepts and not is_again and not modes.is_replaying():
+            self._last = _in_users_order(reading, chosen)
+        return reading
 
     def _move(self, tensor: Tensor, layout: RowLayout) -> Tensor | None:
         """What to add to the target layer, if anything."""
@@ -213,6 +255,16 @@ class Edit:
         return layout.restore(change, tensor)
 
 
+def _in_users_order(reading: Reading, chosen: selection.SelectedRows | None) -> Tensor:
+    read = reading.read.detach()
+    if chosen is None or len(chosen.rows) != reading.n_samples:
+        return read
+    rows = torch.tensor(chosen.rows, device=read.device)
+    if reading.real is not None:
+        rows = rows[reading.real.nonzero()[:, 0]]
+    return read[rows.argsort(stable=True)]
+
+
 def _own_values(reading: Reading, n_values: int) -> Tensor:
     """Which of the values belong to each row that was read."""
     chosen, n_samples, device = selection.current.get(), reading.n_samples, reading.read.device
@@ -233,8 +285,22 @@ def _own_values(reading: Reading, n_values: int) -> Tensor:
     return values[reading.real.nonzero()[:, 0]]
 
 
-def _check_poolable(place: Place, tensor: Tensor, running: LivePass) -> None:
-    if running.has_past:
+def _check_has_tokens(place: Place, tensor: Tensor) -> None:
+    if tensor.ndim <= 2:
+        raise ValueError(
+            f"positions was given, but layer {place.name!r} has shape {tuple(tensor.shape)}, with "
+            "no axis of tokens. Leave positions=None, or choose an earlier layer."
+        )
+
+
+def _check_poolable(place: Place, tensor: Tensor, layout: RowLayout, running: LivePass) -> None:
+    n_positions = layout.positions(tensor).shape[1]
+    if n_positions < (running.n_given or 0) and place.pool != "last":
+        raise ValueError(
+            f"The edit pools layer {place.name!r}, but the network passes it only {n_positions} of "
+            f"{running.n_given} tokens. Pass per_token=True to attach, or choose an earlier layer."
+        )
+    if running.n_past != 0:
         raise ValueError(
             f"The edit pools layer {place.name!r}, but a key-value cache holds the earlier tokens, "
             "which it can neither read nor move. Pass per_token=True to attach."

@@ -2,19 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-from tqdm.auto import tqdm
-
-from skanycbm._concepts.tables import as_table, with_fixed_levels
-from skanycbm._data.stack import LayerStack, stack_of
-from skanycbm._io import folder
-from skanycbm._messages import brief, check_flag
-from skanycbm._rows import Rows, check_ids
+from skanycbm._data.stack import LayerStack
 
 if TYPE_CHECKING:
     import torch
@@ -38,8 +28,9 @@ def extract_layers(
     tokenizer: Any = None,
     batch_size: int = 32,
     max_length: int | None = None,
+    processor: Any = None,
 ) -> LayerStack:
-    """Run a model over batches or texts, and keep each chosen layer's vector per sample or token.
+    """Run a model over batches, texts or pictures, and keep layers' vectors per sample or token.
 
     The model runs in eval mode without gradients, and its modes and hooks are left as they were.
 
@@ -51,7 +42,8 @@ def extract_layers(
         Yields tensors, mappings (passed as ``**batch``, as a tokenizer's output is) or
         ``(inputs, labels)`` pairs, whose labels are ignored. Rows are kept in this order. A
         sentence-transformers model also takes lists of texts. With `tokenizer`, it is the texts
-        themselves: strings, or lists of words for ``pool="words"``.
+        themselves: strings, chats (lists of messages), or lists of words for ``pool="words"``. With
+        `processor`, it is the pictures: paths, PIL images or arrays.
     layers : str or sequence of str
         Names from ``module.named_modules()``, globs in which ``*`` stands for one level
         (``"encoder.layer.*"``), or ``"classifier:input"`` for what a module receives. Of several
@@ -90,10 +82,13 @@ def extract_layers(
         Turns texts into batches. Those of similar length run together, and the rows come back in
         the texts' own order.
     batch_size : int, default=32
-        Texts in a batch, with `tokenizer`.
+        Texts or pictures in a batch, with `tokenizer` or `processor`.
     max_length : int, default=None
         The most tokens in a text, by default as many as the tokenizer and the model allow. A
         warning says how many texts were truncated.
+    processor : Hugging Face image processor or callable, default=None
+        Turns pictures into batches, once they are upright and in RGB. A function takes one PIL
+        image and returns a tensor, as torchvision's transforms do. Several threads call it.
 
     Returns
     -------
@@ -109,92 +104,20 @@ def extract_layers(
     LayerStack(10 rows; layers '0' (8), '2:input' (8))
     """
     # Imported here so that `import skanycbm` does not load torch.
-    from skanycbm._hooks.batches import check_batches
-    from skanycbm._hooks.collector import Collector
-    from skanycbm._hooks.recorder import Recorder
-    from skanycbm._hooks.selection import selecting
-    from skanycbm._hooks.selfcheck import SelfCheck
-    from skanycbm._hooks.texts import Texts
+    from skanycbm._hooks.extractor import Extractor, Wanted
 
-    recorder = Recorder(module, layers, pool, forward, channel_axis)
-    check_flag("check", check)
-    self_check, dtype, texts = SelfCheck(recorder, bool(check)), _check_dtype(dtype), None
-    concepts, ids = _check_labels(concepts, ids, batches, pool in ("tokens", "words"))
-    if tokenizer is None:
-        _check_needs_no_tokenizer(pool, max_length)
-        check_batches(batches)
-    else:
-        batches = texts = Texts(batches, tokenizer, module, pool, batch_size, max_length)
-        concepts, ids = texts.without_truncated(concepts), texts.without_truncated(ids)
-        _check_count(len(texts.counts), texts.counts.sum(), concepts, ids, finished=True)
-    disable = None if verbose is None else not verbose
-    with nullcontext() if path is None else folder.new_folder(Path(path), overwrite) as stage:
-        kept = Collector(module, stage, dtype)
-        with recorder.attached(), tqdm(batches, "Extracting", unit="batch", disable=disable) as bar:
-            for batch in bar:
-                with selecting(batch.samples, len(texts.counts)) if texts else nullcontext():
-                    if (found := recorder.run(batch.inputs if texts else batch)).layers:
-                        kept.add(found, batch if texts else None)
-                        self_check.see(found)
-                del found
-                _check_count(kept.n_samples, kept.sink.n_rows, concepts, ids, finished=False)
-        _check_count(kept.n_samples, kept.sink.n_rows, concepts, ids, finished=True)
-        contents = kept.finish()
-        origins = {name: recorder.origin(name) for name in contents.layers}
-        contents = contents._replace(concepts=concepts, ids=ids, origins=origins)
-        if stage is not None:
-            folder.write_manifest(stage, contents)
-    return stack_of(contents) if path is None else LayerStack.open(path)
-
-
-def _check_needs_no_tokenizer(pool: Any, max_length: int | None) -> None:
-    if pool == "words" or max_length is not None:
-        argument = "pool='words'" if pool == "words" else "max_length"
-        raise ValueError(f"{argument} needs tokenizer=, with the texts in place of batches.")
-
-
-def _check_dtype(dtype: Any) -> np.dtype:
-    name = str(dtype).removeprefix("torch.")
-    for option in map(np.dtype, ("float16", "float32", "float64")):
-        if name == option.name or dtype is option.type:
-            return option
-    raise ValueError(
-        f"dtype={brief(dtype)} is not an option. Choose from 'float16', 'float32', 'float64'."
+    extractor = Extractor(
+        module,
+        forward=forward,
+        channel_axis=channel_axis,
+        tokenizer=tokenizer,
+        processor=processor,
+        batch_size=batch_size,
+        max_length=max_length,
+        dtype=dtype,
+        check=check,
+        overwrite=overwrite,
+        verbose=verbose,
     )
-
-
-def _check_labels(
-    concepts: Any, ids: Any, batches: Any, has_token_rows: bool
-) -> tuple[pd.DataFrame | None, np.ndarray | None]:
-    """Check all that can be checked before the model runs."""
-    rows = Rows(None)
-    rows.check(batches, "batches", is_layer=True)
-    if ids is not None:
-        rows.check(ids, "ids")
-        ids = rows.ids = check_ids(ids)
-    if concepts is None:
-        return None, ids
-    table, one_d = as_table(concepts, rows=rows)
-    if ids is not None and len(ids) != len(table) and not has_token_rows:
-        raise ValueError(
-            f"concepts has {len(table)} rows, but ids has {len(ids)}. Give one of each per sample; "
-            "read_concepts(..., ids=...) aligns a file by id."
-        )
-    return with_fixed_levels(table, one_d), ids
-
-
-def _check_count(n_samples: int, n_rows: int, concepts: Any, ids: Any, *, finished: bool) -> None:
-    if finished and n_samples == 0:
-        raise ValueError(
-            "batches gave no samples. A generator is empty once it has been used: build it again."
-        )
-    for argument, rows in (("concepts", concepts), ("ids", ids)):
-        if rows is None:
-            continue
-        if len(rows) not in (n_samples, n_rows) if finished else n_samples > len(rows):
-            tokens = f" samples with {n_rows} rows" if n_rows != n_samples else ""
-            raise ValueError(
-                f"{argument} has {len(rows)} rows, but batches gave "
-                f"{'' if finished else 'at least '}{n_samples}{tokens}. Give one row per sample, "
-                "in the order of the batches."
-            )
+    (stack,) = extractor.run(batches, [Wanted(layers, pool, path)], concepts, ids)
+    return stack

@@ -5,36 +5,64 @@ Neither is imported, except to load a model by its name.
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skanycbm._hooks.batches import tensors_in
 from skanycbm._messages import listing, shortened
 
 # Loading
 
 
-def load_text_model(name: str, argument: str) -> tuple[Any, Any]:
-    """The model without any head, or an encoder-decoder's encoder, and its tokenizer.
+class Loaded(NamedTuple):
+    network: nn.Module
+    preprocessor: Any
+    """A tokenizer, or an image processor."""
+    missing: dict[str, nn.Parameter]
+    """The network's weights that its files lack, and that are random."""
+
+
+def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
+    """A model without any head: its tower for pictures, or an encoder-decoder's encoder.
 
     None of the model's own code is run.
     """
     try:
         import transformers
     except ImportError as error:
-        raise ImportError("extract needs transformers. Run 'pip install transformers'.") from error
+        raise ImportError(f"{argument} needs transformers. Run: pip install '.[hub]'") from error
+    kind = "pictures" if for_pictures else "texts"
+    reader = transformers.AutoImageProcessor if for_pictures else transformers.AutoTokenizer
+    verbosity = transformers.logging.get_verbosity()
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+        # Its report would list the head as unexpected. What is missing is ours to judge.
+        transformers.logging.set_verbosity_error()
+        preprocessor = reader.from_pretrained(name, trust_remote_code=False)
+        whole, report = transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    # A damaged checkpoint surfaces as whatever its reader raises.
+    except Exception as error:
         raise ValueError(
-            f"{argument} {name!r} cannot be loaded as a text model. Pass its name on the Hugging "
-            f"Face Hub, or a folder from save_pretrained. The cause: {shortened(error)}"
+            f"{argument} {name!r} cannot be loaded as a model of {kind}. Pass its name on the "
+            "Hugging Face Hub, or a folder in which save_pretrained wrote both the model and its "
+            f"{'image processor' if for_pictures else 'tokenizer'}. The cause: {shortened(error)}"
         ) from error
-    return network.get_encoder() if is_encoder_decoder(network) else network, tokenizer
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    network = getattr(whole, "vision_model" if for_pictures else "text_model", whole)
+    if is_encoder_decoder(network) and not for_pictures:
+        network = network.get_encoder()
+    needed = "pixel_values" if for_pictures else "input_ids"
+    if needed not in inspect.signature(network.forward).parameters:
+        raise ValueError(f"{argument} {name!r} takes no {kind}. Choose a model that does.")
+    weights = whole.named_parameters()
+    missing = {path: weight for path, weight in weights if path in report["missing_keys"]}
+    return Loaded(network, preprocessor, missing)
 
 
 # Models and tokenizers
@@ -60,10 +88,70 @@ def is_tokenizer(thing: Any) -> bool:
     return callable(thing) and hasattr(thing, "model_max_length")
 
 
+def check_has_vocabulary(tokenizer: Any) -> None:
+    """From a folder without its files, transformers builds one that knows a token at most."""
+    if len(tokenizer) - len(set(tokenizer.all_special_ids)) <= 1:
+        raise ValueError(
+            "The tokenizer has no vocabulary, so every text would get the same embedding. A "
+            "model's folder needs the files of tokenizer.save_pretrained too."
+        )
+
+
+def learned_positions(network: nn.Module) -> int | None:
+    """The tokens that a table of positions has room for. RoBERTa's start after its padding's."""
+    stated = _configured(network, "max_position_embeddings")
+    for path, part in network.named_modules():
+        is_table = isinstance(part, nn.Embedding) and re.search(r"(position\w*|wpe)$", path)
+        if is_table and stated and part.num_embeddings >= stated:
+            return stated if part.padding_idx is None else stated - part.padding_idx - 1
+    return None
+
+
 def most_tokens(network: nn.Module, tokenizer: Any) -> int | None:
-    """The longest text that both take, if either has a limit."""
-    stated = tokenizer.model_max_length, _configured(network, "max_position_embeddings")
-    return min((limit for limit in stated if limit and 0 < limit < UNLIMITED), default=None)
+    """The longest text that both are meant for, if either has a limit."""
+    stated = _configured(network, "max_position_embeddings")
+    limits = tokenizer.model_max_length, stated, learned_positions(network)
+    return min((limit for limit in limits if limit and 0 < limit < UNLIMITED), default=None)
+
+
+def special_ids(tokenizer: Any) -> list[int]:
+    """With those of a chat's template, and without the one that stands for unknown words."""
+    added = [index for index, token in tokenizer.added_tokens_decoder.items() if token.special]
+    found = {*tokenizer.all_special_ids, *added}
+    # GPT-2 has one token for all roles, and no word is unknown to it.
+    return list(found - ({tokenizer.unk_token_id} - {tokenizer.eos_token_id}))
+
+
+def render_chat(tokenizer: Any, chat: Any, index: int) -> str:
+    try:
+        return tokenizer.apply_chat_template(list(chat), tokenize=False)
+    # A template raises what its author chose.
+    except Exception as error:
+        raise ValueError(
+            f"Text {index} is a chat that the tokenizer's chat template does not take. Choose a "
+            f"chat model, or pass strings. The cause: {shortened(error, 200)}"
+        ) from error
+
+
+def is_rendered_chat(tokenizer: Any, text: str) -> bool:
+    """Whether a template has written the opening token, which the tokenizer would add again."""
+    has_template = getattr(tokenizer, "chat_template", None) and tokenizer.bos_token
+    return bool(has_template) and text.startswith(tokenizer.bos_token)
+
+
+def as_transform(processor: Any) -> Callable[[Any], Any]:
+    """A function from one PIL image to a model's inputs, without an axis of samples."""
+    processor = getattr(processor, "image_processor", processor)
+    if not hasattr(processor, "model_input_names"):
+        return processor
+
+    def transform(picture: Any) -> dict[str, Tensor]:
+        # Told of the channels, since it would take a picture three pixels high for them.
+        pixels, layout = np.array(picture), "channels_last"
+        inputs = processor(images=pixels, input_data_format=layout, return_tensors="pt")
+        return {name: value[0] for name, value in inputs.items() if isinstance(value, Tensor)}
+
+    return transform
 
 
 def padding_id(network: nn.Module, tokenizer: Any) -> int:
@@ -76,9 +164,24 @@ def logits_in(output: Any) -> Any:
     return output.get("logits") if isinstance(output, Mapping) else output
 
 
-def cached_length(argument: Any) -> int | None:
-    """The number of tokens in a key-value cache; None for anything else."""
-    return argument.get_seq_length() if hasattr(argument, "get_seq_length") else None
+def n_cached(arguments: Mapping[str, Any]) -> int | None:
+    """The tokens in a call's key-value cache; None if it holds some and does not say how many."""
+    for name, value in arguments.items():
+        if hasattr(value, "get_seq_length"):
+            try:
+                return int(value.get_seq_length())
+            except ValueError:  # The cache of a model without attention has no length.
+                return None if getattr(value, "has_previous_state", bool)() else 0
+        is_legacy = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
+        if is_legacy and next(tensors_in(value), None) is not None:
+            return None
+    return 0
+
+
+def n_given(arguments: Mapping[str, Any]) -> int | None:
+    """A call's tokens, if its head may get only the last of them, as it does in `generate`."""
+    keep, ids = arguments.get("logits_to_keep"), token_ids_in(arguments)
+    return ids.shape[1] if isinstance(keep, int) and keep and ids is not None else None
 
 
 # Masks
@@ -163,36 +266,29 @@ def hidden_states_in(output: Any, wanted: list[str] | None) -> dict[str, Any]:
     return {name: state for name, state in named.items() if wanted is None or name in wanted}
 
 
-def hidden_state_module(network: nn.Module, index: int, argument: str) -> tuple[str, bool]:
-    """The path of the module that a hidden state comes from, and whether it is that one's input.
-
-    The first state is the blocks' input. The last has been through whatever closes them.
-    """
-    lists = dict(_block_lists(network, "", None))
-    problem = f"{argument} is '{HIDDEN_STATES}.{index}', but this {type(network).__name__} has"
-    if len(lists) != 1:
-        raise ValueError(
-            f"{problem} no single list of transformer blocks. Pass the network or the part of it "
-            f"that the layer came from, or a name from module.named_modules() as {argument}=."
-        )
-    ((path, n_blocks),) = lists.items()
-    if index > n_blocks:
-        raise ValueError(f"{problem} {n_blocks} blocks. Pass the network that the layer came from.")
-    if index == n_blocks:
-        return path.rpartition(".")[0], False
-    if index == 0:
-        return f"{path}.0", True
-    return f"{path}.{index - 1}", False
+def only_model_in(network: nn.Module) -> Any:
+    """The outermost whole model in a network, if there is just one."""
+    if is_model(network):
+        return network
+    found = [model for part in network.children() if (model := only_model_in(part)) is not None]
+    return found[0] if len(found) == 1 else None
 
 
-def _block_lists(module: nn.Module, path: str, depth: Any) -> Iterator[tuple[str, int]]:
-    depth = _configured(module, "num_hidden_layers", depth)
-    if isinstance(module, nn.ModuleList) and depth is not None:
-        if len(module) == depth:
-            yield path, depth
-        return
-    for name, child in module.named_children():
-        yield from _block_lists(child, f"{path}.{name}".lstrip("."), depth)
+def trial_inputs(model: Any) -> dict[str, Tensor]:
+    """One made-up input, of the kind and size that a model's configuration states."""
+    name, side = model.main_input_name, _configured(model, "image_size", 224)
+    if name == "input_ids":
+        return {name: torch.arange(3, 8)[None]}
+    shapes = {
+        "pixel_values": (_configured(model, "num_channels", 3), *np.broadcast_to(side, 2)),
+        "input_values": (16_000,),
+        "input_features": (
+            _configured(model, "num_mel_bins", 80),
+            2 * _configured(model, "max_source_positions", 100),
+        ),
+    }
+    noise = torch.randn(1, *shapes[name], generator=torch.Generator().manual_seed(0))
+    return {name: noise.to(model.dtype)}
 
 
 # The hooks that transformers 5 adds for hidden states. It has no public way to reach them.
@@ -230,9 +326,26 @@ NEWEST_FIRST = (SENTENCE, "token_embeddings")
 """A sentence model passes one dict along, and each module adds its output to it."""
 
 
-def is_sentence_model(module: nn.Module) -> bool:
+SENTENCE_OUTPUTS = SENTENCE, "scores"
+"""What `encode` takes from that dict, and what a cross-encoder's `predict` does."""
+
+AS_QUIET_TENSOR = {"convert_to_tensor": True, "show_progress_bar": False}
+
+
+def sorting_methods(module: nn.Module) -> list[str]:
+    """The methods that sort their inputs by length."""
     makers = {kind.__module__.partition(".")[0] for kind in type(module).mro()}
-    return "sentence_transformers" in makers and hasattr(module, "encode")
+    names = ("encode", "predict") if "sentence_transformers" in makers else ()
+    return [name for name in names if hasattr(type(module), name)]
+
+
+def inputs_among(keywords: Mapping[str, Any]) -> Any:
+    """What such a method was given by name, which has changed between releases."""
+    return keywords.get("inputs", keywords.get("sentences"))
+
+
+def is_sentence_model(module: nn.Module) -> bool:
+    return "encode" in sorting_methods(module)
 
 
 def call_sentence_model(model: Any, batch: Any) -> Any:

@@ -3,18 +3,22 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from threading import RLock, local
+from typing import Any
 
 import torch
+from torch.utils.module_tracker import ModuleTracker
 
 from skanycbm._hooks import huggingface
+from skanycbm._solvers.threads import ProcessSetting
 
 _LOCK = RLock()
 _users: Counter[torch.nn.Module] = Counter()
 _was_training: dict[torch.nn.Module, bool] = {}
 _thread = local()
+_TRACKER = ModuleTracker()
 
 
 def device_of(module: torch.nn.Module) -> torch.device | None:
@@ -59,25 +63,27 @@ def _release(parts: list[torch.nn.Module]) -> None:
         part.training = training
 
 
-_eager = ExitStack()
-_n_eager = 0
+def _eager() -> AbstractContextManager[Any]:
+    is_compiling = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_compiling else nullcontext()
 
 
-@contextmanager
-def uncompiled() -> Iterator[None]:
-    """Suspend compiled code, which skips hooks added later. torch does so for all threads."""
-    global _n_eager
-    with _LOCK:
-        if _n_eager == 0 and "torch._dynamo" in sys.modules:
-            _eager.enter_context(torch.compiler.set_stance("force_eager"))
-        _n_eager += 1
-    try:
-        yield
-    finally:
-        with _LOCK:
-            _n_eager -= 1
-            if _n_eager == 0:
-                _eager.close()
+UNCOMPILED = ProcessSetting(_eager)
+"""Suspends compiled code, which skips hooks added later."""
+
+
+def is_replaying() -> bool:
+    """Whether a checkpointed block is running again, inside a backward pass."""
+    return _TRACKER.is_bw
+
+
+def is_unrecorded() -> bool:
+    """Whether a reentrant checkpoint is running, which builds its graph only when it runs again.
+
+    It alone switches off both kinds of gradient outside inference mode.
+    """
+    has_forward_mode = torch._C._is_fwd_grad_enabled()  # noqa: SLF001
+    return not has_forward_mode and not torch.is_inference_mode_enabled()
 
 
 @contextmanager

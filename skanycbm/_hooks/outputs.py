@@ -7,6 +7,7 @@ import torch
 
 from skanycbm._hooks.batches import tensors_in
 from skanycbm._hooks.huggingface import logits_in
+from skanycbm._hooks.sites import is_plain
 from skanycbm._io.contents import ModelOutputs, fingerprint
 from skanycbm._tensors import from_tensor
 
@@ -17,7 +18,7 @@ class OutputSample:
     """A uniform sample of the rows so far: those with the least random priority."""
 
     def __init__(self, module: torch.nn.Module) -> None:
-        self.matrices = [w for w in module.parameters() if w.ndim == 2 and w.is_floating_point()]
+        self.matrices = [w for w in module.parameters() if w.ndim == 2 and is_plain(w)]
         self.rng = np.random.default_rng(0)
         self.kept: list[np.ndarray] = []
         """Priorities, rows and values, which have a middle axis if several outputs are alike."""

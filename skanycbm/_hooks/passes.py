@@ -4,14 +4,13 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from threading import local
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from skanycbm._hooks.batches import tensors_in
+from skanycbm._hooks import huggingface, modes, selection
 from skanycbm._hooks.hook import on_call
-from skanycbm._hooks.huggingface import cached_length
 from skanycbm._hooks.masks import Masks
 from skanycbm._hooks.sites import Site
 
@@ -22,7 +21,8 @@ class LivePass:
     def __init__(self, path: str, masks: Masks, arguments: Mapping[str, Any]) -> None:
         self.path, self.masks = path, copy.copy(masks)
         self.masks.begin(None)
-        self.has_past = any(_holds_tokens(*argument) for argument in arguments.items())
+        self.n_past, self.n_given = huggingface.n_cached(arguments), huggingface.n_given(arguments)
+        self.needs_gradients = torch.is_grad_enabled()
         self.reached: set[str] = set()
         self.checks: list[Callable[[], None]] = []
         """What can only be checked once the pass has shown all its masks."""
@@ -59,6 +59,8 @@ class Passes:
             yield module.register_forward_hook(partial(self._leave, path), always_call=True)
 
     def _enter(self, path: str, arguments: dict[str, Any]) -> None:
+        if selection.is_trial.get() or modes.is_replaying():
+            return
         running = self.current
         if running is None or not running.holds(path):
             running = self._thread.current = LivePass(path, self.masks, arguments)
@@ -77,10 +79,8 @@ class Passes:
         if not path:
             self.on_end()
 
-
-def _holds_tokens(name: str, value: Any) -> bool:
-    """Whether an argument is a key-value cache that is not empty."""
-    if (length := cached_length(value)) is not None:
-        return bool(length)
-    is_named = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
-    return is_named and next(tensors_in(value), None) is not None
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A network cannot be copied or pickled while an edit is attached. Remove the edit, and "
+            "attach it to the copy."
+        )

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from skanycbm._hooks.huggingface import NUMBERED
 from skanycbm._hooks.pooling import FUNCTION, POOLS, TOKEN_POOLS
-from skanycbm._hooks.sites import Site, find_site, first_weights
+from skanycbm._hooks.sites import INPUT, Site, find_site, first_weights
+from skanycbm._hooks.states import site_by_trial
 from skanycbm._io.contents import Origin, has_other_weights
 from skanycbm._messages import check_flag, check_option, warn
 
@@ -49,10 +51,21 @@ def find_place(
             "does not say where its layers came from. Name the module as extract_layers would, "
             "and pass the pool= that was used."
         )
-    site = find_site(network, name, argument)
+    site = find_site(network, _site_name(network, name, origin, argument), argument)
     if origin is not None and not is_named and argument == "layer":
         _check_weights(network, origin)
     return Place(name, site, pool, channel_axis, fitted.width)
+
+
+def _site_name(network: torch.nn.Module, name: Any, origin: Origin | None, argument: str) -> Any:
+    """A hidden state is where extraction saw it, unless this network has other names."""
+    known = dict(network.named_modules(remove_duplicate=False))
+    if not isinstance(name, str) or not NUMBERED.fullmatch(name) or name in known:
+        return name
+    seen = origin.get("site") if origin is not None and origin["module"] == name else None
+    if seen is not None and seen.removesuffix(INPUT) in known:
+        return seen
+    return site_by_trial(network, name, argument)
 
 
 def _check_weights(network: torch.nn.Module, origin: Origin) -> None:

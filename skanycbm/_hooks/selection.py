@@ -29,3 +29,16 @@ def selecting(rows: np.ndarray, total: int, *, is_rerun: bool = False) -> Iterat
         yield
     finally:
         current.reset(token)
+
+
+is_trial: ContextVar[bool] = ContextVar("is_trial", default=False)
+
+
+@contextmanager
+def without_edits() -> Iterator[None]:
+    """For a pass that only finds something out about the network."""
+    token = is_trial.set(True)
+    try:
+        yield
+    finally:
+        is_trial.reset(token)

@@ -13,8 +13,9 @@ import torch
 
 from skanycbm._hooks import batches
 from skanycbm._hooks.masks import Mask
-from skanycbm._hooks.recorder import Pass, Recorder, RowCountError
+from skanycbm._hooks.recorder import Recorder
 from skanycbm._hooks.selection import selecting
+from skanycbm._hooks.views import Pass, RowCountError
 from skanycbm._messages import listing, warn
 
 MAX_FAILURES = 3
@@ -39,10 +40,11 @@ class SelfCheck:
         self.recorder, self.attempts = recorder, MAX_FAILURES * reruns
         self.checked_unpadded = self.began = self.warned_of_left_padding = False
 
-    def see(self, found: Pass) -> None:
+    def see(self, passes: list[Pass]) -> None:
+        found = passes[0]
         if not self.began:
             self.began = True
-            self._warn_of_token_ids(found)
+            self._warn_of_token_ids(_together(passes))
         users = [mask.tensor for mask in found.masks if mask.is_users and mask.tensor.ndim == 2]
         if not self.warned_of_left_padding and any((mask[:, 0] == 0).any() for mask in users):
             self.warned_of_left_padding, self.attempts = True, 0
@@ -52,7 +54,7 @@ class SelfCheck:
                 "tokenizer.padding_side = 'right'."
             )
         if self.attempts:
-            found = found.per_sample()
+            found = _together(passes)
             self._check(found, len(next(iter(found.layers.values()))))
 
     def _warn_of_token_ids(self, found: Pass) -> None:
@@ -101,7 +103,7 @@ class SelfCheck:
                     torch.random.fork_rng(devices=[]),
                     selecting(np.array([row, row]), n_rows, is_rerun=True),
                 ):
-                    alone = self.recorder.run(_twice(found.batch, row, n_rows, cut)).per_sample()
+                    alone = _together(self.recorder.run(_twice(found.batch, row, n_rows, cut)))
             except RowCountError:
                 if not cut:
                     return list(found.layers)
@@ -122,6 +124,13 @@ class SelfCheck:
         dtypes = {*found.dtypes.values(), *(weight.dtype for weight in module.parameters())}
         narrow = any(dtype.itemsize < 4 for dtype in dtypes) or torch.is_autocast_enabled("cpu")
         return 3e-2 if narrow or (device is not None and device.type != "cpu") else 1e-4, 0.05
+
+
+def _together(passes: list[Pass]) -> Pass:
+    """All views' layers, with a row for each sample."""
+    layers = {name: rows for own in passes for name, rows in own.per_sample().layers.items()}
+    dtypes = {name: dtype for own in passes for name, dtype in own.dtypes.items()}
+    return passes[0]._replace(layers=layers, dtypes=dtypes, counts=None)
 
 
 def _differing(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from skanycbm._hooks.huggingface import HIDDEN_STATES, NUMBERED, hidden_state_module
+from skanycbm._hooks.huggingface import HIDDEN_STATES, NUMBERED
 from skanycbm._messages import brief, choices
 
 INPUT = ":input"
@@ -47,10 +47,15 @@ def check_network(module: Any, channel_axis: Any) -> None:
         )
 
 
+def is_plain(weight: torch.Tensor) -> bool:
+    """Whether it holds floats that can be read. A quantised or sharded one is a subclass."""
+    return weight.is_floating_point() and type(weight) in (torch.Tensor, torch.nn.Parameter)
+
+
 def first_weights(network: torch.nn.Module) -> list[float]:
     """A few entries of a network's first matrix, on which every layer after it depends."""
     matrix = next((w for w in network.parameters() if w.ndim > 1 and w.numel()), None)
-    if matrix is None or matrix.is_meta or not matrix.is_floating_point():
+    if matrix is None or matrix.is_meta or not is_plain(matrix):
         return []
     # From its start, since an embedding may be given more rows.
     start = matrix.detach().flatten()[: 1 << 20]
@@ -81,16 +86,13 @@ def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
 
 
 def find_site(network: torch.nn.Module, name: Any, argument: str) -> Site:
-    """The site of one layer, which may be one of a Hugging Face model's hidden states."""
+    """The site of one layer, whose name has no glob."""
     if not isinstance(name, str):
         raise TypeError(f"{argument}={brief(name)} is not a name from module.named_modules().")
     known = [path for path, _ in network.named_modules(remove_duplicate=False)]
     stem = name.removesuffix(INPUT)
     if stem in known:
         return find_sites(network, [name])[0]
-    if numbered := NUMBERED.fullmatch(name):
-        path, is_input = hidden_state_module(network, int(numbered[1]), argument)
-        return find_sites(network, [path + INPUT if is_input else path])[0]
     inside = [path for path in known if path.endswith(f".{stem}")]
     raise ValueError(
         f"{argument} is {name!r}, which names no part of this {type(network).__name__}. Pass the "

@@ -63,7 +63,7 @@ def read_parquet(file: Path) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
     """A table's layers, and its other columns."""
     with _naming(file):
         _check_size(parquet.unpacked_size(file))
-        table = pd.read_parquet(file, engine="pyarrow")
+        table = parquet.read_table(file)
         try:
             return parquet.split_table(table, file.stem)
         except ValueError as error:

@@ -1,7 +1,7 @@
 """What a layer folder or an archive holds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,8 @@ class Origin(TypedDict):
     channel_axis: int | None
     network: list[float]
     """A few of the network's first weights, which tell it from others of its kind."""
+    site: NotRequired[str]
+    """For one of a Hugging Face model's hidden states, the module that was seen to hold it."""
 
 
 def has_other_weights(origin: Origin, weights: list[float]) -> bool:
@@ -48,18 +50,37 @@ def has_other_weights(origin: Origin, weights: list[float]) -> bool:
     return now.shape == then.shape and np.linalg.norm(now - then) > 0.01 * np.linalg.norm(then)
 
 
+NUMBERS = "sample", "position", "text"
+SPAN = "special", "start", "end"
+CELL = "special", "row", "column", "left", "top", "right", "bottom"
+
+PLACE_COLUMNS = {len(own): own for own in (NUMBERS, NUMBERS + SPAN, NUMBERS + CELL)}
+"""What the places of token rows hold, by their width."""
+
+UNKNOWN = -1
+
+
 class Tokens(NamedTuple):
     """Where token rows came from."""
 
     places: np.ndarray
-    """``(n_rows, 3)``: the sample, the position in it, and the text's index or -1."""
+    """Integers under `PLACE_COLUMNS`. A text is given by its index in `texts`."""
     texts: list[str]
     n_samples: int
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return PLACE_COLUMNS[self.places.shape[1]]
+
     def table(self) -> pd.DataFrame:
-        sample, position, codes = np.asarray(self.places, dtype=np.int64).T
-        text = np.array([*self.texts, None], dtype=object)[codes]
-        return pd.DataFrame({"sample": sample, "position": position, "text": text})
+        numbers = np.asarray(self.places, dtype=np.int64).T
+        table: dict[str, Any] = dict(zip(self.columns, numbers, strict=True))
+        table["text"] = np.array([*self.texts, None], dtype=object)[table["text"]]
+        for name in self.columns[len(NUMBERS) :]:
+            values = table[name]
+            known = pd.arrays.IntegerArray(values, mask=values == UNKNOWN)
+            table[name] = values == 1 if name == "special" else known
+        return pd.DataFrame(table)
 
 
 class Contents(NamedTuple):

@@ -8,6 +8,7 @@ Format 2 adds each layer's ``columns`` (names or null) and ``origin`` (an `Origi
 or the rows' pandas index, with its ``labels`` (null for 0, 1, 2, …) and whether it is that
 ``of_layer`` or of the table; and ``tokens``: null, or the ``texts`` and ``n_samples`` of `Tokens`
 whose places are in ``tokens.npy``. With tokens, ids and concepts are per row or per sample.
+Format 3 adds columns to ``tokens.npy``, which are `PLACE_COLUMNS`, and an origin's ``site``.
 """
 
 import json
@@ -25,18 +26,21 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._concepts.tables import factorize, is_numeric
-from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
+from skanycbm._io.contents import PLACE_COLUMNS, UNKNOWN, Contents, ModelOutputs, Origin, Tokens
 from skanycbm._io.npy import LazyLayer, NpyWriter, file_token, map_layer
 from skanycbm._io.staging import staged_folder
-from skanycbm._messages import listing, parameter
+from skanycbm._messages import listing, parameter, warn
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "stack.json"
 CONCEPTS = "concepts.npz"
 OUTPUTS = "outputs.npz"
 TOKENS = "tokens.npy"
 CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 """What file browsers leave in a folder."""
+
+SIDECAR = "._"
+"""On some drives, macOS keeps a file's attributes in another with this before its name."""
 
 MAX_MAPPED = 128
 """A map holds its file open, so a folder with more layers maps each only while it is read."""
@@ -90,6 +94,7 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
             + "."
         )
     own = _own_files(path) | CLUTTER
+    own |= {SIDECAR + name for name in own}
     if foreign := sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in own):
         raise FileExistsError(
             f"path '{path}' holds {listing(foreign)}, which is no part of a layer folder that "
@@ -230,6 +235,12 @@ def _read_plain(folder: Path) -> Contents:
         for file in folder.iterdir()
         if file.suffix.lower() == ".npy" and not file.name.startswith(".")
     }
+    if len(found) > 1 and (folder / TOKENS).is_file() and _are_places(map_layer(folder / TOKENS)):
+        del found[Path(TOKENS).stem]
+        warn(
+            f"'{folder}' has lost its {MANIFEST}, so its token rows no longer know their samples, "
+            f"and {TOKENS} is left out. Copy the whole folder again, or pass groups= to each fit."
+        )
     if not found:
         raise ValueError(
             f"path '{folder}' holds no .npy file. Pass the folder that has one file per layer."
@@ -257,7 +268,7 @@ def _read_saved(folder: Path, text: bytes) -> Contents:
 
 
 def _read_listed(folder: Path, manifest: dict[str, Any]) -> Contents:
-    """Format 1 is format 2 without its additions."""
+    """Each format is the next without its additions."""
     entries = {entry["name"]: entry for entry in manifest["layers"]}
     files = {name: folder / Path(entry["file"]).name for name, entry in entries.items()}
     layers = _map_all(files)
@@ -283,23 +294,30 @@ def _read_listed(folder: Path, manifest: dict[str, Any]) -> Contents:
 
 
 def _read_origin(entry: dict[str, Any]) -> Origin:
-    return Origin(
+    origin = Origin(
         module=str(entry["module"]),
         pool=str(entry["pool"]),
         channel_axis=entry["channel_axis"],
         network=list(map(float, entry["network"])),
     )
+    if "site" in entry:
+        origin["site"] = str(entry["site"])
+    return origin
+
+
+def _are_places(array: np.ndarray) -> bool:
+    return array.dtype.kind == "i" and array.ndim == 2 and array.shape[1] in PLACE_COLUMNS
 
 
 def _read_tokens(folder: Path, entry: dict[str, Any], n_rows: int) -> Tokens:
     tokens = Tokens(map_layer(folder / TOKENS), list(entry["texts"]), int(entry["n_samples"]))
     places = tokens.places
-    fits = places.shape == (n_rows, 3) and places.dtype.kind == "i"
-    limits = [tokens.n_samples, np.inf, len(tokens.texts)]
+    least, beyond = [0, 0, UNKNOWN], [tokens.n_samples, np.inf, len(tokens.texts)]
     if (
-        not fits
-        or (places.min(0, initial=0) < [0, 0, -1]).any()
-        or (places.max(0, initial=-1) >= limits).any()
+        not _are_places(places)
+        or len(places) != n_rows
+        or (places[:, :3].min(0, initial=0) < least).any()
+        or (places[:, :3].max(0, initial=UNKNOWN) >= beyond).any()
     ):
         raise ValueError(f"{TOKENS} does not describe the layers' {n_rows} rows.")
     return tokens

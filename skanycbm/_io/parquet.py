@@ -27,6 +27,21 @@ def unpacked_size(file: Path) -> int:
     return sum(max(4 * column.num_values, column.total_uncompressed_size) for column in columns)
 
 
+def read_table(file: Path) -> pd.DataFrame:
+    """With NumPy's types. pandas would restore those that it saved, and cannot restore all."""
+    from pyarrow import parquet
+
+    stored = parquet.read_table(file)
+    table = stored.to_pandas(ignore_metadata=True)
+    index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
+    if columns := [part for part in index if isinstance(part, str)]:
+        names = [None if name.startswith("__index_level_") else name for name in columns]
+        return table.set_index(columns).rename_axis(names)
+    for part in index:
+        table.index = pd.RangeIndex(part["start"], part["stop"], part["step"], name=part["name"])
+    return table
+
+
 def split_table(table: pd.DataFrame, name: str) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
     """The layers, and the other columns. One layer of unnumbered columns is called `name`."""
     table = table.rename(columns=str)
@@ -35,10 +50,15 @@ def split_table(table: pd.DataFrame, name: str) -> tuple[dict[str, np.ndarray], 
         return {column: _stacked(table[column]) for column in vectors}, table.drop(columns=vectors)
     floats = [column for column in table.select_dtypes("floating") if column != ID]
     families = defaultdict(list)
-    for column in floats:
+    # A feature that is always 0 or 1 may have been saved as integers, or as booleans.
+    for column in table.select_dtypes(["number", "bool"]):
         if numbered := re.fullmatch(r"(.*?)[ _.-]?\d+", column):
             families[numbered[1] or name].append(column)
-    layers = {stem: natural_order(own) for stem, own in families.items() if len(own) > 1}
+    layers = {
+        stem: natural_order(own)
+        for stem, own in families.items()
+        if len(own) > 1 and not set(own).isdisjoint(floats)
+    }
     if not layers and floats and set(table) <= {ID, *floats}:
         layers = {name: floats}
     if not layers:
@@ -47,7 +67,13 @@ def split_table(table: pd.DataFrame, name: str) -> tuple[dict[str, np.ndarray], 
             "with a list of floats in each row, or number the features, as in dim_0, dim_1, …"
         )
     used = [column for own in layers.values() for column in own]
-    return {stem: table[own].to_numpy() for stem, own in layers.items()}, table.drop(columns=used)
+    return {stem: _as_floats(table[own]) for stem, own in layers.items()}, table.drop(columns=used)
+
+
+def _as_floats(features: pd.DataFrame) -> np.ndarray:
+    return features.to_numpy(
+        np.result_type(*{kind for kind in features.dtypes if kind.kind == "f"})
+    )
 
 
 def ids_in(rest: pd.DataFrame) -> Any:

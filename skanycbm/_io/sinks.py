@@ -37,7 +37,7 @@ class Sink:
         self.writers: Mapping[str, NpyWriter | Buffer] = {}
         self.all_finite = True
 
-    def put(self, layers: dict[str, np.ndarray], places: np.ndarray) -> None:
+    def put(self, layers: Mapping[str, np.ndarray], places: np.ndarray) -> None:
         """Add one batch, whose layers all have a row for each of `places`."""
         if not self.writers:
             self._begin(layers)
@@ -60,7 +60,7 @@ class Sink:
         """Complete the files, and return each layer's array or, for a file, its writer."""
         return {name: writer.finish() for name, writer in self.writers.items()}
 
-    def _begin(self, layers: dict[str, np.ndarray]) -> None:
+    def _begin(self, layers: Mapping[str, np.ndarray]) -> None:
         kinds = {name: (self.dtype, rows.shape[1]) for name, rows in layers.items()}
         if self.folder is None:
             self.writers = {name: Buffer(*kind) for name, kind in kinds.items()}

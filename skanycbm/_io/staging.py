@@ -1,5 +1,6 @@
 """Replacing files and folders whole or not at all. Nothing old goes before the new is on disk."""
 
+import glob
 import os
 import shutil
 import uuid
@@ -65,6 +66,12 @@ def write_text(file: Path, text: str) -> None:
         staged.replace(file)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def set_aside(path: Path) -> Path | None:
+    """Where `path` is, if a process was killed between the two renames that replace it."""
+    found = path.parent.glob(f"{glob.escape(path.name)}.*.previous")
+    return max(found, key=os.path.getmtime, default=None)
 
 
 def _new_stage(parent: Path) -> Path:

@@ -76,4 +76,4 @@ def _trial_rows(eraser: Eraser) -> Tensor:
     directions = eraser.directions.double()
     size = directions.square().mean().sqrt() if len(directions) else 1.0
     along = draw(8, len(directions), device="cpu") @ directions
-    return eraser.mean + along + size * draw(8, len(eraser.mean), device="cpu")
+    return eraser.mean.double() + along + size * draw(8, len(eraser.mean), device="cpu")

@@ -1,5 +1,6 @@
 """A web server on the loopback interface, on a thread of its own."""
 
+import asyncio
 import socket
 import threading
 from numbers import Integral
@@ -34,17 +35,20 @@ class Server:
     """Requests that come before it is up wait in the listening socket."""
 
     def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
-        # Neither the caller's logging nor their event loop policy is touched.
-        quiet: dict[str, Any] = {"log_config": None, "access_log": False, "loop": "asyncio"}
+        # The caller's logging is not touched.
+        quiet: dict[str, Any] = {"log_config": None, "access_log": False}
         plain: dict[str, Any] = {"ws": "none", "lifespan": "off", "proxy_headers": False}
         self._uvicorn = uvicorn.Server(
             uvicorn.Config(app, timeout_graceful_shutdown=5, **quiet, **plain)
         )
         self._listener = listener
-        self.thread = threading.Thread(
-            target=self._uvicorn.run, args=([listener],), name="skanycbm-server", daemon=True
-        )
+        self.thread = threading.Thread(target=self._serve, name="skanycbm-server", daemon=True)
         self.thread.start()
+
+    def _serve(self) -> None:
+        # uvicorn's own `run` goes through `asyncio.run`, which notebooks often replace.
+        with asyncio.Runner() as runner:
+            runner.run(self._uvicorn.serve([self._listener]))
 
     def stop(self) -> None:
         self._uvicorn.should_exit = True

@@ -10,8 +10,9 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
+from urllib.parse import quote
 
 from skanycbm._messages import listing, parameter
 from skanycbm._review.identity import Identity
@@ -51,7 +52,7 @@ class Store:
     def __init__(self, path: str | os.PathLike[str], identity: Identity) -> None:
         """Open the file or create it. One that holds anything else is refused, and left alone."""
         self.path, self._keys = Path(path).expanduser().resolve(), identity.keys
-        self._name = parameter("path", os.fspath(path))
+        self._name, self._identity = parameter("path", os.fspath(path)), identity
         with self._connection("rwc") as database:
             database.execute("BEGIN IMMEDIATE")
             if self.path.stat().st_size == 0:
@@ -59,18 +60,18 @@ class Store:
                     database.execute(statement)
                 described = identity.rows, json.dumps(identity.concepts)
                 database.execute("INSERT INTO identity VALUES (?, ?)", described)
-            self._check(database, identity)
+            self._check(database)
 
     def entries(self, row: int) -> dict[str, Entry]:
         """The last entry for each question of one row."""
-        with self._connection() as database:
+        with self._transaction() as database:
             lines = database.execute(_LATEST.format("WHERE row = ?"), [self._keys[row]])
             return {name: Entry(number, json.loads(text)) for _, name, number, text in lines}
 
     def answers(self) -> dict[int, dict[str, Answer]]:
         """All current answers, by the row's position."""
         found: dict[int, dict[str, Answer]] = defaultdict(dict)
-        with self._connection() as database:
+        with self._transaction() as database:
             for key, name, _, text in database.execute(_LATEST.format("")):
                 if (answer := json.loads(text)) is not None:
                     found[self._keys.get_loc(key)][name] = answer
@@ -79,7 +80,7 @@ class Store:
     def reviewed(self) -> list[int]:
         """The positions of the rows that have an answer."""
         query = f"SELECT DISTINCT row FROM ({_LATEST.format('')}) WHERE answer != 'null'"
-        with self._connection() as database:
+        with self._transaction() as database:
             return self._keys.get_indexer([key for (key,) in database.execute(query)]).tolist()
 
     def add(self, row: int, question: str, answer: Answer | None, seen: int | None) -> None:
@@ -94,31 +95,41 @@ class Store:
 
     @contextmanager
     def _changing(self, row: int, question: str, seen: int | None) -> Iterator[sqlite3.Connection]:
-        with self._connection() as database:
-            database.execute("BEGIN IMMEDIATE")
+        with self._transaction("BEGIN IMMEDIATE") as database:
             query = "SELECT max(entry) FROM answers WHERE row = ? AND question = ?"
             if database.execute(query, [self._keys[row], question]).fetchone() != (seen,):
                 raise Conflict(f"The answer to {question!r} was changed in another window.")
             yield database
 
     @contextmanager
-    def _connection(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    def _transaction(self, begin: str = "BEGIN") -> Iterator[sqlite3.Connection]:
+        """The file is checked each time, since another review's may have taken its place."""
+        with self._connection("rw") as database:
+            database.execute(begin)
+            self._check(database)
+            yield database
+
+    @contextmanager
+    def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
         """It commits at the end, or rolls back."""
         try:
-            address = f"{self.path.as_uri()}?mode={mode}"
+            address = f"{_address(self.path)}?mode={mode}"
             with closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 with database:
                     yield database
         except sqlite3.OperationalError as error:
+            remedy = "Check that it is still there, and that its folder is writable and has room."
+            if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                remedy = "Another program is using it. Close that, and try again."
             raise OSError(
-                "The file of answers, " + self._name + f", cannot be used ({error}). Check that "
-                "its folder exists, can be written to and has room."
+                "The file of answers, " + self._name + f", cannot be used ({error}). {remedy}"
             ) from error
         except sqlite3.DatabaseError as error:
             raise self._refusal(f"is no file of answers, or is damaged ({error})") from error
 
-    def _check(self, database: sqlite3.Connection, identity: Identity) -> None:
+    def _check(self, database: sqlite3.Connection) -> None:
+        identity = self._identity
         if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
             raise self._refusal("is another program's database")
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > STORE_FORMAT:
@@ -137,3 +148,9 @@ class Store:
         return ValueError(
             self._name + f" {cause}. It was left as it is. {remedy}, or name a new file."
         )
+
+
+def _address(path: PurePath) -> str:
+    """SQLite refuses a host, so a Windows share is ``file:////server/share``."""
+    posix = path.as_posix()
+    return "file://" + quote(os.fsencode(posix if posix.startswith("/") else f"/{posix}"), "/:")

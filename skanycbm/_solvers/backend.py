@@ -1,6 +1,7 @@
 """Where a solver's arrays live. NumPy and torch spell every operation used here alike."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,37 @@ import numpy as np
 import scipy.linalg
 
 from skanycbm._solvers import blocks
+from skanycbm._solvers.threads import ProcessSetting
 
 Array = Any
 """A NumPy array, or a torch tensor on the backend's device."""
 
 HELD = 3
 """The linear solver passes over its features so often that it holds this many `MEMORY_SIZE`."""
+
+
+@contextmanager
+def _exact_products() -> Iterator[None]:
+    """From 2.9, torch also has a setting for each library, and then may refuse to give the old."""
+    import torch
+
+    backends: Any = torch.backends
+    libraries = [backends.cuda.matmul, backends.mkldnn.matmul] if torch.__version__ >= "2.9" else []
+    own = [(part, part.fp32_precision) for part in libraries]
+    try:
+        general = torch.get_float32_matmul_precision()
+    except RuntimeError:
+        general = "highest"
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(general)
+        for part, precision in own:
+            part.fp32_precision = precision
+
+
+_EXACT_PRODUCTS = ProcessSetting(_exact_products)
 
 
 @dataclass(frozen=True)
@@ -46,11 +72,14 @@ class Backend:
 
         return torch
 
-    def full_precision(self) -> AbstractContextManager[Any]:
-        """Switches off any autocast that the caller's thread is in."""
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        """Switches off the caller's autocast, and their leave to multiply in TF32."""
         if self.device is None:
-            return nullcontext()
-        return self.xp.autocast(self.device.type, enabled=False)
+            yield
+            return
+        with self.xp.autocast(self.device.type, enabled=False), _EXACT_PRODUCTS:
+            yield
 
     def precision(self, wanted: Any, *, is_needed: bool) -> Any:
         """Apple's GPUs have no double precision."""

@@ -8,9 +8,9 @@ cores, which makes the results the same to the last bit.
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
-from threading import Event, RLock, current_thread
+from threading import RLock, current_thread
 from typing import Any
 
 from joblib import cpu_count
@@ -21,8 +21,6 @@ ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 _LIMIT_LOCK = RLock()
 """Held while BLAS's limit, which belongs to the process, is set or restored."""
-
-_limited = Event()
 
 
 @cache
@@ -39,23 +37,21 @@ def _allowed_threads() -> int:
 
 
 @contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Of fits that overlap, the first sets the limit and lifts it.
+def single_threaded_blas() -> Iterator[int]:
+    """Yield the threads that BLAS had. Of fits that overlap, the one that finds several limits it.
 
-    It cannot leave that to the last: OpenBLAS's limit obeys only the thread that set it.
+    That one also lifts the limit: OpenBLAS's obeys only the thread that set it.
     """
     with ExitStack() as limit:
         with _LIMIT_LOCK:
-            if first := not _limited.is_set():
+            n_threads = _allowed_threads()
+            if any(library["num_threads"] > 1 for library in _blas().info()):
                 limit.enter_context(_blas().limit(limits=1))
-                _limited.set()
         try:
-            yield
+            yield n_threads
         finally:
-            if first:
-                with _LIMIT_LOCK:
-                    limit.close()
-                    _limited.clear()
+            with _LIMIT_LOCK:
+                limit.close()
 
 
 @contextmanager
@@ -67,9 +63,9 @@ def one_thread_each() -> Iterator[ParallelMap]:
     if current_thread().name.startswith(__name__):
         yield map
         return
-    n_threads = _allowed_threads()
-    with single_threaded_blas():
-        pool = ThreadPoolExecutor(n_threads, thread_name_prefix=__name__)
+    with single_threaded_blas() as n_threads:
+        # MKL keeps a limit for each thread, and a new one starts without.
+        pool = ThreadPoolExecutor(n_threads, __name__, lambda: _blas().limit(limits=1))
         try:
             yield pool.map if n_threads > 1 else map
         finally:
@@ -81,3 +77,22 @@ def single_threaded_openmp() -> Iterator[None]:
     """For scikit-learn's k-means, which also sets and restores BLAS's limit by itself."""
     with _LIMIT_LOCK, threadpool_limits(1, "openmp"):
         yield
+
+
+class ProcessSetting:
+    """A setting of the whole process. Its first user makes it, and its last user undoes it."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._make, self._undo, self._n_users, self._lock = make, ExitStack(), 0, RLock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._n_users == 0:
+                self._undo.enter_context(self._make())
+            self._n_users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if self._n_users == 0:
+                self._undo.close()

@@ -28,6 +28,10 @@ SEARCHED_ROWS = 100
 SEPARATORS = ("\t", ";", "|", ",")
 """A tie goes to the first: commas also serve as decimal marks, and in prose."""
 
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+UNREAD = ".xls", ".xlsb", ".ods", ".numbers", ".pkl", ".gz", ".zip"
+NOT_TEXT = *WORKBOOKS, *PARQUET, *UNREAD
+
 _NO_TABLE = re.compile(
     r"\ufeff?\s*(?:(?P<a_Git_LFS_pointer>version https://git-lfs)"
     r'|(?P<JSON>\{\s*"|\[\s*[\[{"])'
@@ -61,15 +65,19 @@ class Grid(NamedTuple):
 def read_grid(file: Path, sheet: str | None, encoding: str, separator: str | None) -> Grid:
     """Read anything but a workbook."""
     suffix = file.suffix.lower()
-    if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".json", ".pkl", ".gz", ".zip"):
+    if suffix in (*UNREAD, ".json"):
         raise SheetError(f"{suffix} files are not read. Save the table as .csv, .xlsx or .parquet.")
     if sheet is not None:
         raise SheetError(
             parameter("sheet", sheet) + " was given, but only a workbook has sheets. Omit it."
         )
-    check_limit(file.stat().st_size, MAX_TEXT_BYTES, "bytes")
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET:
         return _read_parquet(file)
+    return _split(read_text(file, encoding), separator, "\t" if suffix == ".tsv" else ",")
+
+
+def read_text(file: Path, encoding: str, *, of_table: bool = True) -> str:
+    check_limit(file.stat().st_size, MAX_TEXT_BYTES, "bytes")
     try:
         text = file.read_bytes().decode(encoding)
     except UnicodeError as error:
@@ -90,19 +98,22 @@ def read_grid(file: Path, sheet: str | None, encoding: str, separator: str | Non
             "it holds zero bytes, so it is corrupt, no table, or UTF-16. Save it as 'CSV UTF-8', "
             "or pass " + parameter("encoding", "utf-16") + "."
         )
-    if other := _NO_TABLE.match(text):
+    if of_table and (other := _NO_TABLE.match(text)):
         raise SheetError(
             f"it is no table: it begins like {str(other.lastgroup).replace('_', ' ')}. Export or "
             "download the table itself, as .csv, .xlsx or .parquet."
         )
-    return _read_text(text.removeprefix("\ufeff"), separator, "\t" if suffix == ".tsv" else ",")
+    # Python's csv writer ends lines with the first of these on Windows.
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    check_limit(text.count("\n"), MAX_ROWS, "rows")
+    return text.removeprefix("\ufeff")
 
 
 def check_limit(count: int, limit: int, unit: str) -> None:
     if count > limit:
         raise SheetError(
-            f"it has more than {limit:,} {unit}, which is the limit. Keep only the labelled rows "
-            "and the concept columns, or pass a DataFrame as concepts."
+            f"it has more than {limit:,} {unit}, which is the limit. Keep only the rows and "
+            "columns that are needed, or load it in Python."
         )
 
 
@@ -118,21 +129,28 @@ def collect(records: Iterable[tuple[int, list[str]]], separator: str | None) -> 
     return grid
 
 
-def _read_text(text: str, separator: str | None, usual: str) -> Grid:
-    # Python's csv writer ends lines with the first of these on Windows.
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\u200b", "")
-    check_limit(text.count("\n"), MAX_ROWS, "rows")
-    if hint := re.match(r'"?sep=(.)"?(?=\n)', text):
-        separator, text = separator or hint[1], text[hint.end() :]
+def without_hint(text: str, separator: str | None) -> tuple[str, str | None]:
+    """A first line such as ``sep=;`` tells Excel the separator."""
+    hint = re.match(r'"?sep=(.)"?(?=\n)', text)
+    return (text[hint.end() :], separator or hint[1]) if hint else (text, separator)
+
+
+def _split(text: str, separator: str | None, usual: str) -> Grid:
+    text, separator = without_hint(text.replace("\u200b", ""), separator)
     separator = separator or _find_separator(text[: 1 << 20], usual)
     if separator == " ":
         text = re.sub(r" +$", "", text, flags=re.MULTILINE)
-    else:
-        check_limit(text.count(separator), MAX_CELLS, "cells")
-    # Strict parsing catches stray quotes, but would refuse a stray space after a good one.
-    text = re.sub(rf'" +(?={re.escape(separator)}|\n|$)', '"', text)
-    return collect(_records(text, separator), separator)
+    return parse(text, separator)
+
+
+def parse(text: str, separator: str) -> Grid:
+    check_limit(0 if separator == " " else text.count(separator), MAX_CELLS, "cells")
+    try:
+        return collect(_records(text, separator), separator)
+    except SheetError:
+        # Strict parsing catches stray quotes, but also a stray space after a good one.
+        text = re.sub(rf'" +(?={re.escape(separator)}|\n|$)', '"', text)
+        return collect(_records(text, separator), separator)
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -166,12 +184,13 @@ def _find_separator(sample: str, usual: str) -> str:
 
 def _read_parquet(file: Path) -> Grid:
     """As text, so that the same table gives the same result in any format."""
+    check_limit(file.stat().st_size, MAX_TEXT_BYTES, "bytes")
     try:
         # NumPy's types would round large integers beside a blank.
         table = pd.read_parquet(file, engine="pyarrow", dtype_backend="numpy_nullable")
     except ImportError as error:
         raise SheetError("Parquet needs an engine. Run 'pip install pyarrow'.") from error
-    except (OSError, ValueError, NotImplementedError) as error:
+    except (OSError, TypeError, ValueError, NotImplementedError) as error:
         raise SheetError(f"it is no readable Parquet file ({error}). Save it again.") from error
     check_limit(len(table), MAX_ROWS, "rows")
     check_limit(table.size, MAX_CELLS, "cells")

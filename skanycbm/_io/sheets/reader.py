@@ -12,7 +12,7 @@ import pandas as pd
 
 from skanycbm._io.sheets.cells import as_text, convert_column
 from skanycbm._io.sheets.formulas import unescaped
-from skanycbm._io.sheets.grids import Grid, SheetError, read_grid
+from skanycbm._io.sheets.grids import WORKBOOKS, Grid, SheetError, read_grid
 from skanycbm._io.sheets.headers import SheetColumns, find_columns
 from skanycbm._messages import (
     brief,
@@ -98,15 +98,15 @@ def read_concepts(
     012      0.0  large
     007      1.0  small
     """
-    _check_options(id_column, ids, sep, decimal)
+    check_options(id_column, ids, sep, decimal)
     check_flag("unescape", unescape)
     wanted = None if ids is None else pd.Index(list(check_ids(ids)), name=id_column)
     blanks, verbatim = (
         {"", *_strings(na_values, "na_values")},
         _strings(text_columns, "text_columns"),
     )
-    with _reading(path) as file:
-        grid = _grid(file, sheet, id_column, encoding, sep)
+    with reading(path) as file:
+        grid = grid_of(file, sheet, id_column, encoding, sep)
         if unescape:
             grid.rows[:] = [[*map(unescaped, row)] for row in grid.rows]
         columns, index = find_columns(grid, id_column, header_line), None
@@ -125,31 +125,21 @@ def read_concepts(
         return table if wanted is None else _align(table, wanted, file)
 
 
-def read_cells(
-    path: str | os.PathLike[str],
-    *,
-    id_column: str | None = None,
-    ids: Any = None,
-    sheet: str | None = None,
-    header_line: int | None = None,
-    sep: str | None = None,
-    encoding: str = "utf-8",
+def cells_of(
+    grid: Grid, file: Path, id_column: str | None, ids: Any, header_line: int | None
 ) -> pd.DataFrame:
     """A table as it was typed, with "" for a blank, for columns that are no concepts."""
-    _check_options(id_column, ids, sep, None)
-    with _reading(path) as file:
-        grid = _grid(file, sheet, id_column, encoding, sep)
-        columns, index = find_columns(grid, id_column, header_line), None
-        if columns.id_column is not None:
-            columns, index = _take_ids(columns, columns.id_column)
-        table = pd.DataFrame(columns.cells, index=index, dtype=object)
-        if ids is None:
-            return table
-        return _align(table, pd.Index(list(ids), name=id_column), file).fillna("")
+    columns, index = find_columns(grid, id_column, header_line), None
+    if columns.id_column is not None:
+        columns, index = _take_ids(columns, columns.id_column)
+    table = pd.DataFrame(columns.cells, index=index, dtype=object)
+    if ids is None:
+        return table
+    return _align(table, pd.Index(list(ids), name=id_column), file).fillna("")
 
 
 @contextmanager
-def _reading(path: str | os.PathLike[str]) -> Iterator[Path]:
+def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
     file = Path(path).expanduser()
     if not file.is_file():
         raise FileNotFoundError(f"path '{path}' is not a file. Check its spelling.")
@@ -159,17 +149,17 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise ValueError(f"Cannot read '{path}': " + message_of(error)) from error.__cause__
 
 
-def _grid(
+def grid_of(
     file: Path, sheet: str | None, id_column: str | None, encoding: str, sep: str | None
 ) -> Grid:
-    if file.suffix.lower() in (".xlsx", ".xlsm"):
+    if file.suffix.lower() in WORKBOOKS:
         from skanycbm._io.sheets.workbooks import read_workbook
 
         return read_workbook(file, sheet, id_column)
     return read_grid(file, sheet, encoding, sep)
 
 
-def _check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
+def check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
     if id_column is not None and not isinstance(id_column, str):
         raise TypeError(f"id_column={brief(id_column)} is not text. Give the column's name.")
     if ids is not None and id_column is None:

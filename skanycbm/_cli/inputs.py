@@ -1,0 +1,64 @@
+"""A command's INPUTS: a file of texts or chats, or a folder of pictures."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from skanycbm._cli.options import reader_options
+from skanycbm._inputs.chats import is_chat
+from skanycbm._inputs.text_files import read_texts
+from skanycbm._messages import brief, counted, listing
+
+FOR_TEXTS = "text_column", "id_column", "max_length", "sheet", "header_line", "sep"
+
+
+class CommandInputs(NamedTuple):
+    values: list[Any]
+    ids: Any
+    classes: pd.DataFrame | None
+    are_pictures: bool
+    summary: str
+    """What was read, so that the user can see whether it is what they meant."""
+
+
+def read_inputs(options: argparse.Namespace) -> CommandInputs:
+    path = Path(options.inputs).expanduser()
+    return _pictures(path, options) if path.is_dir() else _texts(options)
+
+
+def _pictures(folder: Path, options: argparse.Namespace) -> CommandInputs:
+    from skanycbm._inputs.folders import classes_of, find_pictures
+
+    if given := [name for name in FOR_TEXTS if getattr(options, name, None) is not None]:
+        flag = given[0].replace("_", "-")
+        raise ValueError(
+            f"--{flag} is for texts, but INPUTS is a folder of pictures. Leave it out."
+        )
+    if not (ids := find_pictures(folder)):
+        raise ValueError(
+            f"'{folder}' holds no pictures. Pass a folder of JPEG or PNG files, or a file of texts."
+        )
+    classes, summary, table = classes_of(ids), counted(len(ids), "picture"), None
+    if len(classes.categories):
+        table = pd.DataFrame({"class": classes})
+        summary += f" of the classes {listing(classes.categories, 4)}"
+    return CommandInputs([folder / path for path in ids], ids, table, True, summary)
+
+
+def _texts(options: argparse.Namespace) -> CommandInputs:
+    cells, name = read_texts(
+        options.inputs, text_column=options.text_column, **reader_options(options)
+    )
+    for number, text in enumerate(cells[name], start=1):
+        if text == "":
+            raise ValueError(f"Text {number} of INPUTS is blank. Fill it in, or delete its row.")
+        if not isinstance(text, str) and not is_chat(text):
+            raise ValueError(
+                f"Text {number} of INPUTS is {brief(text, 60)}. Write a string, or a chat: a list "
+                "of messages that each have a role and its content."
+            )
+    ids = None if isinstance(cells.index, pd.RangeIndex) else cells.index
+    summary = f"{counted(len(cells), 'text')}, the first being {brief(cells[name].iloc[0], 60)}"
+    return CommandInputs(cells[name].tolist(), ids, None, False, summary)
