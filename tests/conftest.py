@@ -27,7 +27,7 @@ def data_folder():
     folder = os.environ.get("SKANYCBM_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs real data: set SKANYCBM_DATA to a folder with raw/ and embeddings/")
-    return Path(folder)
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")

@@ -131,6 +131,7 @@ def test_flags_are_pinned(capsys, command, flags):
     [
         *product(["layers"], range(1, FORMAT_VERSION + 1)),
         *product(["tokens"], range(2, FORMAT_VERSION + 1)),
+        *product(["cells", "spans"], range(3, FORMAT_VERSION + 1)),
     ],
 )
 def test_every_layer_folder_format_opens_whole(name, version):

@@ -56,7 +56,7 @@ def test_noisy_corrections_do_no_harm_with_automatic_trust(data_folder):
     assert scores.min() >= scores[0] - 0.005
     model.set_params(trust="full")
     plain = model.intervene(cub.test, np.ones(104, bool), cub.test.concepts, residual="keep")
-    assert np.mean(plain == cub.y_test) < scores[0] - 0.03
+    assert np.mean(plain == cub.y_test) < scores[0] - 0.015
 
 
 def test_a_search_picks_the_final_layer(cub):

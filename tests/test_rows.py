@@ -177,6 +177,20 @@ def test_a_polars_enum_keeps_its_order():
     assert list(QUICK.fit(X, sizes).concept_names_) == ["size::small", "size::big"]
 
 
+def test_an_arrow_dictionary_keeps_its_levels_and_their_order():
+    sizes = pd.Categorical(["high", "low"] * 24, ["low", "mid", "high"], ordered=True)
+    table = pytest.importorskip("pyarrow").table(pd.DataFrame({"size": sizes}))
+    stack = LayerStack({"final": np.zeros((48, 2))}, concepts=table)
+    assert stack.concepts["size"].cat.categories.tolist() == ["low", "mid", "high"]
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_a_column_of_equally_long_lists_is_a_layer(library):
+    rows, module = np.arange(12.0).reshape(4, 3), pytest.importorskip(library)
+    column = module.Series(rows.tolist()) if library == "polars" else module.table({"x": [*rows]})
+    np.testing.assert_array_equal(LayerStack({"final": column})["final"], rows)
+
+
 @pytest.mark.parametrize("dtype", [bool, int, float])
 def test_masked_entries_are_blank(model, dtype):
     blank = np.arange(N) % 2 == 0

@@ -21,7 +21,7 @@ def model(request):
     return AnyCBMRegressor(
         encoder_hidden_layer_sizes=request.param,
         decoder_hidden_layer_sizes=request.param,
-        max_iter=20,
+        max_iter=20 if request.param else "auto",
         random_state=0,
     )
 

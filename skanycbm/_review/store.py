@@ -119,7 +119,9 @@ class Store:
                 with database:
                     yield database
         except sqlite3.OperationalError as error:
-            remedy = "Check that it is still there, and that its folder is writable and has room."
+            remedy = (
+                "Check that it was not moved, and that its folder exists, is writable and has room."
+            )
             if error.sqlite_errorname.startswith("SQLITE_BUSY"):
                 remedy = "Another program is using it. Close that, and try again."
             raise OSError(

@@ -59,3 +59,12 @@ def test_stacks_that_differ_are_refused():
     for stacks in stack, [], [X]:
         with pytest.raises(TypeError, match="list of one or more"):
             LayerStack.concat(stacks)
+
+
+def test_levels_that_differ_only_in_case_are_refused_as_in_one_table():
+    halves = [
+        LayerStack({"a": X[:4]}, concepts={"colour": levels * 2})
+        for levels in (["Red", "Blue"], ["red", "blue"])
+    ]
+    with pytest.raises(ValueError, match=r"'Blue'.*'blue'|'Red'.*'red'"):
+        ConceptProbe().fit(LayerStack.concat(halves))

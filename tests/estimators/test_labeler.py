@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Binarizer, FunctionTransformer, StandardScaler
+from sklearn.preprocessing import Binarizer, FunctionTransformer
 
 from skanycbm import AnyCBMRegressor
 
@@ -52,7 +52,7 @@ def test_a_transformer_names_its_concepts(linear):
     model = AnyCBMRegressor(labeler=unnamed, **linear).fit(X)
     assert list(model.concept_names_) == ["concept0", "concept1"]
     with pytest.raises(ValueError, match=r"labeler's table has the value.*'continuous'"):
-        AnyCBMRegressor(labeler=StandardScaler(), **linear).fit(X)
+        AnyCBMRegressor(labeler=np.negative, **linear).fit(X)
 
 
 def test_a_frozen_labeler_is_used_as_it_is(linear):

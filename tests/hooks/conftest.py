@@ -61,12 +61,16 @@ def tiny(transformers):
     sizes = {"vocab_size": 16, "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": None}
     sizes |= {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
     sizes |= {"initializer_range": 0.3, "max_position_embeddings": 40}
-    wide = {"intermediate_size": 24}
+    wide, pictures = {"intermediate_size": 24}, {"image_size": 8, "patch_size": 4}
     kinds = {
         "bert": (transformers.BertForSequenceClassification, transformers.BertConfig, wide),
         "distilbert": (transformers.DistilBertModel, transformers.DistilBertConfig, {}),
         "gpt2": (transformers.GPT2LMHeadModel, transformers.GPT2Config, {}),
         "llama": (transformers.LlamaForCausalLM, transformers.LlamaConfig, wide),
+        "roberta": (transformers.RobertaModel, transformers.RobertaConfig, wide),
+        "mamba": (transformers.MambaModel, transformers.MambaConfig, {}),
+        "rwkv": (transformers.RwkvModel, transformers.RwkvConfig, wide),
+        "vit": (transformers.ViTModel, transformers.ViTConfig, wide | pictures),
     }
 
     def build(kind, seed=0):

@@ -13,8 +13,12 @@ from torch import nn
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptEraser, LayerStack, extract_layers
 from tests.fixtures.nets import Residual
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:The PyTorch API of nested tensors")
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:The PyTorch API of nested tensors", "ignore:On held-out rows"
+)
 TYPES = {"concept_types": {"length": "continuous"}}
+ERASE_ALL = {"keep_task": False, "shrinkage": 0.1, **TYPES}
+"""With a shrinkage given, even what an untrained network hardly encodes is erased."""
 NETS = {"max_iter": 3, "random_state": 0}
 CORRECTIONS = {"mood": "bad", "soup": 1, "length": 4.0}
 
@@ -86,7 +90,7 @@ def check_extraction_while_attached(net, extract, table, linear, corrections=COR
     stack = extract(concepts=table)
     source, target = stack.names[0], stack.names[-1]
     model = AnyCBMRegressor(layer=source, C=1.0, **linear, **TYPES).fit(stack)
-    eraser = ConceptEraser("mood", keep_task=False, **TYPES).fit(stack)
+    eraser = ConceptEraser("mood", **ERASE_ALL).fit(stack)
     for attach, expected in (
         (
             lambda: model.attach(net, corrections),
@@ -116,9 +120,7 @@ def test_extracting_while_attached_gives_the_cached_result(
 
     if pool == "words":
         # The eraser is affine, so it alone commutes with the mean of a word's pieces.
-        eraser = ConceptEraser("mood", keep_task=False, **TYPES).fit(
-            stack := extract(concepts=corpus.table)
-        )
+        eraser = ConceptEraser("mood", **ERASE_ALL).fit(stack := extract(concepts=corpus.table))
         with eraser.attach(net):
             assert_allclose(extract()[layers[-1]], eraser.transform(stack), atol=1e-4)
     else:
@@ -138,7 +140,7 @@ def test_every_hidden_state_can_be_edited(tiny, tokenizer, corpus, linear, kind,
         return LayerStack(stack, names=[name], concepts=concepts)
 
     check_extraction_while_attached(net, extract, corpus.table, linear)
-    with ConceptEraser(keep_task=False, **TYPES).fit(extract(corpus.table)).attach(net):
+    with ConceptEraser(**ERASE_ALL).fit(extract(corpus.table)).attach(net):
         after = net(**batch, output_hidden_states=True)
     assert not torch.allclose(after[0], before[0], atol=1e-4)
     assert all(map(torch.equal, after.hidden_states[:index], before.hidden_states))
@@ -172,7 +174,7 @@ def test_torchs_own_transformer(tokenizer, corpus, linear, batch_first, pool):
         before = net(ids)
         with idle.attach(net):
             assert torch.equal(net(ids), before)
-    early = ConceptEraser(keep_task=False, **TYPES).fit(extract("embed", concepts=corpus.table))
+    early = ConceptEraser(**ERASE_ALL).fit(extract("embed", concepts=corpus.table))
     with early.attach(net, per_token=False), pytest.raises(ValueError, match="'embed' ran before"):
         net(ids)
 
@@ -334,7 +336,7 @@ def test_a_pool_that_was_a_function_needs_per_token(mlp, x, corpus):
         ({"module": nn.Linear(6, 6)}, "layer is '2', which names no part of this Linear"),
         ({"module": print}, "takes no hooks"),
         ({"layer": "0"}, "Layer '0'.*12 features.*width of 8"),
-        ({"layer": "hidden_states.1"}, "no single list of transformer blocks"),
+        ({"layer": "hidden_states.1"}, "no single Hugging Face model"),
         ({"layer": "3", "target_layer": "2"}, "target_layer '2' runs before layer '3'"),
         ({"corrections": {"soup": [0, 1]}}, "values for 2 rows, but the network was given 120"),
         ({"corrections": {"soup": [0, 1], "length": [3, 4, 5]}}, r"shape \(2,\) for 'soup'"),

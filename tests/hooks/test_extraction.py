@@ -310,3 +310,33 @@ def test_bad_input_is_refused_and_leaves_nothing(change, message, tmp_path):
 def test_importing_loads_no_torch():
     code = "import sys, skanycbm._hooks.extraction; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+class Quantised(torch.Tensor):
+    """A weight as torchao makes it: a float tensor subclass with few operations of its own."""
+
+    @staticmethod
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        if func is nn.functional.linear:
+            return func(args[0], args[1].inner, *args[2:])
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        if op is torch.ops.aten.mm.default:
+            raise NotImplementedError("aten.mm")
+        return cls(op(args[0].inner, *args[1:], **kwargs or {}))
+
+
+def test_extraction_finishes_with_a_tensor_subclass_as_the_heads_weight():
+    net, inputs = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 3)), torch.randn(48, 16)
+    net[1].weight = nn.Parameter(Quantised(net[1].weight.detach()), requires_grad=False)
+    stack = extract_layers(net, [inputs], "1:input")
+    assert_allclose(stack["1:input"], net[0](inputs).detach(), atol=1e-6)

@@ -20,7 +20,7 @@ from skanycbm import (
     probe_layers,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:On held-out rows")
 LAYER = "bert.encoder.layer.1"
 
 

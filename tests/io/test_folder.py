@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +151,33 @@ def test_bad_plain_folders(tmp_path):
         np.save(tmp_path / "b.npy", other)
         with pytest.raises(ValueError, match=message):
             LayerStack.open(tmp_path)
+
+
+def test_a_token_folder_without_its_manifest_has_no_layer_of_places(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/tokens-2", tmp_path / "rows")
+    (tmp_path / "rows/stack.json").unlink()
+    with pytest.warns(UserWarning, match=r"has lost its stack\.json"):
+        assert LayerStack.open(tmp_path / "rows").names == ["body"]
+
+
+def test_a_kill_between_an_overwrites_renames_leaves_a_folder_that_is_named(saved, monkeypatch):
+    rename = os.rename
+
+    def rename_and_open(source, target):
+        if not saved.exists():
+            with pytest.raises(FileNotFoundError, match=r"\.previous") as caught:
+                LayerStack.open(saved)
+            (aside,) = (path for path in saved.parent.iterdir() if path.name in str(caught.value))
+            found.append(np.array(LayerStack.open(aside)["a"]))
+        rename(source, target)
+
+    found = []
+    monkeypatch.setattr(os, "rename", rename_and_open)
+    LayerStack({"a": -A}).save(saved, overwrite=True)
+    assert_array_equal(found, [A])
+
+
+def test_a_folder_with_macos_sidecar_files_can_be_overwritten(saved):
+    (saved / "._a.npy").write_bytes(bytes.fromhex("00051607"))
+    LayerStack({"a": -A}).save(saved, overwrite=True)
+    assert_array_equal(LayerStack.open(saved)["a"], -A)

@@ -185,7 +185,7 @@ def test_the_start_up_runs_in_the_background_and_tells_of_a_fault(clinic, serve,
     [
         ({"images": "photos/"}, "images='photos/' is not a list"),
         ({"images": ["a.png"]}, "images has 1 entries, but X has 90"),
-        ({"images": np.zeros((90, 64))}, r"images has an entry of shape \(64,\)"),
+        ({"images": np.zeros((90, 64))}, r"images has shape \(64,\)"),
         ({"texts": "one"}, "texts has shape"),
         ({"texts": list(range(90))}, "texts has 0, which is no string"),
         ({"table": pd.DataFrame({"a": [1]})}, "table has 1 rows"),

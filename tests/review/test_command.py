@@ -85,3 +85,11 @@ def test_the_demo_serves_its_digits_and_keeps_its_store(seen, tmp_path):
         "strokes",
     }
     assert (tmp_path / "skanycbm-demo" / "corrections.db").exists()
+
+
+def test_shuffled_ids_are_noticed_though_one_is_mistyped(seen, capsys):
+    notes = pd.read_csv("notes.csv", dtype=str)
+    notes.replace("000", "OOO").to_csv("notes.csv", index=False)
+    assert main(["review", "model.joblib", "layers", "--texts", "notes.csv", "--no-browser"]) == 1
+    assert "Pass --id-column 'key'" in capsys.readouterr().err
+    assert not seen

@@ -83,3 +83,10 @@ def test_it_listens_on_loopback_and_gives_its_port_back(clinic, serve, tmp_path)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
     assert serve(clinic.model, clinic.cases, port=port).url != first.url
+
+
+def test_it_serves_where_asyncio_run_is_patched(clinic, serve, client, monkeypatch):
+    """nest_asyncio does that in notebooks, with a function that takes no loop_factory."""
+    monkeypatch.setattr("asyncio.run", None)
+    monkeypatch.setattr("uvicorn.server.asyncio_run", None, raising=False)
+    assert client(serve(clinic.model, clinic.cases).url).send("").status == 200

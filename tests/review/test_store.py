@@ -10,7 +10,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PureWindowsPath
 
 import joblib
 import numpy as np
@@ -19,7 +20,7 @@ import pytest
 from sklearn.base import clone
 
 from skanycbm import AnyCBMRegressor, LayerStack, read_concepts
-from skanycbm._review.store import STORE_FORMAT
+from skanycbm._review.store import STORE_FORMAT, _address
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -140,3 +141,28 @@ def test_every_store_format_opens_whole(serve, tmp_path, version, keys):
     table = serve(joblib.load(FIXTURES / "models-2" / "own-nets.joblib"), X).corrections
     recorded = json.loads((folder / "corrections.json").read_text())
     assert table.reset_index(drop=True).dropna(how="all").to_csv(lineterminator="\n") == recorded
+
+
+FEVER = {"question": "fever", "answer": {"levels": ["yes"]}, "seen": None}
+
+
+def test_an_open_page_does_not_write_into_another_reviews_file(clinic, serve, client, tmp_path):
+    """The file is moved aside for a second batch, while the first page is still open."""
+    first = serve(clinic.model, clinic.cases[:20])
+    (tmp_path / "answers.db").rename(tmp_path / "first-batch.db")
+    second = serve(clinic.model, clinic.cases[20:])
+    assert b"other rows" in client(first.url).send("cases/0/answer", FEVER).body
+    assert second.corrections.isna().all(axis=None)
+
+
+def test_a_locked_file_is_not_blamed_on_its_folder(clinic, serve, client, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=0.1))
+    page = serve(clinic.model, clinic.cases)
+    with closing(sqlite3.connect(tmp_path / "answers.db", isolation_level=None)) as other_program:
+        other_program.execute("BEGIN IMMEDIATE")
+        assert b"Another program" in client(page.url).send("cases/0/answer", FEVER).body
+
+
+def test_sqlite_is_given_windows_paths_without_a_host():
+    assert _address(PureWindowsPath(r"\\server\share\a b.db")) == "file:////server/share/a%20b.db"
+    assert _address(PureWindowsPath(r"C:\work\a#1.db")) == "file:///C:/work/a%231.db"

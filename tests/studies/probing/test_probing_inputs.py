@@ -32,9 +32,8 @@ def test_constant_layers_and_concepts(hidden):
         "blank": np.full(100, np.nan),
         "flat": ROWS * 0 + 7,
     }
-    probe = ConceptProbe(
-        hidden_layer_sizes=hidden, max_iter=10, concept_types={"flat": "continuous"}
-    )
+    net = {"hidden_layer_sizes": hidden, "max_iter": 10} if hidden else {}
+    probe = ConceptProbe(concept_types={"flat": "continuous"}, **net)
     stack = LayerStack({"cls": np.full((100, 3), 0.1), "final": X})
     result = warned(stack, concepts, probe=probe, baseline=stack["cls"])
     assert all(name in result.cautions[0] for name in ("'cls'", "'ones'", "'blank'", "'flat'"))
