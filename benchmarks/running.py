@@ -1,10 +1,8 @@
 """What an attached edit adds to a forward pass, and what batching texts by length saves."""
 
 import argparse
-import multiprocessing
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -14,6 +12,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks import command, report
+from benchmarks.memory import in_fresh_process
 from benchmarks.publishers.cebab import ARCHIVE, read_cebab
 from benchmarks.publishers.treebank import read_treebank
 from benchmarks.timing import race
@@ -77,8 +76,7 @@ def main(argv=None):
     options = parser.parse_args(argv, argparse.Namespace(tiny=False))
     lines, words = [], read_treebank(options.data, "dev")[0][:300]
     for copies in 1, 10:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            peak = process.submit(peak_megabytes, words * copies).result()
+        peak = in_fresh_process(peak_megabytes, words * copies)
         lines.append((f"peak MB for the words of {300 * copies} sentences", peak))
     cebab, (net, tokenizer) = read_cebab(options.data / "raw" / ARCHIVE), load()
     lines += overheads(net, tokenizer, cebab.texts[:300], cebab.concepts[:300], repeats=21)

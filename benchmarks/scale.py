@@ -6,18 +6,14 @@ Linux only.
 """
 
 import argparse
-import multiprocessing
-import re
 import tempfile
-import threading
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.command import RESULTS
+from benchmarks.memory import in_fresh_process, watched
 from skanycbm import (
     AnyCBMClassifier,
     ConceptEraser,
@@ -41,10 +37,6 @@ GROWTH = [
 ]
 MILLION = [(job, 1_000_000, 768, 20, 1) for job in ("probe", "anycbm", "eraser")]
 WIDE = [("study", 10_000, 4096, 1, 32), ("study", 20_000, 32_768, 1, 1)]
-
-
-def private_megabytes():
-    return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
 
 def write(folder, n_samples, n_features, n_concepts, n_layers):
@@ -96,24 +88,7 @@ def prepare(job, folder):
 
 
 def measure(job, folder):
-    work, done = prepare(job, folder), threading.Event()
-    samples = [private_megabytes()]
-
-    def watch():
-        while not done.wait(0.005):
-            samples.append(private_megabytes())
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    score = work()
-    seconds = time.perf_counter() - start
-    done.set()
-    return {
-        "seconds": seconds,
-        "peak_mb": max(samples),
-        "added_mb": max(samples) - samples[0],
-        "score": score,
-    }
+    return watched(prepare(job, folder))
 
 
 def main(argv=None):
@@ -122,15 +97,14 @@ def main(argv=None):
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
     cases = {"growth": GROWTH, "million": MILLION, "wide": WIDE, "tiny": [("probe", 500, 16, 3, 1)]}
-    rows, spawn = [], multiprocessing.get_context("spawn")
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for job, *shape in cases[options.sizes]:
             folder = Path(scratch, "x".join(map(str, shape)))
             if not folder.exists():
                 folder.mkdir()
                 write(folder, *shape)
-            with ProcessPoolExecutor(1, spawn) as process:
-                found = process.submit(measure, job, folder).result()
+            found = in_fresh_process(measure, job, folder)
             sizes = dict(zip(["rows", "features", "concepts", "layers"], shape, strict=True))
             rows.append(
                 {"job": job} | sizes | {key: round(float(v), 2) for key, v in found.items()}

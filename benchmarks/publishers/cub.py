@@ -62,6 +62,13 @@ class Cub:
         """The image of one row of `samples`, in RGB even if its file is greyscale."""
         return Image.open(self._open(f"{ROOT}images/{self.paths.iloc[row]}")).convert("RGB")
 
+    def unpack(self, rows, folder):
+        """Write those rows' files, and give their paths."""
+        paths = [folder / f"{row}.jpg" for row in rows]
+        for row, path in zip(rows, paths, strict=True):
+            path.write_bytes(self.files[f"{ROOT}images/{self.paths.iloc[row]}"])
+        return paths
+
     def _open(self, name):
         if name not in self.files:
             raise ValueError(f"'{self.archive}' has no '{name}'. Use the archive as published.")

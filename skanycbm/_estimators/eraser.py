@@ -57,8 +57,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         with very many values.
     shrinkage : float or "auto", default="auto"
         From 0 to 1, how far the features' covariance is drawn towards a multiple of the identity.
-        "auto" takes more for fewer rows, and at least 0.15 if a single direction is erased. It
-        also leaves alone any column that X does not show; a number erases all.
+        "auto" takes more for fewer rows. It also leaves alone any column that X does not show; a
+        number erases all.
     concept_types : str or dict, default=None
         "binary", "categorical" or "continuous", for all columns or by column name.
     labeler : callable, transformer or clusterer, default=None

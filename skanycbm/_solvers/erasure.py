@@ -17,17 +17,11 @@ from skanycbm._solvers.scaling import Scaling, standardised_copy
 MAX_RANK = 16_384
 """The longest side of a covariance; decomposing this one takes minutes and about 8 GB."""
 
-# `benchmarks.eraser_constants` checks the next two, on networks that did not choose them.
-
-LEAST_SHRINKAGE = 0.15
-"""The floor of automatic shrinkage, when a single direction is erased.
-
-A sharp reader removes only whether a concept is there. A blunter one also removes how strongly it
-shows, which a head responds to.
-"""
-
 SHARED_UNIT = 10
-"""Features share a unit if none varies this many times as much as the median one."""
+"""Features share a unit if none varies this many times as much as the median one.
+
+`benchmarks.shared_unit` checks it, on networks that did not choose it.
+"""
 
 RIDGE_ON_KEPT = 0.01
 """With shrinkage, ``A R = 0`` gives way for a kept effect of under a tenth of the noise's size.
@@ -96,7 +90,7 @@ def fit_erasure(
         moments.cross[:] *= gain
     effects = _regress(moments, n_kept)
     if shrinkage is None:
-        shrinkage = _automatic_shrinkage(effects, mass, n_features)
+        shrinkage = _oas(effects.noise, mass, n_features)
     eps = float(np.finfo(precision(X.dtype) if basis is None else float).eps)
     readers = _regression_readers(effects, shrinkage, n_features, eps)
     reader, directions = _constrained(readers, effects, shrinkage), effects.erased
@@ -175,11 +169,6 @@ def _regress(moments: _Moments, n_kept: int) -> _Effects:
         noise=moments.features - x_on_kept.T @ x_on_kept - x_on_rest.T @ x_on_rest,
         total_variance=moments.features.trace(),
     )
-
-
-def _automatic_shrinkage(effects: _Effects, n_samples: float, n_features: int) -> float:
-    floor = LEAST_SHRINKAGE if len(effects.erased) == 1 else 0.0
-    return max(_oas(effects.noise, n_samples, n_features), floor)
 
 
 def _regression_readers(

@@ -224,24 +224,13 @@ def test_kept_columns_of_noise_do_not_dictate_the_reader_of_a_narrow_layer():
     assert erased[:, 1].std() < 0.3
 
 
-def test_a_single_concepts_strength_goes_with_it():
-    """The second feature shows only how strong the concept is, which a sharp reader cancels."""
-    rng = np.random.default_rng(0)
-    y, z = rng.integers(2, size=(2, 5000))
-    strength = rng.normal(size=5000)
-    X = np.c_[z + 0.3 * strength, 0.3 * strength, y + 2 * rng.normal(size=5000)]
-    X += 0.03 * rng.normal(size=X.shape)
-    assert ConceptEraser(shrinkage=0).fit_transform(X, y, concepts=z)[:, 0].std() > 0.28
-    assert ConceptEraser().fit_transform(X, y, concepts=z)[:, 0].std() < 0.25
-
-
 def test_a_seldom_active_unit_is_not_magnified():
     """The last unit goes with the concept in the fitted rows, and then fires far more often."""
     rng = np.random.default_rng(0)
     y, z = rng.integers(2, size=(2, 2000))
     X = np.c_[rng.normal(size=(2000, 5)), 0.01 * (z + rng.normal(size=2000))]
     X[:, 0] += z
-    eraser = ConceptEraser().fit(X, y, concepts=z)
+    eraser = ConceptEraser(shrinkage=0.15).fit(X, y, concepts=z)
     moved = np.ptp(eraser.transform(np.array([[0] * 6, [0] * 5 + [1.0]])), axis=0)
     assert moved[0] < 0.5
 

@@ -180,7 +180,7 @@ def test_values_and_remedies(read, content, options, expected):
         (CLEAN, {"text_columns": ["scor"]}, "Did you mean 'score'"),
         (CLEAN, {"id_column": "id", "ids": ["7.png"]}, r"none of ids \('7.png'\)"),
         (CLEAN, {"header_line": 0}, "from 1"),
-        (CLEAN, {"sheet": "a"}, "only a workbook"),
+        (CLEAN, {"sheet": "a"}, "for workbooks alone"),
         (CLEAN, {"encoding": "ansi-ish"}, "unknown"),
         (CLEAN.encode("cp1252"), {}, "encoding='cp1252'"),
         ("a,b\n1,0\n".encode("utf-16-le"), {}, "encoding='utf-16'"),

@@ -68,9 +68,7 @@ def read_grid(file: Path, sheet: str | None, encoding: str, separator: str | Non
     if suffix in (*UNREAD, ".json"):
         raise SheetError(f"{suffix} files are not read. Save the table as .csv, .xlsx or .parquet.")
     if sheet is not None:
-        raise SheetError(
-            parameter("sheet", sheet) + " was given, but only a workbook has sheets. Omit it."
-        )
+        raise SheetError(parameter("sheet", sheet) + " is for workbooks alone. Leave it out.")
     if suffix in PARQUET:
         return _read_parquet(file)
     return _split(read_text(file, encoding), separator, "\t" if suffix == ".tsv" else ",")

@@ -100,20 +100,17 @@ def read_concepts(
     """
     check_options(id_column, ids, sep, decimal)
     check_flag("unescape", unescape)
-    wanted = None if ids is None else pd.Index(list(check_ids(ids)), name=id_column)
-    blanks, verbatim = (
-        {"", *_strings(na_values, "na_values")},
-        _strings(text_columns, "text_columns"),
-    )
+    wanted = None if ids is None else check_ids(ids)
+    blanks = {"", *_strings(na_values, "na_values")}
+    verbatim = _strings(text_columns, "text_columns")
     with reading(path) as file:
         grid = grid_of(file, sheet, id_column, encoding, sep)
         if unescape:
             grid.rows[:] = [[*map(unescaped, row)] for row in grid.rows]
-        columns, index = find_columns(grid, id_column, header_line), None
+        columns = find_columns(grid, id_column, header_line)
         for name in verbatim:
             _check_column("text_columns", name, columns)
-        if columns.id_column is not None:
-            columns, index = _take_ids(columns, columns.id_column)
+        columns, index = _take_ids(columns)
         values = {
             name: as_text(cells, blanks)
             if name in verbatim
@@ -129,13 +126,9 @@ def cells_of(
     grid: Grid, file: Path, id_column: str | None, ids: Any, header_line: int | None
 ) -> pd.DataFrame:
     """A table as it was typed, with "" for a blank, for columns that are no concepts."""
-    columns, index = find_columns(grid, id_column, header_line), None
-    if columns.id_column is not None:
-        columns, index = _take_ids(columns, columns.id_column)
+    columns, index = _take_ids(find_columns(grid, id_column, header_line))
     table = pd.DataFrame(columns.cells, index=index, dtype=object)
-    if ids is None:
-        return table
-    return _align(table, pd.Index(list(ids), name=id_column), file).fillna("")
+    return table if ids is None else _align(table, ids, file).fillna("")
 
 
 @contextmanager
@@ -165,9 +158,7 @@ def check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
     if ids is not None and id_column is None:
         raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
     if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n'):
-        raise ValueError(
-            parameter("sep", sep) + " is no separator. Pass one character, such as ';'."
-        )
+        raise ValueError(parameter("sep", sep) + " is not valid. Pass one character, such as ';'.")
     if decimal is not None:
         check_option("decimal", decimal, (".", ","))
 
@@ -182,13 +173,14 @@ def _strings(values: Any, argument: str) -> list[str]:
 
 def _check_column(argument: str, name: str, columns: SheetColumns) -> None:
     if name not in columns.cells:
-        raise SheetError(
-            parameter(argument, name) + f" is not a column. {choices(name, columns.cells)}"
-        )
+        remedy = choices(name, columns.cells)
+        raise SheetError(parameter(argument, name) + f" is not a column. {remedy}")
 
 
-def _take_ids(columns: SheetColumns, id_column: str) -> tuple[SheetColumns, pd.Index]:
-    """Split the ids from the labels, and drop the rows that have neither."""
+def _take_ids(columns: SheetColumns) -> tuple[SheetColumns, pd.Index | None]:
+    """Split any ids from the labels, and drop the rows that have neither."""
+    if (id_column := columns.id_column) is None:
+        return columns, None
     alike = [name for name in columns.cells if name.lower() == id_column.lower()]
     header = alike[0] if len(alike) == 1 else id_column
     _check_column("id_column", header, columns)
@@ -225,15 +217,15 @@ def _check_no_totals(table: pd.DataFrame, lines: list[int]) -> None:
         raise SheetError(f"line {lines[-1]} ({word!r}) adds up the rows above it. Delete it.")
 
 
-def _align(table: pd.DataFrame, wanted: pd.Index, file: Path) -> pd.DataFrame:
+def _align(table: pd.DataFrame, ids: Any, file: Path) -> pd.DataFrame:
+    wanted = pd.Index(list(ids), name=table.index.name)
     absent, unused = wanted[~wanted.isin(table.index)], table.index[~table.index.isin(wanted)]
     if len(absent) == len(wanted):
         raise SheetError(
             f"none of ids ({listing(wanted, 3)}) is in column {wanted.name!r} "
             f"({listing(table.index, 3)}). Ids are compared as text: check "
             + parameter("id_column", text="id_column")
-            + ", leading "
-            "zeros and file endings."
+            + ", leading zeros and file endings."
         )
     notes = []
     if len(absent):

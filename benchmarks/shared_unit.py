@@ -1,6 +1,7 @@
-"""What each of the eraser's two empirical constants gains, on networks that did not choose it.
+"""What the eraser gains by not standardising a layer's features, when they share a unit.
 
-Both were chosen on the coloured MNIST networks of seeds 0 to 4. Scores are on validation rows.
+The rule was chosen on the coloured MNIST networks of seeds 0 to 4. Scores are on the validation
+rows of other networks.
 """
 
 from unittest import mock
@@ -12,9 +13,6 @@ from benchmarks.erasing_by_depth import trained_net
 from benchmarks.shortcuts import food_against_service
 from skanycbm import ConceptEraser
 from skanycbm._solvers import erasure
-
-CONSTANTS = ["LEAST_SHRINKAGE", "SHARED_UNIT"]
-"""Each is switched off by 0."""
 
 FIRST_SEED = 100
 
@@ -47,13 +45,12 @@ def main(argv=None):
     options, records = command.parse(__doc__, argv, ["mnist"]), []
     for seed in tqdm(options.seeds, disable=None):
         for name, task in tasks(options, FIRST_SEED + seed):
-            record = {"task": name, "worst_group": worst_group(task)}
-            for constant in CONSTANTS:
-                with mock.patch.object(erasure, constant, 0):
-                    record[constant] = record["worst_group"] - worst_group(task)
-            records.append(record)
-    summary = report.summarise(records, "task", ["worst_group", *CONSTANTS])
-    report.publish("eraser_constants", summary, None, options, digits=1)
+            worst = worst_group(task)
+            with mock.patch.object(erasure, "SHARED_UNIT", 0):
+                gain = worst - worst_group(task)
+            records.append({"task": name, "worst_group": worst, "gain": gain})
+    summary = report.summarise(records, "task", ["worst_group", "gain"])
+    report.publish("shared_unit", summary, None, options, digits=1)
     return summary
 
 
