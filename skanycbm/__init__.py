@@ -9,6 +9,7 @@ from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._estimators.selector import LayerSelector
 from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.sheets.reader import read_concepts
+from skanycbm._labelling.labelling import label_concepts
 from skanycbm._review.session import review
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
@@ -30,6 +31,7 @@ __all__ = [
     "extract_layers",
     "find_shortcuts",
     "intervention_curve",
+    "label_concepts",
     "probe_layers",
     "probe_transfer",
     "read_concepts",

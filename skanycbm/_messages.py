@@ -121,3 +121,16 @@ def check_alpha(alpha: Any) -> None:
         raise ValueError(
             parameter("alpha", alpha) + " is not valid. Pass a number between 0 and 1, like 0.05."
         )
+
+
+def check_count(argument: str, value: Any) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise ValueError(parameter(argument, value) + " is not valid. Pass a whole number from 1.")
+
+
+def check_jobs(n_jobs: Any) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(
+            parameter("n_jobs", n_jobs)
+            + " is not valid. Pass a number of workers, -1 for all cores, or None."
+        )

@@ -113,6 +113,11 @@ def test_every_call_of_a_release_is_still_valid(release):
             "sheet header-line sep encoding",
         ),
         (
+            "label",
+            "concepts out overwrite text-column id-column max-rows seed memory batch-size device "
+            "jobs sheet header-line sep encoding",
+        ),
+        (
             "probe",
             "out overwrite id-column groups layers continuous categorical binary ignore "
             "domains baseline folds jobs seed sheet header-line sep decimal encoding na-values",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skanycbm._cli.inputs import read_inputs
+from skanycbm._cli.inputs import add_input_arguments, read_inputs
 from skanycbm._cli.options import READER_OPTIONS, SEVERAL, add_reader_options, as_flag, flags_of
 from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.folder import check_replaceable
@@ -21,15 +21,9 @@ POOLS = "mean", "first", "last", "tokens", "words"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model's name on the Hugging Face Hub, or its folder")
-    add(
-        "inputs",
-        metavar="INPUTS",
-        help="a folder of pictures, or texts in a .txt, .jsonl, CSV, TSV, xlsx or Parquet file",
-    )
+    add_input_arguments(parser)
     add("--out", type=Path, required=True, metavar="DIR", help="the layer folder to write")
     add("--overwrite", action="store_true", help="replace that layer folder if it exists")
-    add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
-    add("--id-column", metavar="COLUMN", help="ids to save, by which probe can match the rows")
     add("--layers", metavar="NAME", help="modules, or hidden_states.N (default: all N)", **SEVERAL)
     add("--pool", choices=POOLS, default="mean", help="over tokens or patches (default: mean)")
     add("--batch-size", type=int, default=32, metavar="N", help="inputs at a time (default: 32)")

@@ -23,6 +23,17 @@ class CommandInputs(NamedTuple):
     """What was read, so that the user can see whether it is what they meant."""
 
 
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "inputs",
+        metavar="INPUTS",
+        help="a folder of pictures, or texts in a .txt, .jsonl, CSV, TSV, xlsx or Parquet file",
+    )
+    add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
+    add("--id-column", metavar="COLUMN", help="ids to save, by which probe can match the rows")
+
+
 def read_inputs(options: argparse.Namespace) -> CommandInputs:
     path = Path(options.inputs).expanduser()
     return _pictures(path, options) if path.is_dir() else _texts(options)

@@ -163,6 +163,7 @@ def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
         text_columns=[*others, *options.categorical],
         decimal=options.decimal,
         na_values=options.na_values,
+        unescape=True,
         **reader_options(options),
     )
     _check_columns(table, roles)

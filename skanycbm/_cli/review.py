@@ -116,7 +116,7 @@ def _read(options: argparse.Namespace, flag: str, stack: LayerStack) -> pd.DataF
     if (path := getattr(options, flag)) is None:
         return pd.DataFrame()
     readers: dict[str, Any] = {
-        "concepts": read_concepts,
+        "concepts": partial(read_concepts, unescape=True),
         "table": read_facts,
         "texts": partial(_texts_first, text_column=options.text_column),
     }

@@ -22,6 +22,7 @@ from skanycbm._hooks.sites import check_network
 from skanycbm._hooks.sources import Source
 from skanycbm._hooks.texts import TextSource
 from skanycbm._hooks.views import View
+from skanycbm._inputs.pictures import PictureList
 from skanycbm._io import folder
 from skanycbm._messages import brief, check_flag, parameter
 from skanycbm._rows import Rows, check_ids
@@ -95,9 +96,12 @@ class Extractor:
             raise ValueError(argument + " needs tokenizer=, with texts in place of batches.")
         if self.processor is None:
             return Source(inputs)
-        return PictureSource(
-            inputs, self.processor, self.module, self.batch_size, "tokens" in pools
-        )
+        pictures, has_cells = PictureList(inputs, "batches"), "tokens" in pools
+        if len(pictures) == 0:
+            raise ValueError("batches has no pictures. A generator is empty once it has been used.")
+        source = PictureSource(pictures, self.processor, self.module, self.batch_size, has_cells)
+        pictures.check()
+        return source
 
     def _stage(self, path: Any) -> Any:
         return nullcontext() if path is None else folder.new_folder(Path(path), self.overwrite)

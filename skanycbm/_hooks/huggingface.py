@@ -1,11 +1,13 @@
 """The conventions and private names of transformers and sentence-transformers.
 
-Neither is imported, except to load a model by its name.
+Neither is imported until a model of theirs is asked for.
 """
 
 import inspect
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,43 +28,112 @@ class Loaded(NamedTuple):
     """The network's weights that its files lack, and that are random."""
 
 
-def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
-    """A model without any head: its tower for pictures, or an encoder-decoder's encoder.
-
-    None of the model's own code is run.
-    """
+@contextmanager
+def _loading(name: str, argument: str, kind: str) -> Iterator[Any]:
+    """Yield transformers, and word whatever goes wrong with it."""
     try:
         import transformers
     except ImportError as error:
         raise ImportError(f"{argument} needs transformers. Run: pip install '.[hub]'") from error
-    kind = "pictures" if for_pictures else "texts"
-    reader = transformers.AutoImageProcessor if for_pictures else transformers.AutoTokenizer
     verbosity = transformers.logging.get_verbosity()
     try:
-        # Its report would list the head as unexpected. What is missing is ours to judge.
+        # Its report would list an unused head as unexpected. What is missing is ours to judge.
         transformers.logging.set_verbosity_error()
-        preprocessor = reader.from_pretrained(name, trust_remote_code=False)
-        whole, report = transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
-        )
+        yield transformers
     # A damaged checkpoint surfaces as whatever its reader raises.
     except Exception as error:
         raise ValueError(
             f"{argument} {name!r} cannot be loaded as a model of {kind}. Pass its name on the "
             "Hugging Face Hub, or a folder in which save_pretrained wrote both the model and its "
-            f"{'image processor' if for_pictures else 'tokenizer'}. The cause: {shortened(error)}"
+            f"tokenizer or processor. The cause: {shortened(error)}"
         ) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-    network = getattr(whole, "vision_model" if for_pictures else "text_model", whole)
+
+
+def load_config(name: str, argument: str) -> Any:
+    with _loading(name, argument, "texts or pictures") as transformers:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def _load(name: str, argument: str, kind: str, model: str, preprocessor: str) -> Loaded:
+    """By the names of two Auto classes. None of the model's own code is run."""
+    with _loading(name, argument, kind) as transformers:
+        reader = getattr(transformers, preprocessor).from_pretrained(name, trust_remote_code=False)
+        network, report = getattr(transformers, model).from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    weights = network.named_parameters()
+    missing = {path: weight for path, weight in weights if path in report["missing_keys"]}
+    return Loaded(network, reader, missing)
+
+
+def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
+    """A model without any head: its tower for pictures, or an encoder-decoder's encoder."""
+    kind, reader = (
+        ("pictures", "AutoImageProcessor") if for_pictures else ("texts", "AutoTokenizer")
+    )
+    whole = _load(name, argument, kind, "AutoModel", reader)
+    tower = "vision_model" if for_pictures else "text_model"
+    network: Any = getattr(whole.network, tower, whole.network)
     if is_encoder_decoder(network) and not for_pictures:
         network = network.get_encoder()
     needed = "pixel_values" if for_pictures else "input_ids"
     if needed not in inspect.signature(network.forward).parameters:
         raise ValueError(f"{argument} {name!r} takes no {kind}. Choose a model that does.")
-    weights = whole.named_parameters()
-    missing = {path: weight for path, weight in weights if path in report["missing_keys"]}
-    return Loaded(network, preprocessor, missing)
+    return whole._replace(network=network)
+
+
+def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
+    """An image-text model, or an entailment model."""
+    if for_pictures:
+        return _load(
+            name, argument, "pictures", "AutoModelForZeroShotImageClassification", "AutoProcessor"
+        )
+    return _load(name, argument, "texts", "AutoModelForSequenceClassification", "AutoTokenizer")
+
+
+# Models that judge a phrase
+
+
+def entailment_labels(config: Any) -> tuple[int, int] | None:
+    """The outputs for entailment and for its opposite, wherever a model has put them."""
+    names = {str(name).lower(): int(index) for index, name in (config.id2label or {}).items()}
+    entailment = [index for name, index in names.items() if name.startswith("entail")]
+    opposite = [
+        index for name, index in names.items() if not name.startswith(("entail", "neutral"))
+    ]
+    return (entailment[0], opposite[0]) if len(entailment) == len(opposite) == 1 else None
+
+
+def has_two_towers(config: Any) -> bool:
+    """Whether a model embeds both pictures and texts, and does not write about pictures."""
+    import transformers
+
+    return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+
+
+def phrase_length(network: Any) -> int:
+    """SigLIP reads the last position, so its texts must be padded to this. It harms no other."""
+    return network.config.text_config.max_position_embeddings
+
+
+def tower_output(network: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+    """The embeddings of pictures or of texts, in the space that both share."""
+    tower = network.get_text_features if "input_ids" in inputs else network.get_image_features
+    output = tower(**inputs)
+    return getattr(output, "pooler_output", output)
+
+
+def settings_of(network: Any, preprocessor: Any) -> str:
+    """All but the weights that decides a model's outputs."""
+    config = network.config.to_diff_dict()
+    parts = [{name: value for name, value in config.items() if name != "transformers_version"}]
+    tokenizer = getattr(preprocessor, "tokenizer", preprocessor)
+    parts += [tokenizer.get_vocab(), tokenizer.model_max_length, tokenizer.truncation_side]
+    if tokenizer is not preprocessor:
+        parts.append(preprocessor.image_processor.to_json_string())
+    return json.dumps(parts, sort_keys=True, default=str)
 
 
 # Models and tokenizers

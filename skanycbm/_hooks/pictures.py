@@ -1,6 +1,6 @@
 """Pictures as batches of pixels. Each is processed alone, so that none is padded to fit another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ from torch.utils.data import default_collate
 
 from skanycbm._hooks import huggingface
 from skanycbm._hooks.batches import map_tensors, tensors_in
-from skanycbm._hooks.sources import Batch, Source, check_size
+from skanycbm._hooks.sources import Batch, Source
 from skanycbm._inputs.pictures import STRETCHED, PictureList
-from skanycbm._messages import brief, warn
+from skanycbm._messages import brief, check_count, warn
 from skanycbm._solvers.threads import one_thread_each
 
 
@@ -35,7 +35,7 @@ class PictureSource(Source):
 
     def __init__(
         self,
-        pictures: Any,
+        pictures: PictureList,
         processor: Any,
         module: torch.nn.Module,
         batch_size: Any,
@@ -47,12 +47,9 @@ class PictureSource(Source):
                 "AutoImageProcessor.from_pretrained(name), or a function from a PIL image to a "
                 "tensor."
             )
-        check_size("batch_size", batch_size)
-        self.pictures = PictureList(pictures, "batches")
-        if len(self.pictures) == 0:
-            raise ValueError("batches has no pictures. A generator is empty once it has been used.")
-        self.pictures.check()
-        self.n_samples, self.batch_size, self.has_cells = len(self.pictures), batch_size, has_cells
+        check_count("batch_size", batch_size)
+        self.pictures, self.n_samples = pictures, len(pictures)
+        self.batch_size, self.has_cells = batch_size, has_cells
         self.transform = huggingface.as_transform(processor)
         floats = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
         self.dtype = next(floats, torch.float32)
@@ -62,9 +59,12 @@ class PictureSource(Source):
         return -(-self.n_samples // self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
+        return self.batches_of(range(self.n_samples))
+
+    def batches_of(self, rows: Sequence[int]) -> Iterator[Batch]:
         has_warned = False
-        for start in range(0, self.n_samples, self.batch_size):
-            samples = range(self.n_samples)[start : start + self.batch_size]
+        for start in range(0, len(rows), self.batch_size):
+            samples = rows[start : start + self.batch_size]
             with one_thread_each() as parallel:
                 processed = list(parallel(self._process, samples))
                 sizes = [picture.size for picture in processed] if self.has_cells else []

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from skanycbm._hooks import cells
 from skanycbm._hooks.batches import check_batches
 from skanycbm._hooks.views import Pass
-from skanycbm._messages import parameter
 
 
 class TokenRows(NamedTuple):
@@ -63,8 +61,3 @@ class Source:
 def positions_in(counts: np.ndarray) -> np.ndarray:
     """0, 1, 2, … afresh for each count."""
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-
-
-def check_size(argument: str, value: Any) -> None:
-    if not isinstance(value, Integral) or value < 1:
-        raise ValueError(parameter(argument, value) + " is not valid. Pass a number from 1.")

@@ -11,11 +11,11 @@ from scipy.sparse import csr_array
 
 from skanycbm._containers import plain
 from skanycbm._hooks import huggingface
-from skanycbm._hooks.sources import Batch, Source, TokenRows, check_size, positions_in
+from skanycbm._hooks.sources import Batch, Source, TokenRows, positions_in
 from skanycbm._hooks.views import Pass
 from skanycbm._inputs.chats import is_chat
 from skanycbm._io.contents import UNKNOWN
-from skanycbm._messages import brief, parameter, warn
+from skanycbm._messages import brief, check_count, parameter, warn
 
 CHUNK = 256
 """Texts that are measured at a time. Only their lengths are kept."""
@@ -73,8 +73,8 @@ class TextSource(Source):
                 "AutoTokenizer.from_pretrained(name)."
             )
         huggingface.check_has_vocabulary(tokenizer)
-        check_size("batch_size", batch_size)
-        check_size("max_length", 1 if max_length is None else max_length)
+        check_count("batch_size", batch_size)
+        check_count("max_length", 1 if max_length is None else max_length)
         self.tokenizer, self.batch_size = tokenizer, batch_size
         self.by_word, self.by_token = "words" in pools, "tokens" in pools
         self.flattens = "flatten" in pools

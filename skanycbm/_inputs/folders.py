@@ -13,9 +13,7 @@ from skanycbm._messages import listing, warn
 
 def find_pictures(folder: Path) -> list[str]:
     """Their paths inside the folder, with forward slashes, in natural order."""
-    formats = Image.registered_extensions().items()
-    endings = {ending for ending, name in formats if name in Image.OPEN and _is_picture(name)}
-    found, unsupported = [], []
+    endings, found, unsupported = picture_endings(), [], []
     for file in _visible_files(folder, ()):
         path = file.relative_to(folder).as_posix()
         if file.suffix.lower() in endings:
@@ -36,9 +34,13 @@ def classes_of(paths: list[str]) -> pd.Categorical:
     return pd.Categorical(names, list(dict.fromkeys(filter(None, names))))
 
 
-def _is_picture(format_name: str) -> bool:
+def picture_endings() -> set[str]:
     """Pillow also knows films, PostScript and files of scientific data."""
-    return Image.MIME.get(format_name, "").startswith("image/")
+    return {
+        ending
+        for ending, name in Image.registered_extensions().items()
+        if name in Image.OPEN and Image.MIME.get(name, "").startswith("image/")
+    }
 
 
 def _visible_files(folder: Path, around: tuple[Path, ...]) -> Iterator[Path]:

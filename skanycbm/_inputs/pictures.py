@@ -83,9 +83,9 @@ class PictureList:
                     picture = _upright(source)
         return _from_array(np.asarray(picture)) if picture.mode[0] in "IF" else picture
 
-    def check(self) -> None:
-        """Refuse what is known to be unreadable without decoding it."""
-        for row in self._listed_rows():
+    def check(self, rows: Iterable[int] | None = None) -> None:
+        """Refuse what is known to be unreadable without decoding it, among `rows` or all."""
+        for row in self._listed_rows() if rows is None else rows:
             if isinstance(source := self._required(row), Path):
                 with self._naming(row, source):
                     _verify(source)

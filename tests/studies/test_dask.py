@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV, KFold
 
-from skanycbm import ConceptProbe, LayerStack, probe_layers, probe_transfer
+from skanycbm import ConceptProbe, LayerStack, label_concepts, probe_layers, probe_transfer
 from skanycbm._data.embeddings import Embeddings
 
 distributed = pytest.importorskip("distributed")
@@ -79,12 +79,29 @@ def watch(client):
 @pytest.mark.parametrize("job", [study, transfer, search])
 def test_workers_get_the_path_and_give_the_local_table(client, stack, job):
     client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sizes.clear())
+    n_earlier = len(client.get_events("all"))
     pd.testing.assert_frame_equal(on_dask(job, stack), job(stack), check_exact=True)
     sizes = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sizes)
     assert sizes
     assert max(sizes) < stack["layer0"].nbytes / 4
-    events = [event[1].get("action") for event in client.get_events("all")]
+    events = [event[1].get("action") for event in client.get_events("all")[n_earlier:]]
     assert "scatter" not in events
+
+
+def test_a_labeler_is_sent_once_and_runs_on_the_workers(client, tmp_path):
+    scores, here = np.random.default_rng(0).random((50_000, 2)), psutil.Process().pid
+
+    def model(rows, phrases):
+        assert psutil.Process().pid != here
+        return scores[rows]
+
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sizes.clear())
+    with joblib.parallel_config(backend="dask", n_jobs=-1):
+        table = label_concepts(range(200), ["a", "b"], model=model, memory=tmp_path)
+    np.testing.assert_array_equal(table, scores[:200])
+    sizes = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sizes)
+    assert len(sizes) == 7
+    assert max(sizes) < scores.nbytes / 20
 
 
 @pytest.mark.parametrize("job", [study, search])

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages import check_alpha, check_flag, check_option, parameter, warn
+from skanycbm._messages import check_alpha, check_flag, check_jobs, check_option, warn
 from skanycbm._stats import folded
 from skanycbm._stats.folded import FoldedScore
 from skanycbm._stats.significance import CORRECTIONS, adjust
@@ -151,11 +150,7 @@ def check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> Non
     check_alpha(alpha)
     if correction is not None:
         check_option("correction", correction, CORRECTIONS)
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(
-            parameter("n_jobs", n_jobs)
-            + " is not valid. Pass a number of workers, -1 for all cores, or None."
-        )
+    check_jobs(n_jobs)
     check_flag("verbose", verbose)
 
 

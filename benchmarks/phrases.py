@@ -1,0 +1,35 @@
+"""The models and phrases of the labelling benchmarks. The phrases were fixed before any score."""
+
+ENTAILMENT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+IMAGE_TEXT_MODEL = "google/siglip-base-patch16-224"
+
+REVIEWS = {
+    "food::Positive": "The food was good.",
+    "food::Negative": "The food was bad.",
+    "service::Positive": "The service was good.",
+    "service::Negative": "The service was bad.",
+    "ambiance::Positive": "The ambiance was good.",
+    "ambiance::Negative": "The ambiance was bad.",
+    "noise::Positive": "The restaurant was quiet.",
+    "noise::Negative": "The restaurant was noisy.",
+}
+
+WORDINGS = "a photo of {}.", "a close-up of {}.", "this is {}."
+"""The first is the one that is used alone."""
+
+
+def bird_description(attribute):
+    """As in "a bird with a black wing", from CUB's ``has_wing_color::black``."""
+    group, value = attribute.removeprefix("has_").replace("_", " ").split("::")
+    part, _, feature = group.rpartition(" ")
+    value = value.partition(" (")[0].removesuffix(" tail").removesuffix("-wings")
+    if not part or part == "primary":
+        return f"a {value} bird"
+    if feature == "length":
+        return f"a bird with a {part} {value}"
+    article = "" if part.endswith("parts") else "a "
+    return f"a bird with {article}{value} {part}"
+
+
+def birds(attributes, wording=WORDINGS[0]):
+    return {attribute: wording.format(bird_description(attribute)) for attribute in attributes}

@@ -1,0 +1,92 @@
+"""Let a model judge texts or pictures by your phrases, and write a concept table."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from skanycbm._cli.inputs import add_input_arguments, read_inputs
+from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
+from skanycbm._io.sheets.formulas import to_csv
+from skanycbm._io.staging import write_text
+from skanycbm._labelling.labelling import label_concepts
+from skanycbm._labelling.phrases import read_phrases
+from skanycbm._messages import Parameter, brief, counted
+
+FLAGS = flags_of([*READER_OPTIONS, "text_column", "max_rows", "batch_size", "memory"]) | {
+    "model": "MODEL",
+    "n_jobs": "--jobs",
+    "random_state": "--seed",
+}
+DIGITS = 6
+LISTED = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        help="an entailment model for texts, or an image-text model for pictures: its name on the "
+        "Hugging Face Hub, or its folder",
+    )
+    add_input_arguments(parser)
+    add("--concepts", required=True, metavar="FILE", help="'phrase' or 'name: phrase' on each line")
+    add("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add("--max-rows", type=int, metavar="N", help="label a random sample, and leave the rest blank")
+    add("--seed", type=int, default=0, metavar="N", help="seeds that sample (default: 0)")
+    add("--memory", metavar="DIR", help="keeps results, so that a run resumes or adds a phrase")
+    add("--batch-size", type=int, default=32, metavar="N", help="pictures or pairs (default: 32)")
+    add("--device", help="where the model runs (default: cuda if there is one, else cpu)")
+    add("--jobs", type=int, metavar="N", help="worker processes; one already uses every core")
+    add_reader_options(parser, "a table")
+
+
+def spell(options: argparse.Namespace, parameter: Parameter) -> str:
+    return as_flag(FLAGS, parameter)
+
+
+def run(options: argparse.Namespace) -> None:
+    out = options.out.expanduser()
+    _check_out(out, options)
+    phrases, inputs = read_phrases(options.concepts, options.encoding), read_inputs(options)
+    id_column = None if inputs.ids is None else options.id_column or "id"
+    if id_column in phrases:
+        raise ValueError(
+            f"A concept is called {id_column!r}, as the ids are. Give it another name."
+        )
+    print(f"Read {inputs.summary}, and {counted(len(phrases), 'phrase')}", flush=True)
+    how = {name: getattr(options, name) for name in ("max_rows", "batch_size", "device", "memory")}
+    how |= {"model": options.model, "n_jobs": options.jobs, "random_state": options.seed}
+    table = label_concepts(inputs.values, phrases, **how)
+    print(_summary(table, phrases))
+    table = table.map(f"{{:.{DIGITS}g}}".format, na_action="ignore")
+    if id_column is not None:
+        table.insert(0, id_column, list(inputs.ids))
+    write_text(out, to_csv(table))
+    advice = "" if id_column is None else f". Give probe and review --id-column {id_column!r}"
+    print(f"Wrote {options.out}, which is model-labelled{advice}")
+
+
+def _check_out(out: Path, options: argparse.Namespace) -> None:
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise ValueError(f"--out '{out}' is no CSV file. Name a file that ends in .csv.")
+    if out.exists() and out.samefile(Path(options.inputs).expanduser()):
+        raise ValueError("--out is the file of inputs. Name another file.")
+    if out.exists() and not options.overwrite:
+        raise FileExistsError(f"'{out}' exists. Choose another --out, or pass --overwrite.")
+    # So that a folder that cannot be made is known before the long run.
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _summary(table: pd.DataFrame, phrases: dict[str, str]) -> str:
+    """With each name's phrase, which shows how its line was read."""
+    labelled = table.dropna()
+    lines = [f"Of {counted(len(labelled), 'labelled row')}, the model finds"]
+    for name, share in (labelled >= 0.5).mean()[:LISTED].items():
+        wording = "" if phrases[name] == name else f": {brief(phrases[name], 60)}"
+        lines.append(f"  in {share:4.0%}  {name}{wording}")
+    if len(phrases) > LISTED:
+        lines.append(f"  and {len(phrases) - LISTED} more")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Concept tables from phrases, by a model that judges each input."""

@@ -1,0 +1,171 @@
+"""A concept table from phrases, for inputs that nobody has labelled."""
+
+import os
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._containers import plain
+from skanycbm._data.folds import make_rng
+from skanycbm._labelling.functions import label_by_function
+from skanycbm._labelling.memory import open_memory
+from skanycbm._labelling.phrases import check_phrases
+from skanycbm._labelling.running import Run
+from skanycbm._labelling.scaling import spread_out
+from skanycbm._messages import brief, check_count, check_flag, check_jobs, listing, warn
+
+MAX_CELLS = 100_000_000
+
+ALIKE = 0.1
+"""A value this close to its column's median says little that the median does not."""
+
+
+def label_concepts(
+    inputs: Any,
+    concepts: Iterable[str] | Mapping[str, str],
+    *,
+    model: Any,
+    max_rows: int | None = None,
+    batch_size: int = 32,
+    device: Any = None,
+    memory: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: bool | None = None,
+) -> pd.DataFrame:
+    """Let a model judge how well each phrase describes each text or picture.
+
+    The table is model-labelled: a column is that model's opinion, and a study of it shows whether
+    a layer encodes that opinion. Values are not calibrated. Studies take 0.5 and above as present.
+
+    Parameters
+    ----------
+    inputs : sequence of shape (n_samples,)
+        Texts or chats; pictures as paths, PIL images or arrays; or whatever a function takes.
+    concepts : sequence of str, or mapping
+        Phrases, each its own name, or a mapping from name to phrase. Names may be ``group::value``.
+    model : str, path-like, tuple or callable
+        For texts, an entailment model: a value is its probability that the text entails the phrase.
+        For pictures, an image-text model: a value is the picture's likeness to the phrase, relative
+        to the other labelled pictures. Give a name on the Hugging Face Hub, a folder, or a pair
+        ``(model, tokenizer or processor)``; none of a model's own code is run. Or give a function
+        ``(inputs, phrases)`` of two lists, which is called batch by batch and returns values in
+        [0, 1] of shape (len(inputs), len(phrases)).
+    max_rows : int, default=None
+        Label a random sample of this size, and leave the other rows blank. An estimator learns from
+        the sample, and reads the rest from the layer.
+    batch_size : int, default=32
+        How many pictures, pairs of a text and a phrase, or inputs of a function run at once.
+    device : str or torch.device, default=None
+        Where the model runs. By default a pair's own device, and for a name CUDA if there is one.
+    memory : path-like or joblib.Memory, default=None
+        A folder that keeps each batch's results. An interrupted run then resumes, and an added
+        phrase or input costs only itself. A function is known by its code and by the strings and
+        numbers that it names: if anything else that it depends on changes, use another folder.
+    n_jobs : int, default=None
+        joblib's workers, each of which gets a copy of the model. One already uses every core.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the sample, which a larger `max_rows` extends. With `memory`, None means 0, so that a
+        run can resume.
+    verbose : bool, default=None
+        Show a progress bar. By default, only in a terminal or a notebook.
+
+    Returns
+    -------
+    DataFrame of shape (n_samples, n_concepts)
+        Values in [0, 1], and NaN in rows outside the sample. A Series of inputs gives it its index.
+
+    Examples
+    --------
+    >>> from skanycbm import label_concepts
+    >>> def mentions(texts, words):
+    ...     return [[word in text for word in words] for text in texts]
+    >>> label_concepts(["Cold soup.", "Kind staff."], {"food": "soup"}, model=mentions)
+       food
+    0   1.0
+    1   0.0
+    """
+    phrases = check_phrases(concepts)
+    check_count("batch_size", batch_size)
+    check_jobs(n_jobs)
+    if verbose is not None:
+        check_flag("verbose", verbose)
+    inputs, index = _check_inputs(inputs, len(phrases))
+    with open_memory(memory) as kept:
+        seed = 0 if random_state is None and kept is not None else random_state
+        rows = _sample(len(inputs), max_rows, make_rng(seed))
+        run = Run(batch_size, kept, n_jobs, verbose)
+        values = _label(model, device, inputs, rows, phrases, run)
+    _warn_of_alike(values, list(phrases))
+    table = np.full((len(inputs), len(phrases)), np.nan)
+    table[rows] = values
+    return pd.DataFrame(table, index, list(phrases), copy=False)
+
+
+def _label(
+    model: Any, device: Any, inputs: Any, rows: np.ndarray, concepts: dict[str, str], run: Run
+) -> np.ndarray:
+    phrases = list(concepts.values())
+    if callable(model) and not hasattr(model, "config"):
+        if device is not None:
+            warn("device has no effect, since model is a function. Leave it out.")
+        return label_by_function(model, inputs, rows, phrases, run)
+    # Imported here so that `import skanycbm` does not load torch.
+    from skanycbm._labelling.entailment import label_texts
+    from skanycbm._labelling.models import pretrained_for
+    from skanycbm._labelling.similarity import picture_cosines
+
+    first = inputs[int(rows[0])]
+    if pd.isna(first) is True:
+        raise ValueError(f"inputs has {brief(first)} in row {rows[0]}. Leave out blank rows.")
+    pretrained = pretrained_for(first, model, device)
+    if not pretrained.for_pictures:
+        return label_texts(pretrained, inputs, rows, phrases, run)
+    if len(rows) == 1:
+        raise ValueError(
+            "One picture cannot be labelled, since its values are relative to the other pictures'. "
+            "Label a few dozen at least."
+        )
+    return spread_out(picture_cosines(pretrained, inputs, rows, phrases, run), list(concepts))
+
+
+def _check_inputs(inputs: Any, n_phrases: int) -> tuple[Any, pd.Index | None]:
+    """Inputs that can be taken by position, and their index if they have one."""
+    index, inputs = inputs.index if isinstance(inputs, pd.Series) else None, plain(inputs)
+    has_positions = hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__")
+    is_one = isinstance(inputs, str | bytes | os.PathLike | Mapping | Set | pd.DataFrame)
+    if is_one or not (has_positions or isinstance(inputs, Iterable)):
+        raise TypeError(
+            f"inputs={brief(inputs, 60)} is not a list. Pass one text or picture for each row, "
+            "such as one column of a table."
+        )
+    if isinstance(inputs, pd.Series) or not has_positions:
+        inputs = list(inputs)
+    if len(inputs) == 0:
+        raise ValueError("inputs is empty. A generator is empty once it has been used.")
+    if len(inputs) * n_phrases > MAX_CELLS:
+        raise ValueError(
+            f"{len(inputs):,} inputs and {n_phrases:,} phrases make more than {MAX_CELLS:,} cells, "
+            "which is the limit. Pass a sample of the inputs, or fewer phrases."
+        )
+    return inputs, index
+
+
+def _sample(n_samples: int, max_rows: Any, rng: np.random.Generator) -> np.ndarray:
+    if max_rows is None:
+        return np.arange(n_samples)
+    check_count("max_rows", max_rows)
+    return np.sort(rng.permutation(n_samples)[:max_rows])
+
+
+def _warn_of_alike(values: np.ndarray, names: list[str]) -> None:
+    """A concept in one row of a hundred, or in ten rows of any number, is rare and not constant."""
+    n_others = (np.abs(values - np.median(values, axis=0)) > ALIKE).sum(axis=0)
+    is_alike = n_others < min(len(values) / 100, 10)
+    if len(values) > 1 and is_alike.any():
+        warn(
+            f"{listing(np.array(names)[is_alike], 4)} scores nearly every row alike, so little can "
+            "be learnt from it. Reword the phrase, or leave it out."
+        )
