@@ -180,7 +180,7 @@ def test_every_estimator_and_study_takes_the_table(reviews, linear):
     assert set(model.intervene(X, {"food::bad": 0, "food::good": 0, "loud": 1})) == {2}
     assert skanycbm.audit(model, stack).table["score"].notna().any()
     assert skanycbm.intervention_curve(model, stack, y=reviews.y).table["score"].min() > 0.9
-    found = skanycbm.find_shortcuts(reviews.head, X, X[:, 7] > 5, concepts=table, classes=[0, 1, 2])
+    found = skanycbm.find_shortcuts(reviews.head, X, reviews.y, concepts=table)
     assert found.table["relied_on"].all()
     erased = skanycbm.ConceptEraser("loud", keep_task=False).fit_transform(X, concepts=table)
     assert abs(np.corrcoef(erased[:, 3], reviews.cells[:, 3])[0, 1]) < 0.2
