@@ -11,7 +11,7 @@ from skanycbm._containers import plain
 from skanycbm._data.folds import make_rng
 from skanycbm._labelling.functions import label_by_function
 from skanycbm._labelling.memory import open_memory
-from skanycbm._labelling.phrases import check_phrases
+from skanycbm._labelling.phrases import check_phrases, concept_groups
 from skanycbm._labelling.running import Run
 from skanycbm._labelling.scaling import spread_out
 from skanycbm._messages import brief, check_count, check_flag, check_jobs, listing, warn
@@ -20,6 +20,9 @@ MAX_CELLS = 100_000_000
 
 ALIKE = 0.1
 """A value this close to its column's median says little that the median does not."""
+
+ALIKE_BY_CHANCE = 20
+"""In fewer rows than this, a common concept can be absent by chance."""
 
 
 def label_concepts(
@@ -49,7 +52,8 @@ def label_concepts(
     model : str, path-like, tuple or callable
         For texts, an entailment model: a value is its probability that the text entails the phrase.
         For pictures, an image-text model: a value is the picture's likeness to the phrase, relative
-        to the other labelled pictures. Give a name on the Hugging Face Hub, a folder, or a pair
+        to the other labelled pictures and, in a concept group of three or more, to its other
+        phrases. Give a name on the Hugging Face Hub, a folder, or a pair
         ``(model, tokenizer or processor)``; none of a model's own code is run. Or give a function
         ``(inputs, phrases)`` of two lists, which is called batch by batch and returns values in
         [0, 1] of shape (len(inputs), len(phrases)).
@@ -128,7 +132,8 @@ def _label(
             "One picture cannot be labelled, since its values are relative to the other pictures'. "
             "Label a few dozen at least."
         )
-    return spread_out(picture_cosines(pretrained, inputs, rows, phrases, run), list(concepts))
+    cosines = picture_cosines(pretrained, inputs, rows, phrases, run)
+    return spread_out(cosines, concept_groups(concepts))
 
 
 def _check_inputs(inputs: Any, n_phrases: int) -> tuple[Any, pd.Index | None]:
@@ -164,7 +169,7 @@ def _warn_of_alike(values: np.ndarray, names: list[str]) -> None:
     """A concept in one row of a hundred, or in ten rows of any number, is rare and not constant."""
     n_others = (np.abs(values - np.median(values, axis=0)) > ALIKE).sum(axis=0)
     is_alike = n_others < min(len(values) / 100, 10)
-    if len(values) > 1 and is_alike.any():
+    if len(values) >= ALIKE_BY_CHANCE and is_alike.any():
         warn(
             f"{listing(np.array(names)[is_alike], 4)} scores nearly every row alike, so little can "
             "be learnt from it. Reword the phrase, or leave it out."

@@ -69,5 +69,11 @@ def _checked(pairs: Iterable[tuple[Any, Any]], argument: str = "concepts") -> di
     if not phrases:
         raise ValueError(f"{argument} has no phrases. Give at least one.")
     # Names that no estimator would take are refused now, and not after the long run.
-    infer_schema(pd.DataFrame(columns=list(phrases), dtype=float), False, None, argument)
+    concept_groups(phrases, argument)
     return phrases
+
+
+def concept_groups(names: Iterable[str], argument: str = "concepts") -> list[list[int]]:
+    """Each concept group's columns, as an estimator will find them."""
+    table = pd.DataFrame(columns=list(names), dtype=float)
+    return list(infer_schema(table, False, None, argument).groups.values())

@@ -160,6 +160,7 @@ def test_a_phrase_that_scores_every_row_alike_gets_a_warning_and_a_rare_one_none
         label_concepts(TEXTS, ["number", "77", "x"], model=Mentions())
     with pytest.warns(UserWarning, match="'1' scores nearly"):
         label_concepts(TEXTS, ["1"], model=Mentions(0.05))
+    label_concepts(TEXTS[:5], ["x"], model=Mentions())
 
 
 def test_every_estimator_and_study_takes_the_table(reviews, linear):

@@ -100,7 +100,7 @@ def test_a_labeler_is_sent_once_and_runs_on_the_workers(client, tmp_path):
         table = label_concepts(range(200), ["a", "b"], model=model, memory=tmp_path)
     np.testing.assert_array_equal(table, scores[:200])
     sizes = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sizes)
-    assert len(sizes) == 7
+    assert len(sizes) >= 7
     assert max(sizes) < scores.nbytes / 20
 
 

@@ -1,0 +1,125 @@
+"""Concepts from 108 phrases on CUB-100, against people's labels and Label-free CBM's projection."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from benchmarks import command, phrases, report
+from benchmarks.cached import load_cub
+from benchmarks.label_scores import aucs, read_from
+from benchmarks.publishers import cub
+from skanycbm import label_concepts
+from skanycbm._labelling.memory import open_memory
+from skanycbm._labelling.models import pretrained_for
+from skanycbm._labelling.phrases import concept_groups
+from skanycbm._labelling.running import Run
+from skanycbm._labelling.scaling import spread_out
+from skanycbm._labelling.similarity import picture_cosines
+
+N_LABELLED = 1500
+CONTRAST = "a photo of a bird."
+WEAK = 0.6
+
+
+def cubed_cosine(first, second):
+    """The mean over concepts, as in equation 1 of Oikarinen et al. (2023)."""
+    cubes = [((part - part.mean(0)) / part.std(0)) ** 3 for part in (first, second)]
+    return nn.functional.cosine_similarity(*cubes, dim=0).mean()
+
+
+def label_free_projection(X, scores, X_new, seed, n_steps=1000):
+    """A linear map trained by Adam, and stopped where a tenth of the rows is matched best."""
+    torch.manual_seed(seed)
+    X, target = torch.tensor(X), torch.tensor(scores.to_numpy(), dtype=torch.float32)
+    is_held = torch.randperm(len(X)) < len(X) // 10
+    projection = nn.Linear(X.shape[1], target.shape[1], bias=False)
+    optimiser, best = torch.optim.Adam(projection.parameters(), lr=1e-3), -1.0
+    for _ in range(n_steps):
+        optimiser.zero_grad()
+        (-cubed_cosine(projection(X[~is_held]), target[~is_held])).backward()
+        optimiser.step()
+        with torch.no_grad():
+            if (match := cubed_cosine(projection(X[is_held]), target[is_held])) > best:
+                best, weight = match, projection.weight.numpy().copy()
+    return pd.DataFrame(X_new @ weight.T, columns=scores.columns)
+
+
+def cosines_by_wording(paths, names, options):
+    """A table for each of the wordings, and one column for the contrast phrase."""
+    asked = [own for wording in phrases.WORDINGS for own in phrases.birds(names, wording).values()]
+    model, rows = pretrained_for(paths[0], options.model, None), np.arange(len(paths))
+    with open_memory(options.memory) as memory:
+        found = picture_cosines(model, paths, rows, [*asked, CONTRAST], Run(32, memory, None, None))
+    return np.split(found[:, :-1], len(phrases.WORDINGS), axis=1), found[:, -1:]
+
+
+def tables(paths, names, species, options):
+    """Each way to score the pictures: its name, its table, and what the projection gets, if any."""
+    ours = label_concepts(paths, phrases.birds(names), model=options.model, memory=options.memory)
+    wordings, contrast = cosines_by_wording(paths, names, options)
+
+    def scaled(cosines, groups=()):
+        return pd.DataFrame(spread_out(cosines, groups), columns=names)
+
+    yield "label_concepts", ours, ours
+    yield "each phrase alone", scaled(wordings[0]), pd.DataFrame(wordings[0], columns=names)
+    yield "less a contrast phrase", scaled(wordings[0] - contrast), None
+    yield "three wordings", scaled(np.mean(wordings, axis=0), concept_groups(names)), None
+    yield "the mean of each species", ours.groupby(species).transform("mean"), None
+
+
+def measures(birds, options, seed):
+    cached = load_cub(options.data)
+    X, truth = cached.stack["final"].astype(np.float32), cached.stack.concepts
+    per_image = load_cub(options.data, "concepts_per_image").stack.concepts.filter(truth.columns)
+    train, test = (np.flatnonzero(cached.samples["split"] == name) for name in ("train", "test"))
+    order = np.random.default_rng(seed).permutation(train)
+    rows, validation = np.sort(order[:N_LABELLED]), order[N_LABELLED:]
+
+    def record(scores, reader, read):
+        on_test = aucs(read.loc[test], truth.loc[test])
+        return {
+            "scores": scores,
+            "reader": reader,
+            "validation": aucs(read.loc[validation], truth.loc[validation]).mean(),
+            "test": on_test.mean(),
+            "share_weak": (on_test < WEAK).mean(),
+            "test_per_image": aucs(read.loc[test], per_image.loc[test]).mean(),
+        }
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = birds.unpack(rows, Path(folder))
+        for name, table, projected in tables(paths, list(truth), cached.y[rows], options):
+            own = {"labeler": aucs(table, truth.loc[rows]).mean()}
+            yield record(name, "ConceptProbe", read_from(X[rows], table, X, seed)) | own
+            if projected is not None:
+                read = label_free_projection(X[rows], projected, X, seed)
+                yield record(name, "Label-free CBM", read) | own
+    yield record("people's labels", "ConceptProbe", read_from(X[rows], truth.loc[rows], X, seed))
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA", help="holds raw/ and embeddings/")
+    parser.add_argument("--model", default=phrases.IMAGE_TEXT_MODEL)
+    parser.add_argument("--memory", type=Path, help="a folder that keeps the model's embeddings")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
+    parser.add_argument("--out", type=Path, default=command.RESULTS)
+    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    birds = cub.Cub(options.data / "raw" / cub.ARCHIVES["cub100"])
+    with tempfile.TemporaryDirectory() as scratch:
+        options.memory = options.memory or scratch
+        records = [own for seed in options.seeds for own in measures(birds, options, seed)]
+    columns = ["labeler", "validation", "test", "share_weak", "test_per_image"]
+    summary = report.summarise(records, ["scores", "reader"], columns)
+    report.publish("label_birds", summary, None, options, digits=3)
+    return summary
+
+
+if __name__ == "__main__":
+    main()
