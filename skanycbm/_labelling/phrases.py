@@ -1,6 +1,7 @@
 """The concepts that a user asks for: a name and a phrase each, from Python or from a file."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -37,7 +38,8 @@ def read_phrases(path: str, encoding: str) -> dict[str, str]:
             raise SheetError("it is a table. Save a .txt file with one phrase on each line.")
         pairs = []
         for line in filter(str.strip, read_text(file, encoding).split("\n")):
-            parts = AFTER_NAME.split(line, maxsplit=1)
+            typed = " ".join(unicodedata.normalize("NFC", line).split())
+            parts = AFTER_NAME.split(typed, maxsplit=1)
             pairs.append((parts[0].strip(), parts[-1].strip()))
     return _checked(pairs, f"'{path}'")
 

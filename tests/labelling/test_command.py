@@ -34,6 +34,7 @@ def folder(classifier, texts, tmp_path, monkeypatch):
         ("The food was bad.", "The food was bad.", "The food was bad."),
         ("  food :  It was bad, cold; stale.  ", "food", "It was bad, cold; stale."),
         ("food::bad:It was bad.", "food::bad", "It was bad."),
+        ("cafe\u0301:\u00a0A\u00a0cafe\u0301.", "café", "A café."),
         ("sign: It says: closed.", "sign", "It says: closed."),
         ("Opens at 9:30, see http://a.b", *["Opens at 9:30, see http://a.b"] * 2),
     ],

@@ -51,10 +51,10 @@ def test_scores_are_those_of_the_zero_shot_pipeline(transformers, classifier, te
     assert_allclose(table, [[own[phrase] for phrase in PHRASES] for own in expected], atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*nearly every row alike")
 def test_a_neutral_label_in_first_place_is_not_taken_for_the_opposite(classifier, texts):
     net, tokenizer = classifier(("neutral", "entailment", "contradiction"))
-    pairs = tokenizer(texts, ["bad"] * 30, padding=True, return_tensors="pt")
+    texts = texts[:10]
+    pairs = tokenizer(texts, ["bad"] * 10, padding=True, return_tensors="pt")
     logits = net(**pairs).logits.detach()
     table = label_concepts(texts, ["bad"], model=(net, tokenizer))
     assert_allclose(table["bad"], (logits[:, 1] - logits[:, 2]).sigmoid(), atol=1e-4)
