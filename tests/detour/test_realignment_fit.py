@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from skanycbm._concepts.kinds import Column
 from skanycbm._concepts.profile import DECILES, Profile
 from skanycbm._concepts.schema import Schema
 from skanycbm._detour import realignment_fit
+from skanycbm._detour.realignment import Clusters, Realignment
 
 N = 4000
 
@@ -71,3 +73,12 @@ def test_trust_is_the_square_of_a_labels_predictable_share(flipped):
     trust = fitted(labels, truth.clip(flipped, 1 - flipped)).clusters.trust
     explained = 1 - 4 * ((labels - truth.clip(flipped, 1 - flipped))[N // 2 :] ** 2).mean(axis=0)
     np.testing.assert_allclose(trust, explained**2, atol=0.03)
+
+
+def test_a_quantitys_likelihood_is_that_of_a_normal_distribution():
+    schema = Schema([Column(name="length", kind="continuous", labels=[])])
+    centres, within, given = np.array([[-0.4], [0.1], [0.6]]), np.array([0.05]), np.array([[0.3]])
+    clusters = Clusters(centres, np.full(3, 1e6), 1.0, 1.0, within, np.ones(1), np.ones(1))
+    found = Realignment(schema, None, clusters).log_likelihood(given, 1.0)[0]
+    expected = norm.logpdf(0.3, centres[:, 0], np.sqrt(within))
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-4)

@@ -84,6 +84,16 @@ def test_probes_that_disagree_add_the_covariance_of_the_folds():
     assert found.covariance[0] == pytest.approx(share * found.variance[0], rel=0.1)
 
 
+def test_a_difference_is_wider_by_both_covariances_up_to_its_own_variance():
+    first, second = estimate(SCORES), estimate(OTHER)
+    gap, _, plain = folded.difference(first, second)
+    variance = ((plain - gap) / first.quantile) ** 2
+    for share, factor in (0.25, 1.5), (5, 2):
+        both = (own._replace(covariance=share * variance) for own in (first, second))
+        _, _, high = folded.difference(*both)
+        assert high - gap == pytest.approx(factor**0.5 * (plain - gap), rel=0.01)
+
+
 def test_a_perfect_score_keeps_some_doubt():
     low, high = folded.interval(estimate(LABELS[:30], labels=LABELS[:30]))
     assert 0.7 < low[0] < 0.95

@@ -27,6 +27,14 @@ def test_a_share_of_many_rows_gets_wilsons_interval():
     np.testing.assert_allclose(bounds(intervals.share(HITS, None, None)), expected, atol=1e-4)
 
 
+def test_a_roc_auc_counts_each_pair_in_both_its_rows():
+    """With equal classes and no signal, its variance is Mann and Whitney's."""
+    wins = VALUES[:1000, None] > VALUES[1000:]
+    by_row = np.concatenate([wins.sum(axis=1), wins.sum(axis=0)])
+    found = intervals.share(by_row, np.full(2000, 1000), None, overlap=2)
+    assert found.high - found.low == pytest.approx(2 * 1.96 * (2001 / 12e6) ** 0.5, rel=0.02)
+
+
 def test_a_rare_event_gets_poissons_lower_bound():
     found = intervals.share(np.arange(2000) == 0, None, None)
     assert found.low == pytest.approx(-np.log(0.95) / 2000, rel=0.01)
