@@ -66,13 +66,16 @@ def pictures(data):
     pipeline = transformers.pipeline("zero-shot-image-classification", net, **parts)
     with tempfile.TemporaryDirectory() as folder:
         paths = list(map(str, birds.unpack(range(0, 20 * N_PICTURES, 20), Path(folder))))
-        label_concepts(paths[:4], labels[:1], model=(net, processor))
-        ours, _ = timed(partial(label_concepts, paths, labels, model=(net, processor)))
+        label = partial(label_concepts, concepts=labels, model=(net, processor))
+        two, four = (operations(partial(label, paths[:n]))[0] for n in (2, 4))
+        of_picture, of_phrases = (four - two) / 2, 2 * two - four
+        quality = f"the phrases cost the arithmetic of {of_phrases / of_picture:.0f} pictures"
+        ours, _ = timed(partial(label, paths))
         for size in PICTURE_BATCHES:
             some = paths[: max(size, 4)]
             seconds, _ = timed(partial(by_pipeline, pipeline, some, labels, batch_size=size))
             both, peer = (ours, seconds * N_PICTURES / len(some)), f"the pipeline, {size} a batch"
-            yield record("pictures", f"{N_PICTURES} birds", peer, both, "")
+            yield record("pictures", f"{N_PICTURES} birds", peer, both, quality)
 
 
 def main(argv=None):
