@@ -31,6 +31,15 @@ def parse(description, argv, datasets=DATASETS):
     return options
 
 
+def parser_for(description):
+    """With the data folder and ``--out``, for a benchmark that has options of its own."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, metavar="DATA", help="holds raw/ and embeddings/")
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.set_defaults(tiny=False)
+    return parser
+
+
 def runs(options):
     """Each data set's task for each seed, with a progress bar."""
     bar = tqdm([(name, seed) for name in options.datasets for seed in options.seeds], unit="run")

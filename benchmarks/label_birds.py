@@ -1,6 +1,5 @@
 """Concepts from 108 phrases on CUB-100, against people's labels and Label-free CBM's projection."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -104,13 +103,11 @@ def measures(birds, options, seed):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="holds raw/ and embeddings/")
+    parser = command.parser_for(__doc__)
     parser.add_argument("--model", default=phrases.IMAGE_TEXT_MODEL)
     parser.add_argument("--memory", type=Path, help="a folder that keeps the model's embeddings")
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
-    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    options = parser.parse_args(argv)
     birds = cub.Cub(options.data / "raw" / cub.ARCHIVES["cub100"])
     with tempfile.TemporaryDirectory() as scratch:
         options.memory = options.memory or scratch

@@ -1,6 +1,5 @@
 """Concepts from eight phrases on CEBaB, against the crowd workers' labels."""
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -68,13 +67,11 @@ def measures(cebab, texts, options, seed):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="holds raw/ and embeddings/")
+    parser = command.parser_for(__doc__)
     parser.add_argument("--model", default=phrases.ENTAILMENT_MODEL)
     parser.add_argument("--memory", type=Path, help="a folder that keeps the model's labels")
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
-    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    options = parser.parse_args(argv)
     cebab, texts = load_cebab(options.data), read_cebab(options.data / "raw" / ARCHIVE).texts
     found = [line for seed in options.seeds for line in measures(cebab, texts, options, seed)]
     summary = report.summarise(

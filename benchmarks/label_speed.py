@@ -1,6 +1,5 @@
 """`label_concepts` beside transformers' zero-shot pipelines, each at its best batch size."""
 
-import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -79,11 +78,9 @@ def pictures(data):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds raw/")
+    parser = command.parser_for(__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
-    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    options = parser.parse_args(argv)
     table = pd.DataFrame([*texts(options.data, options.repeats), *pictures(options.data)])
     report.publish("label_speed", table, None, options)
     return table

@@ -3,7 +3,6 @@
 Run as ``python -m benchmarks.pictures DATA``. The target is at most 1.15 times the loop's time.
 """
 
-import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -57,11 +56,9 @@ def measures(paths, repeats):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds raw/")
+    parser = command.parser_for(__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
-    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    options = parser.parse_args(argv)
     birds = Cub(options.data / "raw" / ARCHIVES["cub100"])
     with tempfile.TemporaryDirectory() as folder:
         paths = birds.unpack(range(10 * N_TIMED), Path(folder))

@@ -1,13 +1,15 @@
 """Whatever users keep their data in, as NumPy or pandas, with its names and its blanks."""
 
+import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from skanycbm._messages import brief
 from skanycbm._tensors import from_tensor
 
 _PLAIN = (np.ndarray, pd.DataFrame, pd.Series, list, tuple, dict, str, int, float, type(None))
@@ -40,6 +42,19 @@ def plain(values: Any) -> Any:
     if isinstance(found, narwhals.Series):
         return _matrix(found) if _holds_vectors(found) else _series(found)
     return values
+
+
+def by_position(inputs: Any, argument: str, entry: str) -> Any:
+    """Inputs that can be counted and taken by position. A lazy sequence stays lazy."""
+    inputs = plain(inputs)
+    is_one = isinstance(inputs, str | bytes | os.PathLike | Mapping | Set | pd.DataFrame)
+    has_positions = hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__")
+    if is_one or not (has_positions or isinstance(inputs, Iterable)):
+        raise TypeError(
+            f"{argument}={brief(inputs, 60)} is not a list. Pass one {entry} for each row, such as "
+            "one column of a table."
+        )
+    return list(inputs) if isinstance(inputs, pd.Series) or not has_positions else inputs
 
 
 def has_index(values: Any) -> bool:

@@ -1,7 +1,7 @@
 """Pictures as paths, PIL images or arrays. Whatever runs or shows one opens it here."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from skanycbm._containers import plain
+from skanycbm._containers import by_position, plain
 from skanycbm._messages import brief
 
 CHANNELS = 1, 3, 4
@@ -34,17 +34,8 @@ class PictureList:
     """One picture for each input. None is opened until it is asked for."""
 
     def __init__(self, pictures: Any, argument: str) -> None:
-        pictures = plain(pictures)
-        is_one = isinstance(pictures, str | os.PathLike | Mapping | pd.DataFrame | Set)
-        has_positions = hasattr(pictures, "__len__") and hasattr(pictures, "__getitem__")
-        if is_one or not (has_positions or isinstance(pictures, Iterable)):
-            raise TypeError(
-                f"{argument}={brief(pictures)} is not a list. Pass one path, PIL image or array "
-                "for each row."
-            )
-        if isinstance(pictures, pd.Series) or not has_positions:
-            pictures = list(pictures)
-        self.entries, self.argument, self._folder = pictures, argument, Path.cwd()
+        self.entries = by_position(pictures, argument, "path, PIL image or array")
+        self.argument, self._folder = argument, Path.cwd()
 
     def __len__(self) -> int:
         return len(self.entries)

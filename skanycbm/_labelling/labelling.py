@@ -1,13 +1,12 @@
 """A concept table from phrases, for inputs that nobody has labelled."""
 
-import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._containers import plain
+from skanycbm._containers import by_position
 from skanycbm._data.folds import make_rng
 from skanycbm._labelling.functions import label_by_function
 from skanycbm._labelling.memory import open_memory
@@ -96,7 +95,9 @@ def label_concepts(
     check_jobs(n_jobs)
     if verbose is not None:
         check_flag("verbose", verbose)
-    inputs, index = _check_inputs(inputs, len(phrases))
+    index = inputs.index if isinstance(inputs, pd.Series) else None
+    inputs = by_position(inputs, "inputs", "text or picture")
+    _check_size(inputs, len(phrases))
     with open_memory(memory) as kept:
         seed = 0 if random_state is None and kept is not None else random_state
         rows = _sample(len(inputs), max_rows, make_rng(seed))
@@ -136,18 +137,7 @@ def _label(
     return spread_out(cosines, concept_groups(concepts))
 
 
-def _check_inputs(inputs: Any, n_phrases: int) -> tuple[Any, pd.Index | None]:
-    """Inputs that can be taken by position, and their index if they have one."""
-    index, inputs = inputs.index if isinstance(inputs, pd.Series) else None, plain(inputs)
-    has_positions = hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__")
-    is_one = isinstance(inputs, str | bytes | os.PathLike | Mapping | Set | pd.DataFrame)
-    if is_one or not (has_positions or isinstance(inputs, Iterable)):
-        raise TypeError(
-            f"inputs={brief(inputs, 60)} is not a list. Pass one text or picture for each row, "
-            "such as one column of a table."
-        )
-    if isinstance(inputs, pd.Series) or not has_positions:
-        inputs = list(inputs)
+def _check_size(inputs: Any, n_phrases: int) -> None:
     if len(inputs) == 0:
         raise ValueError("inputs is empty. A generator is empty once it has been used.")
     if len(inputs) * n_phrases > MAX_CELLS:
@@ -155,7 +145,6 @@ def _check_inputs(inputs: Any, n_phrases: int) -> tuple[Any, pd.Index | None]:
             f"{len(inputs):,} inputs and {n_phrases:,} phrases make more than {MAX_CELLS:,} cells, "
             "which is the limit. Pass a sample of the inputs, or fewer phrases."
         )
-    return inputs, index
 
 
 def _sample(n_samples: int, max_rows: Any, rng: np.random.Generator) -> np.ndarray:
