@@ -195,6 +195,9 @@ def _regression_readers(
 
 def _constrained(readers: np.ndarray, effects: _Effects, shrinkage: float) -> np.ndarray:
     """The combination of `readers` with ``A R = 0`` and ``B R = I``, by Lagrange's multipliers."""
+    # SciPy 1.12 cannot invert an empty matrix.
+    if len(effects.erased) == 0:
+        return readers[:, :0]
     n_kept, responses = len(effects.kept), effects.stacked @ readers
     responses[range(n_kept), range(n_kept)] += RIDGE_ON_KEPT if shrinkage else 1e-9
     return readers @ scipy.linalg.pinvh(responses, atol=1e-12)[:, n_kept:]
