@@ -4,9 +4,7 @@ A pair is a review and a person's rewrite of it that changes one aspect. Each me
 change in the black box's class probabilities from the review, the aspect and its new value alone.
 """
 
-import argparse
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -147,10 +145,8 @@ class Experiment:
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds embeddings/")
+    parser = command.parser_for(__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
     parser.add_argument("--tiny", action="store_true", help="few rows, to check that the code runs")
     options = parser.parse_args(argv)
     experiment = Experiment(options)

@@ -13,12 +13,10 @@ DATASETS = ("mnist", *tasks.CUB_TITLES)
 
 def parse(description, argv, datasets=DATASETS):
     """The options of an experiment that can run on `datasets`."""
-    parser = argparse.ArgumentParser(description=description)
+    parser = parser_for(description)
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="the folder that holds raw/ and embeddings/")
     add("--datasets", nargs="+", choices=datasets, help="default: all that DATA holds")
     add("--seeds", nargs="+", type=int, help="default: 0 1 2 3 4, or 0 with --tiny")
-    add("--out", type=Path, default=RESULTS, help="for the CSV and the figure")
     add("--cache", type=Path, help="where embeddings that DATA lacks are kept; default: DATA")
     add("--tiny", action="store_true", help="few rows and steps, to check that the code runs")
     options = parser.parse_args(argv)
@@ -32,12 +30,21 @@ def parse(description, argv, datasets=DATASETS):
 
 
 def parser_for(description):
-    """With the data folder and ``--out``, for a benchmark that has options of its own."""
+    """With the data folder and ``--out``, to which a benchmark adds options of its own."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, metavar="DATA", help="holds raw/ and embeddings/")
-    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument("--out", type=Path, default=RESULTS, help="for the CSV and the figure")
     parser.set_defaults(tiny=False)
     return parser
+
+
+def parse_labelling(description, argv, model):
+    """The options of a benchmark in which `model` labels a sample of the rows."""
+    parser = parser_for(description)
+    parser.add_argument("--model", default=model)
+    parser.add_argument("--memory", type=Path, help="a folder that keeps the model's results")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
+    return parser.parse_args(argv)
 
 
 def runs(options):

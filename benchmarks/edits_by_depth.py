@@ -4,7 +4,6 @@ An AnyCBM without a head is attached after each block in turn. Block and strengt
 pairs, and the error is that of `benchmarks.cebab_effects`.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -95,10 +94,8 @@ def draw(table):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="holds raw/ and embeddings/")
+    parser = command.parser_for(__doc__)
     parser.add_argument("--cache", type=Path, default=Path(), help="for the blocks' embeddings")
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
     parser.add_argument("--tiny", action="store_true", help="few rows, to check that the code runs")
     options = parser.parse_args(argv)
     run, trials = Experiment(options), []

@@ -4,9 +4,7 @@ Both are fitted on one block's tokens of CEBaB's reviews. The SST-2 DistilBERT j
 continuations, and their loss under the unsteered model measures what steering costs in fluency.
 """
 
-import argparse
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,9 +104,7 @@ def draw(table):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds raw/")
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
+    parser = command.parser_for(__doc__)
     parser.add_argument("--tiny", action="store_true", help="few rows, to check that the code runs")
     options = parser.parse_args(argv)
     cebab, sampler = (

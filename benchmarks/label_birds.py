@@ -103,11 +103,7 @@ def measures(birds, options, seed):
 
 
 def main(argv=None):
-    parser = command.parser_for(__doc__)
-    parser.add_argument("--model", default=phrases.IMAGE_TEXT_MODEL)
-    parser.add_argument("--memory", type=Path, help="a folder that keeps the model's embeddings")
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    options = parser.parse_args(argv)
+    options = command.parse_labelling(__doc__, argv, phrases.IMAGE_TEXT_MODEL)
     birds = cub.Cub(options.data / "raw" / cub.ARCHIVES["cub100"])
     with tempfile.TemporaryDirectory() as scratch:
         options.memory = options.memory or scratch

@@ -1,7 +1,5 @@
 """Concepts from eight phrases on CEBaB, against the crowd workers' labels."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
@@ -67,11 +65,7 @@ def measures(cebab, texts, options, seed):
 
 
 def main(argv=None):
-    parser = command.parser_for(__doc__)
-    parser.add_argument("--model", default=phrases.ENTAILMENT_MODEL)
-    parser.add_argument("--memory", type=Path, help="a folder that keeps the model's labels")
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    options = parser.parse_args(argv)
+    options = command.parse_labelling(__doc__, argv, phrases.ENTAILMENT_MODEL)
     cebab, texts = load_cebab(options.data), read_cebab(options.data / "raw" / ARCHIVE).texts
     found = [line for seed in options.seeds for line in measures(cebab, texts, options, seed)]
     summary = report.summarise(

@@ -3,7 +3,6 @@
 Times are taken in Chromium, from the click or the address to the changed page.
 """
 
-import argparse
 import shutil
 import tempfile
 import time
@@ -60,10 +59,7 @@ def long_list(tab, start):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds embeddings/")
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
-    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    options = command.parser_for(__doc__).parse_args(argv)
     cub, n_rows = load_cub(options.data), 100_000
     model = AnyCBMClassifier(cub.head, random_state=0).fit(cub.train)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:

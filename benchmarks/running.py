@@ -1,6 +1,5 @@
 """What an attached edit adds to a forward pass, and what batching texts by length saves."""
 
-import argparse
 import resource
 import tempfile
 from contextlib import nullcontext
@@ -70,10 +69,7 @@ def peak_megabytes(words):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the folder that holds raw/")
-    parser.add_argument("--out", type=Path, default=command.RESULTS)
-    options = parser.parse_args(argv, argparse.Namespace(tiny=False))
+    options = command.parser_for(__doc__).parse_args(argv)
     lines, words = [], read_treebank(options.data, "dev")[0][:300]
     for copies in 1, 10:
         peak = in_fresh_process(peak_megabytes, words * copies)
