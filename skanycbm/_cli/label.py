@@ -57,9 +57,17 @@ def run(options: argparse.Namespace) -> None:
             f"A concept is called {id_column!r}, as the ids are. Give it another name."
         )
     print(f"Read {inputs.summary}, and {counted(len(phrases), 'phrase')}", flush=True)
-    how = {name: getattr(options, name) for name in ("max_rows", "batch_size", "device", "memory")}
-    how |= {"model": options.model, "n_jobs": options.jobs, "random_state": options.seed}
-    table = label_concepts(inputs.values, phrases, **how)
+    table = label_concepts(
+        inputs.values,
+        phrases,
+        model=options.model,
+        max_rows=options.max_rows,
+        batch_size=options.batch_size,
+        device=options.device,
+        memory=options.memory,
+        n_jobs=options.jobs,
+        random_state=options.seed,
+    )
     print(_summary(table, phrases))
     table = table.map(f"{{:.{DIGITS}g}}".format, na_action="ignore")
     if id_column is not None:
