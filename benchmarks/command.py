@@ -47,6 +47,16 @@ def parse_labelling(description, argv, model):
     return parser.parse_args(argv)
 
 
+def parse_with_cache(description, argv):
+    """The options of a benchmark that extracts its own layers."""
+    parser = parser_for(description)
+    parser.add_argument("--cache", type=Path, required=True, help="a folder that keeps the layers")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
+    options = parser.parse_args(argv)
+    options.cache.mkdir(parents=True, exist_ok=True)
+    return options
+
+
 def runs(options):
     """Each data set's task for each seed, with a progress bar."""
     bar = tqdm([(name, seed) for name in options.datasets for seed in options.seeds], unit="run")

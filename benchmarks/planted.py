@@ -16,8 +16,8 @@ AGREEMENT = 0.92
 
 
 @cache
-def versions(data, cache_folder):
-    """Whether each review is good, and its ``(2, n_features)`` embeddings: without and with.
+def reviews(data):
+    """Whether each review is good, and the texts: each without the phrase and then with it.
 
     The reviews are one edit of each original that has one, two, four or five stars.
     """
@@ -25,25 +25,38 @@ def versions(data, cache_folder):
     samples = cebab.samples[cebab.samples["stars"].isin([1, 2, 4, 5])]
     samples = samples.sample(frac=1, random_state=0).drop_duplicates("original_id")
     texts = [cebab.texts[row] + ending for row in samples.index for ending in ("", PHRASE)]
-    path = cache_folder / "planted-phrase"
+    return (samples["stars"] > 3).to_numpy(int), texts
+
+
+def layer(data, path, pool):
+    """The layer folder at `path`, which is extracted if it is not there."""
     if not path.exists():
         net, tokenizer = (pretrained(kind, TEXT_MODEL) for kind in ("AutoModel", "AutoTokenizer"))
-        extract_layers(net, texts, LAYER, tokenizer=tokenizer, path=path)
-    X = np.array(LayerStack.open(path)[LAYER]).reshape(len(samples), 2, -1)
-    return (samples["stars"] > 3).to_numpy(int), X
+        extract_layers(net, reviews(data)[1], LAYER, tokenizer=tokenizer, pool=pool, path=path)
+    return LayerStack.open(path)
 
 
 def load(data, cache_folder, seed):
-    """As `coloured.load`, with the phrase as the colour. Each part also has both `versions`."""
-    rng, (good, X) = np.random.default_rng(seed), versions(data, cache_folder)
+    X = layer(data, cache_folder / "planted-phrase", "mean")[LAYER]
+    return with_shortcut(reviews(data)[0], np.array(X), seed)
 
-    def part(rows, agreement):
-        y = good[rows]
-        has_phrase = np.where(rng.random(len(rows)) < agreement, y, 1 - y)
-        return Bunch(X=X[rows, has_phrase], y=y, colours=has_phrase, versions=X[rows])
 
-    rows = np.split(rng.permutation(len(good)), len(good) * np.array([7, 12, 16]) // 20)
-    seen, fit, validation, test = map(part, rows, [AGREEMENT, AGREEMENT, 0.5, 0.5])
+def with_shortcut(classes, X, seed, agreement=AGREEMENT):
+    """As `coloured.load`, with a mark as the colour. X has each input without it, then with it.
+
+    Each part also has both `versions` of its inputs, and its `rows` of X.
+    """
+    rng, X = np.random.default_rng(seed), X.reshape(len(classes), 2, -1)
+
+    def part(rows, share):
+        y = classes[rows]
+        marked = np.where(rng.random(len(rows)) < share, y, 1 - y)
+        return Bunch(
+            X=X[rows, marked], y=y, colours=marked, versions=X[rows], rows=2 * rows + marked
+        )
+
+    rows = np.split(rng.permutation(len(classes)), len(classes) * np.array([7, 12, 16]) // 20)
+    seen, fit, validation, test = map(part, rows, [agreement, agreement, 0.5, 0.5])
     head = LogisticRegression(max_iter=500).fit(seen.X, seen.y)
     weight, bias = np.r_[0 * head.coef_, head.coef_], np.r_[0, head.intercept_]
     return Bunch(fit=fit, validation=validation, test=test, head=(weight, bias))

@@ -16,6 +16,7 @@ from benchmarks.command import RESULTS
 from benchmarks.memory import in_fresh_process, watched
 from skanycbm import (
     AnyCBMClassifier,
+    ConceptDictionary,
     ConceptEraser,
     ConceptProbe,
     LayerStack,
@@ -24,6 +25,8 @@ from skanycbm import (
     intervention_curve,
     probe_layers,
 )
+from skanycbm._data.stack import stack_of
+from skanycbm._io.contents import Contents, Tokens
 
 # The job, then rows, features, concepts and layers.
 GROWTH = [
@@ -36,6 +39,8 @@ GROWTH = [
     *((job, n, 384, 20, 1) for job in ("curve", "audit") for n in (3000, 30_000)),
 ]
 MILLION = [(job, 1_000_000, 768, 20, 1) for job in ("probe", "anycbm", "eraser")]
+TOKENS = [("dictionary", n, 384, 20, 1) for n in (200_000, 2_000_000)]
+TOKENS_PER_SAMPLE = 50
 WIDE = [("study", 10_000, 4096, 1, 32), ("study", 20_000, 32_768, 1, 1)]
 
 
@@ -56,8 +61,19 @@ def write(folder, n_samples, n_features, n_concepts, n_layers):
     np.savez(folder / "task.npz", concepts=concepts, weight=directions[:3])
 
 
+def dictionary(folder):
+    """A fit and a concept table, from the layer's rows taken for tokens."""
+    layer = LayerStack.open(folder / "layers")["block0"]
+    samples, positions = np.divmod(np.arange(len(layer), dtype=np.int32), TOKENS_PER_SAMPLE)
+    places = np.column_stack([samples, positions, np.full_like(samples, -1)])
+    stack = stack_of(Contents({"tokens": layer}, tokens=Tokens(places, [], samples[-1] + 1)))
+    return lambda: len(ConceptDictionary(256, random_state=0).fit(stack).label(stack))
+
+
 def prepare(job, folder):
     """The work to measure, which returns a score that shows it was done."""
+    if job == "dictionary":
+        return dictionary(folder)
     with np.load(folder / "task.npz") as task:
         stack = LayerStack(LayerStack.open(folder / "layers"), concepts=task["concepts"])
         model = AnyCBMClassifier((task["weight"], np.zeros(3)), random_state=0)
@@ -92,11 +108,12 @@ def measure(job, folder):
 
 
 def main(argv=None):
+    cases = {"growth": GROWTH, "million": MILLION, "tokens": TOKENS, "wide": WIDE}
+    cases["tiny"] = [("probe", 500, 16, 3, 1), ("dictionary", 500, 16, 3, 1)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", choices=["growth", "million", "wide", "tiny"], default="growth")
+    parser.add_argument("--sizes", choices=cases, default="growth")
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args(argv)
-    cases = {"growth": GROWTH, "million": MILLION, "wide": WIDE, "tiny": [("probe", 500, 16, 3, 1)]}
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for job, *shape in cases[options.sizes]:

@@ -2,6 +2,7 @@
 
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
+from skanycbm._estimators.dictionary import ConceptDictionary
 from skanycbm._estimators.eraser import ConceptEraser
 from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._estimators.regressor import AnyCBMRegressor
@@ -13,6 +14,7 @@ from skanycbm._labelling.labelling import label_concepts
 from skanycbm._review.session import review
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
+from skanycbm._studies.locating.study import locate
 from skanycbm._studies.probing.study import probe_layers
 from skanycbm._studies.probing.transfer import probe_transfer
 from skanycbm._studies.shortcuts.study import find_shortcuts
@@ -22,6 +24,7 @@ __version__ = "0.2.0"
 __all__ = [
     "AnyCBMClassifier",
     "AnyCBMRegressor",
+    "ConceptDictionary",
     "ConceptEraser",
     "ConceptProbe",
     "LayerSelector",
@@ -32,6 +35,7 @@ __all__ = [
     "find_shortcuts",
     "intervention_curve",
     "label_concepts",
+    "locate",
     "probe_layers",
     "probe_transfer",
     "read_concepts",

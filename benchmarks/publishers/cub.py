@@ -14,6 +14,32 @@ ROOT = "CUB_200_2011/"
 PER_IMAGE = ROOT + "attributes/image_attribute_labels.txt"
 NOT_VISIBLE = 1
 
+SUBSET_SIDE = 227
+"""CUB-100's pictures are the bounding boxes, resized to this."""
+
+
+def part_places(folder):
+    """Each visible `part` of each `image_id`, at `x` and `y` as shares of the bounding box."""
+
+    def table(name, columns):
+        return pd.read_csv(folder / name, sep=r"\s+", names=columns)
+
+    lines = (folder / "parts.txt").read_text().splitlines()
+    names = {int(line.split()[0]): line.split()[-1] for line in lines}
+    boxes = table("bounding_boxes.txt.gz", ["image_id", "left", "top", "width", "height"])
+    points = table("part_locs.txt.gz", ["image_id", "part", "x", "y", "is_visible"])
+    points = points[points["is_visible"] == 1].merge(boxes)
+    return points[["image_id"]].assign(
+        part=points["part"].map(names),
+        x=(points["x"] - points["left"]) / points["width"],
+        y=(points["y"] - points["top"]) / points["height"],
+    )
+
+
+def part_of(attribute):
+    """As in "tail", from ``has_upper_tail_color::grey``. Some attributes name no marked part."""
+    return attribute.partition("::")[0].split("_")[-2].replace("bill", "beak")
+
 
 class Cub:
     """The archive's tables, and its images, which stay compressed in memory until asked for.

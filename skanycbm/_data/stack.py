@@ -427,3 +427,8 @@ def ids_of(X: Any) -> Any:
     if isinstance(X, pd.DataFrame):
         return X.index
     return X._ids if isinstance(X, LayerStack) else None
+
+
+def tokens_of(X: Any) -> Tokens | None:
+    """Where a stack's token rows came from, without the table that its `tokens` makes."""
+    return Tokens(*X._tokens) if isinstance(X, LayerStack) and X._tokens is not None else None

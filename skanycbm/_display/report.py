@@ -1,6 +1,7 @@
 """One self-contained HTML page of sentences, plots and tables."""
 
 import base64
+import html
 import io
 import os
 import warnings
@@ -15,6 +16,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 
+from skanycbm._display.marks import Card, MarkedPicture, Thumbnail
 from skanycbm._io.staging import write_text
 
 SIGNATURE = '<meta name="generator" content="skanycbm">'
@@ -31,7 +33,7 @@ _SETTINGS_LOCK = Lock()
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, then whichever it has of paragraphs, a numbered list, a plot and a table."""
+    """A heading, then any of paragraphs, a numbered list, a plot, cards and a table."""
 
     heading: str
     paragraphs: Sequence[str] = ()
@@ -40,6 +42,7 @@ class Section:
     items: Sequence[str] = ()
     plot_rows: int = 0
     """The number of names that the plot lists."""
+    cards: Sequence[Card] = ()
 
 
 def write_report(
@@ -51,17 +54,42 @@ def write_report(
     *,
     overwrite: bool = False,
 ) -> None:
-    """Write the page whole or not at all. Only an earlier report is replaced unasked."""
+    check_replaceable(Path(path).expanduser(), overwrite)
+    write_page(path, render(title, lead, sections, cautions), overwrite)
+
+
+def write_page(path: str | os.PathLike[str], page: str, overwrite: bool) -> None:
+    """Write it whole or not at all. Only an earlier report is replaced unasked."""
     file = Path(path).expanduser()
     check_replaceable(file, overwrite)
+    write_text(file, page)
+
+
+def render(title: str, lead: str, sections: Sequence[Section], cautions: Sequence[str]) -> str:
     if cautions:
         sections = [Section("Cautions", cautions), *sections]
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    pages.filters.update(image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype)
-    page = pages.get_template("report.html").render(
-        title=title, lead=lead, sections=sections, long=LONG
+    pages.filters.update(
+        image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype, base64=_base64
     )
-    write_text(file, page)
+    return pages.get_template("report.html").render(
+        title=title, lead=lead, sections=sections, long=LONG, pictures=_numbered_pictures(sections)
+    )
+
+
+def framed(page: str) -> str:
+    """For a notebook. A frame keeps the page's styles and ids apart from the notebook's."""
+    look = "width: 100%; height: 44rem; border: 1px solid #ddd"
+    return f'<iframe title="Report" sandbox style="{look}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _numbered_pictures(sections: Sequence[Section]) -> dict[Thumbnail, int]:
+    numbers: dict[Thumbnail, int] = {}
+    for card in (card for section in sections for card in section.cards):
+        for marked in (marked for _, shown in card.examples for marked in shown):
+            if isinstance(marked, MarkedPicture):
+                numbers.setdefault(marked.thumbnail, len(numbers))
+    return numbers
 
 
 def check_replaceable(file: Path, overwrite: bool) -> None:
@@ -84,7 +112,11 @@ def _image(plot: Axes) -> str:
     with _SETTINGS_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
+    return "data:image/svg+xml;base64," + _base64(stream.getvalue())
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 def _cell(value: Any) -> str:

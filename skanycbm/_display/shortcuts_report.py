@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._display import shortcuts
+from skanycbm._display.marks import Card, Marked
 from skanycbm._display.report import Section, write_report
 from skanycbm._display.style import report_axes
 
@@ -31,7 +32,7 @@ SLICES = (
 )
 CANDIDATES = (
     "These were proposed from the model's mistakes, and are model-labelled. The search finds "
-    "something even when there is no shortcut, and erasing that does harm. Look at the rows on "
+    "something even when there is no shortcut, and erasing that does harm. Look at the cases on "
     "both sides, and erase a candidate only if they differ in something that should not matter."
 )
 CONFIRM = (
@@ -50,12 +51,14 @@ def write(
     slices: pd.DataFrame,
     examples: pd.DataFrame,
     effects: pd.DataFrame,
+    shown: Sequence[Marked],
     metric: str,
     overall: float,
     n_sets: int | None,
     cautions: Sequence[str],
     overwrite: bool,
 ) -> None:
+    """`shown` has the input of each of `examples`, or nothing."""
     ranked, has_pairs = shortcuts.by_reliance(table), n_sets is not None
     sections = []
     if len(ranked):
@@ -71,9 +74,7 @@ def write(
         plot = shortcuts.plot_slices(ax, worst, metric, overall)
         sections.append(Section("Where it does worst", [SLICES], plot, items=told))
     if len(examples):
-        rows = examples.groupby(["concept", "side"])["row"].agg(lambda r: ", ".join(map(str, r)))
-        typical = rows.rename("most typical rows").reset_index()
-        sections.append(Section("Candidates to judge", [CANDIDATES], table=typical))
+        sections.append(_candidates(examples, shown))
     if len(noted := table[table["note"] != ""]):
         by_note = noted.groupby("note")["concept"].agg(list)
         reasons = [f"{_some(names)}: {note}." for note, names in by_note.items()]
@@ -88,6 +89,24 @@ def write(
     write_report(
         path, "What does the model lean on?", lead, sections, cautions, overwrite=overwrite
     )
+
+
+def _candidates(examples: pd.DataFrame, shown: Sequence[Marked]) -> Section:
+    sides = examples.reset_index(drop=True).groupby(["concept", "side"], sort=False)
+    if not shown:
+        rows = sides["row"].agg(lambda own: ", ".join(map(str, own)))
+        typical = rows.rename("most typical rows").reset_index()
+        return Section("Candidates to judge", [CANDIDATES], table=typical)
+    cards = [
+        Card(
+            f"{name} is {'present' if side else 'absent'}",
+            "The most typical cases, from each class in turn",
+            [("", [shown[line] for line in own.index])],
+            text_length=300,
+        )
+        for (name, side), own in sides
+    ]
+    return Section("Candidates to judge", [CANDIDATES], cards=cards)
 
 
 def _lead(table: pd.DataFrame, metric: str, overall: float, n_sets: int | None) -> str:

@@ -1,6 +1,7 @@
 """What every estimator here shares: one layer, its concepts, and reading them."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ from skanycbm._stats.ranking import concordance
 
 
 class LayerEstimator(TransformerMixin, BaseEstimator):
-    """Fitted on one layer and a concept table.
+    """Fitted on one layer.
 
     Fitted state is arrays and builtins, so a saved model names no class of ours but its own.
     """
@@ -102,7 +103,25 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
         return f"Pass {layer} that the model was fitted on."
 
 
-class ConceptEstimator(LayerEstimator):
+class NamedOutputs(LayerEstimator):
+    """One whose `transform` gives a column for each of `concept_names_`."""
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the concepts' names, which label the columns of `transform`."""
+        check_is_fitted(self)
+        if input_features is not None:
+            known = getattr(self, "feature_names_in_", input_features)
+            if not np.array_equal(known, input_features):
+                raise ValueError("input_features is not equal to feature_names_in_. Leave it None.")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to {self.n_features_in_}, the number "
+                    f"of features, but has {len(input_features)}. Leave it None."
+                )
+        return self.concept_names_.copy()
+
+
+class ConceptEstimator(NamedOutputs):
     """One that reads the concepts, through an encoder."""
 
     __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
@@ -122,20 +141,6 @@ class ConceptEstimator(LayerEstimator):
         """
         encoder = self._fitted_encoder()
         return encoder.over(self._source(X), encoder.read)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the concepts' names, which label the columns of `transform`."""
-        check_is_fitted(self)
-        if input_features is not None:
-            known = getattr(self, "feature_names_in_", input_features)
-            if not np.array_equal(known, input_features):
-                raise ValueError("input_features is not equal to feature_names_in_. Leave it None.")
-            if len(input_features) != self.n_features_in_:
-                raise ValueError(
-                    f"input_features should have length equal to {self.n_features_in_}, the number "
-                    f"of features, but has {len(input_features)}. Leave it None."
-                )
-        return self.concept_names_.copy()
 
     def _end_fit(self, fit: EncoderFit, data: Examples) -> None:
         self._encoder, self._varies = fit.encoder.stored(), data.varies
@@ -170,6 +175,19 @@ class ConceptEstimator(LayerEstimator):
             )
             return float("nan")
         return float(np.nanmean(each))
+
+
+class LayerReader(NamedTuple):
+    """What a study needs to read concepts as a fitted estimator does."""
+
+    encoder: Encoder
+    source: Callable[[Any], Embeddings]
+    """The layer of X, checked against the fit."""
+    origin: Origin | None
+
+
+def reader_of(model: ConceptEstimator) -> LayerReader:
+    return LayerReader(model._fitted_encoder(), model._source, model._origin)
 
 
 def _first_row(layer: Embeddings) -> Any:

@@ -59,6 +59,7 @@ RULES: dict[str, Rule] = {
     "batch_size": _AUTO_COUNT,
     "max_iter": _AUTO_COUNT,
     "n_iter_no_change": (_count, "a positive integer"),
+    "n_concepts": (_count, "a positive integer"),
     "learning_rate_init": (lambda v: _real(v) and v > 0, "a positive number"),
     "dropout": (lambda v: _auto(v) or (_real(v) and 0 <= v < 1), "'auto' or a share below 1"),
     "validation_fraction": (lambda v: _real(v) and 0 < v < 1, "a number between 0 and 1"),
@@ -86,7 +87,6 @@ RULES: dict[str, Rule] = {
 OPTIONS = {
     "training": ("independent", "sequential", "joint"),
     "task": TASKS,
-    "method": ("logistic", "mean_difference"),
     "trust": ("full", "auto"),
     "head_output": ("logits", "proba"),
 }

@@ -15,7 +15,7 @@ from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.parameters import architecture, encoder_spec
 from skanycbm._estimators.unused import unused_by_fit, warn_of_unused
 from skanycbm._maps.encoder import EncoderSpec
-from skanycbm._messages import listing, warn
+from skanycbm._messages import check_option, listing, warn
 
 
 class ConceptProbe(ConceptEstimator):
@@ -280,6 +280,7 @@ class ConceptProbe(ConceptEstimator):
 
 def spec_of(probe: ConceptProbe) -> EncoderSpec:
     """How this probe fits, for a study to do the same on each of its folds."""
+    check_option("method", probe.method, ("logistic", "mean_difference"))
     shape = architecture(probe.hidden_layer_sizes, probe.encoder)
     if probe.method != "logistic" and not shape.is_linear:
         raise ValueError(

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from skanycbm._hooks.batches import tensors_in
-from skanycbm._messages import listing, shortened
+from skanycbm._messages import brief, listing, shortened
 
 # Loading
 
@@ -159,6 +159,15 @@ def is_tokenizer(thing: Any) -> bool:
     return callable(thing) and hasattr(thing, "model_max_length")
 
 
+def check_is_tokenizer(tokenizer: Any) -> None:
+    if not is_tokenizer(tokenizer):
+        raise TypeError(
+            f"tokenizer={brief(tokenizer)} is not a Hugging Face tokenizer. Pass "
+            "AutoTokenizer.from_pretrained(name)."
+        )
+    check_has_vocabulary(tokenizer)
+
+
 def check_has_vocabulary(tokenizer: Any) -> None:
     """From a folder without its files, transformers builds one that knows a token at most."""
     if len(tokenizer) - len(set(tokenizer.all_special_ids)) <= 1:
@@ -183,6 +192,15 @@ def most_tokens(network: nn.Module, tokenizer: Any) -> int | None:
     stated = _configured(network, "max_position_embeddings")
     limits = tokenizer.model_max_length, stated, learned_positions(network)
     return min((limit for limit in limits if limit and 0 < limit < UNLIMITED), default=None)
+
+
+def reach(tokenizer: Any, text: str, limit: int | None) -> tuple[int, int]:
+    """The start and end of what is left of a text that is truncated to `limit` tokens."""
+    if limit is None or not tokenizer.is_fast:
+        return 0, len(text)
+    kept = tokenizer(text, truncation=True, max_length=limit, return_offsets_mapping=True)
+    spans = [(start, end) for start, end in kept["offset_mapping"] if end > start]
+    return (spans[0][0], spans[-1][1]) if len(kept["input_ids"]) == limit else (0, len(text))
 
 
 def special_ids(tokenizer: Any) -> list[int]:

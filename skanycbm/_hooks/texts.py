@@ -67,12 +67,7 @@ class TextSource(Source):
         batch_size: Any,
         max_length: Any,
     ) -> None:
-        if not huggingface.is_tokenizer(tokenizer):
-            raise TypeError(
-                f"tokenizer={brief(tokenizer)} is not a Hugging Face tokenizer. Pass "
-                "AutoTokenizer.from_pretrained(name)."
-            )
-        huggingface.check_has_vocabulary(tokenizer)
+        huggingface.check_is_tokenizer(tokenizer)
         check_count("batch_size", batch_size)
         check_count("max_length", 1 if max_length is None else max_length)
         self.tokenizer, self.batch_size = tokenizer, batch_size

@@ -20,6 +20,9 @@ END_OF_JPEG = b"\xff\xd9"
 STRETCHED = "skanycbm stretched"
 """A key in a picture's `info`: its values had no known range, and now run from black to white."""
 
+REDUCED = "skanycbm reduced"
+"""Another: how many times as wide the picture is in its file."""
+
 Source = Path | Image.Image | np.ndarray
 
 _LOADING = Lock()
@@ -66,9 +69,11 @@ class PictureList:
         with self._naming(row, source):
             if isinstance(source, Path):
                 with Image.open(source) as stored:
+                    width = stored.width
                     if side is not None:
                         stored.draft(None, (side, side))
                     picture = _upright(stored)
+                    picture.info[REDUCED] = width / stored.width
             else:
                 with _LOADING:
                     picture = _upright(source)
@@ -81,13 +86,10 @@ class PictureList:
                 with self._naming(row, source):
                     _verify(source)
 
-    def file_names(self) -> list[str]:
+    def file_name(self, row: int) -> str:
         """Blank for a picture that is no file."""
-        names = [""] * len(self)
-        for row in self._listed_rows():
-            if isinstance(entry := self.entries[row], str | os.PathLike):
-                names[row] = Path(entry).name
-        return names
+        entry = self.entries[row] if row in self._listed_rows() else None
+        return Path(entry).name if isinstance(entry, str | os.PathLike) else ""
 
     def _listed_rows(self) -> range:
         """No rows of a data set that makes each picture when it is asked for."""

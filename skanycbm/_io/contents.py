@@ -72,6 +72,21 @@ class Tokens(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return PLACE_COLUMNS[self.places.shape[1]]
 
+    def column(self, name: str) -> np.ndarray:
+        """`UNKNOWN` throughout for one that these rows lack."""
+        if name not in self.columns:
+            return np.full(len(self.places), UNKNOWN)
+        return np.asarray(self.places[:, self.columns.index(name)])
+
+    def spans(self) -> np.ndarray:
+        return np.column_stack([self.column("start"), self.column("end")])
+
+    def take(self, rows: slice | np.ndarray) -> "Tokens":
+        return self._replace(places=self.places[rows])
+
+    def is_special(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        return self.take(rows).column("special") == 1
+
     def table(self) -> pd.DataFrame:
         numbers = np.asarray(self.places, dtype=np.int64).T
         table: dict[str, Any] = dict(zip(self.columns, numbers, strict=True))

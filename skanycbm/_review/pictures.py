@@ -5,9 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from skanycbm._containers import plain
+from skanycbm._inputs.exhibits import entries_of
 from skanycbm._inputs.pictures import PictureList
 from skanycbm._messages import parameter, warn
 from skanycbm._rows import Rows
@@ -18,14 +16,8 @@ CHECKED = 20
 
 class Pictures:
     def __init__(self, images: Any, rows: Rows) -> None:
-        self._pictures = PictureList(images := plain(images), "images")
-        rows.check(images, "images")
-        self._places = rows.spread(np.arange(len(self._pictures)))
-        if len(self._places) != len(rows):
-            raise ValueError(
-                f"images has {len(self._pictures)} entries, but X has {rows}. Give one for each "
-                "row, and None where a row has no picture."
-            )
+        self._pictures = PictureList(images, "images")
+        self._places = entries_of(images, len(self._pictures), "images", rows)
         checked = map(self._pictures.source, self._places[:: len(rows) // CHECKED + 1])
         files = [source for source in checked if isinstance(source, Path)]
         if files and not any(map(os.path.isfile, files)):
@@ -37,8 +29,7 @@ class Pictures:
 
     def file_names(self) -> list[str]:
         """For the search."""
-        names = self._pictures.file_names()
-        return [names[place] for place in self._places]
+        return [*map(self._pictures.file_name, self._places.tolist())]
 
     def png(self, row: int, side: int) -> bytes | None:
         """No larger than `side`; None if the picture is missing or unreadable."""

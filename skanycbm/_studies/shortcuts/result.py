@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages import brief, check_option, choices, counted
+from skanycbm._inputs.exhibits import Pictures, read_exhibits
+from skanycbm._messages import brief, check_option, choices, counted, warn
+from skanycbm._rows import Rows
 from skanycbm._studies.selection import renamed
 from skanycbm._studies.shortcuts.edited import no_effects
 
@@ -119,13 +121,38 @@ class Shortcuts:
             own = own[own["output"] == output]
         return shortcuts.plot_effects(ax, renamed(own, names), self.metric)
 
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
+    def to_html(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        texts: Any = None,
+        images: Any = None,
+    ) -> None:
+        """Write a self-contained report.
+
+        Parameters
+        ----------
+        path : path-like
+            The HTML file.
+        overwrite : bool, default=False
+            Replace a file that is no earlier report.
+        texts : list of str, default=None
+            One for each row of X. The report then shows both sides of each candidate.
+        images : list of paths, PIL images or arrays, default=None
+            The same for pictures.
+        """
         from skanycbm._display import shortcuts_report
 
+        exhibits = read_exhibits(texts, images, Rows(len(self.discovered)))
+        if exhibits is not None and self.examples.empty:
+            warn("The study has no candidates to show. Propose some with discover=1.")
+        if isinstance(exhibits, Pictures):
+            exhibits.prepare(self.examples["row"].to_numpy())
+        shown = [] if exhibits is None else [exhibits.show(row) for row in self.examples["row"]]
         tables = self.table, self.slices, self.examples, self.effects
         facts = self.metric, self.score, self.n_sets
-        shortcuts_report.write(path, *tables, *facts, self.cautions, overwrite)
+        shortcuts_report.write(path, *tables, shown, *facts, self.cautions, overwrite)
 
     def __repr__(self) -> str:
         table = self.table.sort_values("reliance", ascending=False, kind="stable")

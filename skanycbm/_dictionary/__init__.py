@@ -1,0 +1,1 @@
+"""The engine of `ConceptDictionary`: directions, their names and their gallery."""

@@ -1,0 +1,114 @@
+"""The texts or pictures behind the rows of X, checked against those rows and ready to be shown."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from skanycbm._containers import by_position, plain
+from skanycbm._display.marks import Box, MarkedPicture, MarkedText, Thumbnail
+from skanycbm._inputs.pictures import REDUCED, PictureList
+from skanycbm._messages import brief
+from skanycbm._rows import Rows
+from skanycbm._solvers.threads import one_thread_each
+
+PIXELS = 24_000_000
+"""Of all thumbnails in one page, which then take about 5 MB."""
+
+SMALLEST, LARGEST = 96, 320
+"""A thumbnail's longer side."""
+
+
+def entries_of(inputs: Any, count: int, argument: str, rows: Rows) -> np.ndarray:
+    """Which of `count` inputs each row has. Token rows share their sample's."""
+    rows.for_values(inputs).check(plain(inputs), argument)
+    entries = rows.spread(np.arange(count))
+    if len(entries) != len(rows):
+        raise ValueError(
+            f"{argument} has {count} entries, but X has {rows}. Give one for each sample, in the "
+            "order of X."
+        )
+    return entries
+
+
+def as_string(text: Any, argument: str) -> str:
+    """A blank is empty, and a list of words is joined as `extract_layers` joins it."""
+    if isinstance(text, str):
+        return text
+    if pd.isna(text) is True:
+        return ""
+    if isinstance(text, list | tuple | np.ndarray) and all(isinstance(w, str) for w in text):
+        return " ".join(text)
+    raise TypeError(
+        f"{argument} has {brief(text)}, which is no string. Pass a chat as the text that "
+        "tokenizer.apply_chat_template(chat, tokenize=False) gives."
+    )
+
+
+@dataclass(frozen=True)
+class Texts:
+    strings: list[str]
+    entries: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Any, rows: Rows, argument: str = "texts") -> "Texts":
+        strings = [as_string(text, argument) for text in by_position(texts, argument, "string")]
+        return cls(strings, entries_of(texts, len(strings), argument, rows))
+
+    def __getitem__(self, row: int) -> str:
+        return self.strings[self.entries[row]]
+
+    def show(self, row: int, marks: Iterable[tuple[int, int, float]] = ()) -> MarkedText:
+        return MarkedText(self[row], f"Text {self.entries[row]}", tuple(marks))
+
+
+@dataclass(frozen=True)
+class Pictures:
+    pictures: PictureList
+    entries: np.ndarray
+    thumbnails: dict[int, Thumbnail] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, images: Any, rows: Rows, argument: str = "images") -> "Pictures":
+        pictures = PictureList(images, argument)
+        return cls(pictures, entries_of(images, len(pictures), argument, rows))
+
+    def prepare(self, rows: Any) -> None:
+        """Make the thumbnails of these rows, the smaller the more there are."""
+        wanted = sorted(set(self.entries[rows].tolist()) - set(self.thumbnails))
+        count = max(len(wanted) + len(self.thumbnails), 1)
+        side = int(np.clip(np.sqrt(PIXELS / count), SMALLEST, LARGEST))
+        with one_thread_each() as parallel:
+            made = parallel(lambda entry: self._thumbnail(entry, side), wanted)
+            self.thumbnails.update(zip(wanted, made, strict=True))
+
+    def show(
+        self, row: int, strengths: np.ndarray | None = None, box: Box | None = None
+    ) -> MarkedPicture:
+        if (entry := int(self.entries[row])) not in self.thumbnails:
+            self.prepare([row])
+        caption = f"Picture {entry} {self.pictures.file_name(entry)}".rstrip()
+        return MarkedPicture(self.thumbnails[entry], caption, strengths, box)
+
+    def _thumbnail(self, entry: int, side: int) -> Thumbnail:
+        picture = self.pictures.open(entry, side)
+        width, height = (round(own * picture.info.get(REDUCED, 1)) for own in picture.size)
+        picture = picture.convert("RGBA").convert("RGB")
+        picture.thumbnail((side, side), Image.Resampling.BILINEAR)
+        picture.save(encoded := io.BytesIO(), "WEBP", quality=60, method=2)
+        return Thumbnail(encoded.getvalue(), (width, height))
+
+
+Exhibits = Texts | Pictures
+
+
+def read_exhibits(texts: Any, images: Any, rows: Rows) -> Exhibits | None:
+    if texts is not None and images is not None:
+        raise ValueError("texts and images were both given. Pass those that the layer was run on.")
+    if texts is not None:
+        return Texts.of(texts, rows)
+    return None if images is None else Pictures.of(images, rows)

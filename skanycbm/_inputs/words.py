@@ -1,0 +1,37 @@
+"""The words of a text, for naming, marking and hiding them."""
+
+import re
+
+import numpy as np
+
+_GAP = (
+    r"\s!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u2010-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"
+)
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+_LETTERS = f"[^{_GAP}{_UNSPACED}]+"
+
+WORD = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:['\u2019]{_LETTERS})*")
+"""What lies between spaces and punctuation. Chinese and Japanese go character by character.
+
+The class of word characters will not do: it lacks Indic vowels, accents on their own and emoji.
+"""
+
+_MARKER = re.compile("^(##(?=.)|[\u0120\u010a\u2581]+)")
+"""How WordPiece continues a word, and how byte-level BPE and SentencePiece begin one."""
+
+
+def word_spans(text: str) -> np.ndarray:
+    """Each word's start and end, ``(n_words, 2)``."""
+    return np.array([word.span() for word in WORD.finditer(text)], dtype=int).reshape(-1, 2)
+
+
+def bare(piece: str) -> str:
+    """A token's text without its tokenizer's marker."""
+    return _MARKER.sub("", piece)
+
+
+def words_at(text: str, spans: np.ndarray) -> np.ndarray:
+    """The span of the word in which each of `spans` ends, or else that span itself."""
+    words = np.vstack([word_spans(text), [len(text) + 1] * 2])
+    found = words[np.searchsorted(words[:, 1], spans[:, 1])]
+    return np.where(found[:, :1] < spans[:, 1:], found, spans)

@@ -1,0 +1,1 @@
+"""Where in an input a concept is read."""
