@@ -126,7 +126,8 @@ def compare(task, seeds):
     for name, fit, scoring in chosen_settings(task, level):
         for seed in seeds:
             (own,) = peer(task, fit, seed, scoring)
-            records.append(name | own | {"stability": task.stability(fit, scoring, seed)})
+            stability = task.stability(fit, scoring, seed) if seed == seeds[0] else np.nan
+            records.append(name | own | {"stability": stability})
     return records
 
 

@@ -11,7 +11,7 @@ from benchmarks.publishers import cebab, cub
 from skanycbm import ConceptProbe, locate
 from skanycbm._inputs.words import WORD
 
-N_EDITS, N_PICTURES = 400, 100
+N_EDITS, N_PICTURES = 300, 60
 SMALL_EDIT = 0.3
 NEAR = 0.15
 """A cell's centre within this share of the picture's side hits a part."""
@@ -29,7 +29,7 @@ def rewritten(before, after):
 
 
 def edits(options, split, count):
-    """For each edit, whether the strongest word for the new value is new, and the chance of that."""
+    """For each edit, whether the new value's strongest word is new, and the chance of that."""
     cached, texts = (
         load_cebab(options.data),
         cebab.read_cebab(options.data / "raw" / cebab.ARCHIVE).texts,
@@ -61,8 +61,11 @@ def edits(options, split, count):
 def marks(options, split, count):
     """Whether the strongest cell overlaps the watermark, and the share of cells that do."""
     birds = watermark.versions(options.data, options.cache)
-    task = planted.with_shortcut(birds.y, token_rows.mean_rows(birds.tokens), 0)
-    probe = ConceptProbe(random_state=0).fit(task.fit.X, task.fit.colours)
+    X = token_rows.mean_rows(birds.tokens)
+    task = planted.with_shortcut(birds.y, X, 0)
+    others = np.setdiff1d(np.arange(len(birds.y)), np.r_[task.validation.rows, task.test.rows] // 2)
+    is_marked = np.random.default_rng(0).integers(2, size=len(others))
+    probe = ConceptProbe(random_state=0).fit(X[2 * others + is_marked], is_marked)
     chosen = task["test" if split == "test" else "validation"].rows[:count] // 2
     found = locate(
         probe,
@@ -82,7 +85,7 @@ def marks(options, split, count):
 
 
 def parts(options, split, count):
-    """For each attribute that a bird has and whose part is seen: a hit, chance, and a fixed spot."""
+    """For each attribute that a bird has, if its part is seen: a hit, chance and a fixed spot."""
     birds, paths = token_rows.bird_files(options.data, options.cache)
     cached, points = load_cub(options.data), cub.part_places(options.data / "raw" / "cub-parts")
     probe = ConceptProbe(random_state=0).fit(cached.train)

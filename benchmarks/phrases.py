@@ -35,5 +35,17 @@ def birds(attributes, wording=WORDINGS[0]):
     return {attribute: wording.format(bird_description(attribute)) for attribute in attributes}
 
 
-VOCABULARY = ["blue sky", "clouds", "water", "waves", "grass", "green leaves", "a tree trunk", "a branch", "thin twigs", "pine needles", "reeds", "flowers", "berries", "sand", "rocks", "snow", "mud", "a fence", "a wire", "a bird feeder", "seeds", "a human hand", "a nest", "a blurred background", "a dark background", "text", "a flying bird", "a swimming bird", "a singing bird", "a bird on the ground", "a long neck", "a long beak", "a thick beak", "a hooked beak", "a long tail", "long legs", "spread wings", "a crest", "a red eye", "stripes", "spots", "a streaked breast", "white wing bars", "a black head", "a red head", "a white belly", "a yellow belly", "a black bird", "a white bird", "a grey bird", "a brown bird", "a red bird", "an orange bird", "a yellow bird", "a green bird", "a blue bird", "a gull", "a duck", "a grebe", "a hummingbird", "a woodpecker", "a sparrow", "a warbler", "a kingfisher", "a crow", "a swallow", "a wren", "a seabird"]
+_VOCABULARY = """
+    blue sky, clouds, water, waves, grass, green leaves, a tree trunk, a branch, thin twigs,
+    pine needles, reeds, flowers, berries, sand, rocks, snow, mud, a fence, a wire,
+    a bird feeder, seeds, a human hand, a nest, a blurred background, a dark background, text,
+    a flying bird, a swimming bird, a singing bird, a bird on the ground, a long neck,
+    a long beak, a thick beak, a hooked beak, a long tail, long legs, spread wings, a crest,
+    a red eye, stripes, spots, a streaked breast, white wing bars, a black head, a red head,
+    a white belly, a yellow belly, a black bird, a white bird, a grey bird, a brown bird,
+    a red bird, an orange bird, a yellow bird, a green bird, a blue bird, a gull, a duck,
+    a grebe, a hummingbird, a woodpecker, a sparrow, a warbler, a kingfisher, a crow, a swallow,
+    a wren, a seabird
+"""
+VOCABULARY = [name.strip() for name in _VOCABULARY.split(",")]
 """Names on offer for a dictionary's concepts in pictures of birds."""

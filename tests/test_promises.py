@@ -20,12 +20,14 @@ from sklearn.linear_model import LogisticRegression
 import skanycbm
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
 from skanycbm._cli.main import main
+from skanycbm._dictionary.gallery import Gallery
 from skanycbm._estimators.saved import MODEL_FORMAT
 from skanycbm._hooks.edit import Edit
 from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._review.session import Review
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
+from skanycbm._studies.locating.result import Locations
 from skanycbm._studies.probing_result import ProbingResult
 from skanycbm._studies.shortcuts.result import Shortcuts
 from skanycbm._studies.transfer_result import TransferResult
@@ -44,6 +46,7 @@ def public_interface():
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
     kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit, Review
+    kinds += Gallery, Locations
     results = {kind.__name__: kind for kind in kinds}
     for name, thing in (exported | results).items():
         if name in exported:
@@ -148,7 +151,7 @@ def test_every_layer_folder_format_opens_whole(name, version):
     ("version", "name"),
     [
         *product(range(1, MODEL_FORMAT + 1), ["probe", "regressor", "classifier", "selector"]),
-        *product(range(2, MODEL_FORMAT + 1), ["own-nets", "eraser"]),
+        *product(range(2, MODEL_FORMAT + 1), ["own-nets", "eraser", "dictionary"]),
     ],
 )
 def test_every_model_format_gives_its_recorded_results(version, name):

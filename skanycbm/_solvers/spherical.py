@@ -15,6 +15,9 @@ Draw = Callable[[int], np.ndarray]
 
 ROWS_PER_CENTRE, SMALLEST_BATCH = 16, 2048
 
+N_TRIALS = 4
+"""Candidates for each seed, of which the one that brings the rows nearest is kept."""
+
 LONGEST = 2.0
 """In the mean, a row counts as no longer than this many times the median row."""
 
@@ -35,15 +38,18 @@ def normalise(rows: np.ndarray) -> np.ndarray:
 
 
 def spread_seeds(draw: Draw, n_centres: int, rng: np.random.Generator) -> np.ndarray:
-    """k-means++ (Arthur and Vassilvitskii 2007). With too few distinct rows, it gives fewer."""
+    """Greedy k-means++ (Arthur and Vassilvitskii 2007). Too few distinct rows give fewer."""
     rows = draw(max(ROWS_PER_CENTRE * n_centres // 4, SMALLEST_BATCH // 2))
     distances = 2 * row_dot(rows, rows)
     rounding = 100 * np.finfo(rows.dtype).eps
     chosen: list[int] = []
     while len(chosen) < n_centres and distances.max() > rounding:
-        chances = np.where(distances > rounding, distances, 0).cumsum(dtype=float)
-        chosen.append(int(np.searchsorted(chances, rng.random() * chances[-1], side="right")))
-        distances = np.minimum(distances, 1 - rows @ rows[chosen[-1]])
+        chances = np.where(distances > rounding, distances, 0).astype(float)
+        trials = rng.choice(len(rows), N_TRIALS, p=chances / chances.sum())
+        outcomes = np.minimum(distances[:, None], 1 - rows @ rows[trials].T)
+        best = outcomes.sum(axis=0).argmin()
+        chosen.append(trials[best])
+        distances = outcomes[:, best]
     return rows[chosen]
 
 

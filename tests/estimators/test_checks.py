@@ -5,7 +5,13 @@ import pytest
 from scipy.special import expit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptEraser, ConceptProbe
+from skanycbm import (
+    AnyCBMClassifier,
+    AnyCBMRegressor,
+    ConceptDictionary,
+    ConceptEraser,
+    ConceptProbe,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(at most one observed value|Only a handful)")
 
@@ -42,6 +48,7 @@ def expected_failures(estimator):
         AnyCBMRegressor(**NETS),
         AnyCBMClassifier(**LINEAR),
         AnyCBMClassifier(**NETS),
+        ConceptDictionary(n_concepts=2),
         ConceptEraser(labeler=FirstFeature()),
         ConceptEraser(labeler=FirstFeature(), keep_task=False),
     ],

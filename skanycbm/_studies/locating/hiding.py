@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageStat
 
 from skanycbm._display.marks import MarkedPicture, MarkedText
 from skanycbm._inputs.exhibits import Pictures, Texts
 from skanycbm._inputs.words import word_spans
 
-WINDOW = 2
-"""A hidden region's side, in cells. Regions overlap, since one cell is seldom missed."""
+WINDOW = 3
+"""A hidden region's side, in cells. The network still sees a thing that is only partly hidden."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +72,15 @@ class HiddenRegions:
 
     def copies(self) -> "_Covered":
         picture = self.pictures.pictures.open(self.row).convert("RGBA").convert("RGB")
-        corners = np.ndindex(self.grid - WINDOW + 1, self.grid - WINDOW + 1)
+        # Regions overlap, and reach over the edges, so that every cell is in as many of them.
+        corners = product(range(1 - WINDOW, self.grid), repeat=2)
         return _Covered(picture, [self._box(picture.size, own, WINDOW) for own in corners])
 
     def maps(self, falls: np.ndarray) -> np.ndarray:
         """A cell has the mean fall of the regions that cover it."""
-        count = self.grid - WINDOW + 1
-        sums, covers = np.zeros((falls.shape[1], self.grid, self.grid)), np.zeros((self.grid,) * 2)
-        for down, across in np.ndindex(WINDOW, WINDOW):
-            cells = np.s_[..., down : down + count, across : across + count]
-            sums[cells] += falls.T.reshape(-1, count, count)
-            covers[cells] += 1
-        return sums / covers
+        count = self.grid + WINDOW - 1
+        by_region = falls.T.reshape(-1, count, count)
+        return sliding_window_view(by_region, (WINDOW, WINDOW), (1, 2)).mean(axis=(3, 4))
 
     def describe(self, place: int) -> dict[str, Any]:
         cell, size = divmod(place, self.grid), self.unmarked().thumbnail.size
@@ -93,7 +92,7 @@ class HiddenRegions:
 
     def _box(self, size: tuple[int, int], corner: Sequence[int], side: int) -> tuple[int, ...]:
         row, column = corner
-        cells = np.array([column, row, column + side, row + side])
+        cells = np.array([column, row, column + side, row + side]).clip(0, self.grid)
         return tuple((cells * np.tile(size, 2) / self.grid).round().astype(int).tolist())
 
 

@@ -45,7 +45,7 @@ def locate(
 
     One word is left out at a time, or one region is painted in the picture's mean colour. The
     network is run again, and the map has the fall in the concept's log-odds. So a text costs a pass
-    for each word, and a picture ``(grid - 1) ** 2`` passes, for any number of concepts.
+    for each word, and a picture ``(grid + 2) ** 2`` passes, for any number of concepts.
 
     A map shows what the model reads, which need not be what the concept's name says.
 
@@ -69,7 +69,7 @@ def locate(
     pool : str or callable, default=None
         By default what the stack remembered, else "mean".
     grid : int, default=7
-        A picture's map has this many cells on each side. A hidden region is 2 × 2 cells.
+        A picture's map has this many cells on each side. A hidden region is 3 × 3 cells.
     batch_size : int, default=32
         Copies that run together.
     verbose : bool, default=None
