@@ -47,11 +47,13 @@ def parse_labelling(description, argv, model):
     return parser.parse_args(argv)
 
 
-def parse_with_cache(description, argv):
+def parse_with_cache(description, argv, jobs=()):
     """The options of a benchmark that extracts its own layers."""
     parser = parser_for(description)
     parser.add_argument("--cache", type=Path, required=True, help="a folder that keeps the layers")
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
+    if jobs:
+        parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     options = parser.parse_args(argv)
     options.cache.mkdir(parents=True, exist_ok=True)
     return options

@@ -8,6 +8,7 @@ from skanycbm._estimators.probe import ConceptProbe
 from skanycbm._estimators.regressor import AnyCBMRegressor
 from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._estimators.selector import LayerSelector
+from skanycbm._explaining.explaining import explain_model
 from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._labelling.labelling import label_concepts
@@ -17,6 +18,7 @@ from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.locating.study import locate
 from skanycbm._studies.probing.study import probe_layers
 from skanycbm._studies.probing.transfer import probe_transfer
+from skanycbm._studies.rules.study import class_rules
 from skanycbm._studies.shortcuts.study import find_shortcuts
 
 __version__ = "0.2.0"
@@ -30,7 +32,9 @@ __all__ = [
     "LayerSelector",
     "LayerStack",
     "audit",
+    "class_rules",
     "concept_scorer",
+    "explain_model",
     "extract_layers",
     "find_shortcuts",
     "intervention_curve",

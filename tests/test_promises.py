@@ -22,6 +22,7 @@ from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack
 from skanycbm._cli.main import main
 from skanycbm._dictionary.gallery import Gallery
 from skanycbm._estimators.saved import MODEL_FORMAT
+from skanycbm._explaining.result import Explanation
 from skanycbm._hooks.edit import Edit
 from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._review.session import Review
@@ -29,6 +30,7 @@ from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.locating.result import Locations
 from skanycbm._studies.probing_result import ProbingResult
+from skanycbm._studies.rules.result import Rules
 from skanycbm._studies.shortcuts.result import Shortcuts
 from skanycbm._studies.transfer_result import TransferResult
 from tests.fixtures import record, record_pickles
@@ -46,7 +48,7 @@ def public_interface():
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
     kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit, Review
-    kinds += Gallery, Locations
+    kinds += Gallery, Locations, Rules, Explanation
     results = {kind.__name__: kind for kind in kinds}
     for name, thing in (exported | results).items():
         if name in exported:
@@ -114,6 +116,12 @@ def test_every_call_of_a_release_is_still_valid(release):
             "extract",
             "out overwrite text-column id-column layers pool batch-size max-length dtype device "
             "sheet header-line sep encoding",
+        ),
+        (
+            "explain",
+            "text-column id-column y-column groups second-text-column out overwrite layer "
+            "batch-size max-length device seed concepts phrases vocabulary labeler max-rows "
+            "n-concepts sheet header-line sep encoding",
         ),
         (
             "label",

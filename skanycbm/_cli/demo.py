@@ -1,4 +1,4 @@
-"""Probe, correct and audit a small even/odd network, and rid another of a shortcut."""
+"""Probe, correct and audit a small even/odd network, and find and erase a shortcut."""
 
 import argparse
 from pathlib import Path
@@ -13,6 +13,8 @@ from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._estimators.eraser import ConceptEraser
 from skanycbm._estimators.scorer import concept_scorer
+from skanycbm._explaining.explaining import explain_model
+from skanycbm._explaining.result import Explanation
 from skanycbm._io.staging import staged_files
 from skanycbm._messages import Parameter
 from skanycbm._studies.auditing import audit
@@ -96,12 +98,16 @@ def _tour(options: argparse.Namespace, data: Any) -> None:
     print("   " + repr(checks).replace("\n", "\n   "))
 
     print("\n5. Finding a shortcut, and erasing it")
-    shortcuts = _remove_shortcut()
+    striped = load_even_odd(shortcut=0.95)
+    shortcuts = _remove_shortcut(striped)
+
+    print("\n6. Explaining a network without any concept labels")
+    explanation = _explain(striped)
 
     from skanycbm._display.report import check_replaceable
 
     reports: dict[str, Any] = {"probing.html": study, "curve.html": curve, "audit.html": checks}
-    reports["shortcuts.html"] = shortcuts
+    reports |= {"shortcuts.html": shortcuts, "explanation.html": explanation}
     with staged_files(options.out) as stage:
         for name, result in reports.items():
             check_replaceable(options.out / name, overwrite=False)
@@ -126,9 +132,8 @@ def _review(options: argparse.Namespace, data: Any) -> None:
     )
 
 
-def _remove_shortcut() -> Shortcuts:
+def _remove_shortcut(data: Any) -> Shortcuts:
     print("   A second network trains where a stripe marks 95% of odd images and 5% of even ones.")
-    data = load_even_odd(shortcut=0.95)
     erased = ConceptEraser().fit(data.train, data.y_train).transform(data.test)
     known = {"concepts": data.test.concepts, "classes": data.classes, "random_state": 0}
     before, after = (
@@ -143,3 +148,28 @@ def _remove_shortcut() -> Shortcuts:
             f"{'striped' if marked else 'plain'})"
         )
     return before
+
+
+def _explain(data: Any) -> Explanation:
+    """The stripe's labels only offer a name, once the concepts have been found."""
+    from skanycbm._cli.demo_net import trained_conv_net
+
+    images = [rows["pixels"].reshape(-1, 1, 8, 8) for rows in (data.train, data.test)]
+    found = explain_model(
+        trained_conv_net(images[0], data.y_train == data.classes[1]),
+        images[1],
+        y=data.y_test,
+        classes=data.classes,
+        candidates={"a stripe": data.test.concepts["marked"]},
+        n_concepts=24,
+        random_state=0,
+        verbose=False,
+    )
+    first, rules = found.table.iloc[0], found.rules
+    print("   A small convolutional network trains on those striped images.")
+    print(f"   Its answers go most with {first['concept']!r}, which speaks for {first['class']}.")
+    print(
+        f"   Short rules give its answer {rules.fidelity:.0%} of the time, and rules of random "
+        f"directions {rules.random_fidelity:.0%}."
+    )
+    return found

@@ -1,6 +1,7 @@
 """A command's INPUTS: a file of texts or chats, or a folder of pictures."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ class CommandInputs(NamedTuple):
     are_pictures: bool
     summary: str
     """What was read, so that the user can see whether it is what they meant."""
+    cells: pd.DataFrame | None = None
+    """All columns of a file of texts."""
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,15 +37,19 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add("--id-column", metavar="COLUMN", help="ids to save, by which probe can match the rows")
 
 
-def read_inputs(options: argparse.Namespace) -> CommandInputs:
+def read_inputs(options: argparse.Namespace, for_table: Collection[str] = ()) -> CommandInputs:
+    """The options in `for_table` also serve another file, and so may come with pictures."""
     path = Path(options.inputs).expanduser()
-    return _pictures(path, options) if path.is_dir() else _texts(options)
+    return _pictures(path, options, for_table) if path.is_dir() else _texts(options)
 
 
-def _pictures(folder: Path, options: argparse.Namespace) -> CommandInputs:
+def _pictures(
+    folder: Path, options: argparse.Namespace, for_table: Collection[str]
+) -> CommandInputs:
     from skanycbm._inputs.folders import classes_of, find_pictures
 
-    if given := [name for name in FOR_TEXTS if getattr(options, name, None) is not None]:
+    flags = [name for name in FOR_TEXTS if name not in for_table]
+    if given := [name for name in flags if getattr(options, name, None) is not None]:
         flag = given[0].replace("_", "-")
         raise ValueError(
             f"--{flag} is for texts, but INPUTS is a folder of pictures. Leave it out."
@@ -72,4 +79,4 @@ def _texts(options: argparse.Namespace) -> CommandInputs:
             )
     ids = None if isinstance(cells.index, pd.RangeIndex) else cells.index
     summary = f"{counted(len(cells), 'text')}, the first being {brief(cells[name].iloc[0], 60)}"
-    return CommandInputs(cells[name].tolist(), ids, None, False, summary)
+    return CommandInputs(cells[name].tolist(), ids, None, False, summary, cells)

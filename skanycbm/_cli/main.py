@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from skanycbm._cli import demo, extract, label, probe, review
+from skanycbm._cli import demo, explain, extract, label, probe, review
 from skanycbm._messages import message_of
 
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="skanycbm", description="Find and correct the concepts in a model.")
     parser.add_argument("--version", action="version", version=version("skanycbm"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in demo, extract, label, probe, review:
+    for module in demo, explain, extract, label, probe, review:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, spell=module.spell)

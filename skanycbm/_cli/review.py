@@ -16,8 +16,8 @@ from skanycbm._cli.options import (
     as_flag,
     column_of,
     flags_of,
-    reader_options,
 )
+from skanycbm._cli.tables import read_aligned
 from skanycbm._data.stack import LayerStack
 from skanycbm._inputs.chats import as_prose
 from skanycbm._inputs.text_files import read_facts, read_texts
@@ -113,40 +113,19 @@ def _load(path: str) -> Any:
 
 def _read(options: argparse.Namespace, flag: str, stack: LayerStack) -> pd.DataFrame:
     """One file's lines in the stack's order; no columns if its flag was not given."""
-    if (path := getattr(options, flag)) is None:
+    if getattr(options, flag) is None:
         return pd.DataFrame()
     readers: dict[str, Any] = {
         "concepts": partial(read_concepts, unescape=True),
         "table": read_facts,
         "texts": partial(_texts_first, text_column=options.text_column),
     }
-    reader, ids = readers[flag], stack.ids
-    by_id = options.id_column is not None and ids is not None
-    table = reader(path, ids=pd.unique(ids) if by_id else None, **reader_options(options))
-    if options.id_column is not None and not by_id:
-        warn(f"LAYERS has no ids, so the rows of --{flag} are matched by position.")
-    if ids is not None and not by_id:
-        for name, cells in [("", table.index), *table.items()]:
-            if _are_ids_out_of_place(cells, pd.Index(pd.unique(ids))):
-                raise ValueError(
-                    f"--{flag} has the ids of LAYERS in another order. Pass --id-column {name!r}."
-                )
-    return table.loc[ids].reset_index(drop=True) if by_id else table.reset_index(drop=True)
+    return read_aligned(readers[flag], options, flag, stack.ids, "LAYERS")
 
 
 def _texts_first(path: str, **options: Any) -> pd.DataFrame:
     cells, name = read_texts(path, **options)
     return cells[[name, *cells.columns.drop(name)]]
-
-
-def _are_ids_out_of_place(cells: Any, ids: pd.Index) -> bool:
-    """Whether most of the ids are among the cells, and one is in another row than its own."""
-    rows = ids.get_indexer([cell if isinstance(cell, str) else None for cell in cells])
-    is_id = rows >= 0
-    is_misplaced = is_id & (rows != np.arange(len(rows)))
-    # A column that names other rows, such as each one's original, repeats them.
-    n_found = len(set(rows[is_id]))
-    return n_found > max(len(ids) / 2, 0.9 * is_id.sum()) and bool(is_misplaced.any())
 
 
 def _column(named: pd.DataFrame, name: str, flag: str) -> pd.Series:

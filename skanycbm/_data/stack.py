@@ -432,3 +432,10 @@ def ids_of(X: Any) -> Any:
 def tokens_of(X: Any) -> Tokens | None:
     """Where a stack's token rows came from, without the table that its `tokens` makes."""
     return Tokens(*X._tokens) if isinstance(X, LayerStack) and X._tokens is not None else None
+
+
+def side_by_side(first: LayerStack, second: LayerStack) -> LayerStack:
+    """The layers of two stacks from one pass, with all else from the second."""
+    ours, theirs = first._contents(), second._contents()
+    layers = {name: own.raw() for name, own in {**ours.layers, **theirs.layers}.items()}
+    return stack_of(theirs._replace(layers=layers, origins={**ours.origins, **theirs.origins}))

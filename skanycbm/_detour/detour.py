@@ -114,6 +114,9 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.source)
 
+    def with_residual(self, X: Any, purpose: str) -> "Inputs":
+        return replace(self, target=self.detour.layers.target(X, self.source, purpose))
+
     def blocks(self) -> Iterator["Block"]:
         detour = self.detour
         for rows, embeddings in self.source.blocks(width=detour.width):

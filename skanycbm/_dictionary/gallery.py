@@ -124,7 +124,7 @@ def make_gallery(
     chosen = [
         (concept, kind, sample)
         for concept in table.index
-        for kind, sample in _examples(values[:, concept], groups)
+        for kind, sample in choose_examples(values[:, concept], groups)
     ]
     examples = pd.DataFrame(
         [(facts["concept"][c], kind, s, rows[s, c], values[s, c]) for c, kind, s in chosen],
@@ -164,7 +164,7 @@ def _with_copies(groups: np.ndarray, texts: list[str]) -> np.ndarray:
     return groups[np.unique(codes, return_index=True)[1][codes]]
 
 
-def _examples(values: np.ndarray, groups: np.ndarray) -> list[tuple[str, int]]:
+def choose_examples(values: np.ndarray, groups: np.ndarray) -> list[tuple[str, int]]:
     """Of the samples that have the concept, one from a group: the top, and the middle."""
     ranked = np.flatnonzero(values >= PRESENT)
     ranked = ranked[np.argsort(-values[ranked], kind="stable")]

@@ -88,11 +88,14 @@ def from_words(
         (csc_array(matrix[~is_held]), csc_array(matrix[is_held])) for matrix in (present, has_word)
     )
     together, totals = csr_array(chosen_on.T @ words_seen), words_seen.sum(axis=0)
+    is_word = np.array([bool(WORD.search(own)) for own in vocabulary], dtype=bool)
     proposals = []
     for concept in range(present.shape[1]):
         own, counts = chosen_on[:, [concept]], together[[concept]]
         fits = _phi(counts.data, own.nnz, totals[counts.indices], own.shape[0])
         ranked = counts.indices[np.argsort(-fits, kind="stable")[:MOST_WORDS]]
+        # A punctuation mark is a name by itself, and never one of a list.
+        ranked = ranked[is_word[ranked]] if is_word[ranked[:1]].all() else ranked[:1]
         options = [ranked[:count] for count in range(1, len(ranked) + 1)]
         best = max(options, key=lambda words: _match(own, words_seen[:, words]), default=ranked)
         score = _match(held[:, [concept]], words_held[:, best])

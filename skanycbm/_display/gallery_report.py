@@ -7,6 +7,7 @@ import pandas as pd
 
 from skanycbm._display.marks import Card, Marked
 from skanycbm._display.report import Section, render
+from skanycbm._display.style import percent
 
 HOW_TO_READ = (
     "Each card is a pattern that the model's layer keeps apart from others. It shows the inputs in "
@@ -21,10 +22,13 @@ HOW_TO_READ = (
 MINOR = "These repeat another concept, or are only punctuation or a place in the input."
 
 
+def frequency(share: float) -> str:
+    return f"In {percent(share)} of inputs"
+
+
 def card(line: Any, examples: Mapping[str, Sequence[Marked]]) -> Card:
     """From one line of the gallery's table."""
-    share = "under 1%" if 0 < line.frequency < 0.01 else f"{line.frequency:.0%}"
-    facts = [f"In {share} of inputs"]
+    facts = [frequency(line.frequency)]
     if pd.notna(line.stability):
         facts.append(f"stability {line.stability:.2f}")
     if pd.notna(line.name_score):

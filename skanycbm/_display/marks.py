@@ -98,8 +98,18 @@ Marked = MarkedText | MarkedPicture
 
 
 @dataclass(frozen=True)
+class Bar:
+    """A signed number beside its name, perhaps with a picture and a link to a card's `anchor`."""
+
+    name: str
+    value: float
+    picture: Marked | None = None
+    link: str | None = None
+
+
+@dataclass(frozen=True)
 class Card:
-    """One thing in a report: a title, a line of facts, and examples under their headings."""
+    """One thing in a report: a title, a line of facts, examples under their headings, and bars."""
 
     title: str
     facts: str = ""
@@ -107,3 +117,10 @@ class Card:
     note: str = ""
     text_length: int = 110
     """The characters that are shown of a text."""
+    bars: Sequence[Bar] = ()
+    anchor: str | None = None
+
+    def pictures(self) -> list[MarkedPicture]:
+        shown = [own for _, examples in self.examples for own in examples]
+        shown += [bar.picture for bar in self.bars if bar.picture is not None]
+        return [own for own in shown if isinstance(own, MarkedPicture)]

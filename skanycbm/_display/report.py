@@ -5,7 +5,7 @@ import html
 import io
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
@@ -16,7 +16,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 
-from skanycbm._display.marks import Card, MarkedPicture, Thumbnail
+from skanycbm._display.marks import Card
 from skanycbm._io.staging import write_text
 
 SIGNATURE = '<meta name="generator" content="skanycbm">'
@@ -43,6 +43,8 @@ class Section:
     plot_rows: int = 0
     """The number of names that the plot lists."""
     cards: Sequence[Card] = ()
+    commands: Sequence[tuple[str, str]] = ()
+    """What each is for, and its code."""
 
 
 def write_report(
@@ -65,15 +67,33 @@ def write_page(path: str | os.PathLike[str], page: str, overwrite: bool) -> None
     write_text(file, page)
 
 
-def render(title: str, lead: str, sections: Sequence[Section], cautions: Sequence[str]) -> str:
+def render(
+    title: str,
+    lead: str,
+    sections: Sequence[Section],
+    cautions: Sequence[str],
+    *,
+    has_contents: bool = False,
+) -> str:
     if cautions:
         sections = [Section("Cautions", cautions), *sections]
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     pages.filters.update(
-        image=_image, cell=_cell, is_number=pd.api.types.is_numeric_dtype, base64=_base64
+        image=_image,
+        cell=_cell,
+        is_number=pd.api.types.is_numeric_dtype,
+        base64=_base64,
+        signed=_signed,
     )
+    cards = [card for section in sections for card in section.cards]
     return pages.get_template("report.html").render(
-        title=title, lead=lead, sections=sections, long=LONG, pictures=_numbered_pictures(sections)
+        title=title,
+        lead=lead,
+        sections=sections,
+        long=LONG,
+        has_contents=has_contents,
+        pictures=_numbered(own.thumbnail for card in cards for own in card.pictures()),
+        anchors=_numbered(card.anchor for card in cards if card.anchor is not None),
     )
 
 
@@ -83,13 +103,8 @@ def framed(page: str) -> str:
     return f'<iframe title="Report" sandbox style="{look}" srcdoc="{html.escape(page)}"></iframe>'
 
 
-def _numbered_pictures(sections: Sequence[Section]) -> dict[Thumbnail, int]:
-    numbers: dict[Thumbnail, int] = {}
-    for card in (card for section in sections for card in section.cards):
-        for marked in (marked for _, shown in card.examples for marked in shown):
-            if isinstance(marked, MarkedPicture):
-                numbers.setdefault(marked.thumbnail, len(numbers))
-    return numbers
+def _numbered(things: Iterable[Any]) -> dict[Any, int]:
+    return {thing: number for number, thing in enumerate(dict.fromkeys(things))}
 
 
 def check_replaceable(file: Path, overwrite: bool) -> None:
@@ -127,3 +142,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.1e}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"
     return str(value)
+
+
+def _signed(value: float) -> str:
+    return f"{value:+.2f}" if 0.005 <= abs(value) < 10_000 else f"{value:+.1e}"

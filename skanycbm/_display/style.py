@@ -37,6 +37,10 @@ def label(name: object, longest: int = LONGEST_LABEL) -> str:
     return text.replace("$", r"\$")
 
 
+def percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def name_ticks(axis: Axis, names: Sequence[object], **text_properties: Any) -> None:
     """Put users' names at positions 0, 1, … of an axis."""
     axis.set_ticks(range(len(names)), [label(name) for name in names], **text_properties)

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from skanycbm._detour.detour import Detour
 from skanycbm._detour.explanation import explain, warn_of_copied_columns
 from skanycbm._detour.layers import Layers
 from skanycbm._detour.realignment import Clusters, Realignment
+from skanycbm._detour.shapley import explain_additively
 from skanycbm._detour.training import DetourSpec, fit_maps, fit_realignment
 from skanycbm._estimators.base import ConceptEstimator
 from skanycbm._estimators.labeler import table_or_labeler
@@ -299,13 +301,15 @@ class AnyCBM(ConceptEstimator, ABC):
         residual: str = "drop",
         corrections: Any = None,
         realign: bool = False,
+        additive: bool = False,
+        versus: Any = None,
     ) -> pd.DataFrame:
         """Explain the concept bottleneck's own answer, which need not be the black box's.
 
-        By default the class is that of `predict`; ``residual="keep"`` explains the black box's.
-        Either way the effects speak of the detour. Moving a concept moves all that goes with it in
-        the training rows, so a concept that the head never receives can have a large effect.
-        `find_shortcuts` with `pairs` measures what editing the input really does.
+        By default the class is that of `predict`; ``residual="keep"`` or `additive` explains the
+        black box's. Either way the effects speak of the detour. Moving a concept moves all that
+        goes with it in the training rows, so a concept that the head never receives can have a
+        large effect. `find_shortcuts` with `pairs` measures what editing the input really does.
 
         Parameters
         ----------
@@ -320,6 +324,11 @@ class AnyCBM(ConceptEstimator, ABC):
             Explain the prediction after these corrections, given as in `intervene`.
         realign : bool, default=False
             Let the corrections update the concepts that go with them.
+        additive : bool, default=False
+            Give Shapley values, which sum to the black box's log-odds of `output` against `versus`,
+            or to a regressor's output. Up to 12 concept groups they are exact, and else sampled.
+        versus : class label, default=None
+            With `additive`, the other class; by default each row's runner-up.
 
         Returns
         -------
@@ -328,10 +337,22 @@ class AnyCBM(ConceptEstimator, ABC):
             probability or quantity, a category's most probable level, or the likely members of any
             other concept group. `effect` is the output minus the output with that concept group at
             its training mean. `id` holds a DataFrame's index or a stack's ids, if X has them.
+
+            With `additive`, `effect` is the Shapley value, and each row has two more lines:
+            "(base)" is the bottleneck's margin with every concept at its mean, and "(residual)" is
+            what the concepts leave unexplained. `output` and `versus` name the two classes.
         """
         check_flag("realign", realign)
+        check_flag("additive", additive)
         inputs = detour_of(self).inputs(X, residual)
-        return explain(inputs, inputs.corrections(corrections=corrections), output, realign)
+        given = inputs.corrections(corrections=corrections)
+        if additive:
+            inputs = inputs.with_residual(X, "additive=True")
+            seed = int(self.random_state) if isinstance(self.random_state, Integral) else 0
+            return explain_additively(inputs, given, output, versus, realign, seed)
+        if versus is not None:
+            raise ValueError("versus is for effects that add up. Pass additive=True with it.")
+        return explain(inputs, given, output, realign)
 
     def counterfactual(
         self,

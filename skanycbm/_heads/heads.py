@@ -1,6 +1,7 @@
 """What a head's outputs mean: classes and their probabilities, or numbers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +13,9 @@ from sklearn.utils.validation import column_or_1d
 from skanycbm._heads.frozen import Frozen, is_estimator
 from skanycbm._messages import brief, choices, listing
 from skanycbm._rows import Rows, check_y
+
+LEAST_PROBABILITY = 1e-12
+"""What a probability of 0 counts as, where its logarithm is needed."""
 
 
 class Head(ABC):
@@ -34,6 +38,10 @@ class Head(ABC):
     @abstractmethod
     def outputs(self, embeddings: np.ndarray) -> np.ndarray:
         """``(n_samples, n_outputs)`` floats: class probabilities, or a regressor's predictions."""
+
+    def scorer(self, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The function that gives outputs on a scale on which effects add: for classes, logits."""
+        return self.outputs
 
     @abstractmethod
     def column(self, output: Any, embeddings: np.ndarray, outputs: np.ndarray) -> np.ndarray | int:
@@ -99,6 +107,23 @@ class ClassifierHead(Head):
                 "It must give one per class; after replacing the head, call fit again."
             )
         return outputs
+
+    def scorer(self, sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Probabilities may round to 1, so logits are used if they give those in `sample`."""
+        model = self.frozen.model
+        has_logits = self.head_output == "logits"
+        if is_estimator(model):
+            has_logits = hasattr(model, "decision_function")
+        if has_logits:
+            logits, probabilities = self._logits(sample), self.outputs(sample)
+            is_alike = logits.shape == probabilities.shape
+            if is_alike and np.allclose(softmax(logits, axis=1), probabilities, atol=1e-4):
+                return self._logits
+        return lambda embeddings: np.log(self.outputs(embeddings).clip(min=LEAST_PROBABILITY))
+
+    def _logits(self, embeddings: np.ndarray) -> np.ndarray:
+        logits = self.frozen(embeddings, "decision_function").reshape(len(embeddings), -1)
+        return logits if logits.shape[1] > 1 else np.hstack([np.zeros_like(logits), logits])
 
     def column(self, output: Any, embeddings: np.ndarray, outputs: np.ndarray) -> np.ndarray | int:
         if output is None:

@@ -42,8 +42,8 @@ def extract_layers(
         Yields tensors, mappings (passed as ``**batch``, as a tokenizer's output is) or
         ``(inputs, labels)`` pairs, whose labels are ignored. Rows are kept in this order. A
         sentence-transformers model also takes lists of texts. With `tokenizer`, it is the texts
-        themselves: strings, chats (lists of messages), or lists of words for ``pool="words"``. With
-        `processor`, it is the pictures: paths, PIL images or arrays.
+        themselves: strings, pairs (tuples of two), chats (lists of messages), or lists of words for
+        ``pool="words"``. With `processor`, it is the pictures: paths, PIL images or arrays.
     layers : str or sequence of str
         Names from ``module.named_modules()``, globs in which ``*`` stands for one level
         (``"encoder.layer.*"``), or ``"classifier:input"`` for what a module receives. Of several

@@ -62,7 +62,7 @@ class Extractor:
         recorder = Recorder(self.module, views, self.forward, self.channel_axis)
         dtype, has_token_rows = _check_dtype(self.dtype), any(v.has_token_rows for v in views)
         concepts, ids = _check_labels(concepts, ids, inputs, has_token_rows)
-        source = self._source(inputs, [view.pool for view in views])
+        source = self.source(inputs, [view.pool for view in views])
         if isinstance(source, TextSource):
             concepts, ids = source.without_truncated(concepts), source.without_truncated(ids)
             _check_count(source.n_samples, source.counts.sum(), concepts, ids, finished=True)
@@ -85,7 +85,7 @@ class Extractor:
             for own, contents in zip(wanted, found, strict=True)
         ]
 
-    def _source(self, inputs: Any, pools: list[Any]) -> Source:
+    def source(self, inputs: Any, pools: list[Any]) -> Source:
         if self.tokenizer is not None:
             if self.processor is not None:
                 raise ValueError("Pass tokenizer= for texts or processor= for pictures, not both.")

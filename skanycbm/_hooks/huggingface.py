@@ -6,8 +6,10 @@ Neither is imported until a model of theirs is asked for.
 import inspect
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +93,54 @@ def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
             name, argument, "pictures", "AutoModelForZeroShotImageClassification", "AutoProcessor"
         )
     return _load(name, argument, "texts", "AutoModelForSequenceClassification", "AutoTokenizer")
+
+
+def load_classifier(name: str, argument: str, *, for_pictures: bool) -> tuple[nn.Module, Any]:
+    """A model with a trained head, and its tokenizer or processor."""
+    kinds = "texts", "AutoModelForSequenceClassification", "AutoTokenizer"
+    if for_pictures:
+        kinds = "pictures", "AutoModelForImageClassification", "AutoImageProcessor"
+    network, preprocessor, missing = _load(name, argument, *kinds)
+    if missing:
+        raise ValueError(
+            f"{argument} {name!r} has no trained classifier: its files lack {listing(missing, 2)}. "
+            "Choose a fine-tuned model. To study this one's layers, use skanycbm extract."
+        )
+    return network, preprocessor
+
+
+# Classifiers
+
+
+def check_is_classifier(network: nn.Module) -> None:
+    """Refuse a model whose configuration says that its outputs are no exclusive classes."""
+    kind = _configured(network, "problem_type")
+    if kind is None and _configured(network, "num_labels") == 1:
+        kind = "regression"
+    if kind in ("regression", "multi_label_classification"):
+        raise ValueError(
+            f"This {type(network).__name__} is set up for {kind.replace('_', ' ')}, and not to "
+            "pick one class. Use extract_layers, ConceptDictionary, AnyCBMRegressor and "
+            "class_rules, as in the manual's page on explaining a model."
+        )
+
+
+def class_names(network: nn.Module) -> list[str]:
+    """A name that stands twice, as ImageNet's "crane" does, gets its position."""
+    names = [str(name) for _, name in sorted((_configured(network, "id2label") or {}).items())]
+    counts = Counter(names)
+    return [f"{name} ({place})" if counts[name] > 1 else name for place, name in enumerate(names)]
+
+
+def cannot_batch(network: nn.Module) -> bool:
+    """A causal classifier finds each text's last token by the padding, so it needs an id for it."""
+    is_causal = isinstance(getattr(network, "score", None), nn.Linear) and is_model(network)
+    return is_causal and _configured(network, "pad_token_id") is None
+
+
+def name_of(network: nn.Module) -> str:
+    """Without its publisher, or the folders above it."""
+    return Path(getattr(network, "name_or_path", "")).name or "the model"
 
 
 # Models that judge a phrase

@@ -14,6 +14,7 @@ from skanycbm._hooks import huggingface
 from skanycbm._hooks.sources import Batch, Source, TokenRows, positions_in
 from skanycbm._hooks.views import Pass
 from skanycbm._inputs.chats import is_chat
+from skanycbm._inputs.words import is_pair
 from skanycbm._io.contents import UNKNOWN
 from skanycbm._messages import brief, check_count, parameter, warn
 
@@ -173,15 +174,17 @@ class TextSource(Source):
             if own:
                 texts = [strings[sample][0] for sample in own]
                 lists = self.tokenizer(texts, add_special_tokens=not is_rendered, **options)
-                encoded.update(zip(own, _each_text(lists), strict=True))
+                encoded.update(zip(own, _each_text(lists, texts), strict=True))
         return [encoded[sample] for sample in strings]
 
-    def _string(self, sample: int) -> tuple[str, bool]:
-        """The text, and whether a chat template has put the special tokens in."""
+    def _string(self, sample: int) -> tuple[Any, bool]:
+        """The text or pair, and whether a chat template has put the special tokens in."""
         text = self.texts[sample]
         if self.by_word:
             # As running text: split into words, a byte-level tokenizer would lose the spaces.
             text = " ".join(text)
+        elif is_pair(text):
+            return text, False
         elif not isinstance(text, str):
             return huggingface.render_chat(self.tokenizer, text, sample), True
         return text, huggingface.is_rendered_chat(self.tokenizer, text)
@@ -236,10 +239,16 @@ class TextSource(Source):
         return padded
 
 
-def _each_text(lists: Mapping[str, Any]) -> Iterator[Encoded]:
-    for values in zip(*lists.values(), strict=True):
+def _each_text(lists: Any, texts: list[Any]) -> Iterator[Encoded]:
+    """The offsets of a pair are those in its two texts joined by one character."""
+    for row, values in enumerate(zip(*lists.values(), strict=True)):
         inputs = dict(zip(lists, values, strict=True))
         is_added, offsets = inputs.pop("special_tokens_mask"), inputs.pop("offset_mapping", None)
+        if offsets is not None and is_pair(texts[row]):
+            shifts = [(len(texts[row][0]) + 1) * (own == 1) for own in lists.sequence_ids(row)]
+            offsets = [
+                (a + shift, b + shift) for (a, b), shift in zip(offsets, shifts, strict=True)
+            ]
         yield Encoded(inputs, is_added, offsets)
 
 
@@ -267,7 +276,7 @@ def _by_word(layers: Mapping[str, np.ndarray], words: np.ndarray) -> dict[str, n
 
 
 def _check_texts(texts: Any, as_words: bool) -> list[Any]:
-    texts, wanted = plain(texts), "lists of words" if as_words else "strings or chats"
+    texts, wanted = plain(texts), "lists of words" if as_words else "strings, pairs or chats"
     if isinstance(texts, str | Mapping | pd.DataFrame) or not isinstance(texts, Iterable):
         raise TypeError(
             f"With tokenizer=, batches must be a list of {wanted}, but is a {type(texts).__name__}."
@@ -277,13 +286,17 @@ def _check_texts(texts: Any, as_words: bool) -> list[Any]:
     if not texts:
         raise ValueError("batches has no texts. A generator is empty once it has been used.")
     for index, text in enumerate(texts):
-        if not (_is_words(text) if as_words else isinstance(text, str) or is_chat(text)):
+        if not (_is_words(text) if as_words else _is_text(text)):
             raise TypeError(
                 f"Text {index} is {brief(text)}, but with tokenizer= and this pool, batches must "
                 f"be a list of {wanted}. Leave out blank texts; pool='words' takes text.split(), "
                 "and a single chat is [chat]."
             )
     return texts
+
+
+def _is_text(text: Any) -> bool:
+    return isinstance(text, str) or is_pair(text) or is_chat(text)
 
 
 def _is_words(text: Any) -> bool:

@@ -1,7 +1,7 @@
 """The texts or pictures behind the rows of X, checked against those rows and ready to be shown."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from PIL import Image
 from skanycbm._containers import by_position, plain
 from skanycbm._display.marks import Box, MarkedPicture, MarkedText, Thumbnail
 from skanycbm._inputs.pictures import REDUCED, PictureList
+from skanycbm._inputs.words import is_pair
 from skanycbm._messages import brief
 from skanycbm._rows import Rows
 from skanycbm._solvers.threads import one_thread_each
@@ -36,9 +37,11 @@ def entries_of(inputs: Any, count: int, argument: str, rows: Rows) -> np.ndarray
 
 
 def as_string(text: Any, argument: str) -> str:
-    """A blank is empty, and a list of words is joined as `extract_layers` joins it."""
+    """A blank is empty. Words or a pair are joined as `extract_layers` counts characters."""
     if isinstance(text, str):
         return text
+    if is_pair(text):
+        return "\n".join(text)
     if pd.isna(text) is True:
         return ""
     if isinstance(text, list | tuple | np.ndarray) and all(isinstance(w, str) for w in text):
@@ -51,13 +54,20 @@ def as_string(text: Any, argument: str) -> str:
 
 @dataclass(frozen=True)
 class Texts:
+    given: Sequence[Any]
     strings: list[str]
     entries: np.ndarray
 
     @classmethod
     def of(cls, texts: Any, rows: Rows, argument: str = "texts") -> "Texts":
-        strings = [as_string(text, argument) for text in by_position(texts, argument, "string")]
-        return cls(strings, entries_of(texts, len(strings), argument, rows))
+        given = list(by_position(texts, argument, "string"))
+        strings = [as_string(text, argument) for text in given]
+        return cls(given, strings, entries_of(texts, len(strings), argument, rows))
+
+    def source(self, row: int) -> str | tuple[str, str]:
+        """As a network takes it."""
+        given = self.given[self.entries[row]]
+        return given if is_pair(given) else self[row]
 
     def __getitem__(self, row: int) -> str:
         return self.strings[self.entries[row]]
@@ -76,6 +86,9 @@ class Pictures:
     def of(cls, images: Any, rows: Rows, argument: str = "images") -> "Pictures":
         pictures = PictureList(images, argument)
         return cls(pictures, entries_of(images, len(pictures), argument, rows))
+
+    def source(self, row: int) -> Any:
+        return self.pictures.source(self.entries[row])
 
     def prepare(self, rows: Any) -> None:
         """Make the thumbnails of these rows, the smaller the more there are."""
@@ -98,6 +111,8 @@ class Pictures:
         picture = self.pictures.open(entry, side)
         width, height = (round(own * picture.info.get(REDUCED, 1)) for own in picture.size)
         picture = picture.convert("RGBA").convert("RGB")
+        if (zoom := SMALLEST // max(picture.size)) > 1:
+            picture = picture.resize((zoom * width, zoom * height), Image.Resampling.NEAREST)
         picture.thumbnail((side, side), Image.Resampling.BILINEAR)
         picture.save(encoded := io.BytesIO(), "WEBP", quality=60, method=2)
         return Thumbnail(encoded.getvalue(), (width, height))

@@ -1,6 +1,7 @@
 """The words of a text, for naming, marking and hiding them."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,11 @@ The class of word characters will not do: it lacks Indic vowels, accents on thei
 
 _MARKER = re.compile("^(##(?=.)|[\u0120\u010a\u2581]+)")
 """How WordPiece continues a word, and how byte-level BPE and SentencePiece begin one."""
+
+
+def is_pair(text: Any) -> bool:
+    """Two texts that a model takes together. A list of two strings would be words."""
+    return isinstance(text, tuple) and len(text) == 2 and all(isinstance(own, str) for own in text)
 
 
 def word_spans(text: str) -> np.ndarray:

@@ -38,15 +38,23 @@ class HiddenWords:
     def words(self) -> list[str]:
         return [self.texts[self.row][start:end] for start, end in self.spans]
 
-    def copies(self) -> list[str]:
-        text, (first, last) = self.texts[self.row], self.reach
-        found = []
-        for start, end in self.spans[self._is_read]:
-            before, after = text[first:start], text[end:last]
-            # A gap of two spaces would be a token of its own to a byte-level tokenizer.
-            joined = before.removesuffix(" ") + after if before else after.removeprefix(" ")
-            found.append(joined if joined.strip() else self.stand_in)
-        return found
+    def copies(self) -> list[Any]:
+        source, spans = self.texts.source(self.row), self.spans[self._is_read]
+        if isinstance(source, str):
+            begin, stop = self.reach
+            return [self._joined(source[begin:start], source[end:stop]) for start, end in spans]
+        (first, second), shift = source, len(source[0]) + 1
+        return [
+            (self._joined(first[:start], first[end:]), second)
+            if start < shift
+            else (first, self._joined(second[: start - shift], second[end - shift :]))
+            for start, end in spans
+        ]
+
+    def _joined(self, before: str, after: str) -> str:
+        # A gap of two spaces would be a token of its own to a byte-level tokenizer.
+        joined = before.removesuffix(" ") + after if before else after.removeprefix(" ")
+        return joined if joined.strip() else self.stand_in
 
     def maps(self, falls: np.ndarray) -> np.ndarray:
         """From a line for each copy to a line for each concept."""

@@ -13,6 +13,7 @@ from skanycbm._containers import by_position
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.base import ConceptEstimator, LayerReader, reader_of
 from skanycbm._inputs.exhibits import Pictures, Texts
+from skanycbm._inputs.words import is_pair
 from skanycbm._messages import brief
 from skanycbm._rows import Rows
 from skanycbm._studies.locating.hiding import WINDOW, Hidden, HiddenRegions, HiddenWords
@@ -56,7 +57,7 @@ def locate(
     net : torch.nn.Module
         The network that the model's layer was extracted from.
     inputs : list of str, or list of paths, PIL images or arrays
-        Texts with `tokenizer`, or pictures with `processor`.
+        Texts or pairs of them with `tokenizer`, or pictures with `processor`.
     concepts : str or list of str, default=None
         Concepts or concept groups; by default all. A continuous one falls in its own units.
     tokenizer : Hugging Face tokenizer, default=None
@@ -219,11 +220,11 @@ def _hidden(inputs: Any, extractor: "Extractor", grid: int) -> tuple[list[Any], 
     texts = Texts.of(inputs, rows, "inputs")
     huggingface.check_is_tokenizer(tokenizer)
     limit, stand_in = huggingface.most_tokens(extractor.module, tokenizer), tokenizer.unk_token
-    hidden = [
-        HiddenWords(texts, row, huggingface.reach(tokenizer, text, limit), stand_in or ".")
-        for row, text in enumerate(texts.strings)
-    ]
-    return hidden, texts.strings
+    whole, hidden = [texts.source(row) for row in range(len(inputs))], []
+    for row, text in enumerate(texts.strings):
+        reach = huggingface.reach(tokenizer, text, None if is_pair(whole[row]) else limit)
+        hidden.append(HiddenWords(texts, row, reach, stand_in or "."))
+    return hidden, whole
 
 
 def _result(hidden: list[Hidden], maps: list[dict[str, np.ndarray]], readings: Any) -> Locations:

@@ -1,0 +1,148 @@
+"""Show what a Hugging Face classifier bases its answers on, in one report."""
+
+import argparse
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from skanycbm._cli.inputs import CommandInputs, add_input_arguments, read_inputs
+from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, column_of, flags_of
+from skanycbm._cli.tables import read_aligned
+from skanycbm._explaining import folder
+from skanycbm._explaining.explaining import explain_model
+from skanycbm._io.sheets.reader import read_concepts
+from skanycbm._labelling.labelling import label_concepts
+from skanycbm._labelling.phrases import read_phrases
+from skanycbm._messages import Parameter, listing, warn
+from skanycbm._solvers.backend import Backend
+from skanycbm._studies.rules.study import check_enough
+
+FLAGS = flags_of([*READER_OPTIONS, "text_column", "layer", "n_concepts", "batch_size"])
+FLAGS |= flags_of(["max_length", "max_rows"])
+FLAGS |= {"model": "--labeler", "y": "--y-column", "random_state": "--seed"}
+FOLDER = "explanation"
+COLUMNS = "y_column", "groups", "second_text_column"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a classifier's name on the Hugging Face Hub, or its folder")
+    add_input_arguments(parser)
+    add("--y-column", metavar="COLUMN", help="the true classes; pictures have their sub-folders")
+    add("--groups", metavar="COLUMN", help="marks related texts, which are held out together")
+    add("--second-text-column", metavar="COLUMN", help="for a model that takes pairs of texts")
+    add("--out", type=Path, metavar="DIR", help=f"default: a new folder here, such as {FOLDER}")
+    add("--overwrite", action="store_true", help="replace an earlier explanation in --out")
+    add("--layer", metavar="NAME", help="the module to explain (default: a late one)")
+    add("--batch-size", type=int, default=32, metavar="N", help="inputs at a time (default: 32)")
+    add("--max-length", type=int, metavar="N", help="most tokens in a text (default: the model's)")
+    add("--device", default="cpu", help="where the models run, such as cuda (default: cpu)")
+    add("--seed", type=int, default=0, metavar="N", help="seeds every step (default: 0)")
+    group = parser.add_argument_group("concepts, which by default are found in the layer")
+    one_of, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    one_of("--concepts", metavar="FILE", help="use this concept table instead")
+    one_of("--phrases", metavar="FILE", help="use these phrases instead, as label takes them")
+    one_of("--vocabulary", metavar="FILE", help="name the found concepts from these phrases")
+    add("--labeler", metavar="MODEL", help="the model that judges the phrases, as label takes it")
+    add("--max-rows", type=int, metavar="N", help="let it label only a random sample")
+    add("--n-concepts", type=int, metavar="N", help="how many to find (default: up to 128)")
+    add_reader_options(parser, "a table")
+
+
+def spell(options: argparse.Namespace, parameter: Parameter) -> str:
+    return "--overwrite" if parameter.name == "overwrite" else as_flag(FLAGS, parameter)
+
+
+def run(options: argparse.Namespace) -> None:
+    out = _new_folder() if options.out is None else options.out.expanduser()
+    folder.check_replaceable(out, options.overwrite)
+    Backend.on(options.device)
+    phrases = _phrases(options)
+    inputs = read_inputs(options, for_table=READER_OPTIONS if options.concepts else ())
+    values, y, groups = _columns(options, inputs)
+    table = None
+    if options.concepts is not None:
+        reader = partial(read_concepts, unescape=True)
+        ids = None if inputs.ids is None else pd.Index(inputs.ids).to_numpy()
+        table = read_aligned(reader, options, "concepts", ids, "INPUTS")
+    check_enough(len(values), groups, "INPUTS")
+    print(f"Read {inputs.summary}", flush=True)
+    # Imported here so that the other commands do not load torch.
+    from skanycbm._hooks.huggingface import load_classifier
+
+    net, reader = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures)
+    if inputs.classes is not None:
+        y = _folder_classes(inputs.classes["class"], net)
+    if phrases is not None:
+        how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
+        texts = [" ".join(own) if isinstance(own, tuple) else own for own in values]
+        table = label_concepts(texts, phrases, model=options.labeler, verbose=True, **how)
+    found = explain_model(
+        net.to(options.device),
+        values,
+        **{"processor" if inputs.are_pictures else "tokenizer": reader},
+        **{"candidates" if options.vocabulary else "concepts": table},
+        y=y,
+        groups=groups,
+        ids=inputs.ids,
+        layer=options.layer,
+        n_concepts="auto" if options.n_concepts is None else options.n_concepts,
+        batch_size=options.batch_size,
+        max_length=options.max_length,
+        path=out,
+        overwrite=options.overwrite,
+        random_state=options.seed,
+        verbose=True,
+    )
+    print(f"{found}\nOpen {(out / folder.REPORT).resolve()}")
+
+
+def _new_folder() -> Path:
+    names = (FOLDER if number == 1 else f"{FOLDER}-{number}" for number in count(1))
+    return next(Path(name) for name in names if not Path(name).exists())
+
+
+def _phrases(options: argparse.Namespace) -> dict[str, str] | None:
+    file = options.phrases or options.vocabulary
+    if file is not None and options.labeler is None:
+        raise ValueError("Phrases need a model to judge them. Name one with --labeler.")
+    if file is None and (options.labeler is not None or options.max_rows is not None):
+        raise ValueError("--labeler and --max-rows are for --phrases or --vocabulary. Pass one.")
+    return None if file is None else read_phrases(file, options.encoding)
+
+
+def _columns(options: argparse.Namespace, inputs: CommandInputs) -> list[Any]:
+    """The inputs, each with any second text, and the true classes and groups or None."""
+    found = []
+    for name in COLUMNS:
+        flag, column = f"--{name.replace('_', '-')}", getattr(options, name)
+        if column is not None and inputs.cells is None:
+            raise ValueError(f"{flag} is for texts, but INPUTS is a folder. Leave it out.")
+        found.append(None if column is None else column_of(inputs.cells, column, flag).tolist())
+    y, groups, second = found
+    if second is not None and "" in second:
+        raise ValueError(
+            f"Second text {second.index('') + 1} is blank. Fill it in, or delete its row."
+        )
+    values = inputs.values if second is None else list(zip(inputs.values, second, strict=True))
+    return [values, y, groups]
+
+
+def _folder_classes(names: pd.Series, net: Any) -> list[Any] | None:
+    """Sub-folders that are called as the model's classes give the true classes."""
+    from skanycbm._explaining.inputs import match_classes, read_classes
+
+    classes, folders = read_classes(None, net, net.config.num_labels), names.cat.categories
+    places = dict(zip(folders, match_classes(folders, classes), strict=True))
+    # A number is more often a batch or a year than a class's position.
+    unknown = [name for name in folders if places[name] < 0 or name.isdigit()]
+    unknown = [name for name in unknown if name not in classes]
+    if unknown and len(unknown) < len(folders):
+        warn(f"The model has no class {listing(unknown, 3)}, so those pictures have no true class.")
+    if len(unknown) == len(folders):
+        print("The sub-folders are not called as the model's classes, so no mistakes are studied.")
+        return None
+    return [None if pd.isna(name) or name in unknown else classes[places[name]] for name in names]

@@ -1,0 +1,1 @@
+"""`explain_model`, which composes the package's other pieces into one report."""

@@ -1,0 +1,133 @@
+"""An explanation's concepts, found or given: their table, their examples and their places."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._concepts.kinds import SEPARATOR
+from skanycbm._concepts.schema import Schema
+from skanycbm._data.stack import LayerStack
+from skanycbm._dictionary import notes, places
+from skanycbm._dictionary.directions import PRESENT
+from skanycbm._dictionary.gallery import cards_of, choose_examples, describe, make_gallery
+from skanycbm._dictionary.reading import Reading
+from skanycbm._display.gallery_report import frequency
+from skanycbm._display.marks import Card, Marked
+from skanycbm._estimators.dictionary import ConceptDictionary, facts_of, reading_of
+from skanycbm._explaining.inputs import ModelInputs
+from skanycbm._inputs.exhibits import Exhibits, Pictures, Texts
+from skanycbm._studies.locating.result import Locations, marked
+
+MOST_FROM_TOKENS, MOST_FROM_ROWS = 128, 64
+
+ONE_MARK = 0.8
+"""The name score from which a concept of punctuation is just that mark, such as "!"."""
+
+MOST_CARDS = 300
+
+
+class Concepts(Protocol):
+    @property
+    def table(self) -> pd.DataFrame: ...
+
+    @property
+    def cards(self) -> dict[str, Card]:
+        """Each concept with its examples."""
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        """The input with the concept's place marked, if that is known."""
+
+
+@dataclass(frozen=True)
+class Found:
+    dictionary: ConceptDictionary
+    table: pd.DataFrame
+    cards: dict[str, Card]
+    n_left_out: int
+    reading: Reading
+    exhibits: Exhibits
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        if self.reading.tokens is None or self.table[concept].iloc[sample] < PRESENT:
+            return None
+        return places.show(self.reading, self.exhibits, sample, self.table.columns.get_loc(concept))
+
+
+def find_concepts(
+    X: LayerStack, inputs: ModelInputs, n_concepts: Any, candidates: Any, groups: Any, seed: int
+) -> Found:
+    """Fit a dictionary and name it, and drop the concepts that would tell a reader nothing."""
+    if isinstance(n_concepts, str):
+        n_concepts = min(len(inputs) // 4, MOST_FROM_TOKENS)
+        if X.groups is None:
+            n_concepts = min(max(len(inputs) // 16, 2), MOST_FROM_ROWS)
+    dictionary = ConceptDictionary(n_concepts, random_state=seed).fit(X, groups=groups)
+    exhibits = inputs.exhibits
+    texts = exhibits if isinstance(exhibits, Texts) and inputs.noun == "text" else None
+    if (candidates := inputs.own_candidates() if candidates is None else candidates) is not None:
+        # In a name, the separator would make one concept group of several concepts.
+        candidates = candidates.rename(columns=lambda name: name.replace(SEPARATOR, ": "))
+        dictionary = dictionary.name(X, candidates, groups=groups)
+    elif texts is not None:
+        dictionary = dictionary.name(X, texts=texts.strings, groups=groups)
+    reading = reading_of(dictionary, X)
+    by_row = replace(exhibits, entries=reading.sample_of_row)
+    facts = describe(reading, facts_of(dictionary), by_row if isinstance(by_row, Texts) else None)
+    is_one_mark = (facts["note"] == notes.PUNCTUATION) & (facts["name_score"] >= ONE_MARK)
+    is_kept = ((facts["note"] == "") | is_one_mark) & (facts["duplicate_of"] == "")
+    if is_kept.any():
+        dictionary = dictionary.drop(facts["concept"][~is_kept])
+    reading = reading_of(dictionary, X)
+    gallery = make_gallery(reading, facts_of(dictionary), by_row, reading.groups(groups))
+    table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
+    cards = _with_twins(cards_of(gallery), facts)
+    return Found(dictionary, table, cards, len(facts) - len(cards), reading, by_row)
+
+
+def _with_twins(cards: dict[str, Card], facts: pd.DataFrame) -> dict[str, Card]:
+    """Each word of a stock phrase is a concept. The one that is kept tells of the others."""
+    named = facts[facts["name_score"].notna() & (facts["note"] == "")]
+    twins = named.groupby("duplicate_of")["concept"].agg("”, “".join)
+    return {
+        name: replace(card, note=f"Nearly always with “{twins[name]}”" if name in twins else "")
+        for name, card in cards.items()
+    }
+
+
+@dataclass(frozen=True)
+class Given:
+    """`locate` gives one input's maps, if the network can be run on altered inputs."""
+
+    table: pd.DataFrame
+    cards: dict[str, Card]
+    locate: Callable[[int], Locations] | None
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        if self.locate is None:
+            return None
+        found = self.locate(sample)
+        is_read = found.table.set_index("concept")["reading"][concept] >= PRESENT
+        return marked(found, 0, concept) if is_read else None
+
+
+def cards_for(
+    table: pd.DataFrame, schema: Schema, first: list[str], exhibits: Exhibits, groups: np.ndarray
+) -> dict[str, Card]:
+    """A given table's concepts, those in `first` first. A quantity counts from its median."""
+    labels = pd.DataFrame(schema.encode(table), columns=schema.names)
+    labels.loc[:, schema.continuous] = labels.loc[:, schema.continuous].rank(pct=True)
+    names = list(dict.fromkeys([*first, *schema.names]))[:MOST_CARDS]
+    chosen = {name: choose_examples(labels[name].to_numpy(), groups) for name in names}
+    if isinstance(exhibits, Pictures):
+        exhibits.prepare([sample for own in chosen.values() for _, sample in own])
+    cards = {}
+    for name, own in chosen.items():
+        shown: dict[str, list[Marked]] = {}
+        for kind, sample in own:
+            shown.setdefault(kind.capitalize(), []).append(exhibits.show(sample))
+        share = (labels[name].dropna() >= PRESENT).mean()
+        cards[name] = Card(name, frequency(share) if own else "In no input", list(shown.items()))
+    return cards

@@ -1,0 +1,1 @@
+"""Short rules that imitate a black box."""
