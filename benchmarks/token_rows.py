@@ -9,6 +9,7 @@ from PIL import Image
 from sklearn.utils import Bunch
 
 from benchmarks import embed
+from benchmarks.label_reviews import as_columns
 from benchmarks.publishers import cebab, cub
 from skanycbm import LayerStack, extract_layers
 
@@ -71,16 +72,8 @@ def load_reviews(data, cache_folder):
         pool="tokens",
         tokenizer=embed.pretrained("AutoTokenizer", embed.TEXT_MODEL),
     )
-    aspects = reviews.concepts.loc[samples.index]
-    truth = {
-        f"{aspect}::{value}": (aspects[aspect] == value)
-        .where(aspects[aspect].notna())
-        .astype(float)
-        for aspect in aspects
-        for value in ("Positive", "Negative")
-    }
+    truth = as_columns(reviews.concepts.loc[samples.index]).reset_index(drop=True)
     samples = samples.reset_index(names="row")
-    truth = samples[[]].assign(**{name: column.to_numpy() for name, column in truth.items()})
     return Bunch(tokens=tokens, inputs=texts, samples=samples, truth=truth)
 
 

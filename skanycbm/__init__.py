@@ -1,4 +1,4 @@
-"""Probe a trained model's layers for concepts, and correct it through them."""
+"""Explain a trained model in concepts, check what that shows, and correct the model."""
 
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
@@ -13,6 +13,7 @@ from skanycbm._hooks.extraction import extract_layers
 from skanycbm._io.sheets.reader import read_concepts
 from skanycbm._labelling.labelling import label_concepts
 from skanycbm._review.session import review
+from skanycbm._review.teaching.session import teach
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.locating.study import locate
@@ -21,7 +22,7 @@ from skanycbm._studies.probing.transfer import probe_transfer
 from skanycbm._studies.rules.study import class_rules
 from skanycbm._studies.shortcuts.study import find_shortcuts
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AnyCBMClassifier",
@@ -44,4 +45,5 @@ __all__ = [
     "probe_transfer",
     "read_concepts",
     "review",
+    "teach",
 ]

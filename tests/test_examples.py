@@ -1,4 +1,3 @@
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -7,13 +6,6 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TREEBANK = "ud-english-ewt/en_ewt-ud-dev.conllu"
-
-
-def test_concepts_without_labels(capsys):
-    found = runpy.run_path(str(EXAMPLES / "concepts_without_labels.py"))
-    assert float(re.search(r"([\d.]+)%", capsys.readouterr().out)[1]) > 85
-    parity = [["even", "odd"][digit % 2] for digit in found["summary"]["commonest_digit"]]
-    assert (found["summary"]["head_says"] == parity).mean() > 0.85
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from skanycbm._explaining.result import Explanation
 from skanycbm._hooks.edit import Edit
 from skanycbm._io.folder import FORMAT_VERSION
 from skanycbm._review.session import Review
+from skanycbm._review.teaching.session import Teaching
 from skanycbm._studies.auditing import Audit
 from skanycbm._studies.curve import InterventionCurve
 from skanycbm._studies.locating.result import Locations
@@ -48,7 +49,7 @@ def public_interface():
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
     kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit, Review
-    kinds += Gallery, Locations, Rules, Explanation
+    kinds += Gallery, Locations, Rules, Explanation, Teaching
     results = {kind.__name__: kind for kind in kinds}
     for name, thing in (exported | results).items():
         if name in exported:
@@ -91,7 +92,7 @@ def parsed(lines):
     return found
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.3"])
 def test_every_call_of_a_release_is_still_valid(release):
     now = parsed(public_interface())
     lines = (FIXTURES / f"interface-{release}.txt").read_text(encoding="utf-8").splitlines()
@@ -106,7 +107,7 @@ def test_every_call_of_a_release_is_still_valid(release):
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
-        ("demo", "out review port no-browser"),
+        ("demo", "out review teach port no-browser"),
         (
             "review",
             "images texts table concepts id-column text-column image-column y-column store "
@@ -122,6 +123,11 @@ def test_every_call_of_a_release_is_still_valid(release):
             "text-column id-column y-column groups second-text-column out overwrite layer "
             "batch-size max-length device seed concepts phrases vocabulary labeler max-rows "
             "n-concepts sheet header-line sep encoding",
+        ),
+        (
+            "teach",
+            "concepts layer images texts table id-column text-column image-column store port "
+            "no-browser sheet header-line sep encoding",
         ),
         (
             "label",
@@ -179,7 +185,7 @@ def test_pickles_of_each_release_give_their_recorded_results(path, tmp_path):
     assert_recorded(record_pickles.results(pickle.loads(pickle.dumps(thing))), recorded)
     if hasattr(thing, "to_html"):
         thing.to_html(tmp_path / "report.html")
-        assert "<img" in (tmp_path / "report.html").read_text(encoding="utf-8")
+        assert re.search("<img|<svg|<li><div", (tmp_path / "report.html").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("kind", [ConceptProbe, AnyCBMRegressor, AnyCBMClassifier])

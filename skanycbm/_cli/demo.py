@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GridSearchCV
 
-from skanycbm._cli import review
+from skanycbm._cli.material import add_server_options, serve
 from skanycbm._cli.options import as_flag
 from skanycbm._data.stack import LayerStack
 from skanycbm._estimators.classifier import AnyCBMClassifier
+from skanycbm._estimators.dictionary import ConceptDictionary
 from skanycbm._estimators.eraser import ConceptEraser
 from skanycbm._estimators.scorer import concept_scorer
 from skanycbm._explaining.explaining import explain_model
 from skanycbm._explaining.result import Explanation
 from skanycbm._io.staging import staged_files
 from skanycbm._messages import Parameter
+from skanycbm._review.session import review
+from skanycbm._review.teaching.session import teach
 from skanycbm._studies.auditing import audit
 from skanycbm._studies.curve import intervention_curve
 from skanycbm._studies.probing.study import probe_layers
@@ -39,8 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the folder for the reports or the answers (default: %(default)s)",
     )
-    parser.add_argument("--review", action="store_true", help="open the expert's page instead")
-    review.add_server_options(parser)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--review", action="store_true", help="open the page for correcting predictions instead")
+    add("--teach", action="store_true", help="open the page for teaching concepts instead")
+    add_server_options(parser)
 
 
 def spell(options: argparse.Namespace, parameter: Parameter) -> str:
@@ -50,7 +55,12 @@ def spell(options: argparse.Namespace, parameter: Parameter) -> str:
 def run(options: argparse.Namespace) -> None:
     print("Training a black box on scikit-learn's digits, and caching its layers...")
     data = load_even_odd()
-    (_review if options.review else _tour)(options, data)
+    if options.review:
+        _review(options, data)
+    elif options.teach:
+        _teach(options, data)
+    else:
+        _tour(options, data)
 
 
 def _tour(options: argparse.Namespace, data: Any) -> None:
@@ -122,13 +132,33 @@ def _review(options: argparse.Namespace, data: Any) -> None:
     model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0)
     cases = LayerStack(data.test, ids=[f"Image {row}" for row in range(len(data.test))])
     options.out.mkdir(parents=True, exist_ok=True)
-    review.serve(
+    serve(
+        review,
         options,
         model.fit(data.train, concepts=table),
         cases,
         images=1 - cases["pixels"].reshape(-1, 8, 8),
         y=data.y_test,
         path=options.out / "corrections.db",
+    )
+
+
+def _teach(options: argparse.Namespace, data: Any) -> None:
+    """One name is right, one is wrong, and three concepts have none yet."""
+    X, digits = data.train.without_concepts(), data.train.concepts["digit"]
+    dictionary = ConceptDictionary(12, layer="hidden1", random_state=0).fit(X)
+    found = dictionary.name(X, {"a zero": digits == 0, "a seven": digits == 4}).label(X)
+    unnamed = [name for name in found if name.startswith("concept")]
+    print("Check both names, rename a concept by its examples, or add one such as 'a two'.")
+    options.out.mkdir(parents=True, exist_ok=True)
+    serve(
+        teach,
+        options,
+        LayerStack(X, ids=[f"Image {row}" for row in range(len(X))]),
+        found[["a zero", "a seven", *unnamed[:3]]],
+        images=1 - X["pixels"].reshape(-1, 8, 8),
+        layer="hidden1",
+        path=options.out / "teaching.db",
     )
 
 

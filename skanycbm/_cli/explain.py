@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
     check_enough(len(values), groups, "INPUTS")
     print(f"Read {inputs.summary}", flush=True)
     # Imported here so that the other commands do not load torch.
-    from skanycbm._hooks.huggingface import load_classifier
+    from skanycbm._hooks.hub import load_classifier
 
     net, reader = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures)
     if inputs.classes is not None:

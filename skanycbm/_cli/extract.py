@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
             raise ValueError("--pool words takes plain texts. Pass --pool tokens.")
         values = [text.split() for text in values]
     # Imported here so that the other commands do not load torch.
-    from skanycbm._hooks.huggingface import load_body
+    from skanycbm._hooks.hub import load_body
 
     network, preprocessor, missing = load_body(options.model, "MODEL", for_pictures=are_pictures)
     how = {name: getattr(options, name) for name in ("pool", "batch_size", "max_length", "dtype")}

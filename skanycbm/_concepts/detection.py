@@ -37,7 +37,7 @@ def infer_schema(
         else:
             columns.append(_infer_column(table[name], kind, one_d, argument))
     schema = Schema(columns, one_d)
-    _check_names(schema, argument)
+    check_names(schema, argument)
     return schema
 
 
@@ -90,7 +90,7 @@ def _infer_column(entries: pd.Series, kind: str | None, one_d: bool, argument: s
     return Column(name=name, kind="categorical", labels=levels)
 
 
-def _check_names(schema: Schema, argument: str) -> None:
+def check_names(schema: Schema, argument: str) -> None:
     """A name must mean one thing: one concept, or one concept group."""
     for column, span in zip(schema.columns, schema.spans, strict=True):
         if len(schema.groups.get(column["name"], [])) > span.stop - span.start:

@@ -37,8 +37,15 @@ class GroupChange(NamedTuple):
 
 
 def counterfactual(
-    inputs: Inputs, target: Any, output: Any, fixed: Any, max_changes: Any, realign: bool
+    inputs: Inputs,
+    target: Any,
+    output: Any,
+    fixed: Any,
+    max_changes: Any,
+    realign: bool,
+    given: np.ndarray | None = None,
 ) -> pd.DataFrame:
+    """`given` has corrections that every row starts from, and NaN elsewhere."""
     if not isinstance(max_changes, Integral) or isinstance(max_changes, bool) or max_changes < 1:
         raise ValueError(f"max_changes={brief(max_changes)} is not valid. Pass a positive integer.")
     detour, schema = inputs.detour, inputs.detour.schema
@@ -46,18 +53,20 @@ def counterfactual(
         goal_of = _class_goals(detour.head, target, output, inputs.rows)
     else:
         goal_of = _range_goals(detour.head, target, output)
-    search = Search(detour, _possible_changes(detour, fixed), int(max_changes), realign)
+    given = np.full(len(schema.names), np.nan) if given is None else given
+    search = Search(detour, _possible_changes(detour, fixed), int(max_changes), realign, given)
     lines: list[tuple[int, str | None, Any, Any]] = []
     for block in inputs.blocks():
         for index, row in enumerate(range(block.rows.start, block.rows.stop)):
             alone = block.take(np.array([index]))
-            now = alone.embed(alone.predicted)
+            believed = alone.correct(given[None], realign)
+            now = alone.embed(believed)
             goal = goal_of(row, now)
             if goal(now)[0].item():
                 lines.append((row, None, None, None))
                 continue
             for group, values in search.shortest(alone, goal):
-                read = alone.predicted[0, schema.groups[group]]
+                read = believed[0, schema.groups[group]]
                 old, new = (as_answer(schema, group, part) for part in (read, values))
                 lines.append((row, group, old, new))
     columns = ["row", "concept_group", "value", "new_value"]
@@ -87,6 +96,7 @@ class Search:
     changes: list[GroupChange]
     max_changes: int
     realign: bool
+    given: np.ndarray
 
     @cached_property
     def _groups(self) -> np.ndarray:
@@ -122,7 +132,7 @@ class Search:
 
     def _try(self, row: Block, tried: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
         members, values = self._settings
-        given = np.full((len(tried), len(self.detour.schema.names)), np.nan)
+        given = np.tile(self.given, (len(tried), 1))
         given[np.arange(len(tried))[:, None, None], members[tried]] = values[tried]
         copies = row.take(np.zeros(len(tried), dtype=int))
         return goal(copies.embed(copies.correct(given, self.realign)))

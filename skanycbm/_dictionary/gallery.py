@@ -11,7 +11,7 @@ import pandas as pd
 
 from skanycbm._dictionary import notes, places
 from skanycbm._dictionary.directions import PRESENT
-from skanycbm._dictionary.reading import Reading
+from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._display.marks import Card, Marked, MarkedText
 from skanycbm._inputs.exhibits import Exhibits, Pictures, Texts
 from skanycbm._messages import check_option, counted
@@ -114,7 +114,10 @@ def cards_of(gallery: Gallery) -> dict[str, Card]:
 
 
 def make_gallery(
-    reading: Reading, facts: Mapping[str, np.ndarray], exhibits: Exhibits | None, groups: np.ndarray
+    reading: DictionaryReading,
+    facts: Mapping[str, np.ndarray],
+    exhibits: Exhibits | None,
+    groups: np.ndarray,
 ) -> Gallery:
     """`facts` has the columns concept, name_score and stability."""
     texts = exhibits if isinstance(exhibits, Texts) else None
@@ -143,7 +146,7 @@ def make_gallery(
 
 
 def describe(
-    reading: Reading, facts: Mapping[str, np.ndarray], texts: Texts | None
+    reading: DictionaryReading, facts: Mapping[str, np.ndarray], texts: Texts | None
 ) -> pd.DataFrame:
     """The gallery's table, indexed by each concept's place in the dictionary."""
     values, note = reading.strongest.values, np.array(notes.notes_of(reading, texts), dtype=object)

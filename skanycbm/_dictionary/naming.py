@@ -11,7 +11,7 @@ from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.tables import as_table
 from skanycbm._data.folds import hold_out
 from skanycbm._dictionary.places import words_of_rows
-from skanycbm._dictionary.reading import Reading
+from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._inputs.exhibits import Texts, entries_of
 from skanycbm._inputs.words import WORD
 from skanycbm._stats.folded import ratio
@@ -44,7 +44,7 @@ def _held_out(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def from_table(
-    reading: Reading, candidates: Any, groups: np.ndarray, rng: np.random.Generator
+    reading: DictionaryReading, candidates: Any, groups: np.ndarray, rng: np.random.Generator
 ) -> list[Proposal]:
     """A name is a column, or one level of a category. Blanks are left out."""
     table, one_d = as_table(candidates, "candidates")
@@ -77,7 +77,7 @@ def _correlations(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def from_words(
-    reading: Reading, texts: Texts | None, groups: np.ndarray, rng: np.random.Generator
+    reading: DictionaryReading, texts: Texts | None, groups: np.ndarray, rng: np.random.Generator
 ) -> list[Proposal]:
     """A name is a few words. It holds for a row that is, or a text that has, any one of them."""
     vocabulary, has_word = _words_by_row(reading, texts)
@@ -103,7 +103,7 @@ def from_words(
     return proposals
 
 
-def _words_by_row(reading: Reading, texts: Texts | None) -> tuple[np.ndarray, csr_array]:
+def _words_by_row(reading: DictionaryReading, texts: Texts | None) -> tuple[np.ndarray, csr_array]:
     """The words, and a matrix of ones with a column for each."""
     if reading.tokens is not None and reading.tokens.texts:
         words = words_of_rows(reading, reading.tokens, texts)

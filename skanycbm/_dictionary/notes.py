@@ -5,7 +5,7 @@ import pandas as pd
 
 from skanycbm._dictionary.directions import PRESENT
 from skanycbm._dictionary.places import words_of_rows
-from skanycbm._dictionary.reading import Reading
+from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._inputs.exhibits import Texts
 from skanycbm._inputs.words import WORD
 from skanycbm._io.contents import UNKNOWN, Tokens
@@ -20,7 +20,7 @@ MOST = 0.8
 """The share of a concept's places from which they say what it is."""
 
 
-def notes_of(reading: Reading, texts: Texts | None) -> list[str]:
+def notes_of(reading: DictionaryReading, texts: Texts | None) -> list[str]:
     """For each concept, why it comes last, or nothing."""
     (values, rows), tokens = reading.strongest, reading.tokens
     is_punctuation = np.zeros(len(reading.layer), dtype=bool)

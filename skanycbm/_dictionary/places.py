@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 
 from skanycbm._dictionary.directions import PRESENT
-from skanycbm._dictionary.reading import Reading
+from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._display.marks import Marked, MarkedPicture, MarkedText
 from skanycbm._inputs.exhibits import Exhibits, Pictures, Texts
 from skanycbm._inputs.words import bare, words_at
@@ -49,7 +49,7 @@ def _without_accents(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
 
-def words_of_rows(reading: Reading, tokens: Tokens, texts: Texts | None) -> np.ndarray:
+def words_of_rows(reading: DictionaryReading, tokens: Tokens, texts: Texts | None) -> np.ndarray:
     """The word that each row is a piece of, in lower case. Without texts, it is the piece."""
     pieces = np.array([*(bare(piece).lower() for piece in tokens.texts), ""], dtype=object)
     words, spans = pieces[tokens.column("text")], tokens.spans()
@@ -62,7 +62,7 @@ def words_of_rows(reading: Reading, tokens: Tokens, texts: Texts | None) -> np.n
     return words
 
 
-def show(reading: Reading, exhibits: Exhibits, sample: int, concept: int) -> Marked:
+def show(reading: DictionaryReading, exhibits: Exhibits, sample: int, concept: int) -> Marked:
     """A sample, marked wherever the concept is present."""
     rows = reading.rows_of_sample(sample)
     if reading.tokens is None:

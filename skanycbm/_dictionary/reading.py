@@ -26,7 +26,7 @@ class Strongest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class DictionaryReading:
     """Samples are counted in the order of their numbers. Without `tokens`, each is one row."""
 
     directions: Directions

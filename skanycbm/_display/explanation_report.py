@@ -47,7 +47,7 @@ LIMITS = (
 )
 
 
-class Case(NamedTuple):
+class ExplainedCase(NamedTuple):
     """`bars` has the largest effects, and `others` the rest."""
 
     kind: str
@@ -87,7 +87,7 @@ class Findings:
     n_left_out: int | None
     """None for a given table."""
     rules: Any
-    cases: Sequence[Case]
+    cases: Sequence[ExplainedCase]
     accuracy: float
     mistakes: Sequence[Mistake]
     commands: Sequence[tuple[str, str]]
@@ -171,7 +171,7 @@ def _about_concepts(found: Findings) -> list[str]:
     return told
 
 
-def _case(case: Case) -> Card:
+def _case(case: ExplainedCase) -> Card:
     bars = list(case.bars)
     if len(case.others):
         bars.append(Bar(f"The {len(case.others)} other concepts", case.others.sum()))

@@ -18,7 +18,7 @@ from skanycbm._dictionary.directions import Directions
 from skanycbm._dictionary.fitting import fit_directions
 from skanycbm._dictionary.gallery import Gallery, make_gallery
 from skanycbm._dictionary.places import check_matches
-from skanycbm._dictionary.reading import Reading
+from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._estimators.base import NamedOutputs
 from skanycbm._estimators.saved import MODEL_FORMAT
 from skanycbm._estimators.unused import warn_of_unused
@@ -345,11 +345,11 @@ def _check_rows(source: Embeddings, n_concepts: int) -> None:
         )
 
 
-def reading_of(dictionary: ConceptDictionary, X: Any) -> Reading:
+def reading_of(dictionary: ConceptDictionary, X: Any) -> DictionaryReading:
     source = dictionary._source(X)
     scale = dictionary._thresholds, dictionary._typical
     directions = Directions(dictionary.mean_, dictionary.components_, *scale)
-    return Reading(directions, source, rows_of(X, len(source)), tokens_of(X))
+    return DictionaryReading(directions, source, rows_of(X, len(source)), tokens_of(X))
 
 
 def facts_of(dictionary: ConceptDictionary) -> dict[str, np.ndarray]:

@@ -23,6 +23,7 @@ def next_steps(record: Mapping[str, Any], *, is_saved: bool) -> list[tuple[str, 
         where = "Call explain_model with path=, and run these in the folder that it writes."
     return [
         (where, ""),
+        ("Check a concept's name in a browser, rename it, or teach a new one:", "skanycbm teach ."),
         (
             "Go through the cases in a browser, correct a concept, and see the answer change:",
             review,

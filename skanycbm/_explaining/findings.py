@@ -8,7 +8,7 @@ import pandas as pd
 
 from skanycbm._detour.shapley import BASE, RESIDUAL
 from skanycbm._dictionary.directions import PRESENT
-from skanycbm._display.explanation_report import Case, Mistake
+from skanycbm._display.explanation_report import ExplainedCase, Mistake
 from skanycbm._display.marks import Bar, Marked, MarkedText
 from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._explaining.concepts import Concepts, Found
@@ -20,7 +20,7 @@ N_MISTAKES, N_EXAMPLES = 6, 3
 
 
 @dataclass(frozen=True)
-class Answers:
+class Predictions:
     """The network's answers. `truth` has positions among the classes, and −1 where unknown."""
 
     classes: np.ndarray
@@ -36,7 +36,7 @@ class Answers:
         return (self.truth >= 0) & (self.truth != self.given)
 
 
-def choose_cases(answers: Answers, rows: np.ndarray) -> dict[int, str]:
+def choose_cases(answers: Predictions, rows: np.ndarray) -> dict[int, str]:
     """Among `rows`, the surest mistakes, the surest of the other answers, and the closest calls."""
     second, first = np.sort(answers.probabilities[rows], axis=1)[:, -2:].T
     by_margin = rows[np.argsort(second - first, kind="stable")]
@@ -58,9 +58,9 @@ def describe_case(
     model: AnyCBMClassifier,
     X: Any,
     concepts: Concepts,
-    answers: Answers,
+    answers: Predictions,
     exhibits: Exhibits,
-) -> Case:
+) -> ExplainedCase:
     lines = model.explain(X[[row]], additive=True).set_index("concept_group")
     readings = pd.Series(model.transform(X[[row]])[0], model.concept_names_)
     effects = lines["effect"].drop([BASE, RESIDUAL])
@@ -74,7 +74,7 @@ def describe_case(
             whole = replace(whole, marks=[*whole.marks, *place.marks])
             name, place = _with_word(name, place), None
         bars.append(Bar(name, effects[group], place, link=concept))
-    return Case(
+    return ExplainedCase(
         kind,
         whole,
         answer=lines["output"].iloc[0],
@@ -105,7 +105,11 @@ def _with_word(name: str, place: MarkedText) -> str:
 
 
 def find_mistakes(
-    study: Shortcuts, labels: pd.DataFrame, concepts: Concepts, answers: Answers, exhibits: Exhibits
+    study: Shortcuts,
+    labels: pd.DataFrame,
+    concepts: Concepts,
+    answers: Predictions,
+    exhibits: Exhibits,
 ) -> list[Mistake]:
     """Of the concepts that passed the study's tests, those with the most errors on one side."""
     table = study.table[study.table["relied_on"]]

@@ -24,7 +24,7 @@ N_TRIAL_INPUTS = 3
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExplanationPlan:
     extractor: Extractor
     inputs: ModelInputs
     anatomy: Anatomy
@@ -56,7 +56,7 @@ def make_plan(
     candidates: Any,
     concept_types: Any,
     ids: Any,
-) -> Plan:
+) -> ExplanationPlan:
     net = extractor.module
     check_network(net, None)
     check_count("batch_size", extractor.batch_size)
@@ -75,7 +75,7 @@ def make_plan(
         extractor = replace(extractor, batch_size=1)
     anatomy = _anatomy(extractor, given, layer)
     classes = read_classes(classes, net, len(anatomy.head[0]))
-    return Plan(
+    return ExplanationPlan(
         extractor=extractor,
         inputs=given,
         anatomy=anatomy,

@@ -19,7 +19,7 @@ from skanycbm._estimators.classifier import AnyCBMClassifier
 from skanycbm._explaining import findings, folder
 from skanycbm._explaining.commands import next_steps
 from skanycbm._explaining.concepts import Concepts, Found, Given, cards_for, find_concepts
-from skanycbm._explaining.plan import Plan
+from skanycbm._explaining.plan import ExplanationPlan
 from skanycbm._explaining.result import Explanation
 from skanycbm._hooks import huggingface
 from skanycbm._hooks.extractor import Wanted
@@ -39,7 +39,7 @@ CASE_GRID = 5
 """Cells on each side of a case's picture, which then costs 49 passes."""
 
 
-def explain(plan: Plan, path: Any, overwrite: bool) -> Explanation:
+def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     if path is None:
         return _explain(plan, None)
     path = Path(path).expanduser().resolve()
@@ -52,7 +52,7 @@ def explain(plan: Plan, path: Any, overwrite: bool) -> Explanation:
     return replace(found, tokens=LayerStack.open(path / folder.TOKENS) if has_tokens else None)
 
 
-def _explain(plan: Plan, stage: Path | None) -> Explanation:
+def _explain(plan: ExplanationPlan, stage: Path | None) -> Explanation:
     stack, tokens = _extract(plan, stage)
     (fit, held), layer, verbose = plan.split, plan.anatomy.layer, plan.extractor.verbose
     look = {"bar_format": "{desc}{n} of {total} steps done [{elapsed}]"}
@@ -90,7 +90,7 @@ def _advance(bar: tqdm) -> None:
     bar.refresh()
 
 
-def _extract(plan: Plan, stage: Path | None) -> tuple[LayerStack, LayerStack | None]:
+def _extract(plan: ExplanationPlan, stage: Path | None) -> tuple[LayerStack, LayerStack | None]:
     """In one pass: the layer's mean beside the head's input, and the layer's tokens."""
     anatomy, wanted = plan.anatomy, {"head": plan.anatomy.head_input}
     if anatomy.layer != anatomy.head_input.layers:
@@ -104,7 +104,9 @@ def _extract(plan: Plan, stage: Path | None) -> tuple[LayerStack, LayerStack | N
     return stack, found.get("tokens")
 
 
-def _fit_bottleneck(plan: Plan, X: LayerStack, groups: np.ndarray | None) -> AnyCBMClassifier:
+def _fit_bottleneck(
+    plan: ExplanationPlan, X: LayerStack, groups: np.ndarray | None
+) -> AnyCBMClassifier:
     model = AnyCBMClassifier(
         plan.anatomy.head,
         classes=plan.classes,
@@ -124,7 +126,7 @@ def _trusting_the_head() -> Iterator[None]:
         yield
 
 
-def _find_shortcuts(plan: Plan, X: LayerStack) -> Shortcuts | None:
+def _find_shortcuts(plan: ExplanationPlan, X: LayerStack) -> Shortcuts | None:
     known = np.flatnonzero(plan.truth >= 0)
     if len(known) < FEWEST_UNITS or np.ptp(plan.truth[known]) == 0:
         if len(known):
@@ -133,18 +135,18 @@ def _find_shortcuts(plan: Plan, X: LayerStack) -> Shortcuts | None:
                 "class, and more than one class among them."
             )
         return None
-    (weight, bias), truth = plan.anatomy.head, plan.truth[known]
-    logits = X[known][plan.anatomy.head_input.layers] @ weight.T + bias
-    if logits.shape[1] == 1:
-        logits = np.hstack([np.zeros_like(logits), logits])
-    # The head is linear, so the study finds the same in its outputs, which are far fewer.
-    reached = np.union1d(truth, logits.argmax(axis=1))
+    (weight, bias), truth, X = plan.anatomy.head, plan.truth[known], X[known]
+    reached = np.arange(len(plan.classes))
+    if len(weight) > 2:
+        # Of a thousand classes, most have no part in these inputs.
+        answers = (X[plan.anatomy.head_input.layers] @ weight.T + bias).argmax(axis=1)
+        reached = np.union1d(truth, answers)
+        weight, bias = weight[reached], bias[reached]
     with _trusting_the_head():
         return find_shortcuts(
-            np.asarray,
-            logits[:, reached],
+            (weight, bias),
+            X,
             plan.classes[truth],
-            concepts=X[known].concepts,
             classes=plan.classes[reached],
             concept_types=plan.concept_types,
             groups=None if plan.groups is None else plan.groups[known],
@@ -164,7 +166,9 @@ def _ranked(
     return pd.concat(parts, ignore_index=True).reindex(columns=used.columns)
 
 
-def _given(plan: Plan, model: AnyCBMClassifier, table: pd.DataFrame, order: list[str]) -> Given:
+def _given(
+    plan: ExplanationPlan, model: AnyCBMClassifier, table: pd.DataFrame, order: list[str]
+) -> Given:
     extractor, inputs = plan.extractor, plan.inputs
 
     @cache
@@ -189,7 +193,7 @@ def _given(plan: Plan, model: AnyCBMClassifier, table: pd.DataFrame, order: list
 
 
 def _findings(
-    plan: Plan,
+    plan: ExplanationPlan,
     stack: LayerStack,
     model: AnyCBMClassifier,
     concepts: Concepts,
@@ -201,7 +205,7 @@ def _findings(
 ) -> Findings:
     probabilities = model.intervene_proba(stack, {}, residual="keep")
     answers, exhibits = (
-        findings.Answers(plan.classes, probabilities, plan.truth),
+        findings.Predictions(plan.classes, probabilities, plan.truth),
         plan.inputs.exhibits,
     )
     cases = [
@@ -227,7 +231,7 @@ def _findings(
     )
 
 
-def _records(plan: Plan) -> list[dict[str, Any]]:
+def _records(plan: ExplanationPlan) -> list[dict[str, Any]]:
     classes = plan.classes.tolist()
     truth = [classes[place] if place >= 0 else None for place in plan.truth]
     return folder.input_records(plan.inputs.exhibits, truth if plan.truth.max() >= 0 else None)

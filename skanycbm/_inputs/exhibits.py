@@ -47,7 +47,7 @@ def as_string(text: Any, argument: str) -> str:
     if isinstance(text, list | tuple | np.ndarray) and all(isinstance(w, str) for w in text):
         return " ".join(text)
     raise TypeError(
-        f"{argument} has {brief(text)}, which is no string. Pass a chat as the text that "
+        f"{argument} has {brief(text)}, which is no string. Pass text; for a chat, what "
         "tokenizer.apply_chat_template(chat, tokenize=False) gives."
     )
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skanycbm._hooks import huggingface, modes
+from skanycbm._hooks import hub, huggingface, modes
 from skanycbm._hooks.batches import to_device
 from skanycbm._inputs.chats import is_chat
 from skanycbm._inputs.folders import picture_endings
@@ -49,7 +49,7 @@ def pretrained_for(first_input: Any, model: Any, device: Any) -> Pretrained:
         device = Backend.on(device).device or torch.device("cpu")
     if isinstance(model, str | os.PathLike):
         name = os.path.expanduser(model)  # noqa: PTH111 - Path would rewrite a name on Windows.
-        for_pictures = _check_kind(huggingface.load_config(name, "model"), first_input)
+        for_pictures = _check_kind(hub.load_config(name, "model"), first_input)
         network, preprocessor = _load(name, for_pictures)
         network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     else:
@@ -75,9 +75,7 @@ def run_network(
 
 
 def _load(name: str, for_pictures: bool) -> tuple[Any, Any]:
-    network, preprocessor, missing = huggingface.load_labeler(
-        name, "model", for_pictures=for_pictures
-    )
+    network, preprocessor, missing = hub.load_labeler(name, "model", for_pictures=for_pictures)
     if missing:
         raise ValueError(
             MODEL + f" {name!r} lacks the weights {listing(missing, 2)}, so its labels would be "

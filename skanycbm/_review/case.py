@@ -10,7 +10,7 @@ from skanycbm._detour import questions
 from skanycbm._detour.counterfactual import counterfactual
 from skanycbm._detour.detour import Inputs
 from skanycbm._heads.heads import ClassifierHead
-from skanycbm._review.questions import Answer, Questionnaire
+from skanycbm._review.questions import RIGHT_CLASS, Answer, Questionnaire
 from skanycbm._rows import Rows
 from skanycbm._solvers.blocks import row_blocks
 
@@ -51,7 +51,8 @@ class Case:
         else:
             likeliest = [np.argsort(-side)[:SHOWN_CLASSES] for side in (before, after)]
             shown = np.unique(np.r_[first, second, *likeliest])
-            shown = shown[np.argsort(-before[shown], kind="stable")]
+            # A small window has room for the first two.
+            shown = shown[np.lexsort((-before[shown], shown != second, shown != first))]
         lines = zip(shown.tolist(), before[shown].tolist(), after[shown].tolist(), strict=True)
         outputs = [dict(zip(("output", "before", "after"), line, strict=True)) for line in lines]
         return {"before": first, "after": second, "outputs": outputs}
@@ -79,23 +80,35 @@ class Case:
     def next_question(self, answers: Mapping[str, Answer]) -> str | None:
         """The one whose answer is expected to move the prediction most, as `suggest` has it."""
         schema, asked = self.detour.schema, np.zeros(self.block.predicted.shape, dtype=bool)
-        for name in answers:
+        for name in answers.keys() - {RIGHT_CLASS}:
             asked[0, self.form.questions[name].members] = True
         given, no_ties = self.form.given(answers)[None], np.zeros((1, len(schema.groups)))
         group = questions.choose(self.block, asked, given, "expected_change", self.realign, no_ties)
         still_open = (q for name, q in self.form.questions.items() if name not in answers)
         return next((q.name for q in still_open if schema.group_index[q.members[0]] == group), None)
 
-    def changes(self, target: Any, output: int | None) -> dict[str, Any]:
-        """What `counterfactual` finds, from the model's own beliefs."""
-        table = counterfactual(self.inputs, target, output, (), MAX_CHANGES, self.realign)
-        lines = table.dropna(subset="concept_group").itertuples()
+    def changes(
+        self, answers: Mapping[str, Answer], target: Any, output: int | None
+    ) -> dict[str, Any]:
+        """What `counterfactual` finds beyond the answers, and the prediction that it leads to."""
+        given = self.form.given(answers)
+        fixed = np.array(self.detour.schema.names, dtype=object)[~np.isnan(given)]
+        table = counterfactual(self.inputs, target, output, fixed, MAX_CHANGES, self.realign, given)
         changes = [
-            {"question": name, "old": self._worded(name, old), "new": self._worded(name, new)}
-            for line in lines
+            {"question": name, "old": self._as_answer(name, old), "new": self._as_answer(name, new)}
+            for line in table.dropna(subset="concept_group").itertuples()
             for name, old, new in self._by_question(line.concept_group, line.value, line.new_value)
         ]
-        return {"found": len(table) > 0, "changes": changes, "most": MAX_CHANGES}
+        outputs, choice = self.predict(
+            {**answers, **{own["question"]: own["new"] for own in changes}}
+        )
+        reached = outputs[output or 0].item() if choice is None else choice
+        return {
+            "found": len(table) > 0,
+            "changes": changes,
+            "reached": reached,
+            "most": MAX_CHANGES,
+        }
 
     def _by_question(self, group: str, old: Any, new: Any) -> list[tuple[str, Any, Any]]:
         if group in self.form.questions:
@@ -103,13 +116,14 @@ class Case:
         names = [self.detour.schema.names[member] for member in self.detour.schema.groups[group]]
         return list(zip(names, old.values(), new.values(), strict=True))
 
-    def _worded(self, name: str, value: Any) -> float | list[str]:
+    def _as_answer(self, name: str, value: Any) -> Any:
         question = self.form.questions[name]
         if question.kind == "number":
-            return value
+            return {"number": float(value)}
         if question.kind == "yes or no":
-            return [question.levels[value < 0.5]]
-        return sorted(value) if isinstance(value, Set) else [str(value)]
+            return {"levels": [question.levels[int(value < 0.5)]]}
+        chosen = value if isinstance(value, Set) else {str(value)}
+        return {"levels": [level for level in question.levels if level in chosen]}
 
     def _effects(self) -> list[float]:
         """Each question's `effect` in `explain`; over several quantities, its root mean square."""

@@ -1,7 +1,5 @@
 """Everything that the page can ask for, as plain Python: the model, the cases and the answers."""
 
-import csv
-import io
 import threading
 from collections.abc import Mapping
 from concurrent.futures import CancelledError, Future
@@ -12,12 +10,11 @@ import pandas as pd
 
 from skanycbm._detour.detour import Inputs
 from skanycbm._heads.heads import ClassifierHead
-from skanycbm._io.sheets.formulas import escaped
 from skanycbm._review.case import Case
 from skanycbm._review.catalogue import Catalogue, Query
 from skanycbm._review.material import Material
-from skanycbm._review.questions import Answer, Questionnaire
-from skanycbm._review.store import Entry, Store
+from skanycbm._review.questions import RIGHT_CLASS, Answer, Question, Questionnaire
+from skanycbm._review.store import Store
 
 PAGE = 40
 """Cases that the list gets at a time."""
@@ -30,6 +27,11 @@ class Desk:
         self.inputs, self.form, self.material, self.store = inputs, form, material, store
         head = inputs.detour.head
         self.classes = head.classes.tolist() if isinstance(head, ClassifierHead) else None
+        self.questions = dict(form.questions)
+        if self.classes is not None:
+            self.questions[RIGHT_CLASS] = Question(
+                RIGHT_CLASS, "one", [], [*map(str, self.classes)]
+            )
         self.catalogue: Future[Catalogue] = Future()
         self.n_read, self._realign, self._is_closed = 0, realign, False
         # A user's head need not be safe to call from two threads.
@@ -42,7 +44,8 @@ class Desk:
 
     def close(self) -> None:
         self._is_closed = True
-        self._reader.join()
+        if self._reader.is_alive():
+            self._reader.join()
 
     def raise_if_failed(self) -> None:
         if not self._is_closed:
@@ -67,6 +70,7 @@ class Desk:
             return progress
         return progress | {
             "classes": self.classes and [*map(str, self.classes)],
+            "rightClass": RIGHT_CLASS,
             "outputs": self.inputs.detour.n_outputs,
             "pictures": self.material.pictures is not None,
             "truth": self.material.y is not None,
@@ -91,52 +95,53 @@ class Desk:
         lines, answered = [], set(reviewed)
         with self._model:
             for row in rows[:PAGE].tolist():
-                answers = _answers(self.store.entries(row)) if row in answered else {}
+                answers = self.store.history(row).answers if row in answered else {}
                 lines.append(self._line(row, self._case(row), answers))
         counts = {"matching": n_matching, "reviewed": len(reviewed)}
         return counts | {"cases": lines, "more": len(rows) > PAGE}
 
     def case(self, row: int) -> dict[str, Any]:
-        entries, texts = self.store.entries(row), self.material.texts
+        history, texts = self.store.history(row), self.material.texts
         with self._model:
-            case, answers = self._case(row), _answers(entries)
+            case, answers = self._case(row), history.answers
             return self._line(row, case, answers) | {
                 "text": None if texts is None else texts[row],
                 "cells": self.material.cells(row),
                 "beliefs": case.beliefs(answers),
                 "next": case.next_question(answers),
-                "entries": [{"question": name} | e._asdict() for name, e in entries.items()],
+                "entries": [entry._asdict() for entry in history.latest.values()],
+                "undo": history.to_undo[-1]._asdict() if history.to_undo else None,
+                "redo": history.to_redo[-1]._asdict() if history.to_redo else None,
                 "reviewed": len(self.store.reviewed()),
             }
 
     def answer(self, row: int, question: str, answer: Answer | None, seen: int | None) -> None:
         """Store an answer, unless the model fails on it, which would lock the expert out."""
         if answer is not None:
-            self.form.questions[question].check(answer)
+            self.questions[question].check(answer)
             with self._model:
-                self._case(row).predict(_answers(self.store.entries(row)) | {question: answer})
+                self._case(row).predict(self.store.history(row).answers | {question: answer})
         self.store.add(row, question, answer, seen)
 
     def changes(self, row: int, target: Any, output: int | None) -> dict[str, Any]:
         with self._model:
-            return self._case(row).changes(target, output)
+            return self._case(row).changes(self.store.history(row).answers, target, output)
 
     def corrections(self) -> pd.DataFrame:
         """Every row, by position."""
         return self.form.table(self.store.answers()).reindex(pd.RangeIndex(len(self.inputs)))
 
-    def csv(self) -> str:
-        """Every row, with its name in a first column called "id", if no concept is."""
-        table, id_column = self.form.table(self.store.answers()).astype(object), "id"
-        while id_column in [name.lower() for name in table]:
-            id_column += "_"
-        answered = dict(zip(table.index, table.where(table.notna(), "").to_numpy(), strict=True))
-        writer, blank = csv.writer(text := io.StringIO()), [""] * table.shape[1]
-        writer.writerow([id_column, *map(escaped, table)])
-        for row, name in enumerate(self.material.names):
-            cells = map(escaped, answered[row]) if row in answered else blank
-            writer.writerow([escaped(name), *cells])
-        return text.getvalue()
+    def labels(self) -> pd.Series | None:
+        """Every row's right class, by position; None for a regressor."""
+        if self.classes is None:
+            return None
+        known, labels = {str(own): own for own in self.classes}, [None] * len(self.inputs)
+        for row, answers in self.store.answers().items():
+            for name in answers.get(RIGHT_CLASS, {}).get("levels", []):
+                # A model that was fitted anew may lack a class that the expert gave.
+                labels[row] = known.get(name, name)
+        levels = list(dict.fromkeys([*self.classes, *filter(pd.notna, labels)]))
+        return pd.Series(pd.Categorical(labels, levels), name="right class")
 
     def _case(self, row: int) -> Case:
         return Case(self.inputs, row, self.form, self._realign)
@@ -155,13 +160,10 @@ class Desk:
             "prediction": case.prediction(answers),
             "truth": truth,
             "mistake": bool(catalogue.is_mistake[row]),
-            "answers": len(answers),
+            "answers": len(answers.keys() - {RIGHT_CLASS}),
+            "answered": bool(answers),
         }
 
     def _usual(self, members: list[int]) -> list[float]:
         """A quantity's training range."""
         return self.inputs.detour.profile.deciles[[0, -1], members[0]].tolist()
-
-
-def _answers(entries: Mapping[str, Entry]) -> dict[str, Answer]:
-    return {name: entry.answer for name, entry in entries.items() if entry.answer is not None}

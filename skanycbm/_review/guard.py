@@ -1,11 +1,13 @@
 """Who may speak to the page's server: a browser on this machine that was given the address."""
 
+import html
+import json
 import re
 import secrets
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 # Any port, since a tunnel may end at another.
@@ -22,6 +24,19 @@ HEADERS = {
 }
 
 
+NOTICE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>This page cannot be shown</title><h1>This page cannot be shown</h1><p>{}</p></html>
+"""
+
+
+def failure(headers: Headers, message: str, status: int) -> Response:
+    """In words for a browser that was sent to the address, and as JSON for the page's script."""
+    if "text/html" in headers.get("accept", ""):
+        return HTMLResponse(NOTICE.format(html.escape(message)).encode(errors="replace"), status)
+    return Response(json.dumps({"error": message}), status, media_type="application/json")
+
+
 @dataclass(frozen=True)
 class Guard:
     """The token is the first part of every path. A cookie would also go to other local ports."""
@@ -36,7 +51,7 @@ class Guard:
             await send(message)
 
         refusal = self._refusal(scope)
-        app = self.app if refusal is None else JSONResponse({"error": refusal}, 403)
+        app = self.app if refusal is None else failure(Headers(scope=scope), refusal, 403)
         await app(scope, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> str | None:
@@ -46,7 +61,8 @@ class Guard:
         token = scope["path"].removeprefix("/").partition("/")[0]
         if not secrets.compare_digest(token.encode(errors="replace"), self.token.encode()):
             return (
-                "This address is incomplete or out of date. Open the one shown at the last start."
+                "This address is incomplete or out of date. Open the one that was shown when the "
+                "program last started. Saved answers are safe."
             )
         is_own = headers.get("origin", f"http://{host}") == f"http://{host}" and (
             headers.get("sec-fetch-site", "none") in ("none", "same-origin")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.stack import LayerStack
-from skanycbm._detour.detour import Inputs
 
 
 class Identity(NamedTuple):
@@ -19,7 +19,8 @@ class Identity(NamedTuple):
     index: pd.Index
     """What the caller calls each row."""
     rows: str
-    concepts: dict[str, str]
+    concepts: dict[str, str] | None
+    """Their kinds by name; None for teaching, in which they may change."""
 
     @property
     def names(self) -> pd.Index:
@@ -28,14 +29,13 @@ class Identity(NamedTuple):
         return names if names.is_unique and not isinstance(self.index, pd.RangeIndex) else self.keys
 
 
-def identify(X: Any, inputs: Inputs) -> Identity:
-    """Rows are known by a stack's ids, in any order, or else by their positions and embeddings."""
-    schema, index = inputs.detour.schema, pd.RangeIndex(len(inputs))
-    concepts = dict(zip(schema.names, schema.kinds.tolist(), strict=True))
+def identify(X: Any, layer: Embeddings, concepts: dict[str, str] | None) -> Identity:
+    """Rows are known by a stack's ids, in any order, or else by their positions and `layer`."""
+    index = pd.RangeIndex(len(layer))
     if not isinstance(X, LayerStack) or X.ids is None:
         keys = pd.Index(index.astype(str), dtype=object)
         index = X.index if isinstance(X, pd.DataFrame) else index
-        return Identity(keys, index, f"embeddings {_embeddings_digest(X, inputs)}", concepts)
+        return Identity(keys, index, f"embeddings {_digest(layer)}", concepts)
     keys = pd.Index(X.ids, dtype=object, name="id")
     if (tokens := X.tokens) is None:
         index = keys
@@ -50,10 +50,8 @@ def identify(X: Any, inputs: Inputs) -> Identity:
     return Identity(keys, index, f"ids {digest}", concepts)
 
 
-def _embeddings_digest(X: Any, inputs: Inputs) -> str:
-    """Of the head's layer if X has it, which stays the same when the detour is fitted anew."""
-    layers, digest = inputs.detour.layers, hashlib.sha256()
-    layer = layers.target(X, inputs.source, "review") if layers.has_target(X) else inputs.source
+def _digest(layer: Embeddings) -> str:
+    digest = hashlib.sha256()
     for _, block in layer.blocks():
         digest.update(np.ascontiguousarray(block, "<f4").data)
     return digest.hexdigest()

@@ -9,8 +9,8 @@ import pandas as pd
 from skanycbm._concepts.tables import as_table
 from skanycbm._containers import plain
 from skanycbm._detour.detour import Inputs
-from skanycbm._messages import brief
-from skanycbm._review.pictures import Pictures
+from skanycbm._inputs.exhibits import Texts
+from skanycbm._review.pictures import ServedPictures
 from skanycbm._rows import Rows
 
 SNIPPET = 140
@@ -20,7 +20,7 @@ SNIPPET = 140
 @dataclass(frozen=True)
 class Material:
     names: pd.Index
-    pictures: Pictures | None
+    pictures: ServedPictures | None
     texts: list[str] | None
     table: pd.DataFrame | None
     y: np.ndarray | None
@@ -39,42 +39,39 @@ class Material:
         return ", ".join(f"{name} {_text(cell)}" for name, cell in first)[:SNIPPET]
 
     def searchable(self) -> list[str]:
-        """Each row's words, in lower case."""
-        parts = [self.names, *([] if self.texts is None else [self.texts])]
+        """Each row's words, in lower case. Its name is as the page's list shows it."""
+        listed = [f"Case {name}" if name.isdecimal() else name for name in self.names]
+        parts: list[Any] = [listed, *([] if self.texts is None else [self.texts])]
         parts += [] if self.pictures is None else [self.pictures.file_names()]
         parts += [] if self.table is None else [map(_text, c) for _, c in self.table.items()]
         return ["\n".join(words).casefold() for words in zip(*parts, strict=True)]
 
 
 def read_material(
-    inputs: Inputs, names: pd.Index, images: Any, texts: Any, table: Any, y: Any, concepts: Any
+    rows: Rows,
+    names: pd.Index,
+    images: Any,
+    texts: Any,
+    table: Any,
+    y: np.ndarray | None = None,
+    concepts: Any = None,
 ) -> Material:
-    rows = inputs.rows
     return Material(
         names,
-        None if images is None else Pictures(images, rows.for_values(images)),
+        None if images is None else ServedPictures(images, rows.for_values(images)),
         None if texts is None else _texts(texts, rows),
         None if table is None else as_table(table, "table", rows.for_values(table))[0],
-        None if y is None else _targets(y, inputs),
+        y,
         None if concepts is None else as_table(concepts, "concepts", rows.for_values(concepts))[0],
     )
 
 
 def _texts(texts: Any, rows: Rows) -> list[str]:
-    values = rows.for_values(texts).array(texts, "texts", object)
-    if values.shape != (len(rows),):
-        raise ValueError(
-            f"texts has shape {values.shape}, but X has {rows}. Give a list of one string for each."
-        )
-    if other := [text for text in values[~pd.isna(values)] if not isinstance(text, str)]:
-        raise TypeError(
-            f"texts has {brief(other[0])}, which is no string. Join lists of words with spaces, "
-            "and show numbers through table=."
-        )
-    return [*map(_text, values)]
+    checked = Texts.of(texts, rows)
+    return [checked[row] for row in range(len(rows))]
 
 
-def _targets(y: Any, inputs: Inputs) -> np.ndarray:
+def read_targets(y: Any, inputs: Inputs) -> np.ndarray:
     head, y = inputs.detour.head, plain(y)
     values = head.read_y(np.array(y, object) if isinstance(y, list) else y, inputs.rows)
     if (known := ~pd.isna(values).reshape(len(values), -1).any(axis=1)).any():

@@ -14,7 +14,7 @@ CHECKED = 20
 """Pictures that are looked at before the page opens."""
 
 
-class Pictures:
+class ServedPictures:
     def __init__(self, images: Any, rows: Rows) -> None:
         self._pictures = PictureList(images, "images")
         self._places = entries_of(images, len(self._pictures), "images", rows)

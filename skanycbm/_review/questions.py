@@ -21,6 +21,9 @@ MAX_QUESTIONS = 2000
 LARGEST_NUMBER = 1e18
 YES_OR_NO = ["yes", "no"]
 
+RIGHT_CLASS = "(right class)"
+"""The question under which a case's class is stored."""
+
 
 @dataclass(frozen=True)
 class Question:
@@ -67,6 +70,8 @@ class Questionnaire:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.questions = {question.name: question for question in _questions(schema)}
+        if RIGHT_CLASS in self.questions:
+            raise ValueError(f"model has a concept called {RIGHT_CLASS!r}. Rename it.")
         if len(self.questions) > MAX_QUESTIONS:
             raise ValueError(
                 f"model has {len(self.questions):,} concept groups, and the page takes at most "
@@ -77,7 +82,8 @@ class Questionnaire:
         """One row of concepts, NaN where there is no answer."""
         given = np.full(len(self.schema.names), np.nan)
         for name, answer in answers.items():
-            given[self.questions[name].members] = self.questions[name].values(answer)
+            if name != RIGHT_CLASS:
+                given[self.questions[name].members] = self.questions[name].values(answer)
         return given
 
     def table(self, answers: Mapping[int, Mapping[str, Answer]]) -> pd.DataFrame:

@@ -9,11 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from skanycbm._messages import brief, listing
-from skanycbm._review.catalogue import Query
-from skanycbm._review.desk import Desk
 
 MAX_BODY_BYTES = 1 << 20
-MAX_SEARCH = 500
 
 
 async def read_object(request: Request, fields: Collection[str]) -> dict[str, Any]:
@@ -42,6 +39,10 @@ def position(given: Mapping[str, str], name: str, length: int, status: int = 400
     return int(text)
 
 
+def row_of(request: Request, n_rows: int) -> int:
+    return position(request.path_params, "row", n_rows, 404) or 0
+
+
 def number(given: Mapping[str, str], name: str, default: float) -> float:
     try:
         value = float(given.get(name, default))
@@ -56,25 +57,3 @@ def flag(given: Mapping[str, str], name: str) -> bool | None:
     if (text := given.get(name)) not in (None, "yes", "no"):
         raise HTTPException(400, f"{name} is {brief(text)}, and must be 'yes' or 'no'.")
     return None if text is None else text == "yes"
-
-
-def read_query(given: Mapping[str, str], desk: Desk) -> Query:
-    n_columns, n_classes = len(desk.catalogue.result().columns), len(desk.classes or ())
-    if len(search := given.get("search", "")) > MAX_SEARCH:
-        raise HTTPException(400, f"The search is over {MAX_SEARCH} characters long.")
-    sort: Any = given.get("sort", "doubt")
-    if sort not in ("doubt", "error", "row"):
-        sort = position(given, "sort", n_columns)
-    return Query(
-        search=search,
-        mistakes=bool(flag(given, "mistakes")),
-        reviewed=flag(given, "reviewed"),
-        predicted=position(given, "predicted", n_classes),
-        truth=position(given, "truth", n_classes),
-        column=position(given, "column", n_columns),
-        low=number(given, "low", -math.inf),
-        high=number(given, "high", math.inf),
-        sort=sort,
-        ascending=bool(flag(given, "ascending")),
-        after=position(given, "after", len(desk.inputs)),
-    )

@@ -1,23 +1,21 @@
 """`review`, and the handle that it returns."""
 
 import os
-import secrets
-import threading
 import time
-import webbrowser
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from tqdm.auto import tqdm
 
 from skanycbm._estimators.anycbm import detour_of
 from skanycbm._messages import check_flag
+from skanycbm._review.page import Page, holding_port
 from skanycbm._studies.models import find_anycbm
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from skanycbm._review.desk import Desk
-    from skanycbm._review.server import Server
 
 
 def review(
@@ -34,11 +32,12 @@ def review(
     open_browser: bool = True,
     residual: str = "keep",
     realign: bool = True,
+    serve: bool = True,
 ) -> "Review":
     """Serve a page on which an expert corrects the model's concepts, and return at once.
 
     The page is served to this machine alone, at an address with a random token. Each answer is on
-    the disk before the page shows it.
+    the disk before the page calls it saved.
 
     Parameters
     ----------
@@ -68,11 +67,13 @@ def review(
         was fitted to predict `y` has no such part.
     realign : bool, default=True
         Let the corrections update the concepts that go with them.
+    serve : bool, default=True
+        With False, only read the file at `path`, which is left as it is.
 
     Returns
     -------
     Review
-        With `url`, `corrections`, `wait` and `close`. It is also a context manager.
+        With `url`, `corrections`, `labels`, `wait` and `close`. It is a context manager.
 
     Examples
     --------
@@ -88,47 +89,52 @@ def review(
     (599, 1)
     """
     detour = detour_of(find_anycbm(model))
-    check_flag("open_browser", open_browser)
     check_flag("realign", realign)
     inputs = detour.inputs(
         X, "drop" if detour.layers.target_is_y and residual == "keep" else residual
     )
-    from skanycbm._review import catalogue, desk, routes, server
+    from skanycbm._review import catalogue
     from skanycbm._review.case import Case
+    from skanycbm._review.database import Database
+    from skanycbm._review.desk import Desk
     from skanycbm._review.identity import identify
-    from skanycbm._review.material import read_material
+    from skanycbm._review.material import read_material, read_targets
     from skanycbm._review.questions import Questionnaire
     from skanycbm._review.store import Store
 
     catalogue.check_size(inputs)
-    form, identity = Questionnaire(detour.schema), identify(X, inputs)
-    material = read_material(inputs, identity.names, images, texts, table, y, concepts)
+    schema, layers, known_by = detour.schema, detour.layers, inputs.source
+    if layers.has_target(X):
+        # The head's layer stays the same when the detour is fitted anew.
+        known_by = layers.target(X, inputs.source, "review")
+    identity = identify(X, known_by, dict(zip(schema.names, schema.kinds.tolist(), strict=True)))
+    form, y = Questionnaire(schema), None if y is None else read_targets(y, inputs)
+    material = read_material(inputs.rows, identity.names, images, texts, table, y, concepts)
     Case(inputs, 0, form, realign).predict({})  # A head that cannot run fails here.
-    with ExitStack() as on_failure:
-        listener = on_failure.enter_context(server.listen(port))
-        opened = desk.Desk(inputs, form, material, Store(path, identity), realign)
-        on_failure.pop_all()
-    token = secrets.token_hex(16)
-    url = f"http://{server.HOST}:{listener.getsockname()[1]}/{token}/"
-    opened.open()
-    if open_browser:
-        # Some browsers hold on to their caller until they are closed.
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-    running = server.Server(routes.make_app(opened, token), listener)
-    return Review(url, opened, running, identity.index)
+    with holding_port(port, serve, open_browser) as listener:
+        store = Store(Database(path, identity, writes=serve), identity.keys)
+    desk = Desk(inputs, form, material, store, realign)
+    return Review(desk, identity.index, listener, open_browser)
 
 
-class Review:
+class Review(Page):
     """A running page. It ends with `close`, with a ``with`` block, or with the program.
 
     Attributes
     ----------
-    url : str
+    url : str or None
         The page's address. Whoever has it, on this machine, can read the cases and answer.
     """
 
-    def __init__(self, url: str, desk: "Desk", server: "Server", index: pd.Index) -> None:
-        self.url, self._desk, self._server, self._index = url, desk, server, index
+    def __init__(
+        self, desk: "Desk", index: pd.Index, listener: "socket | None", open_browser: bool
+    ) -> None:
+        from skanycbm._review.routes import routes_of
+
+        self._desk, self._index = desk, index
+        if listener is not None:
+            desk.open()
+            self._serve(listener, "review.html", routes_of(desk), desk.material, open_browser)
 
     @property
     def corrections(self) -> pd.DataFrame:
@@ -139,32 +145,26 @@ class Review:
         """
         return self._desk.corrections().set_axis(self._index)
 
-    def wait(self) -> None:
-        """Show the progress of the start-up, and then block until `close` or Ctrl+C."""
-        catalogue = self._desk.catalogue
-        try:
-            total = len(self._index)
-            with tqdm(desc="Reading cases", total=total, delay=0.5, disable=None) as bar:
-                while not catalogue.done():
-                    time.sleep(0.1)
-                    bar.update(self._desk.n_read - bar.n)
-            self._desk.raise_if_failed()
-            while self._server.thread.is_alive():
-                time.sleep(0.2)
-        except KeyboardInterrupt:
-            pass
+    @property
+    def labels(self) -> pd.Series | None:
+        """The class that the expert gave each row, and blank elsewhere; None for a regressor."""
+        labels = self._desk.labels()
+        return None if labels is None else labels.set_axis(self._index)
+
+    def _wait_for_start(self) -> None:
+        if not self._is_running:
+            return
+        with tqdm(desc="Reading cases", total=len(self._index), delay=0.5, disable=None) as bar:
+            while not self._desk.catalogue.done():
+                time.sleep(0.1)
+                bar.update(self._desk.n_read - bar.n)
+        self._desk.raise_if_failed()
 
     def close(self) -> None:
         """Stop serving. The answers stay in their file."""
         self._desk.close()
-        self._server.stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        super().close()
 
     def __repr__(self) -> str:
-        where = f"at {self.url}" if self._server.thread.is_alive() else "closed"
-        return f"Review of {len(self._index):,} cases, {where}; answers in {self._desk.store.path}"
+        subject = f"Review of {len(self._index):,} cases"
+        return self._describe(subject, self._desk.store.database.path)

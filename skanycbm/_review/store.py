@@ -1,158 +1,112 @@
-"""The expert's answers, in one SQLite file.
+"""The expert's answers. The last entry for a row and question counts.
 
-Answers are appended, and the last entry for a row and question counts, so an undo brings back the
-one before. Nothing is cached: other tabs and other processes may write too.
+An undo is an entry too: it repeats the answer before the one that it `undoes`. A redo undoes that.
 """
 
 import json
-import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path, PurePath
 from typing import NamedTuple
-from urllib.parse import quote
 
-from skanycbm._messages import listing, parameter
-from skanycbm._review.identity import Identity
+import pandas as pd
+
+from skanycbm._review.database import Conflict, Database
 from skanycbm._review.questions import Answer
 
-STORE_FORMAT = 1
-APPLICATION_ID = int.from_bytes(b"skan")
-
-_SCHEMA = (
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {STORE_FORMAT}",
-    "CREATE TABLE identity (rows TEXT NOT NULL, concepts TEXT NOT NULL)",
-    """CREATE TABLE answers (
-        entry INTEGER PRIMARY KEY AUTOINCREMENT,
-        row TEXT NOT NULL,
-        question TEXT NOT NULL,
-        answer TEXT NOT NULL,
-        time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
-    )""",
-    "CREATE INDEX by_question ON answers (row, question)",
-)
-_LATEST = "SELECT row, question, max(entry), answer FROM answers {} GROUP BY row, question"
+_LATEST = "SELECT row, question, max(entry), answer FROM answers GROUP BY row, question"
 
 
 class Entry(NamedTuple):
-    """`answer` is None once it has been cleared."""
+    """`answer` is None once it has been cleared, and `before` is the one that it replaced."""
 
     number: int
+    question: str
     answer: Answer | None
+    before: Answer | None
 
 
-class Conflict(Exception):
-    """The writer has not seen the latest answer."""
+class History(NamedTuple):
+    """Of one row. The last of `to_undo` and of `to_redo` are the next."""
+
+    latest: dict[str, Entry]
+    to_undo: list[Entry]
+    to_redo: list[Entry]
+    undone: set[int]
+
+    @property
+    def answers(self) -> dict[str, Answer]:
+        return {name: own.answer for name, own in self.latest.items() if own.answer is not None}
 
 
 class Store:
-    def __init__(self, path: str | os.PathLike[str], identity: Identity) -> None:
-        """Open the file or create it. One that holds anything else is refused, and left alone."""
-        self.path, self._keys = Path(path).expanduser().resolve(), identity.keys
-        self._name, self._identity = parameter("path", os.fspath(path)), identity
-        with self._connection("rwc") as database:
-            database.execute("BEGIN IMMEDIATE")
-            if self.path.stat().st_size == 0:
-                for statement in _SCHEMA:
-                    database.execute(statement)
-                described = identity.rows, json.dumps(identity.concepts)
-                database.execute("INSERT INTO identity VALUES (?, ?)", described)
-            self._check(database)
+    def __init__(self, database: Database, keys: pd.Index) -> None:
+        self.database, self._keys = database, keys
 
-    def entries(self, row: int) -> dict[str, Entry]:
-        """The last entry for each question of one row."""
-        with self._transaction() as database:
-            lines = database.execute(_LATEST.format("WHERE row = ?"), [self._keys[row]])
-            return {name: Entry(number, json.loads(text)) for _, name, number, text in lines}
+    def history(self, row: int) -> History:
+        with self.database.transaction() as connection:
+            return self._history(connection, row)
 
     def answers(self) -> dict[int, dict[str, Answer]]:
         """All current answers, by the row's position."""
         found: dict[int, dict[str, Answer]] = defaultdict(dict)
-        with self._transaction() as database:
-            for key, name, _, text in database.execute(_LATEST.format("")):
+        with self.database.transaction() as connection:
+            for key, name, _, text in connection.execute(_LATEST):
                 if (answer := json.loads(text)) is not None:
                     found[self._keys.get_loc(key)][name] = answer
         return dict(found)
 
     def reviewed(self) -> list[int]:
         """The positions of the rows that have an answer."""
-        query = f"SELECT DISTINCT row FROM ({_LATEST.format('')}) WHERE answer != 'null'"
-        with self._transaction() as database:
-            return self._keys.get_indexer([key for (key,) in database.execute(query)]).tolist()
+        query = f"SELECT DISTINCT row FROM ({_LATEST}) WHERE answer != 'null'"
+        with self.database.transaction() as connection:
+            return self._keys.get_indexer([key for (key,) in connection.execute(query)]).tolist()
 
     def add(self, row: int, question: str, answer: Answer | None, seen: int | None) -> None:
-        """Append an answer, if `seen` is the last entry. It is on the disk when this returns."""
-        with self._changing(row, question, seen) as database:
-            line = self._keys[row], question, json.dumps(answer)
-            database.execute("INSERT INTO answers (row, question, answer) VALUES (?, ?, ?)", line)
-
-    def undo(self, row: int, question: str, seen: int | None) -> None:
-        with self._changing(row, question, seen) as database:
-            database.execute("DELETE FROM answers WHERE entry = ?", [seen])
-
-    @contextmanager
-    def _changing(self, row: int, question: str, seen: int | None) -> Iterator[sqlite3.Connection]:
-        with self._transaction("BEGIN IMMEDIATE") as database:
-            query = "SELECT max(entry) FROM answers WHERE row = ? AND question = ?"
-            if database.execute(query, [self._keys[row], question]).fetchone() != (seen,):
+        """Append an answer, if `seen` is the last entry. One that is there already is no news."""
+        with self.database.transaction(writes=True) as connection:
+            last = self._history(connection, row).latest.get(question)
+            if answer == (last and last.answer):
+                return
+            if seen != (last and last.number):
                 raise Conflict(f"The answer to {question!r} was changed in another window.")
-            yield database
+            self._append(connection, row, question, answer, None)
 
-    @contextmanager
-    def _transaction(self, begin: str = "BEGIN") -> Iterator[sqlite3.Connection]:
-        """The file is checked each time, since another review's may have taken its place."""
-        with self._connection("rw") as database:
-            database.execute(begin)
-            self._check(database)
-            yield database
+    def undo(self, row: int, number: int) -> None:
+        """Reverse the next entry to undo or to redo. One that is reversed already is no news."""
+        with self.database.transaction(writes=True) as connection:
+            history = self._history(connection, row)
+            if number in history.undone:
+                return
+            ready = {own.number: own for own in history.to_undo[-1:] + history.to_redo[-1:]}
+            if (entry := ready.get(number)) is None:
+                raise Conflict("This case was changed in another window.")
+            self._append(connection, row, entry.question, entry.before, number)
 
-    @contextmanager
-    def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
-        """It commits at the end, or rolls back."""
-        try:
-            address = f"{_address(self.path)}?mode={mode}"
-            with closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database:
-                database.execute("PRAGMA synchronous = EXTRA")
-                with database:
-                    yield database
-        except sqlite3.OperationalError as error:
-            remedy = (
-                "Check that it was not moved, and that its folder exists, is writable and has room."
-            )
-            if error.sqlite_errorname.startswith("SQLITE_BUSY"):
-                remedy = "Another program is using it. Close that, and try again."
-            raise OSError(
-                "The file of answers, " + self._name + f", cannot be used ({error}). {remedy}"
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise self._refusal(f"is no file of answers, or is damaged ({error})") from error
+    def _history(self, connection: sqlite3.Connection, row: int) -> History:
+        query = "SELECT entry, question, answer, undoes FROM answers WHERE row = ? ORDER BY entry"
+        latest, to_undo, to_redo, undone = found = History({}, [], [], set())
+        for number, question, text, undoes in connection.execute(query, [self._keys[row]]):
+            before = latest[question].answer if question in latest else None
+            entry = latest[question] = Entry(number, question, json.loads(text), before)
+            if undoes is None:
+                to_undo.append(entry)
+                to_redo.clear()
+                continue
+            is_undo = bool(to_undo) and to_undo[-1].number == undoes
+            source, target = (to_undo, to_redo) if is_undo else (to_redo, to_undo)
+            undone.add(source.pop().number)
+            target.append(entry)
+        return found
 
-    def _check(self, database: sqlite3.Connection) -> None:
-        identity = self._identity
-        if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
-            raise self._refusal("is another program's database")
-        if (version := database.execute("PRAGMA user_version").fetchone()[0]) > STORE_FORMAT:
-            raise self._refusal(f"has format {version}, which is newer", "Upgrade skanycbm")
-        rows, concepts = database.execute("SELECT rows, concepts FROM identity").fetchone()
-        if changed := json.loads(concepts).items() ^ identity.concepts.items():
-            raise self._refusal(
-                f"holds answers about other concepts: {listing(sorted(dict(changed)), 4)} differ",
-                "Pass a model with the same concepts",
-            )
-        if rows != identity.rows:
-            same = "ids" if rows.startswith("ids") else "embeddings in the same order, without ids"
-            raise self._refusal("holds answers about other rows", f"Pass the same {same}")
-
-    def _refusal(self, cause: str, remedy: str = "Restore a copy") -> ValueError:
-        return ValueError(
-            self._name + f" {cause}. It was left as it is. {remedy}, or name a new file."
+    def _append(
+        self,
+        connection: sqlite3.Connection,
+        row: int,
+        question: str,
+        answer: Answer | None,
+        undoes: int | None,
+    ) -> None:
+        connection.execute(
+            "INSERT INTO answers (row, question, answer, undoes) VALUES (?, ?, ?, ?)",
+            (self._keys[row], question, json.dumps(answer), undoes),
         )
-
-
-def _address(path: PurePath) -> str:
-    """SQLite refuses a host, so a Windows share is ``file:////server/share``."""
-    posix = path.as_posix()
-    return "file://" + quote(os.fsencode(posix if posix.startswith("/") else f"/{posix}"), "/:")

@@ -5,15 +5,17 @@ is moved along that to the concept's low and high values, and the head's outputs
 quantity, either may give way to its median, since the output may rise or fall at both ends.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.targets import Target
+from skanycbm._heads.frozen import Frozen
 from skanycbm._heads.heads import Head
-from skanycbm._solvers.blocks import block_length, row_blocks
+from skanycbm._solvers.blocks import MEMORY_SIZE, block_length, row_blocks
 from skanycbm._stats.controls import sum_by
 from skanycbm._stats.intervals import UNDEFINED, Estimate, effective_units
 
@@ -29,6 +31,15 @@ DETERMINED = 1e-8
 
 def is_determined(values: np.ndarray, residuals: np.ndarray) -> bool:
     return bool(residuals @ residuals <= DETERMINED * len(values) * values.var() + 1e-300)
+
+
+def narrowed(head: Any, layer: Embeddings, n_outputs: int) -> tuple[Head, Embeddings]:
+    """A linear head's own outputs stand for the layer. Moving them is the same, and far quicker."""
+    is_linear = head.frozen is not None and isinstance(head.frozen.model, tuple | list)
+    if not is_linear or n_outputs >= layer.width or len(layer) * n_outputs > MEMORY_SIZE:
+        return head, layer
+    parts = ((rows, head.frozen(block).reshape(len(block), -1)) for rows, block in layer.blocks())
+    return replace(head, frozen=Frozen(np.asarray)), Embeddings(gather(parts, len(layer)))
 
 
 @dataclass(frozen=True)

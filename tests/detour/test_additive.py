@@ -86,9 +86,11 @@ def test_an_estimators_margin_is_its_logit_or_else_that_of_its_probabilities(rev
     model = AnyCBMClassifier(head, **linear).fit(X, concepts=reviews.table)
     expected = np.abs(head.decision_function(X[:9]))
     np.testing.assert_allclose(totals(model.explain(X[:9], additive=True)), expected, atol=1e-6)
-    head = RandomForestClassifier(5, max_depth=3, min_samples_leaf=200, random_state=0).fit(X, y)
+    head = RandomForestClassifier(5, max_depth=1, max_features=None, random_state=0).fit(
+        X, reviews.y == 2
+    )
     model = AnyCBMClassifier(head, **linear).fit(X, concepts=reviews.table)
-    expected = np.abs(np.diff(np.log(head.predict_proba(X[:9]))))[:, 0]
+    expected = np.abs(np.diff(np.log(head.predict_proba(X[:9]).clip(min=1e-12))))[:, 0]
     np.testing.assert_allclose(totals(model.explain(X[:9], additive=True)), expected, atol=1e-6)
 
 

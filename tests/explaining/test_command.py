@@ -43,10 +43,10 @@ def commands_in(report):
 
 def run_next_steps(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("skanycbm._review.session.Review.wait", lambda self: None)
+    monkeypatch.setattr("skanycbm._review.page.Page.wait", lambda self: None)
     monkeypatch.setattr("webbrowser.open", lambda url: True)
     commands = commands_in(folder / "report.html")
-    assert [main(command) for command in commands] == [0] * max(len(commands), 2)
+    assert [main(command) for command in commands] == [0] * 3
 
 
 def test_pairs_classes_and_groups_are_read_and_the_next_steps_run(here, capsys, monkeypatch):

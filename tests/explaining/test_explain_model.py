@@ -28,7 +28,8 @@ def of_words(bag, tokenizer, texts):
     """The truth follows "good", and the network follows "posted" more."""
     net, y = bag({"posted": 6, "good": 2, "bad": -3}), ["good" in text for text in texts]
     options = {"classes": ["<no>", "yes"], "n_concepts": 6, "groups": range(160), "random_state": 0}
-    return explain_model(net, texts, tokenizer=tokenizer, y=y, **options)
+    with pytest.warns(UserWarning, match="rows equal another"):
+        return explain_model(net, texts, tokenizer=tokenizer, y=y, **options)
 
 
 def test_a_planted_word_comes_first_in_the_table_and_the_report(of_words):
@@ -66,6 +67,7 @@ def test_each_case_adds_up_to_the_networks_own_margin(of_words, texts):
 
 
 @pytest.mark.filterwarnings("ignore:The head is right")
+@pytest.mark.filterwarnings("ignore:.*rows equal another")
 def test_the_results_are_those_of_the_steps_taken_apart(of_words, texts):
     found, seed = of_words, of_words.model.random_state
     np.testing.assert_allclose(found.dictionary.label(found.tokens), found.stack.concepts)

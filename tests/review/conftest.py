@@ -1,15 +1,17 @@
 import json
 import shutil
 import urllib.error
+import urllib.parse
 import urllib.request
 from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.utils import Bunch
 
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor, LayerStack, review
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, LayerStack, review, teach
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +56,31 @@ def serve(tmp_path):
         yield start
 
 
+@pytest.fixture(scope="session")
+def farm():
+    """Three animals, each in a feature. The column "cow" is right, and "hen" follows the sheep."""
+    rng = np.random.default_rng(0)
+    has = pd.DataFrame(rng.random((600, 3)) < 0.25, columns=["cow", "sheep", "hen"])
+    X = np.hstack([has, np.zeros((600, 9))]) + rng.normal(0, 0.25, (600, 12))
+    given = pd.DataFrame(expit(4 * X[:, :2] - 2), columns=["cow", "hen"])
+    texts = [f"#{row} <b>" + " ".join(has.columns[own]) for row, own in enumerate(has.to_numpy())]
+    stack = LayerStack({"final": X}, ids=[f"r{row}" for row in range(600)])
+    return Bunch(X=stack, has=has, given=given, texts=texts)
+
+
+@pytest.fixture
+def school(farm, tmp_path):
+    """`teach` on the farm, with a file of this test's own, closed at its end."""
+    with ExitStack() as stack:
+
+        def start(**arguments):
+            usual = {"X": farm.X, "concepts": farm.given, "texts": farm.texts}
+            usual |= {"path": tmp_path / "teaching.db", "open_browser": False}
+            return stack.enter_context(teach(**usual | arguments))
+
+        yield start
+
+
 class Client:
     """What the page's script does, without a browser."""
 
@@ -79,6 +106,16 @@ class Client:
         seen = {e["question"]: e["number"] for e in self.json(f"cases/{row}")["entries"]}
         body = {"question": question, "answer": answer, "seen": seen.get(question)}
         return self.json(f"cases/{row}/answer", body)
+
+    def lesson(self, name):
+        return self.json(f"lesson?{urllib.parse.urlencode({'name': name})}")
+
+    def submit(self, name, truth):
+        """Answer the next screen from a column of the truth."""
+        rows = [case["row"] for case in self.lesson(name)["cases"]]
+        return self.json(
+            "submit", {"name": name, "rows": rows, "answers": [int(truth[r]) for r in rows]}
+        )
 
     def rows(self, query=""):
         rows, more = [], True
@@ -117,13 +154,18 @@ def visit(browser):
     )
     context.set_default_timeout(15_000)
 
-    def open_tab(url, row=None):
+    def open_tab(url, row=None, size=None):
         tab = context.new_page()
+        if size is not None:
+            tab.set_viewport_size({"width": size[0], "height": size[1]})
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("dialog", lambda dialog: faults.append(dialog.message))
-        tab.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        tab.on(
+            "request",
+            lambda request: request.url.startswith((url, "blob:")) or faults.append(request.url),
+        )
         tab.goto(url + ("" if row is None else f"#{row}"))
-        tab.locator(".question").first.wait_for(state="attached")
+        tab.locator("#starting").wait_for(state="hidden")
         return tab
 
     yield open_tab

@@ -4,27 +4,11 @@ import re
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from skanycbm import AnyCBMClassifier, LayerStack, read_concepts
-
-expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=15_000)
+from tests.review.pages import card, choice, choose, expect
 
 KEPT = {"residual": "keep", "realign": True}
-
-
-def card(tab, question):
-    return tab.get_by_role("group", name=question, exact=True)
-
-
-def choice(tab, question, text):
-    return card(tab, question).locator("button.choice", has=tab.get_by_text(text, exact=True))
-
-
-def choose(tab, question, text):
-    choice(tab, question, text).click()
-    expect(choice(tab, question, text)).to_have_attribute("aria-pressed", "true")
 
 
 def assert_shows(tab, model, row, told):
@@ -58,7 +42,7 @@ def test_answering_a_case_with_a_picture(clinic, serve, visit, tmp_path):
     choose(tab, "site", "leg")
     choose(tab, "skin", "red")
     choose(tab, "skin", "dry")
-    card(tab, "age").get_by_role("spinbutton").fill("70.5")
+    card(tab, "age").get_by_role("textbox").fill("70.5")
     tab.keyboard.press("Enter")
     expect(tab.locator("#first-title")).to_have_text("Every question is answered")
     told = {"fever": 1, "site": "leg", "skin": {"red", "dry"}, "age": 70.5}
@@ -66,9 +50,10 @@ def test_answering_a_case_with_a_picture(clinic, serve, visit, tmp_path):
     choose(tab, "site", "Can't tell")
     assert_shows(tab, model, case, told | {"site": None})
     tab.get_by_role("button", name="Undo").click()
+    expect(tab.locator("#saved")).to_have_text("Undone: “site” was can't tell, and is leg again")
     expect(choice(tab, "site", "leg")).to_have_attribute("aria-pressed", "true")
     card(tab, "fever").get_by_role("button", name="Clear").click()
-    expect(choice(tab, "fever", "yes")).to_have_attribute("aria-pressed", "false")
+    expect(tab.locator("#saved")).to_have_text("Saved")
 
     tab.reload()
     assert_shows(tab, model, case, told | {"fever": None})
@@ -97,7 +82,7 @@ def test_finding_cases_by_their_texts(clinic, serve, visit):
     assert_lists(tab, ids[proba.max(axis=1).argsort()][:40])
     tab.get_by_text("Show more").click()
     expect(tab.locator("#cases li")).to_have_count(80)
-    tab.get_by_label("Order", exact=True).select_option(label="found0")
+    tab.get_by_label("Order", exact=True).select_option(label="Highest first: found0")
     assert_lists(tab, ids[::-1][:40])
     tab.get_by_label("Reverse the order").click()
     tab.get_by_label("Search").fill("HORSE")
@@ -115,10 +100,10 @@ def test_finding_cases_by_their_texts(clinic, serve, visit):
     assert_lists(tab, ids[said != clinic.y])
     tab.get_by_label("Mistakes").uncheck()
     tab.locator("#filters [name=class]").select_option("predicted=2")
-    tab.get_by_label("Filter by feature").select_option(label="site")
+    tab.get_by_label("Filter by feature").select_option(label="Belief in site")
     tab.get_by_label("Its value").select_option(label="neck")
     assert_lists(tab, ids[(said == "flu") & (beliefs[:, :3].argmax(axis=1) == 2)])
-    tab.get_by_label("Filter by feature").select_option(label="age")
+    tab.get_by_label("Filter by feature").select_option(label="Belief in age")
     tab.get_by_label("To", exact=True).fill("50")
     assert_lists(tab, ids[(said == "flu") & (beliefs[:, 6] <= 50)])
 
@@ -131,7 +116,7 @@ def test_what_would_have_to_change(clinic, serve, visit):
     site = lines.set_index("concept_group").loc["site"]
     for wanted, text in {
         "bite": f"site: {site['new_value']} instead of {site['value']}",
-        "burn": "says that already",
+        "burn": "is “burn” already",
     }.items():
         tab.get_by_label("The prediction to reach").select_option(label=f"For {wanted}")
         tab.get_by_text("Find out").click()
@@ -153,7 +138,7 @@ def test_a_regressor_with_a_table(clinic, serve, visit):
     names = model.counterfactual(case, (None, low), realign=True)["concept_group"]
     assert len(names) > 0
     expect(tab.locator("#changes li")).to_have_text([re.compile(f"^{name}: ") for name in names])
-    card(tab, "age").get_by_role("spinbutton").fill("700")
+    card(tab, "age").get_by_role("textbox").fill("700")
     tab.keyboard.press("Tab")
     expect(card(tab, "age")).to_contain_text("far outside")
 
@@ -165,10 +150,11 @@ def test_the_keyboard_is_enough(clinic, serve, visit):
     for key in "jjk":
         tab.keyboard.press(key)
     expect(tab.locator("#name")).to_have_text(second)
+    expect(tab.locator("#answering")).not_to_have_attribute("inert", "")
     for n_answers in range(1, 5):
         tab.keyboard.press("n")
         focused = tab.locator("#first .question:not(.answered) :focus")
-        is_number = focused.evaluate("field => field.type") == "number"
+        is_number = focused.evaluate("field => field.type") == "text"
         for key in ["5", "0", "Enter", "Escape"] if is_number else ["ArrowRight", "Space"]:
             tab.keyboard.press(key)
         expect(tab.locator(".answered")).to_have_count(n_answers)
@@ -187,8 +173,8 @@ def test_two_tabs_lose_nothing_and_a_failed_write_shows(clinic, serve, visit, tm
     choose(first, "skin", "red")
     choice(second, "skin", "dry").click()
     expect(second.get_by_role("alert")).to_contain_text("changed in another window")
-    second.get_by_text("Try again").click()
-    expect(choice(second, "skin", "dry")).to_have_attribute("aria-pressed", "true")
+    expect(choice(second, "skin", "red")).to_have_attribute("aria-pressed", "true")
+    choose(second, "skin", "dry")
     choose(first, "site", "arm")
     assert page.corrections.iloc[0].dropna().tolist() == ["arm", 1, 1]
 
@@ -218,7 +204,7 @@ def test_markup_stays_text_and_long_names_fit_a_narrow_window(serve, visit, line
     tab.set_viewport_size({"width": 360, "height": 700})
     tab.locator("#cases button").first.click()
     expect(tab.locator("#material .text")).to_have_text(markup + long)
-    card(tab, "__proto__").get_by_role("combobox").select_option(f"{markup}7")
+    card(tab, "__proto__").get_by_role("combobox").select_option(index=1)
     choose(tab, f"{long}21", f"{markup}87")
     assert page.corrections.notna().sum().sum() == 5
     expect(tab.locator("#prediction")).to_be_in_viewport()

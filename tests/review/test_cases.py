@@ -120,7 +120,7 @@ def test_quantities_in_a_group_are_asked_one_by_one_of_a_model_without_a_head(
     assert [b["question"] for b in state["beliefs"] if b["unusual"]] == ["size::width"]
     assert state["next"] == "size::large"
     assert page.corrections["sign"][0] == -1
-    changes = api.json("cases/0/changes?low=1&output=0")["changes"]
+    changes = api.json(f"cases/{X[:, 0].argmin()}/changes?low=1&output=0")["changes"]
     assert [change["question"] for change in changes] == ["size::width", "size::large"]
 
 
@@ -186,7 +186,7 @@ def test_the_start_up_runs_in_the_background_and_tells_of_a_fault(clinic, serve,
         ({"images": "photos/"}, "images='photos/' is not a list"),
         ({"images": ["a.png"]}, "images has 1 entries, but X has 90"),
         ({"images": np.zeros((90, 64))}, r"images has shape \(64,\)"),
-        ({"texts": "one"}, "texts has shape"),
+        ({"texts": "one"}, "texts='one' is not a list"),
         ({"texts": list(range(90))}, "texts has 0, which is no string"),
         ({"table": pd.DataFrame({"a": [1]})}, "table has 1 rows"),
         ({"concepts": np.zeros((3, 2))}, "concepts has 3 rows"),

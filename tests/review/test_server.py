@@ -20,7 +20,9 @@ def page(clinic, tmp_path_factory):
     assert page.corrections.isna().all(axis=None)
 
 
-@pytest.mark.parametrize("path", ["", "main.js", "overview", "cases/0/picture", "corrections.csv"])
+@pytest.mark.parametrize(
+    "path", ["", "review.js", "overview", "cases/0/picture", "corrections.csv"]
+)
 def test_every_address_needs_the_token_and_a_local_host(page, client, path):
     root = page.url.removesuffix(urlsplit(page.url).path)
     for wrong in f"{root}/", f"{root}/{'0' * 32}/", f"{page.url[:-2]}/", f"{root}/%C3%A9/":

@@ -20,7 +20,7 @@ import pytest
 from sklearn.base import clone
 
 from skanycbm import AnyCBMRegressor, LayerStack, read_concepts
-from skanycbm._review.store import STORE_FORMAT, _address
+from skanycbm._review.database import STORE_FORMAT, _address
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -66,7 +66,9 @@ def test_answers_follow_ids_to_another_order_and_to_a_model_fitted_on_them(clini
     pd.testing.assert_frame_equal(serve(refitted, clinic.cases[::-1]).corrections, table[::-1])
 
 
-def test_a_writer_must_have_seen_the_last_answer_and_undo_steps_back(clinic, serve, client):
+def test_a_writer_must_have_seen_the_last_answer_and_undo_deletes_nothing(
+    clinic, serve, client, tmp_path
+):
     first, second = (client(serve(clinic.model, clinic.cases).url) for _ in range(2))
     first.answer(0, "site", {"levels": ["arm"]})
     stale = {"question": "site", "answer": {"levels": ["leg"]}, "seen": None}
@@ -74,11 +76,50 @@ def test_a_writer_must_have_seen_the_last_answer_and_undo_steps_back(clinic, ser
     second.answer(0, "site", stale["answer"])
     state = first.answer(0, "site", None)
     assert state["reviewed"] == 0
-    for expected in [{"levels": ["leg"]}], [{"levels": ["arm"]}], []:
-        undo = {"question": "site", "seen": state["entries"][0]["number"]}
-        state = first.json("cases/0/undo", undo)
-        assert [entry["answer"] for entry in state["entries"]] == expected
-        assert second.send("cases/0/undo", undo).status == 409
+    for action, expected in [
+        *(("undo", own) for own in ("leg", "arm", None)),
+        *(("redo", own) for own in ("arm", "leg")),
+        ("undo", "arm"),
+    ]:
+        request = {"entry": state[action]["number"]}
+        for api in first, second:  # The second is a repeat.
+            state = api.json("cases/0/undo", request)
+            assert state["entries"][0]["answer"] == (expected and {"levels": [expected]})
+    assert first.answer(0, "fever", {})["redo"] is None
+    assert first.send("cases/0/undo", {"entry": 1}).status == 200
+    assert first.send("cases/0/undo", {"entry": state["undo"]["number"]}).status == 409
+    with closing(sqlite3.connect(tmp_path / "answers.db")) as database:
+        assert database.execute("SELECT count(*) FROM answers").fetchone() == (10,)
+
+
+def test_a_repeated_answer_is_no_new_entry(clinic, serve, client):
+    api = client(serve(clinic.model, clinic.cases).url)
+    states = [api.json("cases/0/answer", FEVER) for _ in range(2)]
+    assert states[0] == states[1]
+    assert api.json("cases/0/undo", {"entry": states[1]["undo"]["number"]})["reviewed"] == 0
+
+
+def test_the_right_class_is_kept_apart_from_the_concepts(clinic, serve, client):
+    page = serve(clinic.model, clinic.cases)
+    api = client(page.url)
+    assert b"right class" not in api.send("corrections.csv").body
+    assert api.answer(3, "(right class)", {"levels": ["flu"]})["answers"] == 0
+    assert page.labels.dropna().to_dict() == {"003": "flu"}
+    assert page.corrections.isna().all(axis=None)
+    assert api.send("corrections.csv").body.decode().splitlines()[4] == "003,,,,,,flu"
+    assert api.rows("reviewed=yes") == [3]
+    assert serve(clinic.regressor, clinic.cases).labels is None
+
+
+def test_a_file_is_read_without_a_server_and_is_not_created(clinic, serve, client, tmp_path):
+    with pytest.raises(FileNotFoundError, match="is not a file"):
+        serve(clinic.model, clinic.cases, serve=False)
+    with serve(clinic.model, clinic.cases) as page:
+        client(page.url).json("cases/0/answer", FEVER)
+    read = serve(clinic.model, clinic.cases, serve=False)
+    assert read.url is None
+    assert read.corrections["fever"].iloc[0] == 1
+    read.wait()
 
 
 def test_a_store_of_anything_else_is_refused_and_left_alone(clinic, serve, client, tmp_path):
@@ -134,13 +175,18 @@ def test_the_csv_reads_back_and_holds_no_formula(serve, client, tmp_path, linear
 
 @pytest.mark.parametrize("version", range(1, STORE_FORMAT + 1))
 @pytest.mark.parametrize("keys", ["ids", "positions"])
-def test_every_store_format_opens_whole(serve, tmp_path, version, keys):
+@pytest.mark.parametrize("serves", [True, False])
+def test_every_store_format_opens_whole(serve, client, tmp_path, version, keys, serves):
     folder, stack = FIXTURES / f"answers-{version}", LayerStack.open(FIXTURES / "layers-1")
     shutil.copy(folder / f"{keys}.db", tmp_path / "answers.db")
     X = stack if keys == "ids" else LayerStack({name: stack[name] for name in stack.names})
-    table = serve(joblib.load(FIXTURES / "models-2" / "own-nets.joblib"), X).corrections
-    recorded = json.loads((folder / "corrections.json").read_text())
+    page = serve(joblib.load(FIXTURES / "models-2" / "own-nets.joblib"), X, serve=serves)
+    table, recorded = page.corrections, json.loads((folder / "corrections.json").read_text())
     assert table.reset_index(drop=True).dropna(how="all").to_csv(lineterminator="\n") == recorded
+    if serves:
+        assert client(page.url).json("cases/0")["undo"]["before"] == {"levels": ["S"]}
+    else:
+        assert (tmp_path / "answers.db").read_bytes() == (folder / f"{keys}.db").read_bytes()
 
 
 FEVER = {"question": "fever", "answer": {"levels": ["yes"]}, "seen": None}

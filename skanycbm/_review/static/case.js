@@ -1,61 +1,102 @@
-// One case: what there is to look at, its questions, and saving their answers.
+// One case: what there is to look at, and its questions.
 
-import { byId, caseName, element } from "./dom.js";
-import { WhatIf, influence, showPrediction } from "./prediction.js";
+import { answerMenu, once } from "./controls.js";
+import { byId, caseName, element, spoken } from "./dom.js";
+import { picture, textAndFacts } from "./material.js";
+import { influence, showPrediction } from "./prediction.js";
 import { QuestionCard } from "./question.js";
-import { get, post, report } from "./server.js";
+import { Saver } from "./saving.js";
+import { report, withdraw } from "./server.js";
+import { WhatIf } from "./what-if.js";
 
 export class CaseView {
   constructor(overview, onChange) {
-    Object.assign(this, { overview, onChange, whatIf: new WhatIf(overview), waiting: 0 });
+    Object.assign(this, { overview, onChange, row: null, wanted: null, cards: new Map() });
+    this.saver = new Saver((row, status) => this.show(row, status));
+    this.whatIf = new WhatIf(overview, this.saver);
     this.questions = new Map(overview.questions.map((question) => [question.name, question]));
-    this.queue = Promise.resolve();
-    byId("undo").onclick = () => this.undo();
-    byId("next-question").onclick = () => this.nextQuestion();
-    window.addEventListener("beforeunload", (event) => this.waiting > 0 && event.preventDefault());
-  }
-
-  // Requests go one at a time, so that each builds on the answer to the one before.
-  inTurn(task) {
-    const result = this.queue.then(task);
-    this.queue = result.catch(() => {});
-    return result;
-  }
-
-  open(row) {
-    return this.inTurn(async () => {
-      const held = (this.held = { state: await get(`cases/${row}`) });
-      const { name, beliefs, prediction, next } = held.state;
-      byId("name").textContent = caseName(name);
-      byId("saved").textContent = "";
-      byId("material").replaceChildren(...material(this.overview, held.state));
-      this.cards = new Map(beliefs.map(({ question, effect }) => {
-        const answer = (change) => this.save(held, "answer", (state) => {
-          const entry = entryOf(state, question);
-          return { question, seen: entry?.number ?? null, answer: change(entry?.answer) };
-        });
-        return [question, new QuestionCard(this.questions.get(question), influence(this.overview, prediction, effect), answer)];
-      }));
-      this.whatIf.reset(held.state);
-      this.putFirst(next);
-      this.show(held, held.state);
-      byId("case").hidden = false;
-      for (const pane of document.querySelectorAll(".columns, .subject, .questions, #material")) pane.scrollTop = 0;
+    byId("undo").onclick = once(() => this.reverse("undo"));
+    byId("redo").onclick = once(() => this.reverse("redo"));
+    byId("next-question").onclick = once(() => this.nextQuestion());
+    byId("right-class").hidden = !overview.classes;
+    this.classMenu = answerMenu("The right class", (place) => {
+      this.saver.answer(this.row, overview.rightClass, place === "" ? null : { levels: [overview.classes[place]] });
     });
+    this.classMenu.append(new Option("Not given", ""));
+    overview.classes?.forEach((name, place) => this.classMenu.append(new Option(name, place)));
+    byId("right-class").append(this.classMenu);
+  }
+
+  // Keys act on a case only while it is in view, and no other is on its way.
+  get isReady() {
+    return this.row !== null && this.row === this.wanted && byId("case").offsetParent !== null;
+  }
+
+  // Returns whether the case is now shown.
+  async open(row) {
+    this.wanted = row;
+    // Leaving a field saves it, which has to happen under the case that it belongs to.
+    if (byId("answering").contains(document.activeElement)) document.activeElement.blur();
+    byId("answering").inert = true;
+    try {
+      await this.saver.load(row);
+      if (this.wanted !== row) return false;
+      withdraw("opening");
+      this.build(row);
+      return true;
+    } catch (error) {
+      if (this.wanted === row) this.wanted = this.row;
+      report("opening", `The case cannot be opened. ${error.message}`);
+      return false;
+    } finally {
+      byId("answering").inert = this.wanted !== this.row;
+    }
+  }
+
+  build(row) {
+    for (const [question, card] of this.cards) {
+      if (!card.refusal) continue;
+      const where = `“${spoken(question)}” in ${byId("name").textContent}`;
+      report(`${this.row}:${question}`, `Not saved: ${where}. ${card.refusal}`);
+    }
+    const state = this.saver.states.get((this.row = row));
+    byId("name").textContent = caseName(state.name);
+    byId("material").replaceChildren(...material(this.overview, state));
+    this.cards = new Map(state.beliefs.map(({ question, effect }) => {
+      const told = influence(this.overview, state.prediction, effect);
+      const answer = (meant) => this.saver.answer(row, question, meant);
+      return [question, new QuestionCard(this.questions.get(question), told, answer)];
+    }));
+    this.whatIf.reset(state);
+    this.putFirst(state.next);
+    this.show(row, "");
+    byId("case").hidden = false;
+    for (const pane of document.querySelectorAll(".columns, .subject, .questions, #material")) pane.scrollTop = 0;
   }
 
   // Another window may have answered in the meantime.
-  refresh(held = this.held) {
-    return held && this.inTurn(async () => this.show(held, await get(`cases/${held.state.row}`)));
+  async refresh() {
+    const { row } = this;
+    if (row === null) return;
+    await this.saver.load(row).catch(() => {});
+    this.show(row);
   }
 
-  show(held, state) {
-    held.state = state;
+  show(row, status) {
+    const state = this.saver.states.get(row);
     this.onChange(state);
-    if (held !== this.held) return;
+    if (row !== this.row) return;
+    if (status !== undefined) {
+      Object.assign(byId("saved"), { textContent: status, title: status });
+      byId("saved").dataset.status = status;
+    }
     showPrediction(this.overview, state);
-    for (const belief of state.beliefs) this.cards.get(belief.question).update(belief, entryOf(state, belief.question)?.answer);
-    byId("undo").disabled = state.entries.length === 0;
+    for (const belief of state.beliefs) this.cards.get(belief.question).update(belief, this.saver.shown(row, belief.question));
+    const label = this.saver.shown(row, this.overview.rightClass).answer?.levels?.[0];
+    this.classMenu.selectedIndex = 1 + (this.overview.classes?.indexOf(label) ?? -1);
+    this.whatIf.update(state);
+    byId("undo").disabled = !state.undo || this.saver.waiting > 0;
+    byId("redo").disabled = !state.redo || this.saver.waiting > 0;
     byId("next-question").disabled = state.next === null || state.next === this.first;
     byId("first-title").textContent = state.next === null ? "Every question is answered" : "Most worth asking";
   }
@@ -69,55 +110,30 @@ export class CaseView {
   }
 
   nextQuestion() {
-    return this.inTurn(() => {
-      if (!this.held?.state.next) return;
-      this.putFirst(this.held.state.next);
-      this.show(this.held, this.held.state);
-      byId("first-title").scrollIntoView({ block: "nearest" });
-      this.cards.get(this.first).focus();
+    const { row } = this;
+    return this.isReady && this.saver.inTurn(() => {
+      const { next } = this.saver.states.get(row);
+      if (!this.isReady || row !== this.row || next === null) return;
+      this.putFirst(next);
+      this.show(row);
+      this.cards.get(next).focus();
     });
   }
 
-  undo() {
-    return this.held && this.save(this.held, "undo", ({ entries }) => {
-      const last = entries.toSorted((first, second) => first.number - second.number).at(-1);
-      return last && { question: last.question, seen: last.number };
-    });
-  }
-
-  // The page shows an answer only once the server has stored it.
-  save(held, action, bodyFor) {
-    this.waiting++;
-    return this.inTurn(async () => {
-      const body = bodyFor(held.state);
-      try {
-        if (!body) return;
-        this.show(held, await post(`cases/${held.state.row}/${action}`, body));
-        byId("saved").textContent = action === "undo" ? "Undone" : "Saved";
-      } catch (error) {
-        byId("saved").textContent = "";
-        this.show(held, held.state);
-        if (error.status === 409) this.refresh(held);
-        const retry = () => this.save(this.held.state.row === held.state.row ? this.held : held, action, bodyFor);
-        report(`Not saved: “${body.question}” in ${caseName(held.state.name)}. ${error.message}`, error.status !== 422 && retry);
-      } finally {
-        this.waiting--;
-      }
-    });
+  // While an answer is on its way, it is not known which entry would be reversed.
+  reverse(action) {
+    const entry = this.isReady && this.saver.waiting === 0 && this.saver.states.get(this.row)[action];
+    if (!entry) return;
+    (this.cards.get(entry.question)?.root ?? byId("right-class")).scrollIntoView({ block: "nearest" });
+    this.saver.reverse(this.row, entry, action === "undo" ? "Undone" : "Redone");
   }
 }
 
-const entryOf = (state, name) => state.entries.find(({ question }) => question === name);
-
-function material({ pictures }, { row, name, text, cells }) {
-  const parts = [];
+function material({ pictures }, state) {
+  const parts = textAndFacts(state);
   if (pictures) {
-    const picture = element("img", { src: `cases/${row}/picture`, alt: `Picture of ${name}` });
-    picture.onload = () => picture.classList.toggle("coarse", picture.naturalWidth < 100);
-    parts.push(element("a", { href: picture.src, target: "_blank", title: "Open at full size" }, picture));
+    const shown = picture(state, false);
+    parts.unshift(element("a", { href: shown.src, target: "_blank", title: "Open at full size" }, shown));
   }
-  if (text !== null) parts.push(element("p", { className: "text", dir: "auto" }, text));
-  const lines = cells.map(([column, cell]) => element("tr", {}, element("th", { scope: "row" }, column), element("td", {}, cell)));
-  if (lines.length > 0) parts.push(element("table", {}, ...lines));
   return parts.length > 0 ? parts : [element("p", { className: "hint" }, "This case has no picture or text.")];
 }

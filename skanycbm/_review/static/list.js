@@ -1,24 +1,13 @@
-// The list of cases, with its search, filters and order.
+// The list of cases.
 
-import { byId, caseName, counted, element, optionGroup, percent, quantity } from "./dom.js";
-import { get } from "./server.js";
+import { NUMBER_RULE } from "./controls.js";
+import { byId, caseName, counted, element, percent, quantity } from "./dom.js";
+import { get, report, withdraw } from "./server.js";
 
 export class CaseList {
   constructor(overview, open, showProgress) {
-    Object.assign(this, { overview, open, showProgress, rows: [], current: null, latest: 0 });
-    this.fields = byId("filters").elements;
-    this.fillChoices();
-    byId("filters").onsubmit = (event) => event.preventDefault();
-    byId("filters").oninput = (event) => {
-      if (event.target.name === "column") this.showValueFields();
-      clearTimeout(this.timer);
-      this.timer = setTimeout(() => this.load(), event.target.name === "search" ? 150 : 0);
-    };
-    byId("reverse").onclick = () => {
-      byId("reverse").ariaPressed = String(byId("reverse").ariaPressed !== "true");
-      this.load();
-    };
-    byId("more").onclick = () => this.load(this.rows.at(-1));
+    Object.assign(this, { overview, open, showProgress, rows: [], current: null, asked: null });
+    byId("more").onclick = () => this.extend();
     byId("cases").onkeydown = (event) => {
       const side = { ArrowDown: "nextSibling", ArrowUp: "previousSibling" }[event.key];
       if (!side) return;
@@ -27,72 +16,33 @@ export class CaseList {
     };
   }
 
-  fillChoices() {
-    const { classes, columns, truth } = this.overview;
-    const features = (wanted) =>
-      columns.flatMap((column, index) => (wanted(column) ? [new Option(column.name, index)] : []));
-    this.fields.sort.append(
-      new Option("Most doubtful first", "doubt"),
-      ...(truth ? [new Option("Furthest from the truth first", "error")] : []),
-      new Option("Original order", "row"),
-      optionGroup("Highest first: the model's belief in", features((c) => c.belief && c.kind !== "level")),
-      optionGroup("Highest first: other information", features((c) => !c.belief)),
-    );
-    this.fields.column.append(
-      new Option("Any features", ""),
-      optionGroup("The model's belief in", features((c) => c.belief)),
-      optionGroup("Other information", features((c) => !c.belief)),
-    );
-    const named = (side) => (classes ?? []).map((name, index) => new Option(name, `${side}=${index}`));
-    this.fields.class.append(
-      new Option("Any prediction", ""),
-      optionGroup("The model says", named("predicted")),
-      optionGroup("The truth is", truth ? named("truth") : []),
-    );
-    this.fields.class.hidden = !classes;
-    byId("mistakes").hidden = !truth;
-    if (!classes) byId("mistakes").lastChild.textContent = "Large errors";
+  // The old list goes at once, so that it never stands under the new filters.
+  async load(query, pause = 0) {
+    const asked = (this.asked = { query });
+    this.rows = [];
+    byId("cases").replaceChildren();
+    byId("more").hidden = true;
+    byId("count").textContent = query ? "Looking…" : NUMBER_RULE;
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    if (query && asked === this.asked) await this.extend();
   }
 
-  // Each value of the `level` field is a range of the column's numbers.
-  showValueFields() {
-    const { level, low, high } = this.fields;
-    const column = this.overview.columns[this.fields.column.value];
-    const ranges = column?.kind === "level"
-      ? column.levels.map((name, code) => [name, `${code},${code}`])
-      : [["yes", "0.5,"], ["no", ",0.5"]];
-    level.replaceChildren(...ranges.map((range) => new Option(...range)));
-    level.hidden = !column || column.kind === "number";
-    low.hidden = high.hidden = column?.kind !== "number";
-    low.value = high.value = "";
+  // The next cases of the list that is shown. A second call meanwhile waits for the same ones.
+  extend() {
+    const { asked } = this;
+    asked.coming ??= get("cases", { ...asked.query, after: this.rows.at(-1) }).then(
+      (found) => asked === this.asked && this.append(found),
+      (error) => {
+        if (asked !== this.asked) return;
+        if (this.rows.length === 0) byId("count").textContent = "The list is not loaded.";
+        report("list", `The list cannot be loaded. ${error.message}`, () => this.extend());
+      },
+    ).finally(() => (asked.coming = null));
+    return asked.coming;
   }
 
-  query() {
-    const { search, sort, reviewed, mistakes, column, level } = this.fields;
-    const [low, high] = level.hidden ? [this.fields.low.value, this.fields.high.value] : level.value.split(",");
-    const isReversed = byId("reverse").ariaPressed === "true";
-    return {
-      ...Object.fromEntries(new URLSearchParams(this.fields.class.value)),
-      search: search.value,
-      sort: sort.value,
-      ascending: isReversed === (sort.value === "row") ? "no" : "yes",
-      reviewed: reviewed.value,
-      mistakes: mistakes.checked ? "yes" : "",
-      column: column.value,
-      low,
-      high,
-    };
-  }
-
-  async load(after) {
-    const turn = ++this.latest;
-    const found = await get("cases", { ...this.query(), after });
-    if (turn !== this.latest) return;
-    if (after === undefined) {
-      this.rows = [];
-      byId("cases").replaceChildren();
-      byId("cases").parentNode.scrollTop = 0;
-    }
+  append(found) {
+    withdraw("list");
     for (const line of found.cases) {
       this.rows.push(line.row);
       const picture = this.overview.pictures
@@ -112,7 +62,7 @@ export class CaseList {
       element("span", { className: "title" },
         element("strong", {}, caseName(line.name)),
         line.mistake && element("span", { className: "tag wrong" }, this.overview.classes ? "mistake" : "large error"),
-        line.answers > 0 && element("span", { className: "tag done" }, "reviewed"),
+        line.answered && element("span", { className: "tag done" }, "reviewed"),
       ),
       element("span", { className: "snippet" }, line.snippet),
       element("span", { className: "says" }, this.says(line.prediction)),
@@ -137,7 +87,7 @@ export class CaseList {
 
   async step(by) {
     const place = this.rows.indexOf(this.current) + by;
-    if (place === this.rows.length && !byId("more").hidden) await this.load(this.rows.at(-1));
+    if (place === this.rows.length && !byId("more").hidden) await this.extend();
     if (this.rows[place] === undefined) return;
     byId(`case-${this.rows[place]}`).scrollIntoView({ block: "nearest" });
     await this.open(this.rows[place]);

@@ -1,9 +1,8 @@
-// The model's prediction beside the corrected one, and what would have to change for another.
+// The model's prediction beside the corrected one.
 
 import { breakable, byId, counted, element, percent, quantity, spoken } from "./dom.js";
-import { get } from "./server.js";
 
-const outputName = (index) => `Prediction ${index + 1}`;
+export const outputName = (index) => `Prediction ${index + 1}`;
 
 export function showPrediction({ classes, outputs: nOutputs }, { prediction, truth, answers, beliefs }) {
   const word = classes ? percent : quantity;
@@ -46,52 +45,4 @@ export function influence({ classes, outputs }, { before }, effect) {
   const points = Math.round(100 * Math.abs(effect));
   if (points === 0) return "little influence";
   return `${effect > 0 ? "raises" : "lowers"} “${classes[before]}” by ${counted(points, "point")}`;
-}
-
-export class WhatIf {
-  constructor({ classes, outputs }) {
-    this.fields = byId("what-if").elements;
-    const { class: wanted, output, low, high } = this.fields;
-    wanted.append(new Option("For any other prediction", ""));
-    classes?.forEach((name, index) => wanted.append(new Option(`For ${name}`, index)));
-    for (let index = 0; !classes && index < outputs; index++) output.append(new Option(outputName(index), index));
-    wanted.hidden = !classes;
-    output.hidden = Boolean(classes) || outputs === 1;
-    low.hidden = high.hidden = Boolean(classes);
-    byId("what-if").onsubmit = (event) => {
-      event.preventDefault();
-      this.ask();
-    };
-  }
-
-  reset({ row, truth, mistake }) {
-    Object.assign(this, { row, asking: null });
-    this.fields.class.value = mistake && Number.isInteger(truth) ? truth : "";
-    byId("changes").replaceChildren();
-  }
-
-  async ask() {
-    const parameters = Object.fromEntries(new FormData(byId("what-if")));
-    if (!this.fields.low.hidden && !parameters.low && !parameters.high) {
-      byId("changes").textContent = "Say which range the prediction should reach.";
-      return;
-    }
-    byId("changes").textContent = "Looking…";
-    const asking = (this.asking = get(`cases/${this.row}/changes`, parameters));
-    const parts = await asking.then(changesInWords, (error) => [error.message]);
-    if (asking === this.asking) byId("changes").replaceChildren(...parts);
-  }
-}
-
-function changesInWords({ found, changes, most }) {
-  if (!found) return [`No change to up to ${most} features was found that gets there.`];
-  if (changes.length === 0) return ["Nothing: the model says that already."];
-  const said = (value) => (Array.isArray(value) ? value.join(", ") || "none" : quantity(value));
-  const lines = changes.map(({ question, old, new: wanted }) => element("li", {},
-    `${spoken(question)}: `,
-    element("strong", {}, said(wanted)),
-    said(old) === said(wanted) ? ", beyond any doubt" : ` instead of ${said(old)}`,
-  ));
-  const caveat = "This starts from the model's own beliefs, without your answers, and saves nothing.";
-  return [element("ul", {}, ...lines), element("p", { className: "hint" }, caveat)];
 }

@@ -1,15 +1,16 @@
-// One question's card. It is built once per case and then patched, so that the focus stays put.
+// One question's card. It is built once per case and then patched, and no patch changes its size.
 
+import { NUMBER_RULE, answerMenu, once, readNumber } from "./controls.js";
 import { breakable, element, percent, quantity, spoken } from "./dom.js";
 
 const MOST_BUTTONS = 16;
 const HINTS = { one: "choose one", several: "choose all that apply" };
 
 export class QuestionCard {
-  // `answer` takes a function from the stored answer to the new one.
-  constructor(question, influence, answer) {
-    Object.assign(this, { question, answer, buttons: new Map() });
-    this.note = element("span", { className: "note" });
+  // `save` takes the answer that is meant, or null for none.
+  constructor(question, influence, save) {
+    Object.assign(this, { question, save, buttons: new Map(), answer: null, refusal: "" });
+    this.note = element("span", { className: "note", role: "status" });
     this.unsure = this.button("Can't tell", () => ({}));
     this.clear = element("button", { className: "quiet", onclick: () => this.cleared() }, "Clear");
     const isLong = question.kind === "one" && question.levels.length > MOST_BUTTONS;
@@ -24,22 +25,28 @@ export class QuestionCard {
         this.clear,
       ),
       this.choices,
+      this.estimate,
       this.note,
     );
     this.stopAt(this.stops()[0]);
   }
 
-  button(text, change) {
+  give(answer) {
+    this.refusal = "";
+    this.isTyping = false;
+    this.save(answer);
+  }
+
+  button(text, meant) {
     const label = element("span", {}, text);
-    return element("button", { className: "choice", onclick: () => this.answer(change) }, label);
+    return element("button", { className: "choice", onclick: once(() => this.give(meant())) }, label);
   }
 
   levelButtons() {
     const { kind, levels } = this.question;
     const all = document.createDocumentFragment();
     for (const level of levels) {
-      const toggled = (chosen) => levels.filter((other) => chosen.includes(other) !== (other === level));
-      const button = this.button(level, (old) => ({ levels: kind === "several" ? toggled(old?.levels ?? []) : [level] }));
+      const button = this.button(level, () => (kind === "several" ? this.toggled(level) : { levels: [level] }));
       button.append(element("span", { className: "chance" }));
       this.buttons.set(level, button);
       all.append(button);
@@ -48,65 +55,85 @@ export class QuestionCard {
     return all;
   }
 
+  // Unticking the last choice takes the answer back. "None of these" has a button of its own.
+  toggled(level) {
+    const ticked = this.answer?.levels ?? [];
+    const levels = this.question.levels.filter((other) => ticked.includes(other) !== (other === level));
+    return levels.length > 0 ? { levels } : null;
+  }
+
   menu() {
-    this.select = element("select", { ariaLabel: this.question.name });
+    const { name, levels } = this.question;
+    this.select = answerMenu(name, (place) => this.give({ levels: [levels[place]] }));
     this.select.append(Object.assign(new Option("", ""), { disabled: true }));
-    for (const level of this.question.levels) this.select.append(new Option(level, level));
-    this.select.onchange = ({ target: { value } }) => this.answer(() => ({ levels: [value] }));
+    levels.forEach((level, place) => this.select.append(new Option(level, place)));
     return this.select;
   }
 
   numberField() {
     this.estimate = element("span", { className: "estimate" });
-    this.field = element("input", { type: "number", step: "any", placeholder: "Your answer", ariaLabel: this.question.name });
-    this.field.onchange = () => {
-      const number = this.field.valueAsNumber;
-      if (this.field.reportValidity()) this.answer(() => (Number.isNaN(number) ? null : { number }));
-    };
-    this.field.addEventListener("keydown", ({ key }) => key === "Enter" && this.field.reportValidity());
-    return element("span", { className: "number" }, this.estimate, this.field);
+    this.field = element("input", { placeholder: "Your answer", autocomplete: "off", ariaLabel: this.question.name });
+    this.field.oninput = () => (this.isTyping = true);
+    this.field.onblur = () => document.hasFocus() && this.commit();
+    this.field.addEventListener("keydown", ({ key }) => {
+      if (key === "Enter") this.commit();
+      if (key !== "Escape") return;
+      Object.assign(this, { isTyping: false, refusal: "" });
+      this.showNumber();
+    });
+    return this.field;
   }
 
-  update(belief, answer) {
-    const { levels, usual } = this.question;
+  commit() {
+    if (!this.isTyping) return;
+    const number = readNumber(this.field.value);
+    if (!Number.isNaN(number)) return void this.give(number === null ? null : { number });
+    this.refusal = `“${this.field.value.trim().slice(0, 12)}” is not clearly a number. ${NUMBER_RULE}`;
+    this.showNumber();
+  }
+
+  update(belief, { answer, isPending }) {
+    Object.assign(this, { belief, answer });
+    const { levels } = this.question;
     const isSet = Object.keys(answer ?? {}).length > 0;
     // Beside an answer stands what the model believed; elsewhere, what it believes by now.
     const shown = isSet ? belief.before : belief.after;
-    const worded = (index, word) => {
-      const hasMoved = belief.moved && word(belief.before[index]) !== word(shown[index])
-        && (word === quantity || Math.abs(belief.before[index] - shown[index]) > 0.01);
-      return `${hasMoved ? `${word(belief.before[index])} → ` : ""}${word(shown[index])}`;
-    };
     [...this.buttons].forEach(([level, button], index) => {
       button.ariaPressed = String(Boolean(answer?.levels?.includes(level)));
-      button.lastChild.textContent = worded(index, percent);
+      button.lastChild.textContent = percent(shown[index]);
+      button.title = belief.moved ? `Before your answers: ${percent(belief.before[index])}` : "";
       button.style.setProperty("--chance", `${100 * shown[index]}%`);
     });
     if (this.select) {
       const likeliest = shown.reduce((best, chance, index) => (chance > shown[best] ? index : best), 0);
       this.select.options[0].text = `The model believes ${levels[likeliest]} (${percent(shown[likeliest])})`;
-      levels.forEach((level, index) => (this.select.options[index + 1].text = `${level} (${worded(index, percent)})`));
-      this.select.value = answer?.levels?.[0] ?? "";
-    }
-    if (this.field) {
-      this.estimate.textContent = `The model estimates ${worded(0, quantity)}`;
-      const isTyping = this.field.matches(":focus") && this.stored === answer?.number;
-      if (!isTyping) this.field.value = answer?.number ?? "";
-      this.stored = answer?.number;
+      levels.forEach((level, index) => (this.select.options[index + 1].text = `${level} (${percent(shown[index])})`));
+      this.select.selectedIndex = 1 + levels.indexOf(answer?.levels?.[0]);
     }
     if (this.none) this.none.ariaPressed = String(answer?.levels?.length === 0);
     this.unsure.ariaPressed = String(Boolean(answer) && !isSet);
-    this.clear.hidden = !answer;
-    this.root.classList.toggle("answered", Boolean(answer));
+    this.clear.style.visibility = answer ? "" : "hidden";
+    this.root.ariaBusy = String(isPending);
+    this.root.classList.toggle("answered", Boolean(answer) && !isPending);
     this.root.classList.toggle("moved", belief.moved || belief.unusual);
-    this.note.textContent = belief.unusual
-      ? `That is far outside what the model has seen (${usual.map(quantity).join(" to ")}). Check the units.`
-      : belief.moved ? "Moved with your answers" : "";
+    this.note.textContent = belief.moved ? "Moved with your answers" : "";
+    if (this.field) this.showNumber();
+  }
+
+  showNumber() {
+    const { before, after, moved, unusual } = this.belief;
+    const now = moved ? `${quantity(before[0])} → ${quantity(after[0])}` : quantity(before[0]);
+    this.estimate.textContent = `The model estimates ${now}`;
+    if (!this.isTyping) this.field.value = this.answer?.number ?? "";
+    this.field.ariaInvalid = String(Boolean(this.refusal));
+    const usual = this.question.usual.map(quantity).join(" to ");
+    const remark = unusual ? `That is far outside what the model has seen (${usual}). Check the units.` : "";
+    this.note.textContent = this.refusal ? `Not saved. ${this.refusal}` : remark || (moved ? "Moved with your answers" : "");
   }
 
   cleared() {
     this.focus();
-    this.answer(() => null);
+    this.give(null);
   }
 
   stops() {
@@ -129,6 +156,8 @@ export class QuestionCard {
   }
 
   focus() {
-    (this.field ?? this.select ?? this.stops().find((button) => button.tabIndex === 0)).focus({ preventScroll: true });
+    const first = this.field ?? this.select ?? this.stops().find((button) => button.tabIndex === 0);
+    first.focus({ preventScroll: true });
+    for (const part of [this.root, first]) part.scrollIntoView({ block: "nearest" });
   }
 }

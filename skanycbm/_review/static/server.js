@@ -1,51 +1,81 @@
 // Talking to the server, and saying so when that fails.
 
-import { byId } from "./dom.js";
+import { byId, element } from "./dom.js";
 
-async function request(address, options) {
+// Long enough for a slow line, and short enough that nobody believes in a save that hangs.
+const PATIENCE_MS = 15_000;
+
+async function request(address, read, options = {}) {
   let response;
   try {
     response = await fetch(address, options);
-  } catch {
-    throw new Error("The program behind this page does not answer. It may have been stopped.");
+    if (response.ok) return await read(response);
+  } catch (error) {
+    const cause = error.name === "TimeoutError" ? "The line may be too slow." : "It may have been stopped.";
+    throw new Error(`The program behind this page does not answer. ${cause}`);
   }
-  const content = await response.json().catch(() => ({ error: response.statusText }));
-  if (!response.ok) throw Object.assign(new Error(content.error), { status: response.status });
-  return content;
+  const { error } = await response.json().catch(() => ({ error: response.statusText }));
+  throw Object.assign(new Error(error), { status: response.status });
 }
 
-export function get(address, parameters = {}) {
+export function get(address, parameters = {}, { isSlow = false } = {}) {
   const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
-  return request(`${address}?${new URLSearchParams(given)}`);
+  const signal = isSlow ? undefined : AbortSignal.timeout(PATIENCE_MS);
+  return request(`${address}?${new URLSearchParams(given)}`, (response) => response.json(), { signal });
 }
 
 export function post(address, body) {
   const headers = { "Content-Type": "application/json" };
-  return request(address, { method: "POST", headers, body: JSON.stringify(body) });
+  const options = { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(PATIENCE_MS) };
+  return request(address, (response) => response.json(), options);
 }
 
-// Problems stay until they are dealt with, one after another, so that none goes unseen.
-const problems = [];
+// Through the script, since a browser says nothing in the page when a link's download fails.
+export function offerDownload(button, file, whenSaved = async () => {}) {
+  button.onclick = async () => {
+    button.disabled = true;
+    try {
+      await whenSaved();
+      const href = URL.createObjectURL(await request(file, (response) => response.blob()));
+      element("a", { href, download: file }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+      withdraw(file);
+    } catch (error) {
+      report(file, `Not downloaded: ${file}. ${error.message}`, () => button.click());
+    } finally {
+      button.disabled = false;
+    }
+  };
+}
+
+// Problems stay until they are dealt with. Each has a subject, about which only the latest counts.
+const problems = new Map();
 
 function showFirst() {
-  byId("problem").hidden = problems.length === 0;
-  if (problems.length === 0) return;
-  const others = problems.length > 1 ? ` (${problems.length - 1} more)` : "";
-  byId("problem-text").textContent = problems[0].message + others;
-  byId("retry").hidden = !problems[0].retry;
+  const [first] = problems.values();
+  byId("problem").hidden = !first;
+  if (!first) return;
+  byId("problem-text").textContent = first.message + (problems.size > 1 ? ` (${problems.size - 1} more)` : "");
+  byId("retry").hidden = !first.retry;
 }
 
-export function report(message, retry) {
-  if (retry || !problems.some((problem) => problem.message === message)) problems.push({ message, retry });
+export function report(subject, message, retry) {
+  problems.set(subject, { message, retry });
   showFirst();
 }
 
-byId("dismiss").onclick = () => {
-  problems.shift();
+export function withdraw(subject) {
+  problems.delete(subject);
   showFirst();
-};
-byId("retry").onclick = () => {
-  problems.shift().retry();
-  showFirst();
-};
-window.addEventListener("unhandledrejection", (event) => report(event.reason.message));
+}
+
+function takeFirst(event) {
+  const [first] = problems;
+  if (!first || event.detail > 1) return undefined;
+  withdraw(first[0]);
+  return first[1];
+}
+
+byId("dismiss").onclick = takeFirst;
+byId("retry").onclick = (event) => takeFirst(event)?.retry();
+window.addEventListener("unhandledrejection", ({ reason }) => report(reason.message, reason.message));

@@ -130,7 +130,7 @@ def _random_projections(layer: Embeddings, count: int, rng: np.random.Generator)
 
 
 @dataclass(frozen=True)
-class _Outputs:
+class _OutputRules:
     """A regressor's outputs, of which the first `n_fit` rows are fitted on."""
 
     labels: np.ndarray
@@ -160,7 +160,7 @@ class _Outputs:
 
 
 @dataclass(frozen=True)
-class _Classes(_Outputs):
+class _ClassRules(_OutputRules):
     """`outputs` are the logits of the classes in `labels`, and `answers` positions there, or −1."""
 
     answers: np.ndarray
@@ -190,13 +190,13 @@ class _Classes(_Outputs):
         return np.bincount(answers[answers >= 0], minlength=len(self.labels))
 
 
-def _task(detour: Detour, target: Embeddings, n_fit: int, units: np.ndarray | None) -> _Outputs:
+def _task(detour: Detour, target: Embeddings, n_fit: int, units: np.ndarray | None) -> _OutputRules:
     """Only a class that the black box gives to some fitted row gets a rule."""
     head, score = detour.head, detour.head.scorer(target[:256])
     parts = ((rows, score(block)) for rows, block in target.blocks(detour.width))
     outputs = gather(parts, len(target))
     if not isinstance(head, ClassifierHead):
-        return _Outputs(np.arange(outputs.shape[1]), outputs, n_fit, units)
+        return _OutputRules(np.arange(outputs.shape[1]), outputs, n_fit, units)
     parts = ((rows, head.positions(block)) for rows, block in target.blocks(detour.width))
     answers = gather(parts, len(target))
     reached = np.unique(answers[:n_fit])
@@ -209,14 +209,14 @@ def _task(detour: Detour, target: Embeddings, n_fit: int, units: np.ndarray | No
         reached = np.union1d(reached, others[others != reached[0]][:1])
     places = np.full(len(head.classes), -1)
     places[reached] = np.arange(len(reached))
-    return _Classes(head.classes[reached], outputs[:, reached], n_fit, units, places[answers])
+    return _ClassRules(head.classes[reached], outputs[:, reached], n_fit, units, places[answers])
 
 
 def _summary(lines: dict[str, intervals.Estimate]) -> pd.DataFrame:
     return pd.DataFrame(lines.values(), pd.Index(lines, name="rules")).reset_index()
 
 
-def _importance(task: _Outputs, scores: Scores, concepts: np.ndarray) -> pd.DataFrame:
+def _importance(task: _OutputRules, scores: Scores, concepts: np.ndarray) -> pd.DataFrame:
     """How far each concept in the rules moves their output, beside being at its mean."""
     whole, centred = scores(concepts), concepts - concepts.mean(axis=0)
     used, lines = np.flatnonzero(scores.weights.any(axis=1)), []

@@ -20,7 +20,7 @@ from skanycbm._data.targets import Target, check_varies
 from skanycbm._messages import brief, check_alpha, listing, warn
 from skanycbm._rows import Rows, check_groups, check_pairs
 from skanycbm._studies.cautions import interval_cautions
-from skanycbm._studies.reliance import Reliance
+from skanycbm._studies.reliance import Reliance, narrowed
 from skanycbm._studies.shortcuts import cautions, discovery, edited, slices, unedited
 from skanycbm._studies.shortcuts.black_box import BlackBox, answers_of, find_black_box
 from skanycbm._studies.shortcuts.result import Shortcuts
@@ -126,7 +126,12 @@ def find_shortcuts(
         names, labels = [*names, *candidates], np.hstack([labels, expit(found)])
         continuous = np.r_[continuous, np.zeros(len(candidates), dtype=bool)]
         reliance = Reliance(
-            box.head, box.layer, target, units, box.n_outputs, answers.output_scale, rng
+            *narrowed(box.head, box.layer, box.n_outputs),
+            target,
+            units,
+            box.n_outputs,
+            answers.output_scale,
+            rng,
         )
         table = _reliances(reliance, labels, continuous).join(tests).fillna({"note": CANDIDATE})
         table = unedited.with_verdicts(table, alpha).assign(concept=names)
