@@ -11,7 +11,7 @@ from benchmarks.publishers import cebab, cub
 from skanycbm import ConceptProbe, locate
 from skanycbm._inputs.words import WORD
 
-N_EDITS, N_PICTURES = 300, 60
+N_PICTURES = 60
 SMALL_EDIT = 0.3
 NEAR = 0.15
 """A cell's centre within this share of the picture's side hits a part."""
@@ -28,20 +28,20 @@ def rewritten(before, after):
     return is_new
 
 
-def edits(options, split, count):
+def edits(options):
     """For each edit, whether the new value's strongest word is new, and the chance of that."""
     cached, texts = (
         load_cebab(options.data),
         cebab.read_cebab(options.data / "raw" / cebab.ARCHIVE).texts,
     )
     probe = ConceptProbe(random_state=0).fit(cached.stack[cached.samples["split"] == "train"])
-    pairs = cached.pairs.query("split == @split and value != 'unknown'")
+    pairs = cached.pairs.query("split == 'test' and value != 'unknown'")
     pairs = pairs.assign(
         is_new=[rewritten(texts[p.row], texts[p.edited_row]) for p in pairs.itertuples()]
     )
     shares = pairs["is_new"].map(np.mean)
     pairs = pairs[(shares > 0) & (shares <= SMALL_EDIT)].sample(frac=1, random_state=0)
-    pairs = pairs.drop_duplicates("edited_row").head(count)
+    pairs = pairs.drop_duplicates("edited_row")
     found = locate(
         probe,
         embed.pretrained("AutoModelForSequenceClassification", embed.TEXT_MODEL),
@@ -58,7 +58,7 @@ def edits(options, split, count):
     )
 
 
-def marks(options, split, count):
+def marks(options):
     """Whether the strongest cell overlaps the watermark, and the share of cells that do."""
     birds = watermark.versions(options.data, options.cache)
     X = token_rows.mean_rows(birds.tokens)
@@ -66,7 +66,7 @@ def marks(options, split, count):
     others = np.setdiff1d(np.arange(len(birds.y)), np.r_[task.validation.rows, task.test.rows] // 2)
     is_marked = np.random.default_rng(0).integers(2, size=len(others))
     probe = ConceptProbe(random_state=0).fit(X[2 * others + is_marked], is_marked)
-    chosen = task["test" if split == "test" else "validation"].rows[:count] // 2
+    chosen = task.test.rows[:N_PICTURES] // 2
     found = locate(
         probe,
         embed.pretrained("AutoModel", watermark.MODEL),
@@ -84,15 +84,13 @@ def marks(options, split, count):
     return pd.DataFrame(lines)
 
 
-def parts(options, split, count):
+def parts(options):
     """For each attribute that a bird has, if its part is seen: a hit, chance and a fixed spot."""
     birds, paths = token_rows.bird_files(options.data, options.cache)
     cached, points = load_cub(options.data), cub.part_places(options.data / "raw" / "cub-parts")
     probe = ConceptProbe(random_state=0).fit(cached.train)
     is_training = (birds.samples["split"] == "train").to_numpy()
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(is_training != (split == "test")))[
-        :count
-    ]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(~is_training))[:N_PICTURES]
     found = locate(
         probe,
         embed.pretrained("AutoModel", embed.IMAGE_MODEL),
@@ -117,18 +115,12 @@ def parts(options, split, count):
 
 
 def main(argv=None):
-    options, lines = command.parse_with_cache(__doc__, argv), []
-    jobs = {
-        "edits": (edits, N_EDITS),
-        "watermark": (marks, N_PICTURES),
-        "parts": (parts, N_PICTURES),
-    }
-    for name, (job, count) in jobs.items():
-        found = job(options, "test", count)
-        lines.append({"target": name, "n": len(found), **found.mean()})
-    summary = pd.DataFrame(lines)
-    report.publish("locating", summary, None, options, digits=3)
-    return summary
+    jobs = {"edits": edits, "watermark": marks, "parts": parts}
+    options = command.parse_with_cache(__doc__, argv, list(jobs))
+    for name in options.jobs:
+        found = jobs[name](options)
+        summary = pd.DataFrame([{"n": len(found), **found.mean()}])
+        report.publish(f"locating_{name}", summary, None, options, digits=3)
 
 
 if __name__ == "__main__":

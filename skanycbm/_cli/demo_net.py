@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-N_STEPS, BATCH_SIZE = 200, 64
+N_STEPS, BATCH_SIZE = 150, 64
 
 
 def trained_conv_net(images: np.ndarray, is_second: np.ndarray) -> nn.Module:
@@ -13,9 +13,7 @@ def trained_conv_net(images: np.ndarray, is_second: np.ndarray) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         net = nn.Sequential(
-            nn.Conv2d(1, 16, 3, padding=1),
-            nn.ReLU(),
-            nn.Conv2d(16, 32, 4, stride=2, padding=1),
+            nn.Conv2d(1, 32, 5, padding=2),
             nn.ReLU(),
             nn.AdaptiveAvgPool2d(1),
             nn.Flatten(),

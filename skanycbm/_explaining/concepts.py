@@ -13,6 +13,7 @@ from skanycbm._data.stack import LayerStack
 from skanycbm._dictionary import notes, places
 from skanycbm._dictionary.directions import PRESENT
 from skanycbm._dictionary.gallery import cards_of, choose_examples, describe, make_gallery
+from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._display.gallery_report import frequency
 from skanycbm._display.marks import Card, Marked
 from skanycbm._estimators.dictionary import ConceptDictionary, facts_of, reading_of

@@ -11,7 +11,7 @@ import { WhatIf } from "./what-if.js";
 
 export class CaseView {
   constructor(overview, onChange) {
-    Object.assign(this, { overview, onChange, row: null, wanted: null, cards: new Map() });
+    Object.assign(this, { overview, onChange, row: null, opening: null, cards: new Map() });
     this.saver = new Saver((row, status) => this.show(row, status));
     this.whatIf = new WhatIf(overview, this.saver);
     this.questions = new Map(overview.questions.map((question) => [question.name, question]));
@@ -29,28 +29,26 @@ export class CaseView {
 
   // Keys act on a case only while it is in view, and no other is on its way.
   get isReady() {
-    return this.row !== null && this.row === this.wanted && byId("case").offsetParent !== null;
+    return this.row !== null && this.opening === null && byId("case").offsetParent !== null;
   }
 
-  // Returns whether the case is now shown.
+  // Returns whether the case is now shown. Of several calls, only the last shows one.
   async open(row) {
-    this.wanted = row;
+    const opening = (this.opening = { row });
     // Leaving a field saves it, which has to happen under the case that it belongs to.
     if (byId("answering").contains(document.activeElement)) document.activeElement.blur();
     byId("answering").inert = true;
-    try {
-      await this.saver.load(row);
-      if (this.wanted !== row) return false;
-      withdraw("opening");
-      this.build(row);
-      return true;
-    } catch (error) {
-      if (this.wanted === row) this.wanted = this.row;
-      report("opening", `The case cannot be opened. ${error.message}`);
+    const failure = await this.saver.load(row).catch((error) => error);
+    if (opening !== this.opening) return false;
+    this.opening = null;
+    byId("answering").inert = false;
+    if (failure) {
+      report("opening", `The case cannot be opened. ${failure.message}`);
       return false;
-    } finally {
-      byId("answering").inert = this.wanted !== this.row;
     }
+    withdraw("opening");
+    this.build(row);
+    return true;
   }
 
   build(row) {

@@ -47,7 +47,7 @@ async function start() {
   };
   const open = async (row) => {
     list.mark(row);
-    if (!(await view.open(row))) return list.mark(view.wanted);
+    if (!(await view.open(row))) return list.mark(view.opening?.row ?? view.row);
     remember(row);
     showCase(true);
     return byId("case").focus();
