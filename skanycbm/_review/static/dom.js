@@ -32,3 +32,7 @@ export const caseName = (name) => (/^\d+$/.test(name) ? `Case ${name}` : name);
 
 // A long_name_like_this wraps at its underscores, rather than in the middle of a word.
 export const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
+
+// In a narrow window, the list and the main part take turns. Whichever is in use stays as it narrows.
+export const showMain = (isShown) => document.body.classList.toggle("reading", isShown);
+byId("case").addEventListener("focusin", () => showMain(true));

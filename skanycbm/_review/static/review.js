@@ -2,7 +2,7 @@
 
 import { CaseView } from "./case.js";
 import { listenForKeys } from "./controls.js";
-import { byId } from "./dom.js";
+import { byId, showMain } from "./dom.js";
 import { Filters } from "./filters.js";
 import { CaseList } from "./list.js";
 import { get, offerDownload, report } from "./server.js";
@@ -22,9 +22,6 @@ function showProgress(done, total, verb) {
   Object.assign(byId("progress"), { max: total, value: done });
   byId("progress-text").textContent = `${done.toLocaleString()} of ${total.toLocaleString()} ${verb}`;
 }
-
-// In a narrow window, the list and the case take turns.
-const showCase = (isShown) => document.body.classList.toggle("reading", isShown);
 
 async function start() {
   const overview = await waitUntilReady();
@@ -49,7 +46,7 @@ async function start() {
     list.mark(row);
     if (!(await view.open(row))) return list.mark(view.opening?.row ?? view.row);
     remember(row);
-    showCase(true);
+    showMain(true);
     return byId("case").focus();
   };
   const list = new CaseList(overview, open, showReviewed);
@@ -62,12 +59,12 @@ async function start() {
     await list.load(filters.query());
     byId("workspace").hidden = false;
     const row = rowInAddress() ?? list.rows[0];
-    showCase(rowInAddress() !== null);
+    showMain(rowInAddress() !== null);
     list.mark(row);
     if (row !== undefined) await view.open(row);
   };
   const showList = () => {
-    showCase(false);
+    showMain(false);
     if (byId("case").offsetParent === null) remember(null);
   };
 

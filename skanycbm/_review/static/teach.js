@@ -1,16 +1,13 @@
 // Starting the teaching page: the list of concepts, and the changes that go to the server.
 
 import { listenForKeys, once } from "./controls.js";
-import { byId, counted, element, spoken } from "./dom.js";
+import { byId, counted, element, showMain, spoken } from "./dom.js";
 import { Screen } from "./screen.js";
 import { get, offerDownload, post, report, withdraw } from "./server.js";
 import { showStanding } from "./standing.js";
 
 const TAGS = { confirmed: "done", "not confirmed": "wrong" };
 const finder = byId("filters").elements.name;
-
-// In a narrow window, the list and the lesson take turns.
-const showLesson = (isShown) => document.body.classList.toggle("reading", isShown);
 
 class Teacher {
   constructor({ concepts, pictures }) {
@@ -99,7 +96,7 @@ class Teacher {
   open(name, isAsked = true) {
     return this.run("", `“${spoken(name)}” cannot be opened.`, async () => {
       this.show(await get("lesson", { name }));
-      showLesson(isAsked);
+      showMain(isAsked);
       return "";
     });
   }
@@ -111,7 +108,7 @@ class Teacher {
       finder.value = "";
       finder.blur();
       this.show(lesson);
-      showLesson(true);
+      showMain(true);
       return "";
     });
   }
@@ -189,7 +186,7 @@ async function start() {
   byId("submit").onclick = once(() => teacher.submit());
   byId("none").onclose = () => byId("none").returnValue === "none" && teacher.submit(true);
   byId("withdraw").onclick = once(() => teacher.withdraw());
-  byId("back").onclick = () => showLesson(false);
+  byId("back").onclick = () => showMain(false);
   for (const table of ["answers", "concepts"]) offerDownload(byId(`download-${table}`), `${table}.csv`, () => teacher.busy);
   window.addEventListener("beforeunload", (event) => byId("saved").textContent === "Saving…" && event.preventDefault());
   const moves = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -200,7 +197,7 @@ async function start() {
     ["s", () => teacher.submit()],
     ["?", () => byId("help").showModal()],
     ["/", () => {
-      showLesson(false);
+      showMain(false);
       finder.focus();
     }],
   ]), Object.keys(moves));
