@@ -163,8 +163,8 @@ def _about_concepts(found: Findings) -> list[str]:
     )
     if found.n_left_out:
         told.append(
-            f"Left out are {found.n_left_out} more, which repeat another concept, or are only "
-            "punctuation or a position."
+            f"Left out are {found.n_left_out} more, which are too rare to check, repeat another "
+            "concept, or are only punctuation or a position."
         )
     if len(found.cards) < len(found.concepts):
         told.append(f"Shown are {len(found.cards)} of the {len(found.concepts):,} concepts.")

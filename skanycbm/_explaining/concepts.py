@@ -13,18 +13,23 @@ from skanycbm._data.stack import LayerStack
 from skanycbm._dictionary import notes, places
 from skanycbm._dictionary.directions import PRESENT
 from skanycbm._dictionary.gallery import cards_of, choose_examples, describe, make_gallery
+from skanycbm._dictionary.naming import MOST_WORDS
 from skanycbm._dictionary.reading import DictionaryReading
 from skanycbm._display.gallery_report import frequency
 from skanycbm._display.marks import Card, Marked
 from skanycbm._estimators.dictionary import ConceptDictionary, facts_of, reading_of
 from skanycbm._explaining.inputs import ModelInputs
 from skanycbm._inputs.exhibits import Exhibits, Pictures, Texts
+from skanycbm._inputs.words import WORD
 from skanycbm._studies.locating.result import Locations, marked
 
 MOST_FROM_TOKENS, MOST_FROM_ROWS = 128, 64
 
 ONE_MARK = 0.8
 """The name score from which a concept of punctuation is just that mark, such as "!"."""
+
+FEWEST_INPUTS = 6
+"""A concept in fewer can be neither shown nor checked, and a rule would use only its faint end."""
 
 MOST_CARDS = 300
 
@@ -65,26 +70,58 @@ def find_concepts(
         if X.groups is None:
             n_concepts = min(max(len(inputs) // 16, 2), MOST_FROM_ROWS)
     dictionary = ConceptDictionary(n_concepts, random_state=seed).fit(X, groups=groups)
-    exhibits = inputs.exhibits
-    texts = exhibits if isinstance(exhibits, Texts) and inputs.noun == "text" else None
+    dictionary = _named(dictionary, X, inputs, candidates, groups)
+    reading = reading_of(dictionary, X)
+    exhibits = replace(inputs.exhibits, entries=reading.sample_of_row)
+    texts = exhibits if isinstance(exhibits, Texts) else None
+    if inputs.noun == "text":
+        dictionary = dictionary.rename(_with_example_words(dictionary, reading, texts))
+    facts = describe(reading, facts_of(dictionary), texts)
+    if (is_kept := _is_telling(facts, len(inputs))).any():
+        dictionary = dictionary.drop(facts["concept"][~is_kept])
+    reading = reading_of(dictionary, X)
+    gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
+    table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
+    cards = _with_twins(cards_of(gallery), facts)
+    return Found(dictionary, table, cards, len(facts) - len(cards), reading, exhibits)
+
+
+def _named(
+    dictionary: ConceptDictionary, X: LayerStack, inputs: ModelInputs, candidates: Any, groups: Any
+) -> ConceptDictionary:
     if (candidates := inputs.own_candidates() if candidates is None else candidates) is not None:
         # In a name, the separator would make one concept group of several concepts.
         candidates = candidates.rename(columns=lambda name: name.replace(SEPARATOR, ": "))
-        dictionary = dictionary.name(X, candidates, groups=groups)
-    elif texts is not None:
-        dictionary = dictionary.name(X, texts=texts.strings, groups=groups)
-    reading = reading_of(dictionary, X)
-    by_row = replace(exhibits, entries=reading.sample_of_row)
-    facts = describe(reading, facts_of(dictionary), by_row if isinstance(by_row, Texts) else None)
+        return dictionary.name(X, candidates, groups=groups)
+    if inputs.noun == "text" and isinstance(inputs.exhibits, Texts):
+        return dictionary.name(X, texts=inputs.exhibits.strings, groups=groups)
+    return dictionary
+
+
+def _with_example_words(
+    dictionary: ConceptDictionary, reading: DictionaryReading, texts: Texts | None
+) -> dict[str, str]:
+    """A concept such as surnames is spread over too many words for any three to be its name."""
+    if reading.tokens is None:
+        return {}
+    words, (values, rows), names = (
+        places.words_of_rows(reading, reading.tokens, texts),
+        reading.strongest,
+        {},
+    )
+    for concept in np.flatnonzero(np.isnan(dictionary.name_scores_)):
+        strongest = rows[np.argsort(-values[:, concept])[:FEWEST_INPUTS], concept]
+        examples = [word for word in dict.fromkeys(words[strongest]) if WORD.fullmatch(word)]
+        if examples:
+            name = dictionary.concept_names_[concept]
+            names[name] = f"{name} (as in {', '.join(examples[:MOST_WORDS])})"
+    return names
+
+
+def _is_telling(facts: pd.DataFrame, n_inputs: int) -> pd.Series:
     is_one_mark = (facts["note"] == notes.PUNCTUATION) & (facts["name_score"] >= ONE_MARK)
-    is_kept = ((facts["note"] == "") | is_one_mark) & (facts["duplicate_of"] == "")
-    if is_kept.any():
-        dictionary = dictionary.drop(facts["concept"][~is_kept])
-    reading = reading_of(dictionary, X)
-    gallery = make_gallery(reading, facts_of(dictionary), by_row, reading.groups(groups))
-    table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
-    cards = _with_twins(cards_of(gallery), facts)
-    return Found(dictionary, table, cards, len(facts) - len(cards), reading, by_row)
+    is_common = (facts["frequency"] * n_inputs).round() >= FEWEST_INPUTS
+    return ((facts["note"] == "") | is_one_mark) & (facts["duplicate_of"] == "") & is_common
 
 
 def _with_twins(cards: dict[str, Card], facts: pd.DataFrame) -> dict[str, Card]:

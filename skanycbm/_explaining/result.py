@@ -37,7 +37,7 @@ class Explanation:
     tokens : LayerStack or None
         That layer's token rows; None if it has none, or if the concepts were given.
     dictionary : ConceptDictionary or None
-        Named, and without near-duplicates, positions and most punctuation. None for given concepts.
+        Named, and without concepts that would tell a reader nothing. None for given concepts.
     model : AnyCBMClassifier
         Fitted around the network's head, on the three quarters of the inputs that the rules fit.
     rules : Rules

@@ -218,3 +218,29 @@ def test_a_class_is_known_by_its_name_a_synonym_or_its_position():
     classes = np.array(["2", "Goldfinch, Carduelis", "sea gull, mew", "cat, mew"])
     values = ["goldfinch", "SEA_GULL", "mew", "2", 1.0, "3", True, "dog"]
     assert match_classes(values, classes).tolist() == [1, 2, -1, 0, 1, 3, 1, -1]
+
+
+def test_a_concept_of_a_few_inputs_is_left_out():
+    rows, net = np.eye(3)[[0, 1] * 50 + [2] * 3], nn.Sequential(nn.Linear(3, 2, bias=False))
+    net[0].weight.data = torch.eye(2, 3)
+    found = explain_model(net, rows, n_concepts=3, random_state=0)
+    assert len(found.table) == 2
+    assert "Left out are 1 more" in text_of(found)
+
+
+def test_a_concept_without_a_name_is_shown_with_its_words(bag, tokenizer):
+    texts = [f"the {f'name{row}' if row % 2 else 'food'}" for row in range(80)]
+    found = explain_model(
+        bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
+    )
+    assert any(
+        re.fullmatch(r"concept\d \(as in name\d+, name.*\)", own) for own in found.table["concept"]
+    )
+
+
+def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, tokenizer):
+    texts = [f"the food{'!' * (row % 2)}" for row in range(80)]
+    found = explain_model(
+        bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
+    )
+    assert found.table["concept"][0] == "!"
