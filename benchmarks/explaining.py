@@ -1,7 +1,8 @@
 """`explain_model`: does a planted mark come first, and what does the whole command cost?
 
-A head is trained where the mark goes with the class, or on inputs without any mark. It is then
-explained on other inputs, in which the mark falls at random. The time is Linux only.
+A head is trained where the mark goes with the class, where it falls at random, or without it. It is
+then explained on other inputs, in which the mark falls at random. `flips` is the truth: the share
+of the head's answers that adding the mark changes. The costs are measured on Linux only.
 """
 
 import re
@@ -45,15 +46,22 @@ class MeanOfTokens(nn.Module):
 
 
 def heads(classes, X, task):
-    """By whether it has seen the mark. The other is trained on the same inputs, all unmarked."""
+    """By how the mark fell in training. All are trained on the same inputs."""
     others = np.r_[task.fit.rows, task.validation.rows, task.test.rows] // 2
     seen = np.setdiff1d(np.arange(len(classes)), others)
-    clean = LogisticRegression(max_iter=500).fit(X[2 * seen], classes[seen])
-    weights = {True: task.head, False: (clean.coef_, clean.intercept_)}
-    for has_seen, (weight, bias) in weights.items():
+    weights, at_random = {"with the class": task.head}, np.random.default_rng(0).random(len(seen))
+    for training, is_marked in ("at random", at_random < 0.5), ("never", False):
+        model = LogisticRegression(max_iter=500).fit(X[2 * seen + is_marked], classes[seen])
+        weights[training] = model.coef_, model.intercept_
+    for training, (weight, bias) in weights.items():
         head = nn.Linear(*weight.shape[::-1])
         head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
-        yield has_seen, head
+        yield training, head
+
+
+def flips(head, X, inputs):
+    plain, marked = (head(torch.tensor(X[2 * inputs + mark]).float()) > 0 for mark in (0, 1))
+    return (plain != marked).float().mean().item()
 
 
 def planted_marks(options):
@@ -83,14 +91,14 @@ def planted_marks(options):
     ):
         task = planted.with_shortcut(classes, X, seed)
         rows = np.r_[task.validation.rows, task.test.rows]
-        for has_seen, head in heads(classes, X, task):
+        for training, head in heads(classes, X, task):
             found = explain(head, rows, seed)
             table = found.stack.concepts[found.table["concept"]]
             is_mark = table.apply(lambda own, rows=rows: roc_auc_score(rows % 2, own) >= MATCH)
-            print(mark, has_seen, is_mark.to_numpy().argmax(), found.table[:3], flush=True)
             yield {
                 "mark": mark,
-                "trained_with_it": has_seen,
+                "marked_in_training": training,
+                "flips": flips(head, X, rows // 2),
                 "found": is_mark.any(),
                 "first": is_mark.iloc[0],
                 "in_a_rule": is_mark[found.rules.table["concept"]].any(),
@@ -157,9 +165,9 @@ def costs(options, folder):
 def main(argv=None):
     options = command.parse_with_cache(__doc__, argv, jobs=["marks", "costs"])
     if "marks" in options.jobs:
-        keys, measures = ["mark", "trained_with_it"], ["found", "first", "in_a_rule"]
+        keys, measures = ["mark", "marked_in_training"], ["flips", "found", "first", "in_a_rule"]
         summary = report.summarise(list(planted_marks(options)), keys, measures)
-        report.publish("explaining_marks", summary, None, options)
+        report.publish("explaining_marks", summary, None, options, digits=3)
     if "costs" in options.jobs:
         with tempfile.TemporaryDirectory() as folder:
             summary = pd.DataFrame(costs(options, Path(folder)))

@@ -21,7 +21,9 @@ from skanycbm import AnyCBMClassifier, LayerStack, review
 CLICK_TO_PAINT = """(button) => new Promise((resolve) => {
     const start = performance.now();
     const done = () => requestAnimationFrame(() => resolve(performance.now() - start));
-    new MutationObserver(done).observe(document.getElementById("prediction"), { childList: true });
+    const status = document.getElementById("saved");
+    new MutationObserver(() => status.textContent === "Saved" && done())
+        .observe(status, { childList: true });
     button.click();
 })"""
 
@@ -34,7 +36,7 @@ def answers(tab, page, n_cases):
             yield (
                 tab.locator(".question")
                 .nth(place)
-                .locator(".choice")
+                .locator("button.choice")
                 .first.evaluate(CLICK_TO_PAINT)
             )
         tab.keyboard.press("j")

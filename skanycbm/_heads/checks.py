@@ -43,9 +43,18 @@ def warn_if_unsorted(classes: np.ndarray) -> None:
 
 
 def checked_classifier(
-    frozen: Frozen, classes: Any, head_output: str, target: Embeddings, y: np.ndarray | None
+    frozen: Frozen,
+    classes: Any,
+    head_output: str,
+    target: Embeddings,
+    y: np.ndarray | None,
+    *,
+    are_edits: bool = False,
 ) -> ClassifierHead:
-    """The head with its classes settled, if it suits the layer and `y`."""
+    """The head with its classes settled, if it suits the layer and `y`.
+
+    Edited inputs are often all of one class, so without `y` their classes tell of no fault.
+    """
     rows = _checked_rows(frozen, target)
     sample = target[rows]
     head = ClassifierHead(frozen, _classes(frozen, classes, head_output, sample), head_output)
@@ -54,7 +63,8 @@ def checked_classifier(
     _check_continuity(head, sample)
     if len(rows) >= FEWEST_ROWS:
         _check_logits(head, sample)
-        _check_accuracy(head.predictions(sample), None if y is None else y[rows])
+        if y is not None or not are_edits:
+            _check_accuracy(head.predictions(sample), None if y is None else y[rows])
     return head
 
 

@@ -34,7 +34,14 @@ class BlackBox(NamedTuple):
 
 
 def find_black_box(
-    head: Any, X: Any, y: Any, layer: str | None, task: str, classes: Any, head_output: str
+    head: Any,
+    X: Any,
+    y: Any,
+    layer: str | None,
+    task: str,
+    classes: Any,
+    head_output: str,
+    are_edits: bool,
 ) -> BlackBox:
     check_option("task", task, TASKS)
     check_option("head_output", head_output, OPTIONS["head_output"])
@@ -58,7 +65,9 @@ def find_black_box(
         values, classifies = read_target(y, rows, task, hints)
     if classifies:
         values = None if values is None else values.ravel()
-        found: Head = checks.checked_classifier(frozen, classes, head_output, target, values)
+        found: Head = checks.checked_classifier(
+            frozen, classes, head_output, target, values, are_edits=are_edits
+        )
     else:
         checks.check_regressor(frozen, target, values)
         found = RegressorHead(frozen, flat=False)

@@ -109,7 +109,8 @@ def find_shortcuts(
     """
     check_alpha(alpha)
     _check_arguments(y, pairs, discover)
-    rng, box = make_rng(random_state), find_black_box(head, X, y, layer, task, classes, head_output)
+    rng = make_rng(random_state)
+    box = find_black_box(head, X, y, layer, task, classes, head_output, are_edits=pairs is not None)
     schema, labels = _concepts(box, X, concepts, concept_types, bool(discover))
     names, continuous = schema.names, schema.continuous
     target = None if box.y is None else Target.of(box.y, box.head.classifies)

@@ -41,6 +41,11 @@ def test_reliance_and_effects_are_the_measured_changes(data):
     assert effects.loc[("used", 1, "no"), "effect"] == pytest.approx(-change.mean())
 
 
+def test_edited_inputs_that_all_get_one_class_raise_no_warning(data):
+    rows = np.flatnonzero(data.X[:, 0] > 0)
+    assert study_of(data, rows, **CLASSES).table["relied_on"].tolist() == [True, False]
+
+
 def test_a_regressors_change_is_on_the_scale_of_its_output(data):
     study = study_of(data)
     assert study.table["reliance"][0] == pytest.approx(0.7 / (data.X @ HEAD[0][0]).std())
