@@ -13,7 +13,7 @@ from skanycbm._display.report import Section, render
 N_LEADING, MOST_RULES = 6, 30
 
 LEANS = (
-    "These concepts weigh most in the rules below. Look at their examples. If one should not "
+    "These concepts shift the probabilities of the rules below the most. If one should not "
     "matter for the task, such as a stock phrase, a watermark or a background, the model may have "
     "a shortcut."
 )
@@ -139,7 +139,7 @@ def leading(found: Findings) -> list[Card]:
         if rank > N_LEADING:
             break
         own = found.cards[line["concept"]]
-        moves = f"Speaks {_side(line)}, and moves {line['importance']:.0%} of the probability."
+        moves = f"Speaks {_side(line)}, and shifts the rules by {line['importance']:.0%}."
         cards.append(replace(own, title=f"{rank}. {own.title}", facts=f"{moves} {own.facts}"))
     return cards
 

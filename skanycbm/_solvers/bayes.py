@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit, logit, softmax
-from sklearn.metrics.pairwise import rbf_kernel
+
+from skanycbm._solvers.backend import row_dot
+from skanycbm._solvers.threads import one_thread_each
 
 SLOPE, SLOPE_SPREAD, INTERCEPT_SPREAD = 0.5, 0.25, 1.5
 
@@ -37,16 +39,18 @@ class Posterior(NamedTuple):
         start = self.intercept + self.slope * _log_odds(given)
         if len(self.rows) == 0:
             return start
-        return start + rbf_kernel(rows, self.rows, gamma=0.5) @ self.weights.astype(rows.dtype)
+        return start + _kernel(rows, self.rows) @ self.weights.astype(rows.dtype)
 
 
 def fit_answers(rows: np.ndarray, given: np.ndarray, answers: np.ndarray) -> Posterior:
     """The rows' mean squared length should be 1. `given` is 0.5 throughout if there is none."""
     if len(answers) == 0:
         return Posterior(0.0, 1.0, rows, np.empty(0))
-    start, likeness = _log_odds(given), rbf_kernel(rows.astype(float), gamma=0.5)
+    start, likeness = _log_odds(given), _kernel(rows.astype(float), rows.astype(float))
     shared = INTERCEPT_SPREAD**2 + SLOPE_SPREAD**2 * np.outer(start, start)
-    fits = [_laplace(SLOPE * start, shared + own * likeness, answers) for own in VARIANCES]
+    with one_thread_each() as parallel:
+        kernels = (shared + own * likeness for own in VARIANCES)
+        fits = list(parallel(lambda kernel: _laplace(SLOPE * start, kernel, answers), kernels))
     evidence, duals = (np.array(part) for part in zip(*fits, strict=True))
     if start.any():
         evidence -= TRUST * np.arange(len(VARIANCES))
@@ -54,6 +58,12 @@ def fit_answers(rows: np.ndarray, given: np.ndarray, answers: np.ndarray) -> Pos
     dual, weights = shares @ duals, (shares * VARIANCES) @ duals
     slope = SLOPE + SLOPE_SPREAD**2 * (start @ dual)
     return Posterior(INTERCEPT_SPREAD**2 * dual.sum(), slope, rows, weights)
+
+
+def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """scikit-learn's `rbf_kernel` converts every row to float64, which would be most of a wait."""
+    halves = row_dot(first, first)[:, None] / 2, row_dot(second, second) / 2
+    return np.exp(first @ second.T - halves[0] - halves[1])
 
 
 def _log_odds(given: np.ndarray) -> np.ndarray:

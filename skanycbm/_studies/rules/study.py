@@ -1,6 +1,7 @@
 """What makes each class? A few concepts each, beside as many random directions."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from skanycbm._messages import brief, check_count, counted, warn
 from skanycbm._rows import check_groups
 from skanycbm._solvers.problem import Split
 from skanycbm._solvers.sparse import Scores, fit_sparse
+from skanycbm._solvers.threads import one_thread_each
 from skanycbm._stats import intervals
 from skanycbm._stats.folded import ratio
 from skanycbm._studies.models import find_anycbm
@@ -86,7 +88,8 @@ def class_rules(
     source, names = inputs.source.take(rows), np.array(detour.schema.names, dtype=object)
     concepts = detour.encoder.over(source, detour.encoder.read)
     random = _random_projections(source, len(names), rng)
-    ours, control = (task.fit(features, max_concepts) for features in (concepts, random))
+    with one_thread_each() as parallel:
+        ours, control = parallel(partial(task.fit, most=max_concepts), [concepts, random])
     summary, classes = task.scores(ours(concepts[len(fit) :]), control(random[len(fit) :]))
     column, concept = np.nonzero(ours.weights.T)
     weights = ours.weights[concept, column]
