@@ -73,6 +73,12 @@ class Detour:
         target = self.layers.target(X, source, "residual='keep'") if residual == "keep" else None
         return Inputs(self, source, target, rows_of(X, len(source)), ids_of(X))
 
+    def y(self, y: Any, rows: Rows) -> np.ndarray:
+        """A user's targets for these rows, checked against the head."""
+        values = self.head.read_y(y, rows)
+        self.head.check_y(values, self.n_outputs)
+        return values
+
     def black_box(self, X: Any, purpose: str) -> np.ndarray:
         """The head's predictions on the real target layer, which `purpose` needs."""
         target = self.layers.target(X, self.layers.source(X), purpose)
@@ -152,10 +158,7 @@ class Inputs:
         return found
 
     def y(self, y: Any) -> np.ndarray:
-        """A user's targets for these rows, checked against the head."""
-        values = self.detour.head.read_y(y, self.rows)
-        self.detour.head.check_y(values, self.detour.n_outputs)
-        return values
+        return self.detour.y(y, self.rows)
 
     def steer(
         self, finish: Callable[[np.ndarray], np.ndarray], corrections: Corrections, realign: bool

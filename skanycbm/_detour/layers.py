@@ -40,8 +40,15 @@ class Layers:
                 f"{purpose} needs the target layer {self.target_name!r}, which X lacks. Pass a "
                 f"LayerStack with both it and {self.source_name!r}."
             )
-        if self.source_name == self.target_name:
-            return source
+        return source if self.source_name == self.target_name else self._other_layer(X)
+
+    def target_alone(self, X: Any, purpose: str) -> Embeddings:
+        """For a job that reads no concepts, so that X may lack their layer."""
+        if self.has_target(X) and self.source_name != self.target_name:
+            return self._other_layer(X)
+        return self.target(X, self.source(X), purpose)
+
+    def _other_layer(self, X: Any) -> Embeddings:
         target, _ = find_layer(X, self.target_name, "target_layer")
         if target.width != self.target_width:
             raise ValueError(

@@ -45,11 +45,19 @@ def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     path = Path(path).expanduser().resolve()
     with staged_folder(path, partial(folder.check_replaceable, overwrite=overwrite)) as stage:
         found = _explain(plan, stage)
-        folder.save(stage, found.stack, found.dictionary, found.model, _records(plan))
+        folder.save(stage, _leading_first(found), found.dictionary, found.model, _records(plan))
         found.to_html(stage / folder.REPORT)
         # Windows cannot rename a folder while a file in it is mapped.
         has_tokens, found = found.tokens is not None, replace(found, tokens=None)
     return replace(found, tokens=LayerStack.open(path / folder.TOKENS) if has_tokens else None)
+
+
+def _leading_first(found: Explanation) -> LayerStack:
+    """So that the teaching page lists found concepts in the report's order."""
+    table: Any = found.stack.concepts
+    if found.dictionary is None:
+        return found.stack
+    return LayerStack(found.stack, concepts=table[found.table["concept"]])
 
 
 def _explain(plan: ExplanationPlan, stage: Path | None) -> Explanation:
@@ -188,8 +196,7 @@ def _given(
 
     groups = np.arange(len(inputs)) if plan.groups is None else plan.groups
     cards = cards_for(table, detour_of(model).schema, order, inputs.exhibits, groups)
-    can_hide = extractor.tokenizer is not None or extractor.processor is not None
-    return Given(table, cards, maps if can_hide else None)
+    return Given(table, cards, maps if _reader(plan) else None)
 
 
 def _findings(
@@ -226,9 +233,25 @@ def _findings(
         cases=cases,
         accuracy=np.nan if shortcuts is None else shortcuts.score,
         mistakes=mistakes,
-        commands=next_steps(_records(plan)[0], is_saved=stage is not None),
+        commands=next_steps(_records(plan)[0], _options_as_code(plan), is_saved=stage is not None),
         cautions=() if shortcuts is None else shortcuts.cautions,
     )
+
+
+def _reader(plan: ExplanationPlan) -> str | None:
+    if plan.extractor.tokenizer is not None:
+        return "tokenizer"
+    return None if plan.extractor.processor is None else "processor"
+
+
+def _options_as_code(plan: ExplanationPlan) -> dict[str, str]:
+    reader, pool = _reader(plan), plan.anatomy.head_input.pool
+    options = {} if reader is None else {reader: reader}
+    if pool != "mean":
+        options["pool"] = f'"{pool}"'
+    if plan.extractor.batch_size == 1:
+        options["batch_size"] = "1"
+    return options
 
 
 def _records(plan: ExplanationPlan) -> list[dict[str, Any]]:

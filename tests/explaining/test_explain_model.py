@@ -12,6 +12,7 @@ import torch
 from matplotlib import pyplot
 from torch import nn
 
+import skanycbm
 from skanycbm import LayerStack, class_rules, explain_model, extract_layers, find_shortcuts
 from skanycbm._explaining.inputs import match_classes
 
@@ -21,6 +22,15 @@ ONE_ANSWER = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one obse
 def text_of(found):
     page = html.unescape(re.search('srcdoc="([^"]*)"', found._repr_html_())[1])
     return html.unescape(re.sub("<[^>]+>", "", page.partition("<body>")[2]))
+
+
+def confirmed(found, net, versions, monkeypatch, **reader):
+    """Runs the report's own lines on versions that have the suspect and lack it, in turn."""
+    monkeypatch.setattr(joblib, "load", lambda path: found.model)
+    rows = np.arange(len(versions))
+    names = {"joblib": joblib, "skanycbm": skanycbm, "net": net, "versions": versions} | reader
+    exec(found._findings.commands[-1][1], names := names | {"has_it": rows % 2, "ids": rows // 2})
+    return names["study"]
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +56,13 @@ def test_a_planted_word_comes_first_in_the_table_and_the_report(of_words):
     pyplot.close("all")
 
 
-def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts):
+def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts, tmp_path):
     net = bag({"good": 4, "bad": -3})
-    found = explain_model(net, texts, tokenizer=tokenizer, n_concepts=6, random_state=0)
+    found = explain_model(
+        net, texts, tokenizer=tokenizer, n_concepts=6, path=tmp_path, random_state=0
+    )
+    saved = LayerStack.open(tmp_path / "layers").concepts
+    assert list(saved) == found.table["concept"].tolist() != list(found.stack.concepts)
     assert "posted" in found.dictionary.concept_names_
     assert (
         {"good", "bad"} <= set(found.rules.table["concept"]) <= {"good", "bad", "the", "a", "food"}
@@ -132,7 +146,7 @@ def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
     ],
 )
 def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
-    tiny, texts, spots, family, changes, layer
+    tiny, texts, spots, monkeypatch, family, changes, layer
 ):
     net, reader = tiny(family, **changes)
     inputs = texts[:40] if "tokenizer" in reader else list(spots.pictures[:40])
@@ -148,6 +162,10 @@ def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
     np.testing.assert_allclose(
         found.model.transform(new), found.model.transform(found.stack[[9]]), atol=1e-3
     )
+    study = confirmed(found, net, inputs[:12], monkeypatch, **reader)
+    own = found.model.intervene_proba(found.stack[:12], {}, residual="keep")
+    variation = np.abs(own[::2] - own[1::2]).sum(axis=1).mean() / 2
+    assert study.table["reliance"].item() == pytest.approx(variation, abs=1e-3)
 
 
 def test_of_a_thousand_classes_only_those_that_are_reached_get_rules():
@@ -166,6 +184,9 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
     np.testing.assert_array_equal(model.transform(stack), found.model.transform(found.stack))
     np.testing.assert_allclose(pd.read_csv(path / "concepts.csv"), stack.concepts, rtol=1e-5)
     assert len(found.tokens) == 16 * 120
+    versions = torch.tensor(spots.pictures[:20]).repeat_interleave(2, dim=0)
+    versions[::2, 0] += 0.1
+    assert confirmed(found, spots.net, versions, monkeypatch).table["relied_on"].item()
     with pytest.raises(FileExistsError, match="earlier explanation"):
         explain_model(spots.net, spots.pictures, path=path, **options)
     before = (path / "report.html").read_bytes()

@@ -84,12 +84,12 @@ def _of_anycbm(model: AnyCBM, X: Any, y: Any, layer: str | None) -> BlackBox:
             f"layer={layer!r}, but the AnyCBM's head takes {detour.layers.target_name!r}. Leave "
             "layer=None."
         )
-    inputs = detour.inputs(X)
-    target = detour.layers.target(X, inputs.source, "find_shortcuts")
+    target = detour.layers.target_alone(X, "find_shortcuts")
+    rows = rows_of(X, len(target))
     task = "classification" if detour.head.classifies else "regression"
-    values = None if y is None else read_target(inputs.y(y), inputs.rows, task)[0]
+    values = None if y is None else read_target(detour.y(y, rows), rows, task)[0]
     types = {column["name"]: column["kind"] for column in detour.schema.columns}
-    return BlackBox(detour.head, target, values, inputs.rows, types)
+    return BlackBox(detour.head, target, values, rows, types)
 
 
 class Answers(NamedTuple):
