@@ -57,7 +57,7 @@ def read_corrections(
             "predicted."
         )
     for members in schema.exclusive:
-        # Levels that are given more than 1 in all share it: two 1s become halves.
+        # Given levels that sum to more than 1 are scaled down: two 1s become halves.
         given[:, members] /= np.nansum(given[:, members], axis=1, keepdims=True).clip(min=1)
     return Corrections(np.broadcast_to(mask, shape), np.broadcast_to(given, shape))
 
