@@ -96,3 +96,8 @@ def linear():
 def model(reviews, linear):
     """A classifier fitted on the first 600 reviews. Do not modify."""
     return AnyCBMClassifier(reviews.head, **linear).fit(reviews.stack[:600])
+
+
+@pytest.fixture(scope="session")
+def transformers():
+    return pytest.importorskip("transformers")

@@ -9,6 +9,7 @@ import joblib
 from skanycbm._data.stack import LayerStack
 from skanycbm._inputs.exhibits import Exhibits, Texts
 from skanycbm._io.sheets.formulas import to_csv
+from skanycbm._io.staging import is_vacant
 from skanycbm._messages import listing, parameter
 
 REPORT, LAYERS, TOKENS, CONCEPTS = "report.html", "layers", "tokens", "concepts.csv"
@@ -17,7 +18,7 @@ MODEL, DICTIONARY, INPUTS = "model.joblib", "dictionary.joblib", "inputs.jsonl"
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
     """An empty folder is, and with `overwrite` so is one that holds nothing but an explanation."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if is_vacant(path):
         return
     if not (path / REPORT).is_file() or not (path / LAYERS).is_dir():
         raise FileExistsError(f"'{path}' exists and is no explanation. Name a new folder.")

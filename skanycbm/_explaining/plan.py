@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from skanycbm._concepts.detection import infer_schema
 from skanycbm._concepts.tables import as_table, with_fixed_levels
 from skanycbm._data.folds import make_rng
+from skanycbm._explaining.folder import input_records
 from skanycbm._explaining.inputs import ModelInputs, read_classes, read_model_inputs, read_truth
 from skanycbm._hooks import huggingface
 from skanycbm._hooks.anatomy import Anatomy, find_anatomy
@@ -40,6 +42,13 @@ class ExplanationPlan:
     seed: int
     split: Split
     """The one that `class_rules` makes with the same seed."""
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """The lines of the folder's file of inputs."""
+        classes = self.classes.tolist()
+        truth = [classes[place] if place >= 0 else None for place in self.truth]
+        return input_records(self.inputs.exhibits, truth if self.truth.max() >= 0 else None)
 
 
 def make_plan(

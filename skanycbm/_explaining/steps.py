@@ -45,7 +45,7 @@ def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     path = Path(path).expanduser().resolve()
     with staged_folder(path, partial(folder.check_replaceable, overwrite=overwrite)) as stage:
         found = _explain(plan, stage)
-        folder.save(stage, _leading_first(found), found.dictionary, found.model, _records(plan))
+        folder.save(stage, _leading_first(found), found.dictionary, found.model, plan.records)
         found.to_html(stage / folder.REPORT)
         # Windows cannot rename a folder while a file in it is mapped.
         has_tokens, found = found.tokens is not None, replace(found, tokens=None)
@@ -233,7 +233,7 @@ def _findings(
         cases=cases,
         accuracy=np.nan if shortcuts is None else shortcuts.score,
         mistakes=mistakes,
-        commands=next_steps(_records(plan)[0], _options_as_code(plan), is_saved=stage is not None),
+        commands=next_steps(plan.records[0], _options_as_code(plan), is_saved=stage is not None),
         cautions=() if shortcuts is None else shortcuts.cautions,
     )
 
@@ -252,9 +252,3 @@ def _options_as_code(plan: ExplanationPlan) -> dict[str, str]:
     if plan.extractor.batch_size == 1:
         options["batch_size"] = "1"
     return options
-
-
-def _records(plan: ExplanationPlan) -> list[dict[str, Any]]:
-    classes = plan.classes.tolist()
-    truth = [classes[place] if place >= 0 else None for place in plan.truth]
-    return folder.input_records(plan.inputs.exhibits, truth if plan.truth.max() >= 0 else None)

@@ -28,7 +28,7 @@ import pandas as pd
 from skanycbm._concepts.tables import factorize, is_numeric
 from skanycbm._io.contents import PLACE_COLUMNS, UNKNOWN, Contents, ModelOutputs, Origin, Tokens
 from skanycbm._io.npy import LazyLayer, NpyWriter, file_token, map_layer
-from skanycbm._io.staging import staged_folder
+from skanycbm._io.staging import is_vacant, staged_folder
 from skanycbm._messages import listing, parameter, warn
 
 FORMAT_VERSION = 3
@@ -83,7 +83,7 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if is_vacant(path):
         return
     if not path.is_dir():
         raise FileExistsError(f"path '{path}' is a file, not a layer folder. Choose another path.")

@@ -119,3 +119,8 @@ def _fsync(path: Path, mode: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether a folder can be written there without replacing anything."""
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))

@@ -10,11 +10,6 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "food", "t
 
 
 @pytest.fixture(scope="session")
-def transformers():
-    return pytest.importorskip("transformers")
-
-
-@pytest.fixture(scope="session")
 def tokenizer(transformers):
     return transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)})
 

@@ -21,11 +21,6 @@ WORDS = [
 
 
 @pytest.fixture(scope="session")
-def transformers():
-    return pytest.importorskip("transformers")
-
-
-@pytest.fixture(scope="session")
 def tokenizer(transformers):
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
 

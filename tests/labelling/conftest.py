@@ -11,11 +11,6 @@ TEXT = SIZES | {"vocab_size": len(WORDS), "max_position_embeddings": 24}
 
 
 @pytest.fixture(scope="session")
-def transformers():
-    return pytest.importorskip("transformers")
-
-
-@pytest.fixture(scope="session")
 def tokenizer(transformers):
     return transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)})
 
