@@ -175,6 +175,29 @@ def test_every_model_format_gives_its_recorded_results(version, name):
     assert repr(clone(model)) == repr(model)
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("models-*/*.skops")), ids=lambda p: p.stem)
+def test_models_saved_with_skops_give_their_recorded_results(path):
+    model = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    assert_recorded(record.results(model, LayerStack.open(FIXTURES / "layers-1")), recorded)
+
+
+@pytest.mark.parametrize(("name", "rows"), [("model", "layers"), ("dictionary", "tokens")])
+def test_an_explanations_folder_gives_its_recorded_results(name, rows):
+    folder = FIXTURES / "explanation-1"
+    model, X = joblib.load(folder / f"{name}.joblib"), LayerStack.open(folder / rows)
+    recorded = json.loads(folder.with_suffix(".json").read_text())
+    assert_recorded(record.results(model, X), recorded[name])
+
+
+def test_a_pickled_explanation_still_reports_its_mistakes(tmp_path):
+    explanation = record_pickles.load(FIXTURES / "pickles-0.3" / "explanation-of-texts.pickle")
+    explanation.to_html(tmp_path / "report.html")
+    mistakes = (tmp_path / "report.html").read_text("utf-8").rpartition("its mistakes</h2>")[2]
+    assert "0% of 20" in mistakes
+    assert re.search("<mark[^>]*>posted</mark>", mistakes)
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
     "path", sorted(FIXTURES.glob("pickles-*/*.pickle")), ids=lambda p: f"{p.parent.name}/{p.stem}"
@@ -185,7 +208,7 @@ def test_pickles_of_each_release_give_their_recorded_results(path, tmp_path):
     assert_recorded(record_pickles.results(pickle.loads(pickle.dumps(thing))), recorded)
     if hasattr(thing, "to_html"):
         thing.to_html(tmp_path / "report.html")
-        assert re.search("<img|<svg|<li><div", (tmp_path / "report.html").read_text("utf-8"))
+        assert re.search("<img|<svg|<li><div|<mark", (tmp_path / "report.html").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("kind", [ConceptProbe, AnyCBMRegressor, AnyCBMClassifier])
