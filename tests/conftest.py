@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.utils import Bunch
 
-from skanycbm import AnyCBMClassifier, LayerStack
+from skanycbm import AnyCBMClassifier, LayerStack, extract_layers
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Inherited by the workers of `pytest -n`, whose thread pools would otherwise fight.
@@ -101,3 +101,27 @@ def model(reviews, linear):
 @pytest.fixture(scope="session")
 def transformers():
     return pytest.importorskip("transformers")
+
+
+@pytest.fixture(scope="session")
+def squares():
+    """Grey pictures of 48 × 32 pixels, with red and blue cells in a grid of 4 × 4."""
+    import torch  # Only now, after OMP_NUM_THREADS is set.
+
+    rng = np.random.default_rng(0)
+    pictures = rng.integers(120, 130, (120, 32, 48, 3), dtype=np.uint8)
+    has = rng.random((120, 2)) < 0.4
+    cells = np.array([rng.permutation(16)[:2] for _ in pictures])
+    for sample, colour in np.argwhere(has):
+        row, column = divmod(cells[sample, colour], 4)
+        square = np.s_[8 * row : 8 * row + 8, 12 * column : 12 * column + 12]
+        pictures[sample][square] = [(250, 0, 0), (0, 0, 250)][colour]
+    net = torch.nn.Sequential(torch.nn.AvgPool2d((8, 12)))
+
+    def processor(picture):
+        return torch.tensor(np.array(picture) / 255).permute(2, 0, 1)
+
+    stack = extract_layers(net, list(pictures), "0", pool="tokens", processor=processor)
+    return Bunch(
+        pictures=list(pictures), has=has, cells=cells, stack=stack, net=net, processor=processor
+    )

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from skanycbm import ConceptEraser, ConceptProbe, extract_layers
-from skanycbm._solvers import threads
+from skanycbm._numerics import threads
 
 
 def with_ten_bits(tensor):

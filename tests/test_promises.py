@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import io
 import json
 import pickle
 import re
@@ -19,21 +20,21 @@ from sklearn.linear_model import LogisticRegression
 
 import skanycbm
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
+from skanycbm._anycbm.audit.study import Audit
+from skanycbm._anycbm.curve.study import InterventionCurve
+from skanycbm._anycbm.rules.result import Rules
+from skanycbm._blackbox.live.edit import Edit
 from skanycbm._cli.main import main
-from skanycbm._dictionary.gallery import Gallery
-from skanycbm._estimators.saved import MODEL_FORMAT
-from skanycbm._explaining.result import Explanation
-from skanycbm._hooks.edit import Edit
-from skanycbm._io.folder import FORMAT_VERSION
-from skanycbm._review.session import Review
-from skanycbm._review.teaching.session import Teaching
-from skanycbm._studies.auditing import Audit
-from skanycbm._studies.curve import InterventionCurve
-from skanycbm._studies.locating.result import Locations
-from skanycbm._studies.probing_result import ProbingResult
-from skanycbm._studies.rules.result import Rules
-from skanycbm._studies.shortcuts.result import Shortcuts
-from skanycbm._studies.transfer_result import TransferResult
+from skanycbm._data.files.layer_folder import FORMAT_VERSION
+from skanycbm._discovery.dictionary.gallery import Gallery
+from skanycbm._explain.result import Explanation
+from skanycbm._fitting.saved import MODEL_FORMAT
+from skanycbm._pages.review.session import Review
+from skanycbm._pages.teach.session import Teaching
+from skanycbm._probing.layers.result import ProbingResult
+from skanycbm._probing.locating.result import Locations
+from skanycbm._probing.transfer.result import TransferResult
+from skanycbm._shortcuts.finding.result import Shortcuts
 from tests.fixtures import record, record_pickles
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -225,6 +226,32 @@ def test_a_model_of_format_1_has_the_new_methods():
     table = model.counterfactual(X, (wanted - 1e-4, wanted + 1e-4))
     assert dict(zip(table["concept_group"], table["new_value"], strict=True))["size"] == "L"
     assert model.labeler_ is None
+
+
+def test_what_is_stored_now_names_public_modules_alone():
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    stored = [record_pickles.load(path) for path in FIXTURES.glob("pickles-0.3/*.pickle")]
+    stored += [getattr(skanycbm, name) for name in skanycbm.__all__]
+    Recorder(io.BytesIO(pickle.dumps(stored))).load()
+    assert {name for name in named if "skanycbm" in name} == {"skanycbm", "skanycbm.results"}
+
+
+def test_an_old_anycbm_loads_and_predicts_in_a_fresh_process_without_torch():
+    script = """
+import sys, joblib, json
+model = joblib.load("models-2/classifier.joblib")
+from skanycbm import LayerStack
+recorded = json.load(open("models-2/classifier.json"))["predict"]
+assert model.predict(LayerStack.open("layers-1")[:8]).tolist() == recorded
+assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=FIXTURES, check=True)
 
 
 def test_a_newer_model_format_is_refused(model):

@@ -14,10 +14,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from skanycbm import AnyCBMClassifier, ConceptProbe, audit, intervention_curve
-from skanycbm._concepts.kinds import Column
-from skanycbm._concepts.schema import Schema
-from skanycbm._nets.losses import ConceptLoss
-from skanycbm._solvers import threads
+from skanycbm._data.concepts.kinds import Column
+from skanycbm._data.concepts.schema import Schema
+from skanycbm._fitting.nets.modules import ConceptLoss
+from skanycbm._numerics import threads
 
 
 def test_a_wide_head_never_sees_many_rows_at_once(linear):

@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GridSearchCV
 
+from skanycbm._anycbm.audit.study import audit
+from skanycbm._anycbm.classifier import AnyCBMClassifier
+from skanycbm._anycbm.curve.study import intervention_curve
 from skanycbm._cli.material import add_server_options, serve
 from skanycbm._cli.options import as_flag
+from skanycbm._data.files.staging import staged_files
 from skanycbm._data.stack import LayerStack
-from skanycbm._estimators.classifier import AnyCBMClassifier
-from skanycbm._estimators.dictionary import ConceptDictionary
-from skanycbm._estimators.eraser import ConceptEraser
-from skanycbm._estimators.scorer import concept_scorer
-from skanycbm._explaining.explaining import explain_model
-from skanycbm._explaining.result import Explanation
-from skanycbm._io.staging import staged_files
-from skanycbm._messages import Parameter
-from skanycbm._review.session import review
-from skanycbm._review.teaching.session import teach
-from skanycbm._studies.auditing import audit
-from skanycbm._studies.curve import intervention_curve
-from skanycbm._studies.probing.study import probe_layers
-from skanycbm._studies.shortcuts.result import Shortcuts
-from skanycbm._studies.shortcuts.study import find_shortcuts
+from skanycbm._discovery.dictionary.estimator import ConceptDictionary
+from skanycbm._explain.function import explain_model
+from skanycbm._explain.result import Explanation
+from skanycbm._messages.wording import Parameter
+from skanycbm._pages.review.session import review
+from skanycbm._pages.teach.session import teach
+from skanycbm._probing.layers.study import probe_layers
+from skanycbm._probing.scorer import concept_scorer
+from skanycbm._shortcuts.eraser.estimator import ConceptEraser
+from skanycbm._shortcuts.finding.result import Shortcuts
+from skanycbm._shortcuts.finding.study import find_shortcuts
 from skanycbm.datasets import load_even_odd
 
 SHAPES = {
@@ -114,7 +114,7 @@ def _tour(options: argparse.Namespace, data: Any) -> None:
     print("\n6. Explaining a network without any concept labels")
     explanation = _explain(striped)
 
-    from skanycbm._display.report import check_replaceable
+    from skanycbm._report.page import check_replaceable
 
     reports: dict[str, Any] = {"probing.html": study, "curve.html": curve, "audit.html": checks}
     reports |= {"shortcuts.html": shortcuts, "explanation.html": explanation}

@@ -8,17 +8,23 @@ from typing import Any
 
 import pandas as pd
 
+from skanycbm._anycbm.rules.study import check_enough
 from skanycbm._cli.inputs import CommandInputs, add_input_arguments, read_inputs
-from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, column_of, flags_of
-from skanycbm._cli.tables import read_aligned
-from skanycbm._explaining import folder
-from skanycbm._explaining.explaining import explain_model
-from skanycbm._io.sheets.reader import read_concepts
-from skanycbm._labelling.labelling import label_concepts
-from skanycbm._labelling.phrases import read_phrases
-from skanycbm._messages import Parameter, listing, warn
-from skanycbm._solvers.backend import Backend
-from skanycbm._studies.rules.study import check_enough
+from skanycbm._cli.options import (
+    READER_OPTIONS,
+    add_reader_options,
+    as_flag,
+    column_of,
+    flags_of,
+    read_aligned,
+)
+from skanycbm._data.files.sheets.reader import read_concepts
+from skanycbm._discovery.phrases.function import label_concepts
+from skanycbm._discovery.phrases.phrases import read_phrases
+from skanycbm._explain import folder
+from skanycbm._explain.function import explain_model
+from skanycbm._messages.wording import Parameter, listing, warn
+from skanycbm._numerics.backend import Backend
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "layer", "n_concepts", "batch_size"])
 FLAGS |= flags_of(["max_length", "max_rows"])
@@ -71,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
     check_enough(len(values), groups, "INPUTS")
     print(f"Read {inputs.summary}", flush=True)
     # Imported here so that the other commands do not load torch.
-    from skanycbm._hooks.hub import load_classifier
+    from skanycbm._blackbox.network.hub import load_classifier
 
     net, reader = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures)
     if inputs.classes is not None:
@@ -133,7 +139,7 @@ def _columns(options: argparse.Namespace, inputs: CommandInputs) -> list[Any]:
 
 def _folder_classes(names: pd.Series, net: Any) -> list[Any] | None:
     """Sub-folders that are called as the model's classes give the true classes."""
-    from skanycbm._explaining.inputs import match_classes, read_classes
+    from skanycbm._explain.model_inputs import match_classes, read_classes
 
     classes, folders = read_classes(None, net, net.config.num_labels), names.cat.categories
     places = dict(zip(folders, match_classes(folders, classes), strict=True))

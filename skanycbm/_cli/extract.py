@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from skanycbm._blackbox.extraction.function import extract_layers
 from skanycbm._cli.inputs import add_input_arguments, read_inputs
 from skanycbm._cli.options import READER_OPTIONS, SEVERAL, add_reader_options, as_flag, flags_of
-from skanycbm._hooks.extraction import extract_layers
-from skanycbm._io.folder import check_replaceable
-from skanycbm._messages import Parameter, listing
-from skanycbm._solvers.backend import Backend
+from skanycbm._data.files.layer_folder import check_replaceable
+from skanycbm._messages.wording import Parameter, listing
+from skanycbm._numerics.backend import Backend
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "batch_size", "max_length", "dtype", "pool"])
 POOLS = "mean", "first", "last", "tokens", "words"
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
             raise ValueError("--pool words takes plain texts. Pass --pool tokens.")
         values = [text.split() for text in values]
     # Imported here so that the other commands do not load torch.
-    from skanycbm._hooks.hub import load_body
+    from skanycbm._blackbox.network.hub import load_body
 
     network, preprocessor, missing = load_body(options.model, "MODEL", for_pictures=are_pictures)
     how = {name: getattr(options, name) for name in ("pool", "batch_size", "max_length", "dtype")}

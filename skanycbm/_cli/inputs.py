@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from skanycbm._cli.options import reader_options
-from skanycbm._inputs.chats import is_chat
-from skanycbm._inputs.text_files import read_texts
-from skanycbm._messages import brief, counted, listing
+from skanycbm._data.inputs.text_files import read_texts
+from skanycbm._data.inputs.texts import is_chat
+from skanycbm._messages.wording import brief, counted, listing
 
 FOR_TEXTS = "text_column", "id_column", "max_length", "sheet", "header_line", "sep"
 
@@ -46,7 +46,7 @@ def read_inputs(options: argparse.Namespace, for_table: Collection[str] = ()) ->
 def _pictures(
     folder: Path, options: argparse.Namespace, for_table: Collection[str]
 ) -> CommandInputs:
-    from skanycbm._inputs.folders import classes_of, find_pictures
+    from skanycbm._data.inputs.pictures import classes_of, find_pictures
 
     flags = [name for name in FOR_TEXTS if name not in for_table]
     if given := [name for name in flags if getattr(options, name, None) is not None]:

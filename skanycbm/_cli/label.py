@@ -7,11 +7,11 @@ import pandas as pd
 
 from skanycbm._cli.inputs import add_input_arguments, read_inputs
 from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
-from skanycbm._io.sheets.formulas import to_csv
-from skanycbm._io.staging import write_text
-from skanycbm._labelling.labelling import label_concepts
-from skanycbm._labelling.phrases import read_phrases
-from skanycbm._messages import Parameter, brief, counted
+from skanycbm._data.files.sheets.formulas import to_csv
+from skanycbm._data.files.staging import write_text
+from skanycbm._discovery.phrases.function import label_concepts
+from skanycbm._discovery.phrases.phrases import read_phrases
+from skanycbm._messages.wording import Parameter, brief, counted
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "max_rows", "batch_size", "memory"]) | {
     "model": "MODEL",

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from skanycbm._cli import demo, explain, extract, label, probe, review, teach
-from skanycbm._messages import message_of
+from skanycbm._messages.wording import message_of
 
 
 class _Parser(argparse.ArgumentParser):

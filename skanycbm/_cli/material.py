@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._cli.options import column_of
-from skanycbm._cli.tables import read_aligned
+from skanycbm._cli.options import column_of, read_aligned
+from skanycbm._data.files.sheets.reader import read_concepts
+from skanycbm._data.inputs.text_files import read_facts, read_texts
+from skanycbm._data.inputs.texts import as_prose
 from skanycbm._data.stack import LayerStack
-from skanycbm._inputs.chats import as_prose
-from skanycbm._inputs.text_files import read_facts, read_texts
-from skanycbm._io.sheets.reader import read_concepts
-from skanycbm._messages import warn
+from skanycbm._messages.wording import warn
 
 
 class PageFiles(NamedTuple):
@@ -113,7 +112,7 @@ def _images(options: argparse.Namespace, stack: LayerStack, named: pd.DataFrame)
 
 def _by_name(folder: Path, ids: np.ndarray) -> list[Path | None]:
     """Each id is a picture's name or its path in the folder, with or without its ending."""
-    from skanycbm._inputs.folders import find_pictures
+    from skanycbm._data.inputs.pictures import find_pictures
 
     files = defaultdict(list)
     for path in map(PurePosixPath, find_pictures(folder)):

@@ -17,16 +17,16 @@ from skanycbm._cli.options import (
     flags_of,
     reader_options,
 )
-from skanycbm._concepts.kinds import KINDS
+from skanycbm._data.concepts.kinds import KINDS
+from skanycbm._data.files import parquet
+from skanycbm._data.files.archives import read_parquet
+from skanycbm._data.files.sheets.formulas import to_csv
+from skanycbm._data.files.sheets.reader import read_concepts
+from skanycbm._data.files.staging import staged_files
 from skanycbm._data.stack import LayerStack
-from skanycbm._io import parquet
-from skanycbm._io.archives import read_parquet
-from skanycbm._io.sheets.formulas import to_csv
-from skanycbm._io.sheets.reader import read_concepts
-from skanycbm._io.staging import staged_files
-from skanycbm._messages import Parameter, warn
-from skanycbm._studies.probing.study import probe_layers
-from skanycbm._studies.probing.transfer import probe_transfer
+from skanycbm._messages.wording import Parameter, warn
+from skanycbm._probing.layers.study import probe_layers
+from skanycbm._probing.transfer.study import probe_transfer
 
 SUFFIXES = ".csv", ".png", ".html"
 FLAGS = flags_of([*READER_OPTIONS, "decimal", "na_values", "groups", "domains", "layers"]) | {
@@ -124,9 +124,11 @@ def _study(options: argparse.Namespace) -> Any:
 
 
 def _draw(result: Any) -> Any:
-    from skanycbm._display import probing, style, transfer
+    from skanycbm._probing.layers import plots
+    from skanycbm._probing.transfer import report
+    from skanycbm._report import style
 
-    size = transfer.matrix_size if "verdict" in result.table else probing.heatmap_size
+    size = report.matrix_size if "verdict" in result.table else plots.heatmap_size
     return result.plot(style.report_axes(size(result.table))).figure
 
 

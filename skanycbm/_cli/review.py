@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from skanycbm._anycbm.estimator import find_anycbm
 from skanycbm._cli.material import (
     add_material_arguments,
     add_server_options,
@@ -15,16 +16,10 @@ from skanycbm._cli.material import (
     read_files,
     serve,
 )
-from skanycbm._cli.options import (
-    READER_OPTIONS,
-    add_reader_options,
-    as_flag,
-    flags_of,
-)
+from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
 from skanycbm._data.stack import LayerStack
-from skanycbm._messages import Parameter, brief, choices, shortened
-from skanycbm._review.session import review
-from skanycbm._studies.models import find_anycbm
+from skanycbm._messages.wording import Parameter, brief, choices, shortened
+from skanycbm._pages.review.session import review
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "port", "images", "residual"]) | {
     "path": "--store"

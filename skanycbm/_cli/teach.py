@@ -7,9 +7,9 @@ from pathlib import Path
 from skanycbm._cli.material import add_material_arguments, add_server_options, read_files, serve
 from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
 from skanycbm._data.stack import LayerStack
-from skanycbm._explaining import folder
-from skanycbm._messages import Parameter
-from skanycbm._review.teaching.session import teach
+from skanycbm._explain import folder
+from skanycbm._messages.wording import Parameter
+from skanycbm._pages.teach.session import teach
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "port", "images", "texts", "table", "layer"])
 FLAGS["path"] = "--store"

@@ -1,1 +1,1 @@
-"""Layers in memory or on disk, training examples and their folds."""
+"""What users bring: layers, concept tables, inputs and the files that hold them."""

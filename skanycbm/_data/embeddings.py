@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skanycbm._io.contents import Origin
-from skanycbm._solvers.blocks import precision, read_blocks
+from skanycbm._data.files.contents import Origin
+from skanycbm._numerics.blocks import precision, read_blocks
 
 LARGEST = 1e18
 """The largest value in an embedding: its square still fits in single precision."""

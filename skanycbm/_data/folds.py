@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from skanycbm._messages import parameter
-from skanycbm._solvers.problem import Split
+from skanycbm._messages.wording import parameter
+from skanycbm._numerics.linear.problem import Split
 
 
 def make_rng(random_state: Any) -> np.random.Generator:

@@ -1,13 +1,16 @@
-"""The arrays that a stack is built from."""
+"""What a stack is built from: a user's arrays, or the rows of several stacks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from skanycbm._containers import plain
-from skanycbm._io.npy import LazyLayer
-from skanycbm._messages import brief, choices
+from skanycbm._data.containers import plain
+from skanycbm._data.files.contents import NUMBERS, UNKNOWN, Contents, Tokens
+from skanycbm._data.files.npy import LazyLayer
+from skanycbm._messages.wording import brief, choices
+from skanycbm._numerics.blocks import row_blocks
 
 
 def check_layers(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray]:
@@ -69,3 +72,93 @@ def _check_layer(name: object, values: Any) -> Any:
             "or positions into one vector per sample, as extract_layers does."
         )
     return array
+
+
+def join(parts: Sequence[Contents]) -> Contents:
+    """Each part's layers are `Embeddings`, and its table and ids have an entry for every row."""
+    first = parts[0]
+    for place, part in enumerate(parts):
+        for (what, ours), theirs in zip(_form(first).items(), _form(part).values(), strict=True):
+            if ours != theirs:
+                raise ValueError(
+                    f"stacks[0] and stacks[{place}] differ in their {what}: {ours} and {theirs}. "
+                    "Extract them alike; LayerStack(stack, names=..., ids=...) chooses layers and "
+                    "gives ids."
+                )
+    origins = {name: origin for part in parts for name, origin in part.origins.items()}
+    for place, part in enumerate(parts):
+        for name in part.origins.keys() & first.layers.keys():
+            if {**part.origins[name], "site": None} != {**origins[name], "site": None}:
+                raise ValueError(
+                    f"Layer {name!r} of stacks[{place}] comes from another network or pool than a "
+                    "later stack's. Extract them alike."
+                )
+    lengths = [len(next(iter(part.layers.values()))) for part in parts]
+    return Contents(
+        layers={name: _layer([part.layers[name] for part in parts]) for name in first.layers},
+        concepts=_table([part.concepts for part in parts], lengths),
+        ids=None if first.ids is None else np.concatenate([part.ids for part in parts]),
+        columns=first.columns,
+        outputs=first.outputs,
+        origins=origins,
+        tokens=first.tokens and _tokens([part.tokens for part in parts if part.tokens]),
+    )
+
+
+def _form(part: Contents) -> dict[str, Any]:
+    return {
+        "layers and widths": {name: layer.width for name, layer in part.layers.items()},
+        "column names": {name: part.columns[name] for name in part.layers if name in part.columns},
+        "rows": "samples" if part.tokens is None else "tokens",
+        "ids": "none" if part.ids is None else "some",
+    }
+
+
+def _layer(layers: Sequence[Any]) -> np.ndarray:
+    dtype = np.result_type(*(layer.array.dtype for layer in layers))
+    joined, start = np.empty((sum(map(len, layers)), layers[0].width), dtype), 0
+    for layer in layers:
+        own, start = joined[start : start + len(layer)], start + len(layer)
+        for rows in row_blocks(*layer.shape):
+            own[rows] = layer.raw(rows)
+    return joined
+
+
+def _table(tables: Sequence[pd.DataFrame | None], lengths: Sequence[int]) -> pd.DataFrame | None:
+    """Blank where a stack lacks a column."""
+    starts, columns = np.cumsum([0, *lengths]), dict[str, list[pd.Series]]()
+    for table, start in zip(tables, starts, strict=False):
+        for name, column in () if table is None else table.items():
+            columns.setdefault(name, []).append(column.set_axis(start + np.arange(len(column))))
+    joined = {name: _column(parts).reindex(range(starts[-1])) for name, parts in columns.items()}
+    return pd.DataFrame(joined) if joined else None
+
+
+def _column(parts: Sequence[pd.Series]) -> pd.Series:
+    """pandas alone would turn unequal categories, and booleans beside blanks, into objects."""
+    levels = [part.cat.categories for part in parts if isinstance(part.dtype, pd.CategoricalDtype)]
+    if not levels:
+        return pd.concat([part.astype(float) if part.dtype.kind == "b" else part for part in parts])
+    values = pd.concat([part.astype(object) for part in parts])
+    found = dict.fromkeys([*(level for own in levels for level in own), *values.dropna().unique()])
+    is_one_list = any(list(own) == list(found) for own in levels)
+    if not is_one_list and len({str(level).casefold() for level in found}) < len(found):
+        # As plain text, "Red" beside "red" meets the check that it would meet in one table.
+        return values
+    is_ordered = is_one_list and all(getattr(part.dtype, "ordered", False) for part in parts)
+    return values.astype(pd.CategoricalDtype(list(found), is_ordered))
+
+
+def _tokens(parts: Sequence[Tokens]) -> Tokens:
+    if len({part.columns for part in parts} - {NUMBERS}) > 1:
+        raise ValueError("stacks has token rows of texts and of pictures. Join those of one kind.")
+    places, texts, n_samples = [], list[str](), 0
+    width = max(len(part.columns) for part in parts)
+    for part in parts:
+        own = np.full((len(part.places), width), UNKNOWN, dtype=np.int64)
+        own[:, : len(part.columns)] = part.places
+        own[:, 0] += n_samples
+        own[own[:, 2] >= 0, 2] += len(texts)
+        places.append(own)
+        texts, n_samples = texts + part.texts, n_samples + part.n_samples
+    return Tokens(np.vstack(places), texts, n_samples)

@@ -11,18 +11,17 @@ from typing import Any, NoReturn, overload
 import numpy as np
 import pandas as pd
 
-from skanycbm._concepts.tables import as_table, with_fixed_levels
-from skanycbm._containers import column_names, plain
+from skanycbm._data.concepts.tables import as_table, with_fixed_levels
+from skanycbm._data.containers import column_names, plain
 from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.joining import join
-from skanycbm._data.layers import check_layers
-from skanycbm._io import folder
-from skanycbm._io.archives import read_archive
-from skanycbm._io.contents import Contents, ModelOutputs, Origin, Tokens
-from skanycbm._io.staging import set_aside
-from skanycbm._messages import brief, choices, counted, listing, parameter
-from skanycbm._rows import Labels, Rows, Samples, check_ids
-from skanycbm._solvers.blocks import row_blocks
+from skanycbm._data.files import layer_folder
+from skanycbm._data.files.archives import read_archive
+from skanycbm._data.files.contents import Contents, ModelOutputs, Origin, Tokens
+from skanycbm._data.files.staging import set_aside
+from skanycbm._data.layers import check_layers, join
+from skanycbm._data.rows import Labels, Rows, Samples, check_ids
+from skanycbm._messages.wording import brief, choices, counted, listing, parameter
+from skanycbm._numerics.blocks import row_blocks
 
 STORED = frozenset(
     {"_concepts", "_ids", "_labels", "_tokens", "_columns", "_extracted", "_outputs"}
@@ -145,7 +144,9 @@ class LayerStack:
             if (old := set_aside(location)) is not None:
                 remedy = f"An overwrite was cut off, and left the old layers in '{old}'. Rename it."
             raise FileNotFoundError(f"path '{path}' does not exist. {remedy}")
-        contents = folder.read_folder(location) if location.is_dir() else read_archive(location)
+        contents = (
+            layer_folder.read_folder(location) if location.is_dir() else read_archive(location)
+        )
         try:
             stack = stack_of(contents, cls)
         except (ValueError, TypeError) as error:
@@ -190,15 +191,15 @@ class LayerStack:
         """
         contents = self._contents()
         layers = contents.layers
-        with folder.new_folder(Path(path), overwrite) as stage:
+        with layer_folder.new_folder(Path(path), overwrite) as stage:
             kinds = {name: (layer.array.dtype, layer.width) for name, layer in layers.items()}
-            for name, writer in folder.layer_writers(stage, kinds).items():
+            for name, writer in layer_folder.layer_writers(stage, kinds).items():
                 for rows in row_blocks(*layers[name].shape):
                     writer.append(layers[name].raw(rows))
                 writer.finish()
             if contents.tokens:
-                np.save(stage / folder.TOKENS, contents.tokens.places)
-            folder.write_manifest(stage, contents)
+                np.save(stage / layer_folder.TOKENS, contents.tokens.places)
+            layer_folder.write_manifest(stage, contents)
 
     def without_concepts(self) -> "LayerStack":
         """Return the same stack without its concept table, as a `labeler` needs it."""

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages import check_option, parameter
-from skanycbm._rows import Rows, check_y
-from skanycbm._stats.controls import Control, control
+from skanycbm._data.rows import Rows, check_y
+from skanycbm._messages.wording import check_option, parameter
+from skanycbm._numerics.stats.controls import Control, control
 
 TASKS = ("auto", "classification", "regression")
 

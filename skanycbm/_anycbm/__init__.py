@@ -1,0 +1,1 @@
+"""The paper's method: a frozen model as a concept bottleneck, and the studies of one."""

@@ -1,0 +1,1 @@
+"""`audit`: does a concept bottleneck deserve trust?"""

@@ -1,0 +1,363 @@
+"""Checks of whether a concept bottleneck, and corrections to it, deserve trust."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._anycbm.engine.detour import RESIDUALS, Block, Detour, Inputs
+from skanycbm._anycbm.estimator import detour_of, find_anycbm
+from skanycbm._blackbox.head.reliance import Reliance
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.examples import find_table, read_labels
+from skanycbm._data.folds import make_rng
+from skanycbm._data.rows import check_groups
+from skanycbm._data.targets import Target
+from skanycbm._messages.wording import check_flag, check_option
+from skanycbm._numerics.scaling import Scaling, fit_scaling
+from skanycbm._numerics.stats import intervals
+from skanycbm._numerics.stats.intervals import Estimate
+from skanycbm._numerics.stats.ranking import pair_counts
+from skanycbm._report.cautions import interval_cautions
+from skanycbm._report.selection import renamed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Terms = dict[str, np.ndarray]
+
+
+@dataclass
+class AuditTerms:
+    """Without `labels`, `y` or a target layer, the terms that need it are left out."""
+
+    inputs: Inputs
+    labels: np.ndarray | None
+    y: np.ndarray | None
+    keep: bool
+    realign: bool
+    rng: np.random.Generator
+
+    def collect(self) -> Terms:
+        """Arrays with one entry per row, or per row and concept."""
+        n_samples, output_mean = len(self.inputs), 0.0
+        for block in self.inputs.blocks():
+            output_mean += block.outputs(block.predicted).sum(axis=0, dtype=float) / n_samples
+        scaling = self._target_scaling()
+        terms: Terms = {}
+        for block in self.inputs.blocks():
+            found = self._faithfulness(block, scaling.mean.astype(float), output_mean)
+            found |= self._influence(block, scaling) | self._corrections(block)
+            for name, values in found.items():
+                if name not in terms:
+                    terms[name] = np.empty((n_samples, *values.shape[1:]), values.dtype, order="F")
+                terms[name][block.rows] = values
+        return terms
+
+    def _target_scaling(self) -> Scaling:
+        """The first block's decodings stand in for a missing target layer."""
+        if self.inputs.target is not None:
+            return fit_scaling(self.inputs.target, None)
+        block = next(self.inputs.blocks())
+        return fit_scaling(block.embed(block.predicted), None)
+
+    def _errors(self, block: Block, concepts: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        head = block.detour.head
+        return head.errors(head.predictions(block.embed(concepts)), truth)
+
+    def _faithfulness(self, block: Block, embedding_mean: np.ndarray, output_mean: float) -> Terms:
+        deviations = np.square(block.outputs(block.predicted) - output_mean)
+        terms = {"output_variance": deviations.mean(axis=1)}
+        if block.target is None:
+            return terms
+        head, bottleneck = block.detour.head, block.without_residual()
+        own = head.predictions(block.target)
+        hard = true = block.detour.schema.harden(block.predicted)
+        if self.labels is not None:
+            true = np.where(np.isnan(self.labels[block.rows]), hard, self.labels[block.rows])
+        terms |= {"black_box": own} if head.classifies else {"total": deviations.sum(axis=1)}
+        return terms | {
+            "soft_error": self._errors(bottleneck, block.predicted, own),
+            "hard_error": self._errors(bottleneck, hard, own),
+            "true_error": self._errors(bottleneck, true, own),
+            "residual": np.square(block.target - block.decoded, dtype=float).sum(axis=1),
+            "variance": np.square(block.target - embedding_mean).sum(axis=1),
+        }
+
+    def _influence(self, block: Block, scaling: Scaling) -> Terms:
+        """Moves are measured in each feature's standard deviations, so units do not matter."""
+        detour, head = block.detour, block.detour.head
+        moved, by_chance = np.empty((2, *block.predicted.shape), np.float32)
+        directions = self.rng.standard_normal((len(block), detour.decoder.n_outputs), np.float32)
+        gain = scaling.gain.astype(np.float32)
+        directions *= np.sqrt(scaling.variance) / np.linalg.norm(
+            directions * (gain > 0), axis=1, keepdims=True
+        ).clip(min=1e-30)
+        for concept, values in enumerate(detour.contrasts.T):
+            low, high = (block.embed(block.with_value(concept, value)) for value in values)
+            start = head.outputs(low)
+            moved[:, concept] = head.distance(head.outputs(high), start)
+            high -= low
+            high *= gain
+            low += np.sqrt(np.einsum("ij,ij->i", high, high))[:, None] * directions
+            by_chance[:, concept] = head.distance(head.outputs(low), start)
+        return {"moved": moved, "moved_by_chance": by_chance}
+
+    def _corrections(self, block: Block) -> Terms:
+        if self.labels is None:
+            return {}
+        terms = {"predicted": block.predicted}
+        if self.y is not None:
+            block, truth = block if self.keep else block.without_residual(), self.y[block.rows]
+            corrected = block.correct(self.labels[block.rows], self.realign)
+            terms["error_before"] = self._errors(block, block.predicted, truth)
+            terms["error_after"] = self._errors(block, corrected, truth)
+        return terms
+
+
+NEEDS = {
+    "fidelity": "the target layer in X",
+    "concept_auc": "concepts",
+    "concept_brier": "concepts",
+    "concept_r2": "concepts",
+    "influence": "",
+    "reliance": "concepts, y and the target layer in X",
+    "leakage": "the target layer in X",
+    "steering": "the target layer in X",
+    "fixed": "concepts and y",
+    "broken": "concepts and y",
+    "residual_share": "the target layer in X",
+}
+"""The checks in the table's order, and what each needs."""
+
+Finding = tuple[str, str, Estimate, float]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit:
+    """The result of `audit`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per `check` and `concept` ("" for the whole model), with `score`, its 95% interval
+        from `low` to `high`, and the `baseline` to read it against.
+    cautions : tuple of str
+        The study's warnings, which the report repeats.
+    """
+
+    table: pd.DataFrame
+    _facts: dict[str, Any]
+    cautions: tuple[str, ...] = ()
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        check: str | None = None,
+        names: Mapping[str, str] | None = None,
+    ) -> "Axes":
+        """Draw scores with their intervals and baselines, and return the Axes.
+
+        By default the checks of the whole model are drawn. With `check`, such as "influence", that
+        check is drawn for each concept. `names` maps concepts to what is shown for them.
+        """
+        from skanycbm._anycbm.audit import report
+
+        if check is not None:
+            check_option("check", check, list(self.table["check"].unique()))
+        return report.plot(ax, renamed(self.table, names), check)
+
+    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
+        from skanycbm._anycbm.audit import report
+
+        report.write(path, self.table, self._facts, self.cautions, overwrite)
+
+    def __repr__(self) -> str:
+        lines = [f"Audit of {self._facts['n_samples']} rows"]
+        for check, rows in self.table.groupby("check", sort=False):
+            first, scores = rows.iloc[0], rows["score"]
+            detail = f"95% interval {first['low']:.3f} to {first['high']:.3f}"
+            if len(rows) > 1:
+                detail = f"mean of {scores.count()}, from {scores.min():.3f} to {scores.max():.3f}"
+            if check == "reliance" and scores.isna().all():
+                lines.append(f"{check:15}not defined: y determines every concept")
+                continue
+            baseline = f"baseline {rows['baseline'].mean():.3f}"
+            lines.append(f"{check:15}{scores.mean():6.3f}   {baseline:17}{detail}")
+        lines += [
+            f"{check:15}not run: needs {need}" for check, need in self._facts["not_run"].items()
+        ]
+        return "\n".join([*lines, "Each concept's own scores are in .table."])
+
+
+def audit(
+    model: Any,
+    X: Any,
+    concepts: Any = None,
+    y: Any = None,
+    *,
+    residual: str = "drop",
+    realign: bool = False,
+    groups: Any = None,
+    random_state: Any = None,
+) -> Audit:
+    """Check how faithful a concept bottleneck is, and how its concepts steer it.
+
+    The checks are ``fidelity``, ``concept_auc``, ``concept_brier`` (``concept_r2`` for a
+    continuous concept), ``influence``, ``reliance``, ``leakage``, ``steering``, ``fixed``,
+    ``broken`` and ``residual_share``. There is no overall verdict. A check whose inputs are missing
+    is left out of the table, and the result says so.
+
+    ``influence`` is what a correction does, and includes all that goes with the concept, the class
+    too. ``reliance`` holds `y` fixed, and is still a correlation. Whether the model uses a concept
+    shows only on edited inputs, in `find_shortcuts` with `pairs`.
+
+    Parameters
+    ----------
+    model : AnyCBMClassifier, AnyCBMRegressor or a fitted search over one
+        The fitted model.
+    X : LayerStack or array of shape (n_samples, n_features)
+        Rows that the model was not fitted on.
+    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+        The true concepts; by default the stack's table, if it has one.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+        The true targets, which ``reliance``, ``fixed`` and ``broken`` need.
+    residual : {"drop", "keep"}, default="drop"
+        What becomes of the part of the embedding that the concepts do not explain.
+    realign : bool, default=False
+        Let the corrections update the concepts that go with them. Like `residual`, it affects only
+        ``fixed`` and ``broken``.
+    groups : array of shape (n_samples,), default=None
+        Marks related rows, which then count as one unit in the intervals.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the random moves of the ``influence`` baseline, and the resampling behind
+        ``reliance``; by default the model's seed.
+
+    Returns
+    -------
+    Audit
+        With `table`, `plot` and `to_html`.
+
+    Examples
+    --------
+    >>> from skanycbm import AnyCBMClassifier, audit
+    >>> from skanycbm.datasets import load_even_odd
+    >>> data = load_even_odd()
+    >>> model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0).fit(data.train)
+    >>> table = audit(model, data.test, y=data.y_test).table
+    >>> print(table.query("check == 'broken'")["score"].item())
+    0.0
+    """
+    model = find_anycbm(model)
+    check_option("residual", residual, RESIDUALS)
+    check_flag("realign", realign)
+    detour, (given, _) = detour_of(model), find_table(X, concepts)
+    inputs = detour.inputs(X, "keep" if detour.layers.has_target(X) else residual)
+    labels = None if given is None else read_labels(detour.schema, inputs.rows, given)
+    y = None if y is None else inputs.y(y)
+    units = check_groups(groups, inputs.rows)
+    rng = make_rng(model.random_state if random_state is None else random_state)
+    terms = AuditTerms(inputs, labels, y, residual == "keep", realign, rng).collect()
+    findings = [*_of_model(terms, units), *_influences(detour, terms, units)]
+    if labels is not None:
+        findings += _readings(detour, terms["predicted"], labels, units)
+    if labels is not None and y is not None and inputs.target is not None:
+        findings += _reliances(detour, inputs.target, terms, labels, y, units, rng)
+    findings.sort(key=lambda finding: list(NEEDS).index(finding[0]))
+    table = pd.DataFrame(
+        [(check, concept, *estimate, baseline) for check, concept, estimate, baseline in findings],
+        columns=["check", "concept", "score", "low", "high", "baseline"],
+    )
+    accuracy_checks = {
+        "concept_brier": ~detour.schema.continuous,
+        "concept_r2": detour.schema.continuous,
+    }
+    done = {*table["check"], *(check for check, uses in accuracy_checks.items() if not uses.any())}
+    facts = {
+        "n_samples": len(inputs),
+        "classifies": detour.head.classifies,
+        "residual": residual,
+        "realign": realign,
+        "not_run": {check: need for check, need in NEEDS.items() if check not in done},
+    }
+    return Audit(table, facts, tuple(interval_cautions(table, len(inputs), units)))
+
+
+def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
+    if "soft_error" in terms:
+        total, constant = terms.get("total"), 0.0
+        if total is None:
+            constant = pd.Series(terms["black_box"]).value_counts(normalize=True).max()
+        for check, errors in ("fidelity", terms["soft_error"]), ("steering", terms["true_error"]):
+            if total is None:
+                yield check, "", intervals.share(~errors, None, units), constant
+            else:
+                yield check, "", intervals.r_squared(errors, total, units), constant
+        lost = terms["hard_error"].astype(float) - terms["soft_error"]
+        yield "leakage", "", intervals.signed(lost, total, units), 0.0
+        unexplained = intervals.positive(terms["residual"], terms["variance"], units)
+        yield "residual_share", "", unexplained, 1.0
+    if "error_before" in terms:
+        before, after = terms["error_before"], terms["error_after"]
+        yield "fixed", "", intervals.share(after < before, None, units), 0.0
+        yield "broken", "", intervals.share(after > before, None, units), 0.0
+
+
+def _influences(detour: Detour, terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
+    for index, name in enumerate(detour.schema.names):
+        moved, by_chance = terms["moved"][:, index], terms["moved_by_chance"][:, index]
+        if not detour.profile.varies[index]:
+            score, baseline = intervals.UNDEFINED, np.nan
+        elif detour.head.classifies:
+            score, baseline = intervals.share(moved, None, units), by_chance.mean(dtype=float)
+        else:
+            variance = terms["output_variance"]
+            own, other = (intervals.positive(d**2, variance, units) for d in (moved, by_chance))
+            score, baseline = Estimate(*np.sqrt(own)), np.sqrt(other.score)
+        yield "influence", name, score, baseline
+
+
+def _reliances(
+    detour: Detour,
+    layer: Embeddings,
+    terms: Terms,
+    labels: np.ndarray,
+    y: np.ndarray,
+    units: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Iterator[Finding]:
+    head, scale = detour.head, np.sqrt(max(terms["output_variance"].mean(), 1e-300))
+    units = np.arange(len(y)) if units is None else units
+    reliance = Reliance(
+        head, layer, Target.of(y, head.classifies), units, detour.n_outputs, scale, rng
+    )
+    for name, estimate in zip(detour.schema.names, reliance(labels, detour.contrasts), strict=True):
+        yield "reliance", name, estimate, 0.0
+
+
+def _readings(
+    detour: Detour, predicted: np.ndarray, labels: np.ndarray, units: np.ndarray | None
+) -> Iterator[Finding]:
+    """How well each concept is read."""
+    for index, name in enumerate(detour.schema.names):
+        read, truth = predicted[:, index], labels[:, index]
+        continuous = detour.schema.continuous[[index]]
+        if not detour.profile.varies[index]:
+            yield "concept_auc", name, intervals.UNDEFINED, 0.5
+            yield "concept_r2" if continuous else "concept_brier", name, intervals.UNDEFINED, np.nan
+            continue
+        wins, pairs = pair_counts(read[None], truth[None], continuous)
+        yield "concept_auc", name, intervals.share(wins[0], pairs[0], units, overlap=2), 0.5
+        errors, usual = (
+            np.nan_to_num((g - truth) ** 2) for g in (read, detour.profile.mean[index])
+        )
+        if continuous:
+            yield "concept_r2", name, intervals.r_squared(errors, usual, units), 0.0
+        else:
+            brier, constant = (intervals.share(e, ~np.isnan(truth), units) for e in (errors, usual))
+            yield "concept_brier", name, brier, constant.score

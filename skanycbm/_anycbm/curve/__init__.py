@@ -1,0 +1,1 @@
+"""`intervention_curve`: what do corrections gain?"""

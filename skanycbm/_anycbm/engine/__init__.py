@@ -1,0 +1,1 @@
+"""The detour through the concepts: fitting it, correcting it and explaining with it."""

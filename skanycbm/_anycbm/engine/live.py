@@ -1,0 +1,75 @@
+"""The detour in torch, as a change that an edit makes in a running network."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skanycbm._anycbm.engine.detour import Detour
+from skanycbm._anycbm.engine.realignment import set_given
+from skanycbm._blackbox.live.edit import Copies
+from skanycbm._data.concepts.corrections import as_mapping, count_rows, read_corrections
+from skanycbm._data.rows import Rows
+from skanycbm._messages.wording import check_flag
+from skanycbm._numerics.backend import from_tensor
+from skanycbm._numerics.threads import single_threaded_blas
+
+
+class Steering:
+    """``ψy(corrected) − ψy(read)``, as `Block.embed` gives it when the residual is kept."""
+
+    reads_concepts = True
+
+    def __init__(self, detour: Detour, corrections: Any, realign: Any) -> None:
+        check_flag("realign", realign)
+        self.detour, self.realign = detour, realign
+        self.given = _read(detour, corrections)
+        self.n_values, self.is_idle = len(self.given), bool(np.isnan(self.given).all())
+        self.parts = Copies(_Parts(detour, self.given))
+        self.moved_categories = [
+            members
+            for members in detour.schema.exclusive
+            if realign or not np.isnan(self.given[:, members]).all()
+        ]
+
+    def read(self, rows: Tensor) -> Tensor:
+        scores = self.parts.like(rows).encoder(rows)
+        return self.detour.schema.link(scores, self.detour.encoder.against_rest)
+
+    def move(self, read: Tensor, values: Tensor) -> Tensor:
+        parts, beliefs = self.parts.like(read), read
+        given = parts.given[values].expand_as(read)
+        if self.realign:
+            predicted = from_tensor(read).astype(float)
+            # BLAS's threads would go on spinning, and slow the blocks that follow.
+            with single_threaded_blas():
+                realigned = self.detour.realignment.realigned(
+                    predicted, from_tensor(given).astype(float), self.detour.auto_trust
+                )
+            shift = torch.from_numpy(realigned - predicted).to(read)
+            beliefs = read + shift.where(~given.isnan().all(1, keepdim=True), 0)
+        corrected = set_given(beliefs, given, self.moved_categories, parts.trust)
+        return parts.decoder(corrected) - parts.decoder(read)
+
+
+def _read(detour: Detour, corrections: Any) -> np.ndarray:
+    corrections, argument = as_mapping(detour.schema, corrections), "corrections"
+    rows = Rows(count_rows(corrections, argument))
+    given = read_corrections(detour.schema, rows, corrections, None, argument).given()
+    detour.warn_if_extrapolating(given, argument)
+    return given
+
+
+class _Parts(nn.Module):
+    """The detour's arrays and maps as one module, which can move to the network's device."""
+
+    given: Tensor
+    trust: Tensor | None
+
+    def __init__(self, detour: Detour, given: np.ndarray) -> None:
+        super().__init__()
+        self.encoder, self.decoder = detour.encoder.map.to_torch(), detour.decoder.to_torch()
+        self.register_buffer("given", torch.tensor(given))
+        trust = detour.realignment.clusters.trust
+        self.register_buffer("trust", torch.tensor(trust) if detour.auto_trust else None)

@@ -1,0 +1,1 @@
+"""`class_rules`: short rules that imitate the black box."""

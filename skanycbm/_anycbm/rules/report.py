@@ -1,0 +1,89 @@
+"""Rules in a plot and in a report. Their agreement never stands without its control."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from skanycbm._report import style
+from skanycbm._report.marks import Bar, Card
+from skanycbm._report.page import Section
+
+HOW_TO_READ = (
+    "A rule adds up a few concepts: blue speaks for its answer, and orange against. It was fitted "
+    "to the model's own outputs, so it shows what they go with, and not what causes them."
+)
+CONTROL = (
+    "The control is the same kind of rule, made of random directions that mean nothing. Where it "
+    "does about as well, agreement is no evidence that the concepts or their names are right."
+)
+
+
+def commonest_first(classes: pd.DataFrame) -> pd.DataFrame:
+    return classes.sort_values(
+        "share" if "share" in classes else "n", ascending=False, kind="stable"
+    )
+
+
+def plot_rules(ax: Axes | None, table: pd.DataFrame, labels: Sequence[Any], title: str) -> Axes:
+    rows = pd.concat([table[table["class"] == label] for label in labels])
+    names = [f"{a}: {b}" for a, b in zip(rows["class"], rows["concept"], strict=True)]
+    ax = style.user_axes(ax, style.size_for(names))
+    colours = np.where(rows["weight"] > 0, style.PALETTE[0], style.PALETTE[1]).tolist()
+    ax.barh(range(len(rows)), rows["weight"], color=colours or None)
+    for end in np.flatnonzero(np.diff(pd.factorize(rows["class"])[0])):
+        ax.axhline(end + 0.5, color=style.GREY, linewidth=0.6)
+    style.name_ticks(ax.yaxis, names)
+    ax.set(xlabel="weight in the rule", ylim=(max(len(rows), 1) - 0.4, -0.6))
+    ax.set_title(title, fontsize=10)
+    style.tidy(ax, "x")
+    return ax
+
+
+def verdict(summary: pd.DataFrame, metric: str, n_held_out: int) -> str:
+    if metric != "agreement":
+        ours, control = (f"{s:.2f} ({low:.2f} to {high:.2f})" for _, s, low, high in summary.values)
+        return (
+            f"On {n_held_out:,} held-out inputs, the rules imitate the model with an R² of {ours}. "
+            f"Rules of random directions reach {control}."
+        )
+    ours, control, _ = (f"{s:.0%} ({low:.0%} to {high:.0%})" for _, s, low, high in summary.values)
+    return (
+        f"The rules give the model's answer for {ours} of {n_held_out:,} held-out inputs. Rules of "
+        f"random directions do so for {control}, and always giving the commonest answer for "
+        f"{summary['score'][2]:.0%}."
+    )
+
+
+def section(
+    table: pd.DataFrame,
+    classes: pd.DataFrame,
+    paragraphs: Sequence[str],
+    most: int,
+    bar: Callable[[str, float], Bar] = Bar,
+) -> Section:
+    """A card for each of the `most` commonest classes. `bar` shows a concept with its weight."""
+    cards, terms = [], dict(list(table.groupby("class", sort=False)))
+    for line in commonest_first(classes).head(most).to_dict("records"):
+        own = terms.get(line["class"], table[:0])
+        bars = [*map(bar, own["concept"], own["weight"])]
+        title = str(line["class"]) if "recall" in line else f"Output {line['class']}"
+        cards.append(Card(title, _facts(line), note="" if bars else "No concept helps", bars=bars))
+    told = [*paragraphs, HOW_TO_READ, CONTROL]
+    if len(classes) > most:
+        told.append(f"Shown are the {most} commonest of the {len(classes):,} answers that occur.")
+    return Section("A rule for each answer", told, cards=cards)
+
+
+def _facts(line: dict[str, Any]) -> str:
+    if "recall" not in line:
+        return f"R² {line['r_squared']:.2f}; the control has {line['random_r_squared']:.2f}."
+    share = f"The answer for {style.percent(line['share'])} of inputs."
+    if line["n"] == 0:
+        return f"{share} None was held out, so this rule is unchecked."
+    ours, control = (round(line[name] * line["n"]) for name in ("recall", "random_recall"))
+    return (
+        f"{share} Of {line['n']:,} held out, the rule finds {ours:,} and the control {control:,}."
+    )

@@ -1,0 +1,1 @@
+"""`extract_layers`: from inputs to a stack of a network's layers."""

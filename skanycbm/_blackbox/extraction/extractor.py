@@ -1,0 +1,178 @@
+"""One run over the inputs, which fills a stack for each way of looking at the network."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from skanycbm._blackbox.extraction.collector import Collector
+from skanycbm._blackbox.extraction.picture_source import PictureSource
+from skanycbm._blackbox.extraction.recorder import Recorder
+from skanycbm._blackbox.extraction.selfcheck import SelfCheck
+from skanycbm._blackbox.extraction.sources import Source
+from skanycbm._blackbox.extraction.text_source import TextSource
+from skanycbm._blackbox.extraction.views import View
+from skanycbm._blackbox.network.row_order import selecting
+from skanycbm._blackbox.network.sites import check_network
+from skanycbm._data.concepts.tables import as_table, with_fixed_levels
+from skanycbm._data.files import layer_folder
+from skanycbm._data.inputs.pictures import PictureList
+from skanycbm._data.rows import Rows, check_ids
+from skanycbm._data.stack import LayerStack, stack_of
+from skanycbm._messages.wording import brief, check_flag, parameter
+
+
+class Wanted(NamedTuple):
+    """One stack. Of those in a run, one at most has token rows."""
+
+    layers: Any
+    pool: Any = "mean"
+    path: Any = None
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """The options are those of `extract_layers`."""
+
+    module: torch.nn.Module
+    _: KW_ONLY
+    forward: Callable[..., Any] | None = None
+    channel_axis: int | None = None
+    tokenizer: Any = None
+    processor: Any = None
+    batch_size: int = 32
+    max_length: int | None = None
+    dtype: Any = "float32"
+    check: bool = True
+    overwrite: bool = False
+    verbose: bool | None = None
+
+    def run(
+        self, inputs: Any, wanted: Sequence[Wanted], concepts: Any = None, ids: Any = None
+    ) -> list[LayerStack]:
+        check_network(self.module, self.channel_axis)
+        check_flag("check", self.check)
+        views = [View(self.module, own.layers, own.pool) for own in wanted]
+        recorder = Recorder(self.module, views, self.forward, self.channel_axis)
+        dtype, has_token_rows = _check_dtype(self.dtype), any(v.has_token_rows for v in views)
+        concepts, ids = _check_labels(concepts, ids, inputs, has_token_rows)
+        source = self.source(inputs, [view.pool for view in views])
+        if isinstance(source, TextSource):
+            concepts, ids = source.without_truncated(concepts), source.without_truncated(ids)
+            _check_count(source.n_samples, source.counts.sum(), concepts, ids, finished=True)
+        elif source.n_samples is not None:
+            _check_count(source.n_samples, source.n_samples, concepts, ids, not has_token_rows)
+        with ExitStack() as folders:
+            stages = [folders.enter_context(self._stage(own.path)) for own in wanted]
+            collectors = [Collector(self.module, stage, dtype) for stage in stages]
+            self._collect(source, recorder, collectors, concepts, ids)
+            found = []
+            for view, kept, stage in zip(views, collectors, stages, strict=True):
+                _check_count(kept.n_samples, kept.sink.n_rows, concepts, ids, finished=True)
+                contents = kept.finish()
+                origins = {name: recorder.origin(view, name) for name in contents.layers}
+                found.append(contents._replace(concepts=concepts, ids=ids, origins=origins))
+                if stage is not None:
+                    layer_folder.write_manifest(stage, found[-1])
+        return [
+            stack_of(contents) if own.path is None else LayerStack.open(own.path)
+            for own, contents in zip(wanted, found, strict=True)
+        ]
+
+    def source(self, inputs: Any, pools: list[Any]) -> Source:
+        if self.tokenizer is not None:
+            if self.processor is not None:
+                raise ValueError("Pass tokenizer= for texts or processor= for pictures, not both.")
+            sizes = self.batch_size, self.max_length
+            return TextSource(inputs, self.tokenizer, self.module, pools, *sizes)
+        if "words" in pools or self.max_length is not None:
+            argument = parameter("pool", "words") if "words" in pools else parameter("max_length")
+            raise ValueError(argument + " needs tokenizer=, with texts in place of batches.")
+        if self.processor is None:
+            return Source(inputs)
+        pictures, has_cells = PictureList(inputs, "batches"), "tokens" in pools
+        if len(pictures) == 0:
+            raise ValueError("batches has no pictures. A generator is empty once it has been used.")
+        source = PictureSource(pictures, self.processor, self.module, self.batch_size, has_cells)
+        pictures.check()
+        return source
+
+    def _stage(self, path: Any) -> Any:
+        return (
+            nullcontext() if path is None else layer_folder.new_folder(Path(path), self.overwrite)
+        )
+
+    def _collect(
+        self,
+        source: Source,
+        recorder: Recorder,
+        collectors: list[Collector],
+        concepts: Any,
+        ids: Any,
+    ) -> None:
+        self_check, first = SelfCheck(recorder, bool(self.check)), collectors[0]
+        disable = None if self.verbose is None else not self.verbose
+        bar = tqdm(source, "Extracting", source.n_batches(), unit="batch", disable=disable)
+        with recorder.attached(), bar:
+            for batch in bar:
+                rows, total = batch.samples, source.n_samples or 0
+                with nullcontext() if rows is None else selecting(rows, total):
+                    if passes := recorder.run(batch.inputs):
+                        for kept, found in zip(collectors, passes, strict=True):
+                            kept.add(found, batch)
+                        self_check.see(passes)
+                        del found, passes
+                _check_count(first.n_samples, first.sink.n_rows, concepts, ids, finished=False)
+
+
+def _check_dtype(dtype: Any) -> np.dtype:
+    name = str(dtype).removeprefix("torch.")
+    for option in map(np.dtype, ("float16", "float32", "float64")):
+        if name == option.name or dtype is option.type:
+            return option
+    raise ValueError(
+        f"dtype={brief(dtype)} is not an option. Choose from 'float16', 'float32', 'float64'."
+    )
+
+
+def _check_labels(
+    concepts: Any, ids: Any, batches: Any, has_token_rows: bool
+) -> tuple[pd.DataFrame | None, np.ndarray | None]:
+    """Check all that can be checked before the model runs."""
+    rows = Rows(None)
+    rows.check(batches, "batches", is_layer=True)
+    if ids is not None:
+        rows.check(ids, "ids")
+        ids = rows.ids = check_ids(ids)
+    if concepts is None:
+        return None, ids
+    table, one_d = as_table(concepts, rows=rows)
+    if ids is not None and len(ids) != len(table) and not has_token_rows:
+        raise ValueError(
+            f"concepts has {len(table)} rows, but ids has {len(ids)}. Give one of each per sample; "
+            "read_concepts(..., ids=...) aligns a file by id."
+        )
+    return with_fixed_levels(table, one_d), ids
+
+
+def _check_count(n_samples: int, n_rows: int, concepts: Any, ids: Any, finished: bool) -> None:
+    if finished and n_samples == 0:
+        raise ValueError(
+            "batches gave no samples. A generator is empty once it has been used: build it again."
+        )
+    for argument, rows in (("concepts", concepts), ("ids", ids)):
+        if rows is None:
+            continue
+        if len(rows) not in (n_samples, n_rows) if finished else n_samples > len(rows):
+            tokens = f" samples with {n_rows} rows" if n_rows != n_samples else ""
+            raise ValueError(
+                f"{argument} has {len(rows)} rows, but batches gave "
+                f"{'' if finished else 'at least '}{n_samples}{tokens}. Give one row per sample, "
+                "in the order of the batches."
+            )

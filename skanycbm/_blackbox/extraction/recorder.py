@@ -1,0 +1,182 @@
+"""Recording chosen layers of a torch module while it runs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from threading import get_ident
+from typing import Any
+
+import torch
+
+from skanycbm._blackbox.extraction.views import Pass, View
+from skanycbm._blackbox.network import batches, huggingface, layout, modes, row_order
+from skanycbm._blackbox.network.hooks import Hidden, Tracer, hook, unwrap
+from skanycbm._blackbox.network.huggingface import SENTENCE
+from skanycbm._blackbox.network.masks import LayoutFinder, Masks
+from skanycbm._blackbox.network.sites import INPUT, Site, first_weights
+from skanycbm._data.files.contents import Origin
+from skanycbm._messages.wording import brief, listing
+
+
+class Recorder:
+    """Runs the module once for each batch, however many views there are of it."""
+
+    def __init__(
+        self,
+        module: Any,
+        views: list[View],
+        forward: Callable[..., Any] | None,
+        channel_axis: int | None,
+    ) -> None:
+        if forward is not None and not callable(forward):
+            raise TypeError(
+                f"forward={brief(forward)} is not callable. Pass a function (module, batch)."
+            )
+        self.module, self.views, self.forward = module, views, forward
+        self.device, self.channel_axis = modes.device_of(module), channel_axis
+        self.asks_for_states = any(view.own_list for view in views)
+        if self.asks_for_states and forward is None:
+            huggingface.check_has_hidden_states(module)
+        self.is_sentence_model = huggingface.is_sentence_model(module)
+        sites = [site for view in views for site in view.sites]
+        self.masks = Masks(module, sites, forward is not None or self.is_sentence_model)
+        self._thread: int | None = None
+        self._callers: set[int] = set()
+        """The threads that reached a hook during this pass."""
+        self._hands_over = False
+        """Whether `forward` was found to run the module on another thread."""
+        self._waiting: list[tuple[View, Site, Hidden, bool]] = []
+        self._sentences: torch.Tensor | None = None
+        self._state_sites: dict[str, str | None] = {}
+        """Where the first pass showed each hidden state to be."""
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Hook the module and put it in eval mode; afterwards it is as it was found."""
+        with ExitStack() as undo:
+            undo.enter_context(modes.without_capture_hooks(self.module))
+            undo.enter_context(modes.evaluating(self.module))
+            undo.enter_context(modes.UNCOMPILED)
+            undo.enter_context(self.masks.attached(self._is_ours, self._pool_waiting))
+            for view in self.views:
+                for site in view.sites:
+                    undo.enter_context(hook(site, partial(self._record, view, site), self._is_ours))
+            if self.is_sentence_model:
+                last = Site(SENTENCE, self.module[-1])
+                undo.enter_context(hook(last, self._see_sentences, self._is_ours))
+            yield
+
+    def run(self, batch: Any) -> list[Pass]:
+        """What each view saw; nothing for an empty batch."""
+        is_texts = self.is_sentence_model and batches.is_texts(batch)
+        if self.forward is None and not is_texts:
+            batch = batches.inputs_of(batch)
+        if self.device is not None:
+            batch = batches.to_device(batch, self.device)
+        self.masks.begin(batch)
+        self._waiting, self._sentences = [], None
+        for view in self.views:
+            view.begin()
+        if self.masks.n_rows == 0:
+            return []
+        tracer = Tracer(self.module) if self.asks_for_states and not self._state_sites else None
+        with nullcontext() if tracer is None else tracer.attached(self._is_ours):
+            output = self._call_on_any_thread(batch)
+        for view in self.views:
+            for name, state in view.states_in(output).items():
+                hidden = unwrap(name, state)[0]
+                self._record(view, Site(name, self.module), hidden)
+                if tracer is not None:
+                    self._state_sites[name] = tracer.site_of(hidden.tensor)
+        self._pool_waiting(finished=True)
+        self._check_all_ran()
+        order = huggingface.sentence_order(self._sentences, output)
+        found = Pass(batch, {}, output, self.masks.seen, {})
+        return [view.finish(found, order) for view in self.views]
+
+    def origin(self, view: View, name: str) -> Origin:
+        origin = Origin(
+            module=name,
+            pool=layout.FUNCTION if callable(view.pool) else str(view.pool),
+            channel_axis=self.channel_axis and int(self.channel_axis),
+            network=first_weights(self.module),
+        )
+        if (site := self._state_sites.get(name)) is not None:
+            origin["site"] = site
+        return origin
+
+    def _call_on_any_thread(self, batch: Any) -> Any:
+        self._thread, self._callers = get_ident(), set()
+        try:
+            output = self._call(batch)
+            elsewhere = self._callers and self._thread not in self._callers
+            if elsewhere and self.forward is not None and not self._hands_over:
+                # Only now is that thread known to work for us, and not to serve someone else.
+                self._hands_over = True
+                output = self._call(batch)
+        finally:
+            self._thread = None
+        return output
+
+    def _call(self, batch: Any) -> Any:
+        options = huggingface.ASK_FOR_HIDDEN_STATES if self.asks_for_states else {}
+        if self.forward is not None:
+            return self.forward(self.module, batch)
+        if self.is_sentence_model:
+            return huggingface.call_sentence_model(self.module, batch)
+        if isinstance(batch, Mapping):
+            return self.module(**{**batch, **options})
+        return self.module(batch, **options)
+
+    def _is_ours(self) -> bool:
+        """Other threads' passes are ignored, unless `forward` hands ours to one."""
+        self._callers.add(get_ident())
+        if row_order.is_trial.get():
+            return False
+        if self._thread is None or self._thread == get_ident():
+            return self._thread is not None
+        return self._hands_over and not modes.is_evaluating()
+
+    def _see_sentences(self, hidden: Hidden) -> None:
+        self._sentences = hidden.tensor
+
+    def _finder(self, view: View) -> LayoutFinder:
+        return LayoutFinder(self.masks, self.channel_axis, view.pool == "flatten")
+
+    def _record(self, view: View, site: Site, hidden: Hidden) -> None:
+        if site.name in view.dtypes:
+            raise ValueError(
+                f"Layer {site.name!r} ran twice for one batch, so it has no single value. Name the "
+                f"block that holds it, or the next module as 'name{INPUT}'. If forward cuts the "
+                "batch up, pass smaller ones."
+            )
+        view.dtypes[site.name] = hidden.tensor.dtype
+        finder, in_decoder = self._finder(view), self.masks.in_decoder
+        if self._thread and finder.may_change(site, hidden, in_decoder):
+            self._waiting.append((view, site, Hidden(hidden.tensor.clone()), in_decoder))
+        else:
+            view.keep(finder, site, hidden, in_decoder)
+
+    def _pool_waiting(self, finished: bool = False) -> None:
+        """Pool what waited, unless a nearer mask may come or none explains the padding yet."""
+        waiting, self._waiting = self._waiting, []
+        for view, site, hidden, in_decoder in waiting:
+            finder, users = self._finder(view), self.masks.users(in_decoder, site)
+            ready = not self.masks.awaits(site) and (
+                users is None
+                or users.all()
+                or finder.fitting_mask(site, hidden, in_decoder) is not None
+            )
+            if finished or ready:
+                view.keep(finder, site, hidden, in_decoder)
+            else:
+                self._waiting.append((view, site, hidden, in_decoder))
+
+    def _check_all_ran(self) -> None:
+        for view in self.views:
+            if idle := [site.name for site in view.sites if site.name not in view.dtypes]:
+                raise ValueError(
+                    f"layers has {listing(idle)}, which the forward pass never called. Leave it "
+                    "out or, for a container such as a ModuleList, name its members: "
+                    f"'{idle[0].removesuffix(INPUT)}.*'."
+                )

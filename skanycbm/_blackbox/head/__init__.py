@@ -1,0 +1,1 @@
+"""The user's frozen head: finding it, calling it, checking it and measuring its reliance."""

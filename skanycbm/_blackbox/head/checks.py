@@ -1,0 +1,243 @@
+"""Trying a user's head on some training rows, to catch one that gets the wrong input."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+from scipy.stats import spearmanr
+from sklearn.metrics import r2_score
+
+from skanycbm._blackbox.head import heads
+from skanycbm._blackbox.head.heads import (
+    ClassifierHead,
+    Frozen,
+    Head,
+    RegressorHead,
+    is_estimator,
+    is_pipeline,
+)
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.files.contents import ModelOutputs, fingerprint
+from skanycbm._messages.wording import SPLIT_PIPELINE, brief, listing, warn
+from skanycbm._numerics.backend import from_tensor, is_module
+from skanycbm._numerics.blocks import block_length
+
+CHECKED_ROWS = 2000
+"""Most rows on which a head is tried."""
+
+FEWEST_ROWS = 20
+"""Below this many rows, poor outputs may be chance."""
+
+NO_CATEGORIES = "Fit the head on one-hot columns as plain numbers, or on a continuous layer."
+
+
+def named_classes(classes: Any) -> np.ndarray:
+    named = np.array(classes)
+    if named.ndim != 1 or len(set(named.tolist())) != len(named):
+        raise ValueError(f"classes={brief(classes)} must list each of the head's classes once.")
+    return named
+
+
+def warn_if_unsorted(classes: np.ndarray) -> None:
+    if (classes != np.sort(classes)).any():
+        warn(
+            f"classes={brief(classes.tolist())} is not sorted. Predictions follow it, but "
+            "scikit-learn's probability scorers, such as 'roc_auc', assume sorted classes and "
+            "would misread predict_proba. To use them, reorder the head's outputs."
+        )
+
+
+def checked_classifier(
+    frozen: Frozen,
+    classes: Any,
+    head_output: str,
+    target: Embeddings,
+    y: np.ndarray | None,
+    *,
+    are_edits: bool = False,
+) -> ClassifierHead:
+    """The head with its classes settled, if it suits the layer and `y`.
+
+    Edited inputs are often all of one class, so without `y` their classes tell of no fault.
+    """
+    rows = _checked_rows(frozen, target)
+    sample = target[rows]
+    head = ClassifierHead(frozen, _classes(frozen, classes, head_output, sample), head_output)
+    if y is not None:
+        heads.check_classes(y, head.classes)
+    _check_continuity(head, sample)
+    if len(rows) >= FEWEST_ROWS:
+        _check_logits(head, sample)
+        if y is not None or not are_edits:
+            _check_accuracy(head.predictions(sample), None if y is None else y[rows])
+    return head
+
+
+def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) -> None:
+    rows = _checked_rows(frozen, target)
+    sample = target[rows]
+    outputs = frozen(sample)
+    labels = is_estimator(frozen.model) and hasattr(frozen.model, "classes_")
+    if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
+        raise ValueError(
+            "head predicts one class per row. Use AnyCBMClassifier for it or, in find_shortcuts, "
+            "task='classification' with one class per row as y."
+        )
+    if y is not None:
+        heads.check_width(y, outputs[0].size)
+    _check_continuity(RegressorHead(frozen, flat=False), sample)
+    truth = outputs if y is None else y[rows]
+    if len(rows) < FEWEST_ROWS or not np.isfinite(truth).all():
+        return
+    if (outputs == outputs[0]).all():
+        _warn_of_wrong_input("gives every row the same output")
+    elif r2_score(truth, outputs, multioutput="variance_weighted") < 0:
+        _warn_of_wrong_input("predicts y worse than its mean does")
+
+
+def check_is_the_model(head: Head, layer: Embeddings, own: ModelOutputs) -> None:
+    """Warn if a head that may be the network's own does not give its outputs on `layer`."""
+    if head.frozen is None or len(own.rows) < 3 or _is_foreign(head.frozen.model, own):
+        return
+    ours = head.outputs(layer[own.rows])
+    alike = own.values.reshape(len(ours), -1, own.values.shape[-1]).swapaxes(0, 1)
+    differences = [_difference(ours, theirs, head.classifies) for theirs in alike]
+    if all(differences):
+        warn(
+            "The head does not reproduce the model that the layers came from: it "
+            f"{differences[0]}. That is as it should be for a head that you trained or changed. "
+            f"If it is the model's own, {layer.label} is not what it receives. Extract the input "
+            "of the last linear layer, with the pool that the model uses: for GPT-2, 'score:input' "
+            "with pool='last'; for RoBERTa, 'classifier.out_proj:input'."
+        )
+
+
+def _difference(ours: np.ndarray, theirs: np.ndarray, classifies: bool) -> str | None:
+    """How a head's outputs differ from the network's; None if they agree or cannot be compared."""
+    if classifies and theirs.shape[1] == 1:
+        is_probability = 0 <= theirs.min() <= theirs.max() <= 1
+        theirs = np.hstack([1 - theirs if is_probability else -theirs, theirs])
+    if ours.shape != theirs.shape:
+        return None
+    if classifies or _is_normalised(theirs):
+        # A near tie may fall either way in half precision.
+        gaps = theirs.max(axis=1) - theirs[np.arange(len(ours)), ours.argmax(axis=1)]
+        wrong = gaps > 0.02 * (theirs - theirs.mean(axis=1, keepdims=True)).std()
+        if not wrong.any():
+            return None
+        return f"picks another class in {wrong.mean():.0%} of {len(ours)} rows"
+    # Ranks, since a sigmoid or a change of units may lie between the two.
+    varying = np.flatnonzero(np.ptp(ours, axis=0) * np.ptp(theirs, axis=0))[:20]
+    likeness = np.mean([spearmanr(ours[:, i], theirs[:, i]).statistic for i in varying] or [1])
+    return f"has a rank correlation of only {likeness:.2f}" if likeness < 0.99 else None
+
+
+def _is_normalised(outputs: np.ndarray) -> bool:
+    """After a softmax, its logarithm or scaling to length 1, only the order in a row is kept."""
+    outputs = outputs.astype(float)
+    totals = outputs.sum(axis=1), np.exp(logsumexp(outputs, axis=1).clip(max=1))
+    return outputs.shape[1] > 1 and any(
+        np.allclose(total, 1, atol=0.01) for total in (*totals, np.linalg.norm(outputs, axis=1))
+    )
+
+
+def _is_foreign(model: Any, own: ModelOutputs) -> bool:
+    """Whether a head is plainly no part of the network. A function does not show that."""
+    if is_estimator(model):
+        return True
+    if is_module(model):
+        weights = [weight for weight in model.parameters() if not weight.is_meta]
+    else:
+        weights = [] if callable(model) else model[:1]
+    prints = [fingerprint(from_tensor(w[:1])) for w in weights if np.ndim(w) == 2]
+    matches = (
+        np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours in prints for theirs in own.weights
+    )
+    return bool(prints) and not any(matches)
+
+
+def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:
+    """Rows from all over the layer, and fewer for a head with very many outputs."""
+    n_outputs = len(getattr(frozen.model, "classes_", ()))
+    with suppress(ValueError):  # The caller meets the same fault, and reports it for its own rows.
+        n_outputs = max(n_outputs, frozen(target[:2])[:1].size)
+    count = min(len(target), CHECKED_ROWS, max(block_length(n_outputs), FEWEST_ROWS))
+    return np.linspace(0, len(target) - 1, count).astype(int)
+
+
+def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray) -> np.ndarray:
+    if not (estimator := is_estimator(frozen.model)):
+        own = np.arange(heads.class_probabilities(frozen, sample, head_output).shape[1])
+    elif frozen(sample).ndim == 1 and hasattr(frozen.model, "classes_"):
+        own = np.array(frozen.model.classes_)
+    else:
+        raise ValueError(
+            "head does not predict one class per row. Use AnyCBMRegressor for regression and "
+            "multi-label heads or, in find_shortcuts, task='regression'."
+        )
+    named = own if classes is None else named_classes(classes)
+    if len(named) != len(own):
+        raise ValueError(
+            f"classes has {len(named)} labels, but the head has {len(own)} classes. Give one label "
+            "for each, in the order of its outputs."
+        )
+    theirs, ours = own.tolist(), named.tolist()
+    if estimator and set(ours) == set(theirs) and ours != theirs:
+        raise ValueError(
+            f"classes reorders the head's own classes, {listing(theirs)}, which would swap their "
+            "meanings. Leave classes=None."
+        )
+    return named
+
+
+def _check_continuity(head: Head, sample: np.ndarray) -> None:
+    """A decoded embedding is never a whole number, which a head that encodes categories needs."""
+    whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
+    if not whole.any():
+        return
+    problem = "head treats whole numbers in X as categories, but the detour gives it fractions"
+    remedy = SPLIT_PIPELINE if head.frozen and is_pipeline(head.frozen.model) else NO_CATEGORIES
+    before = head.outputs(sample)
+    try:
+        after = head.outputs(sample + whole * sample.dtype.type(1e-3))
+    except ValueError as error:
+        raise ValueError(f"{problem}. {remedy}") from error
+    if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
+        warn(f"The {problem}. {remedy}")
+
+
+def _check_logits(head: ClassifierHead, sample: np.ndarray) -> None:
+    if is_estimator(head.frozen.model) or head.head_output != "logits":
+        return
+    raw = head.frozen(sample).reshape(len(sample), -1)
+    if heads.are_probabilities(np.hstack([1 - raw, raw]) if raw.shape[1] == 1 else raw):
+        warn(
+            "The head's outputs look like probabilities, but head_output='logits'. Pass "
+            "head_output='proba' if they are."
+        )
+    elif raw.shape[1] == 1 and (raw == raw.round()).all() and (raw >= 0).all():
+        warn(
+            "The head's outputs look like class labels. It must return logits or probabilities; "
+            "pass an estimator itself, not its predict method."
+        )
+
+
+def _check_accuracy(predicted: np.ndarray, y: np.ndarray | None) -> None:
+    if y is not None and (y == y[0]).all():
+        return
+    if (predicted == predicted[0]).all():
+        _warn_of_wrong_input("gives every row the same class")
+    elif y is not None:
+        # Cohen's kappa: the agreement beyond what the two sets of class shares give by chance.
+        chance = sum(np.mean(y == label) * np.mean(predicted == label) for label in set(y))
+        if (accuracy := np.mean(predicted == y)) - chance < 0.2 * (1 - chance):
+            _warn_of_wrong_input(f"is right on {accuracy:.0%} of y")
+
+
+def _warn_of_wrong_input(symptom: str) -> None:
+    warn(
+        f"The head {symptom}. It needs the target layer in the units that it was trained on: put "
+        "no scaler or other transformer before an AnyCBM, and choose layers with layer= and "
+        "target_layer=."
+    )

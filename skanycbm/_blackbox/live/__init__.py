@@ -1,0 +1,1 @@
+"""The edits that an estimator's `attach` makes inside a running network."""

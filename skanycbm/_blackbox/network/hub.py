@@ -1,0 +1,100 @@
+"""Loading a Hugging Face model by its name or folder. None of its own code is run."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from skanycbm._blackbox.network.huggingface import is_encoder_decoder
+from skanycbm._messages.wording import listing, shortened
+
+
+class Loaded(NamedTuple):
+    network: nn.Module
+    preprocessor: Any
+    """A tokenizer, or an image processor."""
+    missing: dict[str, nn.Parameter]
+    """The network's weights that its files lack, and that are random."""
+
+
+@contextmanager
+def _loading(name: str, argument: str, kind: str) -> Iterator[Any]:
+    """Yield transformers, and word whatever goes wrong with it."""
+    try:
+        import transformers
+    except ImportError as error:
+        raise ImportError(
+            f"{argument} needs transformers. Run: pip install 'skanycbm[hub]'"
+        ) from error
+    verbosity = transformers.logging.get_verbosity()
+    try:
+        # Its report would list an unused head as unexpected. What is missing is ours to judge.
+        transformers.logging.set_verbosity_error()
+        yield transformers
+    # A damaged checkpoint surfaces as whatever its reader raises.
+    except Exception as error:
+        raise ValueError(
+            f"{argument} {name!r} cannot be loaded as a model of {kind}. Pass its name on the "
+            "Hugging Face Hub, or a folder in which save_pretrained wrote both the model and its "
+            f"tokenizer or processor. The cause: {shortened(error)}"
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def load_config(name: str, argument: str) -> Any:
+    with _loading(name, argument, "texts or pictures") as transformers:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def _load(name: str, argument: str, kind: str, model: str, preprocessor: str) -> Loaded:
+    """By the names of two Auto classes."""
+    with _loading(name, argument, kind) as transformers:
+        reader = getattr(transformers, preprocessor).from_pretrained(name, trust_remote_code=False)
+        network, report = getattr(transformers, model).from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    weights = network.named_parameters()
+    missing = {path: weight for path, weight in weights if path in report["missing_keys"]}
+    return Loaded(network, reader, missing)
+
+
+def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
+    """A model without any head: its tower for pictures, or an encoder-decoder's encoder."""
+    kind, reader = (
+        ("pictures", "AutoImageProcessor") if for_pictures else ("texts", "AutoTokenizer")
+    )
+    whole = _load(name, argument, kind, "AutoModel", reader)
+    tower = "vision_model" if for_pictures else "text_model"
+    network: Any = getattr(whole.network, tower, whole.network)
+    if is_encoder_decoder(network) and not for_pictures:
+        network = network.get_encoder()
+    needed = "pixel_values" if for_pictures else "input_ids"
+    if needed not in inspect.signature(network.forward).parameters:
+        raise ValueError(f"{argument} {name!r} takes no {kind}. Choose a model that does.")
+    return whole._replace(network=network)
+
+
+def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
+    """An image-text model, or an entailment model."""
+    if for_pictures:
+        return _load(
+            name, argument, "pictures", "AutoModelForZeroShotImageClassification", "AutoProcessor"
+        )
+    return _load(name, argument, "texts", "AutoModelForSequenceClassification", "AutoTokenizer")
+
+
+def load_classifier(name: str, argument: str, *, for_pictures: bool) -> tuple[nn.Module, Any]:
+    """A model with a trained head, and its tokenizer or processor."""
+    kinds = "texts", "AutoModelForSequenceClassification", "AutoTokenizer"
+    if for_pictures:
+        kinds = "pictures", "AutoModelForImageClassification", "AutoImageProcessor"
+    network, preprocessor, missing = _load(name, argument, *kinds)
+    if missing:
+        raise ValueError(
+            f"{argument} {name!r} has no trained classifier: its files lack {listing(missing, 2)}. "
+            "Choose a fine-tuned model. To study this one's layers, use skanycbm extract."
+        )
+    return network, preprocessor

@@ -1,0 +1,420 @@
+"""The conventions and private names of transformers and sentence-transformers.
+
+Neither is imported until one of their models is at hand.
+"""
+
+import inspect
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skanycbm._blackbox.network.batches import tensors_in
+from skanycbm._messages.wording import brief, listing, shortened
+
+# Classifiers
+
+
+def check_is_classifier(network: nn.Module) -> None:
+    """Refuse a model whose configuration says that its outputs are no exclusive classes."""
+    kind = _configured(network, "problem_type")
+    if kind is None and _configured(network, "num_labels") == 1:
+        kind = "regression"
+    if kind in ("regression", "multi_label_classification"):
+        raise ValueError(
+            f"This {type(network).__name__} is set up for {kind.replace('_', ' ')}, and not to "
+            "pick one class. Use extract_layers, ConceptDictionary, AnyCBMRegressor and "
+            "class_rules, as in the manual's page on explaining a model."
+        )
+
+
+def class_names(network: nn.Module) -> list[str]:
+    """A name that stands twice, as ImageNet's "crane" does, gets its position."""
+    names = [str(name) for _, name in sorted((_configured(network, "id2label") or {}).items())]
+    counts = Counter(names)
+    return [f"{name} ({place})" if counts[name] > 1 else name for place, name in enumerate(names)]
+
+
+def cannot_batch(network: nn.Module) -> bool:
+    """A causal classifier finds each text's last token by the padding, so it needs an id for it."""
+    is_causal = isinstance(getattr(network, "score", None), nn.Linear) and is_model(network)
+    return is_causal and _configured(network, "pad_token_id") is None
+
+
+def name_of(network: nn.Module) -> str:
+    """Without its publisher, or the folders above it."""
+    return Path(getattr(network, "name_or_path", "")).name or "the model"
+
+
+# Models that judge a phrase
+
+
+def entailment_labels(config: Any) -> tuple[int, int] | None:
+    """The outputs for entailment and for its opposite, wherever a model has put them."""
+    names = {str(name).lower(): int(index) for index, name in (config.id2label or {}).items()}
+    entailment = [index for name, index in names.items() if name.startswith("entail")]
+    opposite = [
+        index for name, index in names.items() if not name.startswith(("entail", "neutral"))
+    ]
+    return (entailment[0], opposite[0]) if len(entailment) == len(opposite) == 1 else None
+
+
+def has_two_towers(config: Any) -> bool:
+    """Whether a model embeds both pictures and texts, and does not write about pictures."""
+    import transformers
+
+    return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+
+
+def phrase_length(network: Any) -> int:
+    """SigLIP reads the last position, so its texts must be padded to this. It harms no other."""
+    return network.config.text_config.max_position_embeddings
+
+
+def tower_output(network: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+    """The embeddings of pictures or of texts, in the space that both share."""
+    tower = network.get_text_features if "input_ids" in inputs else network.get_image_features
+    output = tower(**inputs)
+    return getattr(output, "pooler_output", output)
+
+
+def settings_of(network: Any, preprocessor: Any) -> str:
+    """All but the weights that decides a model's outputs."""
+    config = network.config.to_diff_dict()
+    parts = [{name: value for name, value in config.items() if name != "transformers_version"}]
+    tokenizer = getattr(preprocessor, "tokenizer", preprocessor)
+    parts += [tokenizer.get_vocab(), tokenizer.model_max_length, tokenizer.truncation_side]
+    if tokenizer is not preprocessor:
+        parts.append(preprocessor.image_processor.to_json_string())
+    return json.dumps(parts, sort_keys=True, default=str)
+
+
+# Models and tokenizers
+
+UNLIMITED = 10**9
+"""A tokenizer without a limit gives one above this."""
+
+
+def _configured(module: nn.Module, name: str, default: Any = None) -> Any:
+    return getattr(getattr(module, "config", None), name, default)
+
+
+def is_model(module: nn.Module) -> bool:
+    """Whether a module is a whole model, encoder or decoder."""
+    return hasattr(module, "main_input_name")
+
+
+def is_encoder_decoder(module: nn.Module) -> bool:
+    return bool(_configured(module, "is_encoder_decoder"))
+
+
+def is_tokenizer(thing: Any) -> bool:
+    return callable(thing) and hasattr(thing, "model_max_length")
+
+
+def check_is_tokenizer(tokenizer: Any) -> None:
+    if not is_tokenizer(tokenizer):
+        raise TypeError(
+            f"tokenizer={brief(tokenizer)} is not a Hugging Face tokenizer. Pass "
+            "AutoTokenizer.from_pretrained(name)."
+        )
+    check_has_vocabulary(tokenizer)
+
+
+def check_has_vocabulary(tokenizer: Any) -> None:
+    """From a folder without its files, transformers builds one that knows a token at most."""
+    if len(tokenizer) - len(set(tokenizer.all_special_ids)) <= 1:
+        raise ValueError(
+            "The tokenizer has no vocabulary, so every text would get the same embedding. A "
+            "model's folder needs the files of tokenizer.save_pretrained too."
+        )
+
+
+def learned_positions(network: nn.Module) -> int | None:
+    """The tokens that a table of positions has room for. RoBERTa's start after its padding's."""
+    stated = _configured(network, "max_position_embeddings")
+    for path, part in network.named_modules():
+        is_table = isinstance(part, nn.Embedding) and re.search(r"(position\w*|wpe)$", path)
+        if is_table and stated and part.num_embeddings >= stated:
+            return stated if part.padding_idx is None else stated - part.padding_idx - 1
+    return None
+
+
+def most_tokens(network: nn.Module, tokenizer: Any) -> int | None:
+    """The longest text that both are meant for, if either has a limit."""
+    stated = _configured(network, "max_position_embeddings")
+    limits = tokenizer.model_max_length, stated, learned_positions(network)
+    return min((limit for limit in limits if limit and 0 < limit < UNLIMITED), default=None)
+
+
+def reach(tokenizer: Any, text: str, limit: int | None) -> tuple[int, int]:
+    """The start and end of what is left of a text that is truncated to `limit` tokens."""
+    if limit is None or not tokenizer.is_fast:
+        return 0, len(text)
+    kept = tokenizer(text, truncation=True, max_length=limit, return_offsets_mapping=True)
+    spans = [(start, end) for start, end in kept["offset_mapping"] if end > start]
+    return (spans[0][0], spans[-1][1]) if len(kept["input_ids"]) == limit else (0, len(text))
+
+
+def special_ids(tokenizer: Any) -> list[int]:
+    """With those of a chat's template, and without the one that stands for unknown words."""
+    added = [index for index, token in tokenizer.added_tokens_decoder.items() if token.special]
+    found = {*tokenizer.all_special_ids, *added}
+    # GPT-2 has one token for all roles, and no word is unknown to it.
+    return list(found - ({tokenizer.unk_token_id} - {tokenizer.eos_token_id}))
+
+
+def render_chat(tokenizer: Any, chat: Any, index: int) -> str:
+    try:
+        return tokenizer.apply_chat_template(list(chat), tokenize=False)
+    # A template raises what its author chose.
+    except Exception as error:
+        raise ValueError(
+            f"Text {index} is a chat that the tokenizer's chat template does not take. Choose a "
+            f"chat model, or pass strings. The cause: {shortened(error, 200)}"
+        ) from error
+
+
+def is_rendered_chat(tokenizer: Any, text: str) -> bool:
+    """Whether a template has written the opening token, which the tokenizer would add again."""
+    has_template = getattr(tokenizer, "chat_template", None) and tokenizer.bos_token
+    return bool(has_template) and text.startswith(tokenizer.bos_token)
+
+
+def as_transform(processor: Any) -> Callable[[Any], Any]:
+    """A function from one PIL image to a model's inputs, without an axis of samples."""
+    processor = getattr(processor, "image_processor", processor)
+    if not hasattr(processor, "model_input_names"):
+        return processor
+
+    def transform(picture: Any) -> dict[str, Tensor]:
+        # Told of the channels, since it would take a picture three pixels high for them.
+        pixels, layout = np.array(picture), "channels_last"
+        inputs = processor(images=pixels, input_data_format=layout, return_tensors="pt")
+        return {name: value[0] for name, value in inputs.items() if isinstance(value, Tensor)}
+
+    return transform
+
+
+def padding_id(network: nn.Module, tokenizer: Any) -> int:
+    candidates = tokenizer.pad_token_id, _configured(network, "pad_token_id"), 0
+    return next(candidate for candidate in candidates if candidate is not None)
+
+
+def logits_in(output: Any) -> Any:
+    """The part of a network's output that a head gives."""
+    return output.get("logits") if isinstance(output, Mapping) else output
+
+
+def n_cached(arguments: Mapping[str, Any]) -> int | None:
+    """The tokens in a call's key-value cache; None if it holds some and does not say how many."""
+    for name, value in arguments.items():
+        if hasattr(value, "get_seq_length"):
+            try:
+                return int(value.get_seq_length())
+            except ValueError:  # The cache of a model without attention has no length.
+                return None if getattr(value, "has_previous_state", bool)() else 0
+        is_legacy = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
+        if is_legacy and next(tensors_in(value), None) is not None:
+            return None
+    return 0
+
+
+def n_given(arguments: Mapping[str, Any]) -> int | None:
+    """A call's tokens, if its head may get only the last of them, as it does in `generate`."""
+    keep, ids = arguments.get("logits_to_keep"), token_ids_in(arguments)
+    return ids.shape[1] if isinstance(keep, int) and keep and ids is not None else None
+
+
+# Masks
+
+KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
+"""The names of masks, which are 0 at padding."""
+
+IGNORED_LABEL = -100
+
+
+def decoders_of(parts: Mapping[str, nn.Module]) -> set[str]:
+    """Among a network's modules by path, the decoders of an encoder-decoder."""
+    if not any(map(is_encoder_decoder, parts.values())):
+        return set()
+    return {path for path in parts if path.rpartition(".")[2] == "decoder"}
+
+
+def takes_only_images(parameters: list[str]) -> bool:
+    """From the names of a module's parameters."""
+    return parameters[:1] == ["pixel_values"] and "attention_mask" not in parameters
+
+
+def mask_for_positions(network: nn.Module, mask: Tensor, n_positions: int) -> Tensor:
+    """Whisper's mask counts frames, of which its convolutions keep every second."""
+    takes_frames = getattr(network, "main_input_name", "") == "input_features"
+    if takes_frames and mask.ndim == 2 and mask.shape[1] % n_positions == 0:
+        return mask[:, :: mask.shape[1] // n_positions]
+    return mask
+
+
+def mask_of_labels(arguments: Mapping[str, Any]) -> Tensor | None:
+    """A decoder's real tokens, if a call's labels show any padding."""
+    labels = arguments.get("labels")
+    if isinstance(labels, Tensor) and (labels == IGNORED_LABEL).any():
+        return labels != IGNORED_LABEL
+    return None
+
+
+def token_ids_in(arguments: Mapping[str, Any]) -> Tensor | None:
+    ids = arguments.get("input_ids")
+    return ids if isinstance(ids, Tensor) and ids.ndim == 2 else None
+
+
+def is_shifted(ids: Tensor, source: Tensor) -> bool:
+    """Given no target, BART and T5 decode the source moved one place on, padding and all."""
+    return ids.shape == source.shape and ids[:, 1:].equal(source[:, :-1].to(ids.device))
+
+
+# Hidden states
+
+HIDDEN_STATES = "hidden_states"
+NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
+
+ASK_FOR_HIDDEN_STATES = {"output_hidden_states": True}
+
+
+def check_has_hidden_states(module: nn.Module) -> None:
+    parameters = inspect.signature(module.forward).parameters.values()
+    if not any(p.name == "output_hidden_states" or p.kind is p.VAR_KEYWORD for p in parameters):
+        raise ValueError(
+            f"layers={HIDDEN_STATES!r} needs a Hugging Face model, but {type(module).__name__} "
+            "takes no output_hidden_states. Name layers from module.named_modules()."
+        )
+
+
+def hidden_states_in(output: Any, wanted: list[str] | None) -> dict[str, Any]:
+    """The `wanted` states by name, or all."""
+    states = output.get(HIDDEN_STATES) if isinstance(output, Mapping) else None
+    states = getattr(output, HIDDEN_STATES, states)
+    if not isinstance(states, list | tuple) or not states:
+        raise ValueError(
+            f"layers={HIDDEN_STATES!r}, but the output has no such list. A forward function must "
+            "return module(..., output_hidden_states=True). For a model with two parts, pass one "
+            "of them, such as module.get_encoder(), or name the layers."
+        )
+    named = {f"{HIDDEN_STATES}.{index}": state for index, state in enumerate(states)}
+    if missing := [name for name in wanted or () if name not in named]:
+        raise ValueError(
+            f"layers has {listing(missing)}, but the model's hidden states run from 0 to "
+            f"{len(named) - 1}. Choose among those."
+        )
+    return {name: state for name, state in named.items() if wanted is None or name in wanted}
+
+
+def only_model_in(network: nn.Module) -> Any:
+    """The outermost whole model in a network, if there is just one."""
+    if is_model(network):
+        return network
+    found = [model for part in network.children() if (model := only_model_in(part)) is not None]
+    return found[0] if len(found) == 1 else None
+
+
+def trial_inputs(model: Any) -> dict[str, Tensor]:
+    """One made-up input, of the kind and size that a model's configuration states."""
+    name, side = model.main_input_name, _configured(model, "image_size", 224)
+    if name == "input_ids":
+        return {name: torch.arange(3, 8)[None]}
+    shapes = {
+        "pixel_values": (_configured(model, "num_channels", 3), *np.broadcast_to(side, 2)),
+        "input_values": (16_000,),
+        "input_features": (
+            _configured(model, "num_mel_bins", 80),
+            2 * _configured(model, "max_source_positions", 100),
+        ),
+    }
+    noise = torch.randn(1, *shapes[name], generator=torch.Generator().manual_seed(0))
+    return {name: noise.to(model.dtype)}
+
+
+# The hooks that transformers 5 adds for hidden states. It has no public way to reach them.
+
+_CAPTURE_FLAG = "_output_capturing_hooks_installed"
+
+
+def has_capture_hooks(network: nn.Module) -> bool:
+    return any(vars(part).get(_CAPTURE_FLAG) for part in network.modules())
+
+
+def remove_capture_hooks(network: nn.Module) -> None:
+    """They cannot be pickled, and transformers adds them again when it needs them."""
+    for part in network.modules():
+        vars(part).pop(_CAPTURE_FLAG, None)
+        for key in _capture_hooks(part):
+            del vars(part)["_forward_hooks"][key]
+
+
+def capture_last(module: nn.Module) -> None:
+    """Let them run after our hooks, so that the hidden states show what ours put in."""
+    for key in _capture_hooks(module):
+        vars(module)["_forward_hooks"].move_to_end(key)
+
+
+def _capture_hooks(module: nn.Module) -> list[int]:
+    hooks = vars(module)["_forward_hooks"].items()
+    return [key for key, hook in hooks if getattr(hook, "__name__", "") == "output_capturing_hook"]
+
+
+# sentence-transformers
+
+SENTENCE = "sentence_embedding"
+NEWEST_FIRST = (SENTENCE, "token_embeddings")
+"""A sentence model passes one dict along, and each module adds its output to it."""
+
+
+SENTENCE_OUTPUTS = SENTENCE, "scores"
+"""What `encode` takes from that dict, and what a cross-encoder's `predict` does."""
+
+AS_QUIET_TENSOR = {"convert_to_tensor": True, "show_progress_bar": False}
+
+
+def sorting_methods(module: nn.Module) -> list[str]:
+    """The methods that sort their inputs by length."""
+    makers = {kind.__module__.partition(".")[0] for kind in type(module).mro()}
+    names = ("encode", "predict") if "sentence_transformers" in makers else ()
+    return [name for name in names if hasattr(type(module), name)]
+
+
+def inputs_among(keywords: Mapping[str, Any]) -> Any:
+    """What such a method was given by name, which has changed between releases."""
+    return keywords.get("inputs", keywords.get("sentences"))
+
+
+def is_sentence_model(module: nn.Module) -> bool:
+    return "encode" in sorting_methods(module)
+
+
+def call_sentence_model(model: Any, batch: Any) -> Any:
+    """Texts go through `encode`, which adds the model's prompt. Tokens go in as one dict."""
+    if isinstance(batch, Mapping):
+        return model(dict(batch))
+    return model.encode(list(batch), batch_size=len(batch), show_progress_bar=False)
+
+
+def sentence_order(computed: Tensor | None, returned: Any) -> np.ndarray | slice:
+    """Where each input's row was in the pass: `encode` sorts texts, and puts only its result back.
+
+    That result may be cut short or normalised. Anything else leaves the rows as they ran.
+    """
+    if computed is None or not isinstance(returned, np.ndarray | Tensor):
+        return slice(None)
+    if computed.ndim != 2 or returned.ndim != 2 or returned.shape[1] > computed.shape[1]:
+        return slice(None)
+    ours, theirs = (
+        nn.functional.normalize(torch.as_tensor(rows).cpu().double())
+        for rows in (computed[:, : returned.shape[1]], returned)
+    )
+    distances, nearest = torch.cdist(theirs, ours).min(dim=1)
+    return nearest.numpy() if len(ours) == len(theirs) and distances.max() < 0.02 else slice(None)

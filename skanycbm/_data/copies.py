@@ -1,0 +1,72 @@
+"""Rows that are copies of each other, which would let a probe pass by remembering its answers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from skanycbm._data.embeddings import Embeddings
+from skanycbm._messages.wording import parameter
+
+ROWS_PER_FOLD = 10
+"""With fewer distinct rows than this for each fold, equal rows are the rule and not copies."""
+
+COMMON = 0.05
+"""A row that makes up more than this share of the data is a common value, such as an empty text."""
+
+
+GLANCE = 32
+"""Features that are compared first. They tell most rows apart, and those are read no further."""
+
+
+def find_copies(layers: Sequence[Embeddings]) -> np.ndarray:
+    """A code for each row, equal where rows are the same in every layer."""
+    keys = np.zeros(len(layers[0]), dtype=np.uint64)
+    suspects, rng = np.arange(len(keys)), np.random.default_rng(0)
+    first = replace(layers[0], array=layers[0].array[:, :GLANCE])
+    for layer in [first, *layers]:
+        odd = rng.integers(2**64, size=layer.width, dtype=np.uint64) | np.uint64(1)
+        for rows, block in layer.take(suspects).blocks():
+            block += 0.0  # Makes -0.0 the same as 0.0.
+            bits = block.view(f"u{block.itemsize}").astype(np.uint64)
+            # Round numbers differ only in their high bits, which a product alone would push out.
+            keys[suspects[rows]] += (bits ^ (bits >> np.uint64(32))) @ odd
+        # Only rows that still have a twin are read in the next layer.
+        suspects = suspects[pd.Index(keys[suspects]).duplicated(keep=False)]
+    return pd.factorize(keys)[0]
+
+
+def related_rows(
+    copies: np.ndarray, groups: np.ndarray | None, n_folds: int
+) -> tuple[np.ndarray | None, str | None]:
+    """The `groups` joined wherever they share a copy, and a caution if that cannot be done."""
+    n_samples = len(copies)
+    own = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if not is_shared(copies, own).any():
+        return groups, None
+    common = np.bincount(copies)[copies] > max(COMMON * n_samples, 2)
+    links = np.where(common, n_samples + np.arange(n_samples), copies) + n_samples
+    graph = coo_array((np.ones(n_samples), (own, links)), shape=(3 * n_samples,) * 2)
+    joined = np.unique(connected_components(graph, directed=False)[1][own], return_inverse=True)[1]
+    n_joined = joined.max() + 1
+    too_few = n_joined < max(min(ROWS_PER_FOLD * n_folds, (own.max() + 1) / 2), n_folds)
+    if too_few or copies.max() + 1 < 2 * n_folds or n_joined == own.max() + 1:
+        return groups, caution(copies, own)
+    return joined, caution(copies, joined) if is_shared(copies, joined).any() else None
+
+
+def is_shared(copies: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """Whether each row has a copy in another of these `parts`."""
+    return pd.Series(parts).groupby(copies).transform("nunique").to_numpy() > 1
+
+
+def caution(copies: np.ndarray, parts: np.ndarray) -> str:
+    return (
+        f"{is_shared(copies, parts).sum()} of {len(copies)} labelled rows equal another in every "
+        f"probed layer ({copies.max() + 1} are distinct), and are split between folds. If they are "
+        "copies of one sample, a probe can pass by remembering its label: drop them, or mark them "
+        "with " + parameter("groups") + "."
+    )

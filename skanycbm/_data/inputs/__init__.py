@@ -1,0 +1,1 @@
+"""What a model is run on, as users have it: pictures, texts and files of texts."""

@@ -1,1 +1,0 @@
-"""The engine of an AnyCBM. Estimators and studies are its clients."""

@@ -1,1 +1,0 @@
-"""The engine of `ConceptDictionary`: directions, their names and their gallery."""

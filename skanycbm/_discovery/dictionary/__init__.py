@@ -1,0 +1,1 @@
+"""`ConceptDictionary`: concepts found in a layer, their names and their gallery."""

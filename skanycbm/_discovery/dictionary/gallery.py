@@ -1,0 +1,178 @@
+"""A dictionary's concepts, each with its examples."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._discovery.dictionary import tokens
+from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
+from skanycbm._messages.wording import check_option, counted
+from skanycbm._report.exhibits import Exhibits, Pictures, Texts
+from skanycbm._report.marks import Card, Marked, MarkedText
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+N_STRONGEST, N_MIDDLING = 6, 3
+
+SHOWN = 10
+"""Concepts that `repr` lists."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Gallery:
+    """What `ConceptDictionary.gallery` found. In a notebook it shows as its page.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per ``concept``, the most stable first. ``frequency`` is the share of the samples in
+        which it is present. ``name_score`` is its correlation with its name in held-out samples;
+        blank if it has a number, or a name of yours. Last come those that are a ``duplicate_of``
+        another, and those whose ``note`` says that they are only punctuation or a position.
+    examples : DataFrame
+        Each ``concept``'s examples of each ``kind``, "strongest" or "middling": the ``sample``,
+        which counts the rows of `label`, the ``row`` of X with the strongest place, and the
+        ``value`` there.
+    n_samples : int
+        The number of samples that were searched.
+    """
+
+    table: pd.DataFrame
+    examples: pd.DataFrame
+    n_samples: int
+    _shown: Sequence[Marked] = field(default=())
+    """One for each of `examples`."""
+
+    def plot(self, ax: "Axes | None" = None, *, concepts: Any = None) -> "Axes":
+        """Draw a row of the strongest examples for each of a few concepts.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default a new figure, sized to fit.
+        concepts : str or list of str, default=None
+            By default the first six.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
+        from skanycbm._report.marks_plot import MOST_TEXTS, plot_rows
+
+        cards = cards_of(self)
+        wanted = [concepts] if isinstance(concepts, str) else concepts
+        wanted = list(islice(cards, 6) if wanted is None else wanted)
+        for name in wanted:
+            check_option("concepts", name, list(cards))
+        most = MOST_TEXTS if any(isinstance(own, MarkedText) for own in self._shown) else None
+        strongest = [dict(cards[name].examples).get("Strongest", [])[:most] for name in wanted]
+        return plot_rows(ax, list(zip(wanted, strongest, strict=True)))
+
+    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a self-contained page. Any file but an earlier report needs `overwrite`."""
+        from skanycbm._report.page import write_page
+
+        write_page(path, self._page(), overwrite)
+
+    def _page(self) -> str:
+        from skanycbm._discovery.dictionary import report
+
+        return report.page(self.table, cards_of(self), self.n_samples)
+
+    def _repr_html_(self) -> str:
+        from skanycbm._report.page import framed
+
+        return framed(self._page())
+
+    def __repr__(self) -> str:
+        n_named, first = self.table["name_score"].count(), self.table.iloc[:SHOWN, :4]
+        lines = [
+            f"Gallery: {counted(len(self.table), 'concept')} in "
+            f"{counted(self.n_samples, 'sample')}; {n_named} with a scored name",
+            first.to_string(index=False, float_format="{:.2f}".format, na_rep="–", max_colwidth=40),
+        ]
+        if len(self.table) > SHOWN:
+            lines.append(f"… {len(self.table) - SHOWN} more in .table")
+        return "\n".join(lines)
+
+
+def cards_of(gallery: Gallery) -> dict[str, Card]:
+    """By name, in the order of the table."""
+    from skanycbm._discovery.dictionary.report import card
+
+    shown: dict[str, dict[str, list[Marked]]] = {name: {} for name in gallery.table["concept"]}
+    for line, marked in zip(gallery.examples.itertuples(), gallery._shown, strict=True):  # noqa: SLF001
+        shown[line.concept].setdefault(line.kind.capitalize(), []).append(marked)
+    return {line.concept: card(line, shown[line.concept]) for line in gallery.table.itertuples()}
+
+
+def make_gallery(
+    reading: DictionaryReading,
+    facts: Mapping[str, np.ndarray],
+    exhibits: Exhibits | None,
+    groups: np.ndarray,
+) -> Gallery:
+    """`facts` has the columns concept, name_score and stability."""
+    texts = exhibits if isinstance(exhibits, Texts) else None
+    table, (values, rows) = describe(reading, facts, texts), reading.strongest
+    if texts is not None:
+        groups = _with_copies(groups, [texts[row] for row in reading.first_rows])
+    chosen = [
+        (concept, kind, sample)
+        for concept in table.index
+        for kind, sample in choose_examples(values[:, concept], groups)
+    ]
+    examples = pd.DataFrame(
+        [(facts["concept"][c], kind, s, rows[s, c], values[s, c]) for c, kind, s in chosen],
+        columns=["concept", "kind", "sample", "row", "value"],
+    )
+    if isinstance(exhibits, Pictures):
+        exhibits.prepare(examples["row"].to_numpy(int))
+    shown: list[Marked] = [
+        MarkedText(f"Sample {sample}", "")
+        if exhibits is None
+        else tokens.show(reading, exhibits, sample, concept)
+        for concept, _, sample in chosen
+    ]
+    tokens.warn_of_other_sizes(shown)
+    return Gallery(table.reset_index(drop=True), examples, len(values), shown)
+
+
+def describe(
+    reading: DictionaryReading, facts: Mapping[str, np.ndarray], texts: Texts | None
+) -> pd.DataFrame:
+    """The gallery's table, indexed by each concept's place in the dictionary."""
+    values, note = reading.strongest.values, np.array(tokens.notes_of(reading, texts), dtype=object)
+    order = np.lexsort((-np.nan_to_num(facts["stability"]), note != ""))
+    originals = tokens.originals(values, order)
+    is_duplicate = (originals != np.arange(len(order))) & (note != tokens.ABSENT)
+    table = pd.DataFrame(facts).assign(
+        frequency=(values >= PRESENT).mean(axis=0),
+        duplicate_of=np.where(is_duplicate, facts["concept"][originals], ""),
+        note=note,
+    )
+    return table.iloc[order[np.lexsort((is_duplicate[order], note[order] != ""))]]
+
+
+def _with_copies(groups: np.ndarray, texts: list[str]) -> np.ndarray:
+    """Each copy of a text joins the group of its first."""
+    codes = pd.factorize(np.array(texts, dtype=object))[0]
+    return groups[np.unique(codes, return_index=True)[1][codes]]
+
+
+def choose_examples(values: np.ndarray, groups: np.ndarray) -> list[tuple[str, int]]:
+    """Of the samples that have the concept, one from a group: the top, and the middle."""
+    ranked = np.flatnonzero(values >= PRESENT)
+    ranked = ranked[np.argsort(-values[ranked], kind="stable")]
+    ranked = ranked[np.sort(np.unique(groups[ranked], return_index=True)[1])]
+    middle = max((len(ranked) - N_MIDDLING) // 2, N_STRONGEST)
+    return [
+        *(("strongest", sample) for sample in ranked[:N_STRONGEST]),
+        *(("middling", sample) for sample in ranked[middle : middle + N_MIDDLING]),
+    ]

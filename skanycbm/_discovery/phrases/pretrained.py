@@ -1,0 +1,282 @@
+"""Pretrained labelers: entailment for texts (Yin, Hay and Roth 2019), likeness for pictures."""
+
+import copy
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils import gen_batches
+from torch import Tensor, nn
+
+from skanycbm._blackbox.extraction.picture_source import PictureSource
+from skanycbm._blackbox.network import hub, huggingface, modes
+from skanycbm._blackbox.network.batches import to_device
+from skanycbm._data.inputs.pictures import PictureList, picture_endings
+from skanycbm._data.inputs.texts import as_prose, is_chat
+from skanycbm._discovery.phrases.memory import key_of
+from skanycbm._discovery.phrases.running import Cells, Run, Task
+from skanycbm._messages.wording import brief, listing, parameter, warn
+from skanycbm._numerics.backend import Backend, from_tensor
+
+FOR_TEXTS = "an entailment model, such as 'MoritzLaurer/deberta-v3-base-zeroshot-v2.0'"
+FOR_PICTURES = "an image-text model, such as 'google/siglip-base-patch16-224'"
+MODEL = parameter("model", text="model")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    network: Any
+    preprocessor: Any
+    for_pictures: bool
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.preprocessor.tokenizer if self.for_pictures else self.preprocessor
+
+    @cached_property
+    def key(self) -> bytes:
+        """Of every weight, since a folder or a name may come to hold another model."""
+        weights = (weight.cpu().flatten() for weight in self.network.state_dict().values())
+        digests = [key_of(weight.view(torch.uint8).numpy()) for weight in weights]
+        return key_of(huggingface.settings_of(self.network, self.preprocessor), *digests)
+
+
+def pretrained_for(first_input: Any, model: Any, device: Any) -> Pretrained:
+    """A name's weights are not fetched until its kind is known to fit."""
+    if device is not None:
+        device = Backend.on(device).device or torch.device("cpu")
+    if isinstance(model, str | os.PathLike):
+        name = os.path.expanduser(model)  # noqa: PTH111 - Path would rewrite a name on Windows.
+        for_pictures = _check_kind(hub.load_config(name, "model"), first_input)
+        network, preprocessor = _load(name, for_pictures)
+        network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    else:
+        network, preprocessor = _check_pair(model)
+        for_pictures = _check_kind(network.config, first_input)
+        if device not in (None, modes.device_of(network)):
+            network = copy.deepcopy(network).to(device)
+    _check_preprocessor(preprocessor, for_pictures)
+    return Pretrained(network, preprocessor, for_pictures)
+
+
+def run_network(
+    read: Callable[[Any, Any], torch.Tensor], network: Any, inputs: Mapping[str, Any]
+) -> np.ndarray:
+    """``read(network, inputs)``, which leaves the network as it was."""
+    with modes.evaluating(network):
+        found = read(network, to_device(inputs, modes.device_of(network) or torch.device("cpu")))
+    if not found.isfinite().all():
+        raise ValueError(
+            MODEL + " gave NaN or infinity. Check its weights, or load it in single precision."
+        )
+    return from_tensor(found.cpu().double())
+
+
+def _load(name: str, for_pictures: bool) -> tuple[Any, Any]:
+    network, preprocessor, missing = hub.load_labeler(name, "model", for_pictures=for_pictures)
+    if missing:
+        raise ValueError(
+            MODEL + f" {name!r} lacks the weights {listing(missing, 2)}, so its labels would be "
+            "random. Choose a model that was saved whole."
+        )
+    # A checkpoint in half precision is slow on a CPU, and rounds scores near 0 and 1 to ties.
+    return network.float(), preprocessor
+
+
+def _check_pair(model: Any) -> tuple[Any, Any]:
+    if not (isinstance(model, tuple | list) and len(model) == 2 and huggingface.is_model(model[0])):
+        raise TypeError(
+            f"model={brief(model, 60)} is not valid. Pass a Hugging Face model's name or folder, a "
+            "pair (model, tokenizer or processor), or a function (inputs, phrases)."
+        )
+    return model[0], model[1]
+
+
+def _check_kind(config: Any, first_input: Any) -> bool:
+    """Whether the model and the inputs are both of pictures, and not both of texts."""
+    are_pictures = not is_chat(first_input)
+    if isinstance(first_input, str):
+        are_pictures = _names_a_picture(first_input)
+    inputs, wanted = ("pictures", FOR_PICTURES) if are_pictures else ("texts", FOR_TEXTS)
+    if huggingface.has_two_towers(config):
+        if are_pictures or os.path.isfile(str(first_input)):  # noqa: PTH113
+            return True
+        fault = "is a model of pictures"
+    elif huggingface.entailment_labels(config) is None:
+        fault = "is neither an entailment nor an image-text model"
+        if not are_pictures:
+            fault += f", since its labels are {listing(config.id2label.values(), 3)}"
+    elif are_pictures:
+        fault = "is an entailment model"
+    else:
+        return False
+    raise ValueError(
+        MODEL + f" {fault}, and the inputs are {inputs}, such as {brief(first_input, 60)}. Choose "
+        f"{wanted}."
+    )
+
+
+def _names_a_picture(text: str) -> bool:
+    """A sentence may end in a file's name too, and then has spaces and is no file."""
+    is_path = " " not in text or os.path.isfile(text)  # noqa: PTH113
+    return is_path and PurePath(text).suffix.lower() in picture_endings()
+
+
+def _check_preprocessor(preprocessor: Any, for_pictures: bool) -> None:
+    tokenizer = getattr(preprocessor, "tokenizer", None) if for_pictures else preprocessor
+    if not huggingface.is_tokenizer(tokenizer):
+        loader = "AutoProcessor" if for_pictures else "AutoTokenizer"
+        raise TypeError(
+            MODEL + f" comes with a {type(preprocessor).__name__}, which cannot read the phrases. "
+            f"Pass (model, {loader}.from_pretrained(name))."
+        )
+    huggingface.check_has_vocabulary(tokenizer)
+
+
+MEASURED_AT_ONCE = 256
+
+
+def label_texts(
+    model: Pretrained, inputs: Any, rows: np.ndarray, phrases: list[str], run: Run
+) -> np.ndarray:
+    """Each distinct text is judged once. Pairs of one length run together, without padding."""
+    copies, texts = pd.factorize(np.array([_text(inputs, row) for row in rows], dtype=object))
+    limit = huggingface.most_tokens(model.network, model.tokenizer)
+    lengths = _pair_lengths(model.tokenizer, texts.tolist(), phrases, limit)
+    if limit is not None and len(cut := rows[(lengths.max(axis=1) > limit)[copies]]):
+        warn(
+            f"{len(cut)} of {len(rows)} texts were truncated to fit the model's {limit} tokens, "
+            f"the first being text {cut[0]}. What was cut off is not judged: split them."
+        )
+    cells = Cells(len(texts), phrases, run.memory, lambda: (key_of(model.key, t) for t in texts))
+    unknown = np.argwhere(np.isnan(cells.values))
+    # The longest come first, so that a batch too large for memory fails at once.
+    unknown = unknown[np.argsort(-lengths[tuple(unknown.T)], kind="stable")]
+    options = {"truncation": "only_first", "max_length": limit} if limit else {}
+    encode = partial(model.tokenizer, padding=True, padding_side="right", return_tensors="pt")
+
+    def tasks() -> Iterator[Task]:
+        for part in gen_batches(len(unknown), run.batch_size):
+            premises = [texts[row] for row in unknown[part, 0]]
+            hypotheses = [phrases[column] for column in unknown[part, 1]]
+            yield unknown[part], dict(encode(premises, hypotheses, **options))
+
+    judge = partial(run_network, _entailment, model.network)
+    for pairs, values in run.map(judge, tasks(), len(unknown), "pair"):
+        cells.fill(pairs[:, 0], pairs[:, 1], values)
+    return cells.values[copies]
+
+
+def _entailment(network: Any, inputs: Any) -> Tensor:
+    """Against its opposite alone, as in transformers' pipeline: a neutral label is left out."""
+    labels = huggingface.entailment_labels(network.config)
+    return huggingface.logits_in(network(**inputs))[:, labels].cpu().double().softmax(dim=1)[:, 0]
+
+
+def _text(inputs: Any, row: int) -> str:
+    text = inputs[int(row)]
+    if not is_chat(text) and not (isinstance(text, str) and text.strip()):
+        raise ValueError(
+            f"inputs has {brief(text, 60)} in row {row}, where an entailment model needs a text. "
+            "Leave out blank rows."
+        )
+    return as_prose(text)
+
+
+def _pair_lengths(
+    tokenizer: Any, texts: list[str], phrases: list[str], limit: int | None
+) -> np.ndarray:
+    """The tokens of each text with each phrase, before any is cut."""
+    of_phrases = _lengths(tokenizer, phrases) + tokenizer.num_special_tokens_to_add(pair=True)
+    if limit is not None and of_phrases.max() >= limit:
+        raise ValueError(
+            f"The phrase {brief(phrases[of_phrases.argmax()], 60)} leaves no room for a text in "
+            f"the model's {limit} tokens. Shorten it."
+        )
+    return _lengths(tokenizer, texts)[:, None] + of_phrases
+
+
+def _lengths(tokenizer: Any, texts: list[str]) -> np.ndarray:
+    parts = (texts[part] for part in gen_batches(len(texts), MEASURED_AT_ONCE))
+    encoded = (tokenizer(part, add_special_tokens=False, verbose=False) for part in parts)
+    return np.array([len(ids) for part in encoded for ids in part["input_ids"]])
+
+
+def picture_cosines(
+    model: Pretrained, inputs: Any, rows: np.ndarray, phrases: list[str], run: Run
+) -> np.ndarray:
+    """Of shape ``(n_rows, n_phrases)``. A picture is embedded once, whatever the phrases."""
+    pictures, tokens = PictureList(inputs, "inputs"), _tokens(model, phrases)
+    pictures.check(rows)
+    source = PictureSource(pictures, model.preprocessor, model.network, run.batch_size, False)
+
+    def phrase_batches(places: np.ndarray) -> Iterator[Task]:
+        for part in gen_batches(len(places), run.batch_size):
+            yield places[part], {name: values[places[part]] for name, values in tokens.items()}
+
+    def picture_batches(places: np.ndarray) -> Iterator[Task]:
+        for batch in source.batches_of(rows[places].tolist()):
+            yield np.searchsorted(rows, np.asarray(batch.samples)), batch.inputs
+
+    directions: list[Any] = [None] * len(phrases)
+    for place, embedding in _embeddings(model, run, "phrase", phrases, str, phrase_batches):
+        directions[place] = embedding
+    matrix, cosines = np.stack(directions), np.empty((len(rows), len(phrases)))
+    content = partial(_content, pictures)
+    for place, embedding in _embeddings(model, run, "picture", rows, content, picture_batches):
+        cosines[place] = matrix @ embedding
+    return cosines
+
+
+def _embeddings(
+    model: Pretrained,
+    run: Run,
+    unit: str,
+    items: Any,
+    content: Callable[[Any], Any],
+    batches: Callable[[np.ndarray], Iterator[Task]],
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each item's place and unit vector: first those in memory, and then the others."""
+    is_new, keys = np.ones(len(items), dtype=bool), []
+    if run.memory is not None:
+        keys = [key_of(model.key, unit, content(item)) for item in items]
+        for place, key in enumerate(keys):
+            if (known := run.memory.recall(key)) is not None:
+                is_new[place] = False
+                yield place, known
+    embed, new = partial(run_network, _unit_vectors, model.network), np.flatnonzero(is_new)
+    for places, embeddings in run.map(embed, batches(new), len(new), unit):
+        if run.memory is not None:
+            run.memory.keep((keys[place] for place in places), embeddings)
+        yield from zip(places, embeddings, strict=True)
+
+
+def _unit_vectors(network: Any, inputs: Any) -> Tensor:
+    return nn.functional.normalize(huggingface.tower_output(network, inputs).float())
+
+
+def _content(pictures: PictureList, row: int) -> bytes:
+    if isinstance(source := pictures.source(row), Path):
+        return source.read_bytes()
+    picture = pictures.open(row).convert("RGBA")
+    return key_of(str(picture.size), picture.tobytes())
+
+
+def _tokens(model: Pretrained, phrases: list[str]) -> dict[str, Tensor]:
+    length = huggingface.phrase_length(model.network)
+    for phrase, ids in zip(
+        phrases, model.tokenizer(phrases, verbose=False)["input_ids"], strict=True
+    ):
+        if len(ids) > length:
+            raise ValueError(
+                f"The phrase {brief(phrase, 60)} has {len(ids)} tokens, and the model takes "
+                f"{length}. Shorten it."
+            )
+    options = {"padding": "max_length", "max_length": length, "return_tensors": "pt"}
+    return dict(model.tokenizer(phrases, **options))

@@ -1,1 +1,0 @@
-"""Plots and HTML reports of finished numbers."""

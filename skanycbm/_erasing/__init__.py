@@ -1,1 +1,0 @@
-"""The engine of the eraser."""

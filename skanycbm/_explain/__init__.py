@@ -1,0 +1,1 @@
+"""`explain_model`, which composes the features below it into one report and one folder."""

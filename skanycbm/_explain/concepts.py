@@ -1,0 +1,169 @@
+"""An explanation's concepts, found or given: their table, their examples and their places."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._data.concepts.kinds import SEPARATOR
+from skanycbm._data.concepts.schema import Schema
+from skanycbm._data.inputs.texts import WORD
+from skanycbm._data.stack import LayerStack
+from skanycbm._discovery.dictionary import tokens
+from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
+from skanycbm._discovery.dictionary.estimator import ConceptDictionary, facts_of, reading_of
+from skanycbm._discovery.dictionary.gallery import cards_of, choose_examples, describe, make_gallery
+from skanycbm._discovery.dictionary.naming import MOST_WORDS
+from skanycbm._discovery.dictionary.report import frequency
+from skanycbm._explain.model_inputs import ModelInputs
+from skanycbm._probing.locating.result import Locations, marked
+from skanycbm._report.exhibits import Exhibits, Pictures, Texts
+from skanycbm._report.marks import Card, Marked
+
+MOST_FROM_TOKENS, MOST_FROM_ROWS = 128, 64
+
+ONE_MARK = 0.8
+"""The name score from which a concept of punctuation is just that mark, such as "!"."""
+
+FEWEST_INPUTS = 6
+"""A concept in fewer can be neither shown nor checked, and a rule would use only its faint end."""
+
+MOST_CARDS = 300
+
+
+class Concepts(Protocol):
+    @property
+    def table(self) -> pd.DataFrame: ...
+
+    @property
+    def cards(self) -> dict[str, Card]:
+        """Each concept with its examples."""
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        """The input with the concept's place marked, if that is known."""
+
+
+@dataclass(frozen=True)
+class Found:
+    dictionary: ConceptDictionary
+    table: pd.DataFrame
+    cards: dict[str, Card]
+    n_left_out: int
+    reading: DictionaryReading
+    exhibits: Exhibits
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        if self.reading.tokens is None or self.table[concept].iloc[sample] < PRESENT:
+            return None
+        return tokens.show(self.reading, self.exhibits, sample, self.table.columns.get_loc(concept))
+
+
+def find_concepts(
+    X: LayerStack, inputs: ModelInputs, n_concepts: Any, candidates: Any, groups: Any, seed: int
+) -> Found:
+    """Fit a dictionary and name it, and drop the concepts that would tell a reader nothing."""
+    if isinstance(n_concepts, str):
+        n_concepts = min(len(inputs) // 4, MOST_FROM_TOKENS)
+        if X.groups is None:
+            n_concepts = min(max(len(inputs) // 16, 2), MOST_FROM_ROWS)
+    dictionary = ConceptDictionary(n_concepts, random_state=seed).fit(X, groups=groups)
+    dictionary = _named(dictionary, X, inputs, candidates, groups)
+    reading = reading_of(dictionary, X)
+    exhibits = replace(inputs.exhibits, entries=reading.sample_of_row)
+    texts = exhibits if isinstance(exhibits, Texts) else None
+    if inputs.noun == "text":
+        dictionary = dictionary.rename(_with_example_words(dictionary, reading, texts))
+    facts = describe(reading, facts_of(dictionary), texts)
+    if (is_kept := _is_telling(facts, len(inputs))).any():
+        dictionary = dictionary.drop(facts["concept"][~is_kept])
+    reading = reading_of(dictionary, X)
+    gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
+    table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
+    cards = _with_twins(cards_of(gallery), facts)
+    return Found(dictionary, table, cards, len(facts) - len(cards), reading, exhibits)
+
+
+def _named(
+    dictionary: ConceptDictionary, X: LayerStack, inputs: ModelInputs, candidates: Any, groups: Any
+) -> ConceptDictionary:
+    if (candidates := inputs.own_candidates() if candidates is None else candidates) is not None:
+        # In a name, the separator would make one concept group of several concepts.
+        candidates = candidates.rename(columns=lambda name: name.replace(SEPARATOR, ": "))
+        return dictionary.name(X, candidates, groups=groups)
+    if inputs.noun == "text" and isinstance(inputs.exhibits, Texts):
+        return dictionary.name(X, texts=inputs.exhibits.strings, groups=groups)
+    return dictionary
+
+
+def _with_example_words(
+    dictionary: ConceptDictionary, reading: DictionaryReading, texts: Texts | None
+) -> dict[str, str]:
+    """A concept such as surnames is spread over too many words for any three to be its name."""
+    if reading.tokens is None:
+        return {}
+    words, (values, rows), names = (
+        tokens.words_of_rows(reading, reading.tokens, texts),
+        reading.strongest,
+        {},
+    )
+    for concept in np.flatnonzero(np.isnan(dictionary.name_scores_)):
+        strongest = rows[np.argsort(-values[:, concept])[:FEWEST_INPUTS], concept]
+        examples = [word for word in dict.fromkeys(words[strongest]) if WORD.fullmatch(word)]
+        if examples:
+            name = dictionary.concept_names_[concept]
+            names[name] = f"{name} (as in {', '.join(examples[:MOST_WORDS])})"
+    return names
+
+
+def _is_telling(facts: pd.DataFrame, n_inputs: int) -> pd.Series:
+    is_one_mark = (facts["note"] == tokens.PUNCTUATION) & (facts["name_score"] >= ONE_MARK)
+    is_common = (facts["frequency"] * n_inputs).round() >= FEWEST_INPUTS
+    return ((facts["note"] == "") | is_one_mark) & (facts["duplicate_of"] == "") & is_common
+
+
+def _with_twins(cards: dict[str, Card], facts: pd.DataFrame) -> dict[str, Card]:
+    """Each word of a stock phrase is a concept. The one that is kept tells of the others."""
+    named = facts[facts["name_score"].notna() & (facts["note"] == "")]
+    twins = named.groupby("duplicate_of")["concept"].agg("”, “".join)
+    return {
+        name: replace(card, note=f"Nearly always with “{twins[name]}”" if name in twins else "")
+        for name, card in cards.items()
+    }
+
+
+@dataclass(frozen=True)
+class Given:
+    """`locate` gives one input's maps, if the network can be run on altered inputs."""
+
+    table: pd.DataFrame
+    cards: dict[str, Card]
+    locate: Callable[[int], Locations] | None
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        if self.locate is None:
+            return None
+        found = self.locate(sample)
+        is_read = found.table.set_index("concept")["reading"][concept] >= PRESENT
+        return marked(found, 0, concept) if is_read else None
+
+
+def cards_for(
+    table: pd.DataFrame, schema: Schema, first: list[str], exhibits: Exhibits, groups: np.ndarray
+) -> dict[str, Card]:
+    """A given table's concepts, those in `first` first. A quantity counts from its median."""
+    labels = pd.DataFrame(schema.encode(table), columns=schema.names)
+    labels.loc[:, schema.continuous] = labels.loc[:, schema.continuous].rank(pct=True)
+    names = list(dict.fromkeys([*first, *schema.names]))[:MOST_CARDS]
+    chosen = {name: choose_examples(labels[name].to_numpy(), groups) for name in names}
+    if isinstance(exhibits, Pictures):
+        exhibits.prepare([sample for own in chosen.values() for _, sample in own])
+    cards = {}
+    for name, own in chosen.items():
+        shown: dict[str, list[Marked]] = {}
+        for kind, sample in own:
+            shown.setdefault(kind.capitalize(), []).append(exhibits.show(sample))
+        share = (labels[name].dropna() >= PRESENT).mean()
+        cards[name] = Card(name, frequency(share) if own else "In no input", list(shown.items()))
+    return cards

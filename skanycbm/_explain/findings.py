@@ -1,0 +1,144 @@
+"""The cases and the mistakes that a report shows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._anycbm.classifier import AnyCBMClassifier
+from skanycbm._anycbm.engine.effects import BASE, RESIDUAL
+from skanycbm._discovery.dictionary.directions import PRESENT
+from skanycbm._explain.concepts import Concepts, Found
+from skanycbm._explain.result import ExplainedCase, Mistake
+from skanycbm._report.exhibits import Exhibits
+from skanycbm._report.marks import Bar, Marked, MarkedText
+from skanycbm._shortcuts.finding.result import Shortcuts
+
+N_OF_A_KIND, N_EFFECTS = 2, 5
+N_MISTAKES, N_EXAMPLES = 6, 3
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The network's answers. `truth` has positions among the classes, and −1 where unknown."""
+
+    classes: np.ndarray
+    probabilities: np.ndarray
+    truth: np.ndarray
+
+    @property
+    def given(self) -> np.ndarray:
+        return self.probabilities.argmax(axis=1)
+
+    @property
+    def is_wrong(self) -> np.ndarray:
+        return (self.truth >= 0) & (self.truth != self.given)
+
+
+def choose_cases(answers: Predictions, rows: np.ndarray) -> dict[int, str]:
+    """Among `rows`, the surest mistakes, the surest of the other answers, and the closest calls."""
+    second, first = np.sort(answers.probabilities[rows], axis=1)[:, -2:].T
+    by_margin = rows[np.argsort(second - first, kind="stable")]
+    is_wrong = answers.is_wrong[by_margin]
+    right = by_margin[~is_wrong]
+    of_each_class = right[np.sort(np.unique(answers.given[right], return_index=True)[1])]
+    kinds = {"Sure": of_each_class, "Doubtful": right[::-1], "Mistaken": by_margin[is_wrong]}
+    cases: dict[int, str] = {}
+    for kind, own in kinds.items():
+        cases |= dict.fromkeys(
+            [row for row in own.tolist() if row not in cases][:N_OF_A_KIND], kind
+        )
+    return cases
+
+
+def describe_case(
+    row: int,
+    kind: str,
+    model: AnyCBMClassifier,
+    X: Any,
+    concepts: Concepts,
+    answers: Predictions,
+    exhibits: Exhibits,
+) -> ExplainedCase:
+    lines = model.explain(X[[row]], additive=True).set_index("concept_group")
+    readings = pd.Series(model.transform(X[[row]])[0], model.concept_names_)
+    effects = lines["effect"].drop([BASE, RESIDUAL])
+    largest = effects.abs().nlargest(N_EFFECTS).index
+    bars, whole = [], exhibits.show(row)
+    for group in largest:
+        concept = readings[model.concept_groups_[group]].idxmax()
+        place = concepts.place(row, concept)
+        name = _state(group, lines["value"][group], is_placed=place is not None)
+        if isinstance(place, MarkedText) and isinstance(whole, MarkedText):
+            whole = replace(whole, marks=[*whole.marks, *place.marks])
+            name, place = _with_word(name, place), None
+        bars.append(Bar(name, effects[group], place, link=concept))
+    return ExplainedCase(
+        kind,
+        whole,
+        answer=lines["output"].iloc[0],
+        probability=answers.probabilities[row].max(),
+        versus=lines["versus"].iloc[0],
+        truth=answers.classes[answers.truth[row]] if answers.truth[row] >= 0 else None,
+        bars=bars,
+        others=effects.drop(largest),
+        base=lines["effect"][BASE],
+        residual=lines["effect"][RESIDUAL],
+    )
+
+
+def _state(group: str, value: Any, *, is_placed: bool) -> str:
+    """A concept also has an effect by being absent."""
+    if isinstance(value, str):
+        return f"{group}: {value or 'none'}"
+    if not 0 <= value <= 1:
+        return f"{group}: {value:.3g}"
+    return group if value >= PRESENT or is_placed else f"{group} (faint or absent)"
+
+
+def _with_word(name: str, place: MarkedText) -> str:
+    if not place.marks:
+        return name
+    start, end, _ = max(place.marks, key=lambda mark: mark[2])
+    return f"{name}, at “{place.text[start:end].strip()}”"
+
+
+def find_mistakes(
+    study: Shortcuts,
+    labels: pd.DataFrame,
+    concepts: Concepts,
+    answers: Predictions,
+    exhibits: Exhibits,
+) -> list[Mistake]:
+    """Of the concepts that passed the study's tests, those with the most errors on one side."""
+    table = study.table[study.table["relied_on"]]
+    slices = study.slices[study.slices["concept"].isin(table["concept"])]
+    slices = slices.assign(wrong=(1 - slices["score"]) * slices["n"])
+    totals = slices.groupby(["concept", "class"])[["wrong", "n"]].transform("sum")
+    other_n = totals["n"] - slices["n"]
+    slices = slices.assign(other_n=other_n, other=1 - (totals["wrong"] - slices["wrong"]) / other_n)
+    # By the kinder end of the interval, so that a slice of two cases does not come first.
+    slices = slices.assign(gap=slices["other"] - slices["high"]).query(
+        "gap > 0 and value in (0, 1)"
+    )
+    worst = slices.sort_values("gap", ascending=False).drop_duplicates("concept").head(N_MISTAKES)
+    found = []
+    for line in worst.to_dict("records"):
+        column = labels[line["concept"]].to_numpy()
+        is_inside = (column >= PRESENT) if line["value"] else (column < PRESENT)
+        is_inside &= answers.classes[answers.truth] == line["class"]
+        rows = np.flatnonzero(is_inside & answers.is_wrong)
+        rows = rows[np.argsort(-np.abs(column[rows] - PRESENT), kind="stable")][:N_EXAMPLES]
+        shown = [_shown(row, line["concept"], concepts, exhibits) for row in rows.tolist()]
+        inside, outside = (line["score"], line["n"]), (line["other"], line["other_n"])
+        found.append(
+            Mistake(line["concept"], line["class"], line["value"], *inside, *outside, shown)
+        )
+    return found
+
+
+def _shown(row: int, concept: str, concepts: Concepts, exhibits: Exhibits) -> Marked:
+    """Only a dictionary's places come for free."""
+    place = concepts.place(row, concept) if isinstance(concepts, Found) else None
+    return place or exhibits.show(row)

@@ -1,0 +1,131 @@
+"""Explain a classifier in one call."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from skanycbm._explain.result import Explanation
+
+if TYPE_CHECKING:
+    import torch
+
+
+def explain_model(
+    net: "torch.nn.Module",
+    inputs: Any,
+    *,
+    tokenizer: Any = None,
+    processor: Any = None,
+    y: Any = None,
+    concepts: Any = None,
+    layer: str | None = None,
+    n_concepts: int | str = "auto",
+    groups: Any = None,
+    path: str | os.PathLike[str] | None = None,
+    random_state: Any = None,
+    verbose: bool | None = None,
+    overwrite: bool = False,
+    classes: Any = None,
+    candidates: Any = None,
+    concept_types: Any = None,
+    ids: Any = None,
+    batch_size: int = 32,
+    max_length: int | None = None,
+) -> Explanation:
+    """Find what a classifier's answers go with, and show it in words and pictures.
+
+    It runs the network once, fits a `ConceptDictionary` on a late layer, fits an `AnyCBMClassifier`
+    around the network's last linear layer, and then calls `class_rules` and, with `y`,
+    `find_shortcuts`. The concepts are model-labelled, and the rules are no causes.
+
+    Parameters
+    ----------
+    net : torch.nn.Module
+        A classifier that ends in a linear layer, perhaps with a softmax after it. One output is
+        the log-odds of the second of two classes.
+    inputs : list, or array of shape (n_samples, ...)
+        At least 20, and better some hundreds that the network was not trained on: texts or pairs
+        of texts with `tokenizer`, pictures with `processor`, or an array that the network takes.
+    tokenizer : Hugging Face tokenizer, default=None
+        As in `extract_layers`.
+    processor : Hugging Face image processor or callable, default=None
+        As in `extract_layers`.
+    y : array of shape (n_samples,), default=None
+        The true classes, by name or by position. A blank is not known.
+    concepts : DataFrame of shape (n_samples, n_columns), default=None
+        A concept table to use in place of a dictionary's, such as `label_concepts` gives.
+    layer : str, default=None
+        A name from ``net.named_modules()``. By default, the block two thirds through a text model,
+        else the last module with tokens or positions, else the head's input.
+    n_concepts : int or "auto", default="auto"
+        The dictionary's size. "auto" is a quarter of the inputs, up to 128; without tokens, a
+        sixteenth, up to 64.
+    groups : array of shape (n_samples,), default=None
+        Marks related inputs, which are held out together.
+    path : path-like, default=None
+        A new folder for the report, the layers, the concept table and the fitted estimators. It
+        appears only once it is complete. Without it, the token rows stay in memory.
+    random_state : int, RandomState or Generator, default=None
+        Seeds every step.
+    verbose : bool, default=None
+        Show progress. By default, only in a terminal or a notebook.
+    overwrite : bool, default=False
+        Replace an earlier explanation at `path`.
+    classes : list, default=None
+        The name of each output; by default a Hugging Face model's own, else 0, 1, …
+    candidates : DataFrame of shape (n_samples, n_candidates), default=None
+        Names on offer, as in `ConceptDictionary.name`. Without them, the concepts of texts are
+        named by their words and those of a table by its columns. Those of pictures have numbers.
+    concept_types : str or dict, default=None
+        For `concepts`, as in `AnyCBMClassifier`.
+    ids : sequence of shape (n_samples,), default=None
+        A unique id for each input, which the stacks keep.
+    batch_size : int, default=32
+        Inputs that run together.
+    max_length : int, default=None
+        As in `extract_layers`.
+
+    Returns
+    -------
+    Explanation
+        With `to_html`, and each step's result: `stack`, `tokens`, `dictionary`, `model`, `rules`
+        and `shortcuts`.
+
+    Examples
+    --------
+    >>> import pandas as pd, torch
+    >>> from skanycbm import explain_model
+    >>> net = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False))
+    >>> net[0].weight.data = torch.tensor([[-3.0, 0.0], [3.0, 0.0]])
+    >>> rows = pd.DataFrame([[1, 0], [-1, 0], [0, 1], [0, -1]] * 30, columns=["income", "age"])
+    >>> found = explain_model(net, rows, classes=["no", "yes"], n_concepts=4, random_state=0)
+    >>> sorted(found.table["concept"][:2])
+    ['high income', 'low income']
+    """
+    # Imported here so that `import skanycbm` does not load torch.
+    from skanycbm._blackbox.extraction.extractor import Extractor
+    from skanycbm._explain.arguments import make_plan
+    from skanycbm._explain.steps import explain
+
+    extractor = Extractor(
+        net,
+        tokenizer=tokenizer,
+        processor=processor,
+        batch_size=batch_size,
+        max_length=max_length,
+        verbose=verbose,
+    )
+    plan = make_plan(
+        extractor,
+        inputs,
+        y=y,
+        concepts=concepts,
+        layer=layer,
+        n_concepts=n_concepts,
+        groups=groups,
+        random_state=random_state,
+        classes=classes,
+        candidates=candidates,
+        concept_types=concept_types,
+        ids=ids,
+    )
+    return explain(plan, path, overwrite)

@@ -1,0 +1,135 @@
+"""The result of `explain_model`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from skanycbm._anycbm.classifier import AnyCBMClassifier
+from skanycbm._anycbm.rules.result import Rules
+from skanycbm._data.stack import LayerStack
+from skanycbm._discovery.dictionary.estimator import ConceptDictionary
+from skanycbm._report.marks import Bar, Card, Marked, MarkedText
+from skanycbm._shortcuts.finding.result import Shortcuts
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SHOWN = 6
+"""Concepts that `repr` lists."""
+
+
+class ExplainedCase(NamedTuple):
+    """`bars` has the largest effects, and `others` the rest."""
+
+    kind: str
+    shown: Marked
+    answer: Any
+    probability: float
+    versus: Any
+    truth: Any
+    bars: Sequence[Bar]
+    others: pd.Series
+    base: float
+    residual: float
+
+
+class Mistake(NamedTuple):
+    """The accuracy in one class, where a concept has `value` and where it has the other."""
+
+    concept: str
+    label: Any
+    value: int
+    accuracy: float
+    n: int
+    other_accuracy: float
+    other_n: int
+    shown: Sequence[Marked]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`concepts` is the explanation's table. `accuracy` is NaN without y."""
+
+    model_name: str
+    inputs: str
+    layer: str
+    concepts: pd.DataFrame
+    cards: Mapping[str, Card]
+    n_left_out: int | None
+    """None for a given table."""
+    rules: Rules
+    cases: Sequence[ExplainedCase]
+    accuracy: float
+    mistakes: Sequence[Mistake]
+    commands: Sequence[tuple[str, str]]
+    cautions: Sequence[str]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """What `explain_model` made. In a notebook it shows as its report.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per ``concept``, by its ``importance`` in the rules, with the ``class`` and the
+        ``weight`` of its largest weight there. ``read_auc`` is the ROC AUC at which `model` reads
+        it in held-out inputs.
+    stack : LayerStack
+        One row per input: the mean of the explained layer, the head's input, and the concept table.
+    tokens : LayerStack or None
+        That layer's token rows; None if it has none, or if the concepts were given.
+    dictionary : ConceptDictionary or None
+        Named, and without concepts that would tell a reader nothing. None for given concepts.
+    model : AnyCBMClassifier
+        Fitted around the network's head, on the three quarters of the inputs that the rules fit.
+    rules : Rules
+        From `class_rules`.
+    shortcuts : Shortcuts or None
+        From `find_shortcuts`, on the inputs whose true class is known.
+    """
+
+    table: pd.DataFrame
+    stack: LayerStack
+    tokens: LayerStack | None
+    dictionary: ConceptDictionary | None
+    model: AnyCBMClassifier
+    rules: Rules
+    shortcuts: Shortcuts | None
+    _findings: Findings
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the strongest examples of the concepts that weigh most, on `ax` or a new figure."""
+        from skanycbm._explain.report import leading
+        from skanycbm._report.marks_plot import MOST_TEXTS, plot_rows
+
+        rows = []
+        for card in leading(self._findings):
+            shown = card.examples[0][1] if card.examples else []
+            has_texts = any(isinstance(own, MarkedText) for own in shown)
+            rows.append((card.title, shown[:MOST_TEXTS] if has_texts else shown))
+        return plot_rows(ax, rows)
+
+    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the self-contained report. Any file but an earlier report needs `overwrite`."""
+        from skanycbm._explain.report import page
+        from skanycbm._report.page import write_page
+
+        write_page(path, page(self._findings), overwrite)
+
+    def _repr_html_(self) -> str:
+        from skanycbm._explain.report import page
+        from skanycbm._report.page import framed
+
+        return framed(page(self._findings))
+
+    def __repr__(self) -> str:
+        first = self.table.head(SHOWN).to_string(
+            index=False, float_format="{:.2f}".format, na_rep="–", max_colwidth=36
+        )
+        rules = repr(self.rules).partition("\n")[0]
+        size = f"{len(self.table)} concepts in {self._findings.layer!r}, on {self._findings.inputs}"
+        return f"Explanation: {size}\n{first}\n{rules}"

@@ -1,0 +1,1 @@
+"""What the estimators share: their base, their parameters, the encoder and fitted maps."""

@@ -1,1 +1,0 @@
-"""The user's network: finding its layers, reading their rows and pooling them."""

@@ -1,1 +1,0 @@
-"""What a model is run on, as users have it: pictures, and files of texts."""

@@ -1,1 +1,0 @@
-"""Layer folders, archives and spreadsheets."""

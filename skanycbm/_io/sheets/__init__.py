@@ -1,1 +1,0 @@
-"""Concept tables in spreadsheets: bytes to a grid, the grid to columns, and columns to values."""

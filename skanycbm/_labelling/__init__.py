@@ -1,1 +1,0 @@
-"""Concept tables from phrases, by a model that judges each input."""

@@ -1,1 +1,0 @@
-"""Fitted maps between arrays, and the encoder that probes and AnyCBMs share."""

@@ -1,0 +1,1 @@
+"""What the package says to its user: errors, warnings, checks of arguments and progress bars."""

@@ -1,0 +1,1 @@
+"""Solvers, statistics, blocks and threads, on plain arrays. It imports no other room."""

@@ -1,0 +1,1 @@
+"""The other solvers, one to a file."""

@@ -1,0 +1,134 @@
+"""Tests of whether two things go together, and corrections for making many of them.
+
+Both tests sum concept × rank over each unit's rows, for every column of either. Under the null
+these sums u are centred at 0, and independent between units. With each column of u scaled to unit
+norm, the statistic is ``Σ_columns (Σ_units u)²``. Its distribution is taken to be that over random
+signs: a gamma with the same mean and variance. This is the generalised covariance measure of Shah
+and Peters (2020), on ranks and by unit.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.special import gammaincc
+from scipy.stats import false_discovery_control, rankdata
+
+from skanycbm._numerics.stats.controls import Classes, Control, sum_by
+from skanycbm._numerics.stats.folded import Fold, centred_ranks, ratio
+
+
+def residual_ranks(outputs: np.ndarray, held: Control) -> np.ndarray:
+    """``(n_samples, n_outputs)`` ranks within each stratum, less what the target predicts."""
+    return held.residuals(pd.DataFrame(outputs).groupby(held.strata).rank(pct=True).to_numpy())
+
+
+def with_bends(values: np.ndarray) -> np.ndarray:
+    """Each column's ranks, and their squared distance from the middle, both of about unit variance.
+
+    The second shows a U-shaped relation, and a change of spread.
+    """
+    ranks = np.sqrt(12) * ((rankdata(values, axis=0) - 0.5) / len(values) - 0.5)
+    return np.hstack([ranks, ranks**2 / np.sqrt(0.8)])
+
+
+def dependence_p_value(
+    concept: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
+) -> float:
+    """For columns that `held` has centred. Each stratum may have an effect of its own sign."""
+    products = _products(concept, ranks)
+    n_columns, sizes = products.shape[1], np.bincount(held.strata)
+    # Centring shrinks a row's product by its leverage, and a unit's sum by its share of a stratum.
+    unshrunk = products / np.sqrt(np.maximum(1 - held.leverage, 0.1)).reshape(-1, 1)
+    if len(sizes) == 1:
+        others = 1 - np.bincount(units) / len(units)
+        return _p_value(products.sum(axis=0), sum_by(units, unshrunk) * _restoring(others)[:, None])
+    columns = (held.strata[:, None] * n_columns + np.arange(n_columns)).ravel()
+    places = units.repeat(n_columns), columns
+    counts = csr_array((np.ones(products.size), places))
+    counts.data = _restoring(1 - counts.data / sizes[counts.indices // n_columns])
+    sums = csr_array(csr_array((unshrunk.ravel(), places)).multiply(counts))
+    return _p_value(np.bincount(columns, products.ravel()), sums)
+
+
+def paired_p_value(
+    concept: np.ndarray, outputs: np.ndarray, sets: np.ndarray, units: np.ndarray
+) -> float:
+    """Whether the outputs move one way with a concept, within `sets` that each lie in one unit.
+
+    The ranks are aligned (Hodges and Lehmann 1962), so for pairs it is Wilcoxon's signed-rank test.
+    """
+    within = Classes(sets).residuals
+    ranks = within(rankdata(within(outputs), axis=0) / len(outputs))
+    sums = sum_by(units, _products(within(concept[:, None]), ranks))
+    return _p_value(sums.sum(axis=0), sums)
+
+
+def _products(concept: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return (concept.reshape(len(ranks), -1, 1) * ranks[:, None]).reshape(len(ranks), -1)
+
+
+def _restoring(others: np.ndarray) -> np.ndarray:
+    """A unit that fills its stratum shows nothing."""
+    return np.where(others > 1e-9, 1 / np.sqrt(others.clip(min=1e-9)), 0)
+
+
+def _p_value(totals: np.ndarray, sums: np.ndarray | csr_array) -> float:
+    """`sums` has a row for each unit, and gives the variance of the columns' `totals`."""
+    norms = np.sqrt((sums**2).sum(axis=0))
+    gain = np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 1e-9)
+    u = sums * gain
+    statistic, mean = np.square(totals * gain).sum(), np.count_nonzero(gain)
+    variance = 2 * (((u.T @ u) ** 2).sum() - np.square((u**2).sum(axis=1)).sum())
+    if variance < 1e-9:
+        return 1.0
+    return float(gammaincc(mean**2 / variance, statistic * mean / variance))
+
+
+CORRECTIONS = ("fdr_bh", "fdr_by", "holm", "bonferroni")
+
+
+def rank_statistic(folds: Sequence[Fold], scores: Sequence[np.ndarray]) -> np.ndarray:
+    """A standard normal z under the null, for scores fitted on earlier folds or on other data.
+
+    It is ``Σu / √Σu²``, where a unit's u sums centred rank × centred label, and NaN if no u varies.
+    No fold's labels shape an earlier fold's scores, so the folds' sums are uncorrelated.
+    """
+    total, observed_variance, by_row, by_unit = np.zeros((4, len(scores[0])))
+    for fold, ahead in zip(folds, scores, strict=True):
+        observed = ~np.isnan(fold.labels)
+        ranks, sizes = centred_ranks(ahead, observed), fold.by_unit(observed)
+        u = fold.by_unit(ranks * fold.centred)
+        total += u.sum(axis=1)
+        # Centring within the fold shrinks a unit's u² by its share of the fold's rows.
+        n_rows = sizes.sum(axis=1, keepdims=True)
+        observed_variance += (u**2 * ratio(n_rows, n_rows - sizes, 1.0)).sum(axis=1)
+        by_row += _shuffled_variance(ranks, fold.centred, observed)
+        by_unit += _shuffled_variance(fold.by_unit(ranks), fold.by_unit(fold.centred), sizes)
+    # Σu² is far too small when a few positives all miss a few low scores; shuffling sees those.
+    variance = np.maximum.reduce([observed_variance, by_row, by_unit])
+    return ratio(total, np.sqrt(variance))
+
+
+def _shuffled_variance(ranks: np.ndarray, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The variance of ``Σ rank × label`` if units of equal size swapped their mean labels."""
+    product = ratio(ranks**2, sizes, 0.0).sum(axis=1) * ratio(labels**2, sizes, 0.0).sum(axis=1)
+    return ratio(product, np.count_nonzero(sizes, axis=1) - 1, 0.0)
+
+
+def adjust(p_values: np.ndarray, correction: str | None) -> np.ndarray:
+    """Correct over all p-values that are not NaN."""
+    adjusted, tested = p_values.copy(), ~np.isnan(p_values)
+    p = p_values[tested]
+    if correction is None or len(p) == 0:
+        return adjusted
+    if correction == "bonferroni":
+        p = p * len(p)
+    elif correction == "holm":
+        order = np.argsort(p)
+        p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    else:
+        p = false_discovery_control(p, method=correction.removeprefix("fdr_"))
+    adjusted[tested] = np.minimum(p, 1)
+    return adjusted

@@ -1,0 +1,1 @@
+"""The pages on which a person corrects a model and teaches it concepts."""

@@ -1,0 +1,167 @@
+"""`review`, and the handle that it returns."""
+
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from skanycbm._anycbm.estimator import detour_of, find_anycbm
+from skanycbm._messages.wording import check_flag
+from skanycbm._pages.server.handle import Page, holding_port
+
+if TYPE_CHECKING:
+    from socket import socket
+
+    from skanycbm._pages.review.desk import Desk
+
+
+def review(
+    model: Any,
+    X: Any,
+    *,
+    images: Any = None,
+    texts: Any = None,
+    table: Any = None,
+    y: Any = None,
+    concepts: Any = None,
+    path: str | os.PathLike[str] = "corrections.db",
+    port: int = 0,
+    open_browser: bool = True,
+    residual: str = "keep",
+    realign: bool = True,
+    serve: bool = True,
+) -> "Review":
+    """Serve a page on which an expert corrects the model's concepts, and return at once.
+
+    The page is served to this machine alone, at an address with a random token. Each answer is on
+    the disk before the page calls it saved.
+
+    Parameters
+    ----------
+    model : AnyCBMClassifier or AnyCBMRegressor
+        A fitted model, or a fitted search over one.
+    X : LayerStack or array of shape (n_samples, n_features)
+        The cases' embeddings.
+    images : sequence of shape (n_samples,), default=None
+        Each row's picture: a path, a PIL image, an array with its channels first or last, or None.
+    texts : sequence of str, default=None
+        Each row's text.
+    table : DataFrame, default=None
+        Each row's facts, shown as they are.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+        The true classes or quantities, by which mistakes are found. Blanks are not known.
+    concepts : DataFrame, default=None
+        Further columns to sort and filter by, such as a shortcut study's `discovered`.
+    path : path-like, default="corrections.db"
+        The SQLite file of answers, which is created or continued. One from other rows or concepts
+        is refused. Rows are known by a stack's ids, or else by their order and embeddings.
+    port : int, default=0
+        The port on 127.0.0.1; 0 takes a free one.
+    open_browser : bool, default=True
+        Open the page in the default browser.
+    residual : {"drop", "keep"}, default="keep"
+        What becomes of the part of the embedding that the concepts do not explain. A model that
+        was fitted to predict `y` has no such part.
+    realign : bool, default=True
+        Let the corrections update the concepts that go with them.
+    serve : bool, default=True
+        With False, only read the file at `path`, which is left as it is.
+
+    Returns
+    -------
+    Review
+        With `url`, `corrections`, `labels`, `wait` and `close`. It is a context manager.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from skanycbm import AnyCBMClassifier, review
+    >>> from skanycbm.datasets import load_even_odd
+    >>> data = load_even_odd()
+    >>> model = AnyCBMClassifier(data.head, max_iter=2).fit(data.train)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "answers.db")
+    ...     with review(model, data.test, path=path, open_browser=False) as page:
+    ...         page.corrections.shape
+    (599, 1)
+    """
+    detour = detour_of(find_anycbm(model))
+    check_flag("realign", realign)
+    inputs = detour.inputs(
+        X, "drop" if detour.layers.target_is_y and residual == "keep" else residual
+    )
+    from skanycbm._pages.review import catalogue
+    from skanycbm._pages.review.case import Case
+    from skanycbm._pages.review.desk import Desk
+    from skanycbm._pages.review.questions import Questionnaire, Store
+    from skanycbm._pages.server.database import Database, identify
+    from skanycbm._pages.server.material import read_material, read_targets
+
+    catalogue.check_size(inputs)
+    schema, layers, known_by = detour.schema, detour.layers, inputs.source
+    if layers.has_target(X):
+        # The head's layer stays the same when the detour is fitted anew.
+        known_by = layers.target(X, inputs.source, "review")
+    identity = identify(X, known_by, dict(zip(schema.names, schema.kinds.tolist(), strict=True)))
+    form, y = Questionnaire(schema), None if y is None else read_targets(y, inputs)
+    material = read_material(inputs.rows, identity.names, images, texts, table, y, concepts)
+    Case(inputs, 0, form, realign).predict({})  # A head that cannot run fails here.
+    with holding_port(port, serve, open_browser) as listener:
+        store = Store(Database(path, identity, writes=serve), identity.keys)
+    desk = Desk(inputs, form, material, store, realign)
+    return Review(desk, identity.index, listener, open_browser)
+
+
+class Review(Page):
+    """A running page. It ends with `close`, with a ``with`` block, or with the program.
+
+    Attributes
+    ----------
+    url : str or None
+        The page's address. Whoever has it, on this machine, can read the cases and answer.
+    """
+
+    def __init__(
+        self, desk: "Desk", index: pd.Index, listener: "socket | None", open_browser: bool
+    ) -> None:
+        from skanycbm._pages.review.routes import routes_of
+
+        self._desk, self._index = desk, index
+        if listener is not None:
+            desk.open()
+            self._serve(listener, "review.html", routes_of(desk), desk.material, open_browser)
+
+    @property
+    def corrections(self) -> pd.DataFrame:
+        """The answers so far, laid out like the training table, and blank where there is none.
+
+        It has a line for each row of X, indexed by its ids if it has any, and is read afresh each
+        time, also after `close`. ``intervene(X, c.notna(), c)`` and ``fit`` take it.
+        """
+        return self._desk.corrections().set_axis(self._index)
+
+    @property
+    def labels(self) -> pd.Series | None:
+        """The class that the expert gave each row, and blank elsewhere; None for a regressor."""
+        labels = self._desk.labels()
+        return None if labels is None else labels.set_axis(self._index)
+
+    def _wait_for_start(self) -> None:
+        if not self._is_running:
+            return
+        with tqdm(desc="Reading cases", total=len(self._index), delay=0.5, disable=None) as bar:
+            while not self._desk.catalogue.done():
+                time.sleep(0.1)
+                bar.update(self._desk.n_read - bar.n)
+        self._desk.raise_if_failed()
+
+    def close(self) -> None:
+        """Stop serving. The answers stay in their file."""
+        self._desk.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        subject = f"Review of {len(self._index):,} cases"
+        return self._describe(subject, self._desk.store.database.path)

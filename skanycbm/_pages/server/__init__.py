@@ -1,0 +1,1 @@
+"""What both pages share: the server, the file of answers and the inputs on show."""

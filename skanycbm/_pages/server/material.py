@@ -1,0 +1,121 @@
+"""What the person looks at beside the model's beliefs, checked against the rows of X."""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._anycbm.engine.detour import Inputs
+from skanycbm._data.concepts.tables import as_table
+from skanycbm._data.containers import plain
+from skanycbm._data.inputs.pictures import PictureList
+from skanycbm._data.rows import Rows
+from skanycbm._messages.wording import parameter, warn
+from skanycbm._report.exhibits import Texts, entries_of
+
+CHECKED = 20
+"""Pictures that are looked at before the page opens."""
+
+
+class ServedPictures:
+    def __init__(self, images: Any, rows: Rows) -> None:
+        self._pictures = PictureList(images, "images")
+        self._places = entries_of(images, len(self._pictures), "images", rows)
+        checked = map(self._pictures.source, self._places[:: len(rows) // CHECKED + 1])
+        files = [source for source in checked if isinstance(source, Path)]
+        if files and not any(map(os.path.isfile, files)):
+            warn(
+                parameter("images", text="images")
+                + f" names files that do not exist, such as '{files[0]}'. They are shown as "
+                "placeholders; check the folder."
+            )
+
+    def file_names(self) -> list[str]:
+        """For the search."""
+        return [*map(self._pictures.file_name, self._places.tolist())]
+
+    def png(self, row: int, side: int) -> bytes | None:
+        """No larger than `side`; None if the picture is missing or unreadable."""
+        try:
+            picture = self._pictures.open(self._places[row], side).convert("RGBA")
+        except (OSError, ValueError):
+            return None
+        picture.thumbnail((side, side))
+        picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
+        return encoded.getvalue()
+
+
+SNIPPET = 140
+"""Characters of a text in the list."""
+
+
+@dataclass(frozen=True)
+class Material:
+    names: pd.Index
+    pictures: ServedPictures | None
+    texts: list[str] | None
+    table: pd.DataFrame | None
+    y: np.ndarray | None
+    """Blank where it is not known."""
+    concepts: pd.DataFrame | None
+
+    def cells(self, row: int) -> list[tuple[str, str]]:
+        """The row of `table`, and that of `concepts`."""
+        tables = (table for table in (self.table, self.concepts) if table is not None)
+        return [(name, _text(cells.iloc[row])) for t in tables for name, cells in t.items()]
+
+    def snippet(self, row: int) -> str:
+        if self.texts is not None:
+            return self.texts[row][:SNIPPET]
+        first = [] if self.table is None else self.table.iloc[row, :4].items()
+        return ", ".join(f"{name} {_text(cell)}" for name, cell in first)[:SNIPPET]
+
+    def searchable(self) -> list[str]:
+        """Each row's words, in lower case. Its name is as the page's list shows it."""
+        listed = [f"Case {name}" if name.isdecimal() else name for name in self.names]
+        parts: list[Any] = [listed, *([] if self.texts is None else [self.texts])]
+        parts += [] if self.pictures is None else [self.pictures.file_names()]
+        parts += [] if self.table is None else [map(_text, c) for _, c in self.table.items()]
+        return ["\n".join(words).casefold() for words in zip(*parts, strict=True)]
+
+
+def read_material(
+    rows: Rows,
+    names: pd.Index,
+    images: Any,
+    texts: Any,
+    table: Any,
+    y: np.ndarray | None = None,
+    concepts: Any = None,
+) -> Material:
+    return Material(
+        names,
+        None if images is None else ServedPictures(images, rows.for_values(images)),
+        None if texts is None else _texts(texts, rows),
+        None if table is None else as_table(table, "table", rows.for_values(table))[0],
+        y,
+        None if concepts is None else as_table(concepts, "concepts", rows.for_values(concepts))[0],
+    )
+
+
+def _texts(texts: Any, rows: Rows) -> list[str]:
+    checked = Texts.of(texts, rows)
+    return [checked[row] for row in range(len(rows))]
+
+
+def read_targets(y: Any, inputs: Inputs) -> np.ndarray:
+    head, y = inputs.detour.head, plain(y)
+    values = head.read_y(np.array(y, object) if isinstance(y, list) else y, inputs.rows)
+    if (known := ~pd.isna(values).reshape(len(values), -1).any(axis=1)).any():
+        head.check_y(values[known], inputs.detour.n_outputs)
+    return values
+
+
+def _text(cell: Any) -> str:
+    if pd.isna(cell) is True:
+        return ""
+    return f"{cell:.12g}" if isinstance(cell, float) else str(cell)

@@ -1,0 +1,1 @@
+"""`probe_layers`: which concepts does each layer encode?"""

@@ -1,0 +1,1 @@
+"""`locate`: where in an input is a concept read?"""

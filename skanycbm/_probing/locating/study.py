@@ -1,0 +1,239 @@
+"""Where in a text or a picture is a concept?"""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from skanycbm._data.containers import by_position
+from skanycbm._data.inputs.texts import is_pair
+from skanycbm._data.rows import Rows
+from skanycbm._data.stack import LayerStack
+from skanycbm._fitting.base import ConceptEstimator, LayerReader, best_of, reader_of
+from skanycbm._messages.wording import brief
+from skanycbm._probing.locating.hiding import WINDOW, Hidden, HiddenRegions, HiddenWords
+from skanycbm._probing.locating.result import Locations
+from skanycbm._report.exhibits import Pictures, Texts
+
+if TYPE_CHECKING:
+    import torch
+
+    from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
+
+FINEST_GRID = 32
+MOST_MAPS = 1_000_000
+
+
+def locate(
+    model: Any,
+    net: "torch.nn.Module",
+    inputs: Any,
+    concepts: Any = None,
+    *,
+    tokenizer: Any = None,
+    processor: Any = None,
+    layer: str | None = None,
+    pool: Any = None,
+    grid: int = 7,
+    batch_size: int = 32,
+    verbose: bool | None = None,
+) -> Locations:
+    """Find the words or regions from which a probe or an AnyCBM reads each concept.
+
+    One word is left out at a time, or one region is painted in the picture's mean colour. The
+    network is run again, and the map has the fall in the concept's log-odds. So a text costs a pass
+    for each word, and a picture ``(grid + 2) ** 2`` passes, for any number of concepts.
+
+    A map shows what the model reads, which need not be what the concept's name says.
+
+    Parameters
+    ----------
+    model : fitted ConceptProbe or AnyCBM, or a search over one
+        If it was fitted on token rows, an input's reading is that of its strongest token.
+    net : torch.nn.Module
+        The network that the model's layer was extracted from.
+    inputs : list of str, or list of paths, PIL images or arrays
+        Texts or pairs of them with `tokenizer`, or pictures with `processor`.
+    concepts : str or list of str, default=None
+        Concepts or concept groups; by default all. A continuous one falls in its own units.
+    tokenizer : Hugging Face tokenizer, default=None
+        As in `extract_layers`.
+    processor : Hugging Face image processor or callable, default=None
+        As in `extract_layers`.
+    layer : str, default=None
+        As `extract_layers` names it; by default what the stack remembered. A model that was fitted
+        on an array needs it.
+    pool : str or callable, default=None
+        By default what the stack remembered, else "mean".
+    grid : int, default=7
+        A picture's map has this many cells on each side. A hidden region is 3 × 3 cells.
+    batch_size : int, default=32
+        Copies that run together.
+    verbose : bool, default=None
+        Show a progress bar. By default, only in a terminal or a notebook.
+
+    Returns
+    -------
+    Locations
+        With `table`, `maps`, `words`, `plot` and `to_html`.
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> from skanycbm import ConceptProbe, extract_layers, locate
+    >>> net = torch.nn.Sequential(torch.nn.Identity())
+    >>> def processor(picture):
+    ...     return torch.tensor(np.array(picture) / 255).permute(2, 0, 1)
+    >>> plain = np.zeros((14, 14, 3), np.uint8)
+    >>> spotted = plain.copy()
+    >>> spotted[4:6, 8:10] = 255
+    >>> stack = extract_layers(net, [plain, spotted] * 10, "0", processor=processor)
+    >>> probe = ConceptProbe(C=1.0).fit(stack, {"spot": [0, 1] * 10})
+    >>> locate(probe, net, [spotted], processor=processor).table[["place", "left", "top"]]
+        place  left  top
+    0  (2, 4)     8    4
+    """
+    from skanycbm._blackbox.extraction.extractor import Extractor
+
+    reader = _find_reader(model)
+    columns, inputs = _columns(reader, concepts), by_position(inputs, "inputs", "text or picture")
+    _check_arguments(len(inputs), len(columns), tokenizer, processor, grid)
+    wanted, names = _wanted(reader, layer, pool), [reader.encoder.schema.names[i] for i in columns]
+    extractor = Extractor(
+        net,
+        tokenizer=tokenizer,
+        processor=processor,
+        channel_axis=reader.origin and reader.origin["channel_axis"],
+        batch_size=batch_size,
+        verbose=False,
+    )
+    hidden, whole = _hidden(inputs, extractor, grid)
+    passes = _Passes(reader, extractor, wanted, is_remembered=layer is None and pool is None)
+    readings, log_odds = (part[:, columns] for part in passes.read(whole))
+    # The whole inputs have been checked and warned of.
+    passes = replace(passes, extractor=replace(extractor, check=False), is_remembered=False)
+    disable = None if verbose is None else not verbose
+    maps = []
+    for row, own in enumerate(tqdm(hidden, "Hiding", unit="input", disable=disable)):
+        copies = own.copies()
+        after = passes.read(copies)[1][:, columns] if len(copies) else log_odds[:0]
+        maps.append(dict(zip(names, own.maps(log_odds[row] - after), strict=True)))
+    return _result(hidden, maps, readings)
+
+
+@dataclass(frozen=True)
+class _Passes:
+    """With `is_remembered`, the layer is compared with the one that the model was fitted on."""
+
+    reader: LayerReader
+    extractor: "Extractor"
+    wanted: "Wanted"
+    is_remembered: bool
+
+    def read(self, inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each input's concepts, and their log-odds."""
+        (stack,) = self.extractor.run(inputs, [self.wanted])
+        if len(stack.names) > 1:
+            raise ValueError(f"layer={brief(self.wanted.layers)} names several layers. Name one.")
+        source = self.reader.source(stack if self.is_remembered else stack[stack.names[0]])
+        encoder = self.reader.encoder
+        readings, log_odds = (encoder.over(source, own) for own in (encoder.read, encoder.rank))
+        return _by_sample(readings, stack), _by_sample(log_odds, stack)
+
+
+def _by_sample(values: np.ndarray, stack: LayerStack) -> np.ndarray:
+    if stack.groups is None:
+        return values
+    return pd.DataFrame(values).groupby(stack.groups).max().to_numpy()
+
+
+def _find_reader(model: Any) -> LayerReader:
+    estimator = best_of(model)
+    if not isinstance(estimator, ConceptEstimator):
+        raise TypeError(
+            f"model is a {type(estimator).__name__}. Pass a fitted ConceptProbe or AnyCBM. A "
+            "ConceptDictionary shows its places in its gallery."
+        )
+    check_is_fitted(estimator)
+    return reader_of(estimator)
+
+
+def _columns(reader: LayerReader, concepts: Any) -> list[int]:
+    schema = reader.encoder.schema
+    if concepts is None:
+        return list(range(len(schema.names)))
+    names = [concepts] if isinstance(concepts, str) else list(concepts)
+    return list(dict.fromkeys(own for name in names for own in schema.members(name, "concepts")))
+
+
+def _check_arguments(
+    n_inputs: int, n_concepts: int, tokenizer: Any, processor: Any, grid: Any
+) -> None:
+    if (tokenizer is None) == (processor is None):
+        raise ValueError("locate needs either tokenizer= for texts, or processor= for pictures.")
+    if not isinstance(grid, Integral) or not WINDOW < int(grid) <= FINEST_GRID:
+        raise ValueError(
+            f"grid={brief(grid)} is not valid. Pass a whole number from {WINDOW + 1} to "
+            f"{FINEST_GRID}."
+        )
+    if not 0 < n_inputs * n_concepts <= MOST_MAPS:
+        raise ValueError(
+            f"inputs has {n_inputs:,} entries and concepts has {n_concepts:,}, but locate makes "
+            f"from 1 to {MOST_MAPS:,} maps. Choose the inputs and concepts to look at."
+        )
+
+
+def _wanted(reader: LayerReader, layer: str | None, pool: Any) -> "Wanted":
+    from skanycbm._blackbox.extraction.extractor import Wanted
+    from skanycbm._blackbox.network.layout import FUNCTION
+
+    if reader.origin is not None:
+        layer, pool = layer or reader.origin["module"], pool or reader.origin["pool"]
+    if layer is None:
+        raise ValueError(
+            "locate needs layer=, since the model was fitted on an array, or on a stack that does "
+            "not say where its layers came from. Pass the layer= and pool= of extract_layers."
+        )
+    if pool == FUNCTION:
+        raise ValueError("The layer's pool was a function. Pass it again as pool=.")
+    if pool == "words":
+        raise ValueError(
+            "The model was fitted with pool='words', so its transform reads each word already. To "
+            "hide words from it all the same, pass pool='tokens'."
+        )
+    return Wanted(layer, pool or "mean")
+
+
+def _hidden(inputs: Any, extractor: "Extractor", grid: int) -> tuple[list[Any], Any]:
+    """How each input is hidden, and the whole inputs as the network takes them."""
+    from skanycbm._blackbox.network import huggingface
+
+    rows, tokenizer = Rows(len(inputs)), extractor.tokenizer
+    if tokenizer is None:
+        pictures = Pictures.of(inputs, rows, "inputs")
+        pictures.prepare(np.arange(len(inputs)))
+        return [HiddenRegions(pictures, row, grid) for row in range(len(inputs))], inputs
+    texts = Texts.of(inputs, rows, "inputs")
+    huggingface.check_is_tokenizer(tokenizer)
+    limit, stand_in = huggingface.most_tokens(extractor.module, tokenizer), tokenizer.unk_token
+    whole, hidden = [texts.source(row) for row in range(len(inputs))], []
+    for row, text in enumerate(texts.strings):
+        reach = huggingface.reach(tokenizer, text, None if is_pair(whole[row]) else limit)
+        hidden.append(HiddenWords(texts, row, reach, stand_in or "."))
+    return hidden, whole
+
+
+def _result(hidden: list[Hidden], maps: list[dict[str, np.ndarray]], readings: Any) -> Locations:
+    lines = []
+    for row, (own, by_concept) in enumerate(zip(hidden, maps, strict=True)):
+        for (name, falls), reading in zip(by_concept.items(), readings[row], strict=True):
+            line = {"input": row, "concept": name, "reading": reading, "fall": 0.0, "place": None}
+            if falls.size:
+                line |= {"fall": falls.max(), **own.describe(int(falls.argmax()))}
+            lines.append(line)
+    words = [own.words() for own in hidden if isinstance(own, HiddenWords)]
+    return Locations(pd.DataFrame(lines), maps, words or None, [own.unmarked() for own in hidden])

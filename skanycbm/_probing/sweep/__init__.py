@@ -1,0 +1,1 @@
+"""Fitting probes over layers and folds, for both the layer and the transfer study."""

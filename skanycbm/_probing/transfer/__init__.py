@@ -1,0 +1,1 @@
+"""`probe_transfer`: does a probe hold on another data set?"""

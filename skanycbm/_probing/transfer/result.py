@@ -1,0 +1,191 @@
+"""The result of a transfer study."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from skanycbm._messages.wording import check_option
+from skanycbm._probing import latex
+from skanycbm._report.selection import check_range, renamed, select
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SHOWN = 12
+"""Pairs that `repr` lists."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TransferResult:
+    """What `probe_transfer` found.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per ``layer``, ``concept``, ``source`` and ``target``. ``score`` is the ``metric``
+        of the source's probe on ``n_labelled`` rows of the target, with the 95% interval from
+        ``low`` to ``high``. ``p_value`` is two-sided. Where ``p_adjusted < alpha``, the ``verdict``
+        is "transfers" above chance and "inverted" below it; elsewhere it is "not detected", as it
+        is for a probe that is below chance at home. ``accuracy`` is at the probe's own threshold.
+    alpha : float
+        The threshold for a verdict.
+    correction : str or None
+        How the p-values were adjusted.
+    n_samples : dict
+        Each domain's number of labelled rows.
+    cautions : tuple of str
+        The study's warnings, which the report repeats.
+    """
+
+    table: pd.DataFrame
+    alpha: float
+    correction: str | None
+    n_samples: dict[Any, int]
+    cautions: tuple[str, ...]
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        kind: str = "matrix",
+        concept: str | None = None,
+        layer: str | None = None,
+        sources: Any = None,
+        targets: Any = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        legend: bool = True,
+        names: Mapping[Any, str] | None = None,
+    ) -> "Axes":
+        """Draw one concept's scores.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default a new figure, sized to fit.
+        kind : {"matrix", "lines"}, default="matrix"
+            Sources by targets in one layer, or a line over depth for each pair.
+        concept : str, default=None
+            By default the first.
+        layer : str, default=None
+            The matrix's layer; by default the one whose probes do best in their own domains.
+        sources, targets : name or list of names, default=None
+            The domains to draw; by default all.
+        vmin, vmax : float, default=None
+            The range of scores to show.
+        legend : bool, default=True
+            Draw the legend or the colour bar.
+        names : dict, default=None
+            What to show in place of the names of concepts, layers and domains.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
+        check_option("kind", kind, ("matrix", "lines"))
+        check_range(vmin, vmax)
+        first = self.table["concept"].iloc[0]
+        table = select(self.table, "concept", "concept", [first if concept is None else concept])
+        if table["concept"].nunique() > 1:
+            raise ValueError(f"concept={concept!r} is a concept group. Name one of its members.")
+        if kind == "matrix":
+            table = (
+                _at_best_layer(table) if layer is None else select(table, "layer", "layer", [layer])
+            )
+        table = select(select(table, "source", "sources", sources), "target", "targets", targets)
+        table = renamed(table, names)
+        from skanycbm._probing.transfer import report
+        from skanycbm._report import style
+
+        if kind == "lines":
+            return report.lines(
+                style.user_axes(ax, report.lines_size(table)), table, legend, (vmin, vmax)
+            )
+        return report.matrix(
+            style.user_axes(ax, report.matrix_size(table)), table, legend, (vmin, vmax)
+        )
+
+    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one self-contained page that explains the plots and holds the table.
+
+        Parameters
+        ----------
+        path : path-like
+            The file to write.
+        overwrite : bool, default=False
+            Replace a file that is not an earlier report.
+        """
+        from skanycbm._probing.transfer.report import write_transfer_report
+
+        facts = self._summary(), self.alpha, self.correction, self.cautions
+        write_transfer_report(path, self.table, _at_best_layer(self.table), *facts, overwrite)
+
+    def to_latex(
+        self,
+        *,
+        concepts: Sequence[str] | str | None = None,
+        layers: Sequence[str] | str | None = None,
+        digits: int = 3,
+        intervals: bool = True,
+        names: Mapping[Any, str] | None = None,
+    ) -> str:
+        """Return a booktabs ``tabular`` of "score [low, high]", with a column for each target.
+
+        A dagger marks what was not detected, and italics what is inverted. A last line says so.
+
+        Parameters
+        ----------
+        concepts, layers : str or list of str, default=None
+            Those to list; by default all.
+        digits : int, default=3
+            Decimal places.
+        intervals : bool, default=True
+            Write the intervals. Without them, about three times as many columns fit on a page.
+        names : dict, default=None
+            What to show in place of the names of concepts, layers and domains.
+        """
+        table = select(
+            select(self.table, "concept", "concepts", concepts), "layer", "layers", layers
+        )
+        marks = table["verdict"].map({"not detected": latex.DAGGER, "inverted": latex.ITALIC})
+        return latex.tabular(
+            renamed(table, names),
+            marks,
+            ["layer", "concept", "source"],
+            "target",
+            digits,
+            intervals,
+        )
+
+    def __repr__(self) -> str:
+        best = _at_best_layer(self.table)
+        shown = best[["concept", "layer", "source", "target", "score", "low", "high", "verdict"]]
+        text = shown.head(SHOWN).to_string(
+            index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=32
+        )
+        lines = [f"TransferResult: {self._summary()}", text]
+        if more := len(self.table) - min(len(shown), SHOWN):
+            lines.append(f"… {more} more in .table")
+        return "\n".join(lines)
+
+    def _summary(self) -> str:
+        best = _at_best_layer(self.table)
+        counts = best.loc[best["source"] != best["target"], "verdict"].value_counts()
+        n_concepts = best["concept"].nunique()
+        which = "the concept" if n_concepts == 1 else f"each of {n_concepts} concepts"
+        return (
+            f"Between {len(self.n_samples)} domains, with {which} at its best layer, "
+            f"{counts.get('transfers', 0)} of {counts.sum()} pairs transfer and "
+            f"{counts.get('inverted', 0)} are inverted."
+        )
+
+
+def _at_best_layer(table: pd.DataFrame) -> pd.DataFrame:
+    """Each concept where it does best within domains, a choice that no transfer score enters."""
+    within = table[table["source"] == table["target"]]
+    means = within.groupby(["concept", "layer"], sort=False)["score"].mean().fillna(0)
+    best = means.groupby("concept", sort=False).idxmax()
+    return pd.DataFrame(list(best), columns=["concept", "layer"]).merge(table)[table.columns]

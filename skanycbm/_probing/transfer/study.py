@@ -1,0 +1,284 @@
+"""Does a probe that is fitted on one data set hold on another?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from skanycbm._data.containers import plain
+from skanycbm._data.stack import LayerStack, rows_of
+from skanycbm._messages.wording import brief, listing, parameter, warn
+from skanycbm._numerics.stats import folded
+from skanycbm._numerics.stats.folded import Fold
+from skanycbm._numerics.stats.significance import adjust, rank_statistic
+from skanycbm._probing.layers.study import check_options
+from skanycbm._probing.sweep.cautions import repeated_rows
+from skanycbm._probing.sweep.fits import FoldScores, Layer, sweep
+from skanycbm._probing.sweep.plan import Plan, choose_layers, make_plan
+from skanycbm._probing.transfer.result import TransferResult
+
+MOST_DOMAINS = 100
+
+
+def probe_transfer(
+    X: Any,
+    concepts: Any = None,
+    *,
+    domains: Any,
+    layers: Sequence[str] | str | None = None,
+    probe: Any = None,
+    concept_types: str | Mapping[str, str] | None = None,
+    cv: Any = 5,
+    groups: Any = None,
+    alpha: float = 0.05,
+    correction: str | None = "fdr_bh",
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: bool = False,
+) -> TransferResult:
+    """Fit a probe on each data set, and score it on every other, with a verdict for each pair.
+
+    One set of folds covers all rows. A fold's probe is fitted on one domain's other folds, and
+    scores that fold in every domain. So no row or group is ever on both sides, and more targets
+    cost no more fits. Scores and intervals are those of `probe_layers`, and the test is two-sided.
+
+    Parameters
+    ----------
+    X : LayerStack or array of shape (n_samples, n_features)
+        The embeddings of all data sets together. An array is one layer, named "X".
+    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
+        The concept table, aligned with X by position; by default the stack's. A blank cell is not
+        labelled.
+    domains : array of shape (n_samples,)
+        The name of each row's data set. There may be 2 to 100 of them.
+    layers : str or list of str, default=None
+        The layers to probe, in this order; by default all.
+    probe : ConceptProbe or scikit-learn classifier or regressor, default=None
+        By default ``ConceptProbe()``. Any other estimator is cloned for each concept.
+    concept_types : str or dict, default=None
+        "binary", "categorical" or "continuous", for all columns or by column name. It wins over
+        the probe's own.
+    cv : int, splitter or list of splits, default=5
+        Folds whose test rows partition the rows. A number spreads each domain's labels evenly.
+    groups : array of shape (n_samples,), default=None
+        Marks related rows, such as a text and its rewrite. A group may span domains.
+    alpha : float, default=0.05
+        A verdict needs an adjusted p-value below this. Intervals are always 95%.
+    correction : {"fdr_bh", "fdr_by", "holm", "bonferroni"} or None, default="fdr_bh"
+        The correction over the whole table.
+    n_jobs : int, default=None
+        joblib workers, each taking one layer and source at a time. The result is the same.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the folds and the probes; by default the probe's own does.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    TransferResult
+        With `table`, `plot`, `to_html` and `to_latex`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skanycbm import probe_transfer
+    >>> X = np.random.default_rng(0).normal(size=(400, 8))
+    >>> domains = np.repeat(["plain", "negated"], 200)
+    >>> true = (X[:, 0] > 0) == (domains == "plain")
+    >>> study = probe_transfer(X, {"true": true}, domains=domains, random_state=0)
+    >>> study.table[["source", "target", "verdict"]]
+        source   target    verdict
+    0    plain    plain  transfers
+    1    plain  negated   inverted
+    2  negated    plain   inverted
+    3  negated  negated  transfers
+    """
+    check_options(alpha, correction, n_jobs, verbose)
+    stack = choose_layers(X, layers)
+    codes, names = _read_domains(domains, stack)
+    plan = make_plan(stack, concepts, probe, concept_types, cv, groups, random_state, codes)
+    _check_labelled(plan, names)
+    cautions = [plan.caution, None if plan.n_groups else repeated_rows(plan.labels, plan.schema)]
+    sources = [plan.trained_on(code) for code in range(len(names))]
+    keys = list(product(stack.names, range(len(names))))
+    studies = [(sources[code], Layer.of(stack, layer, "X")) for layer, code in keys]
+    cells = [
+        cell.assign(layer=layer, source=source)
+        for (layer, source), scores in zip(
+            keys, sweep(studies, "probe_transfer", n_jobs, verbose), strict=True
+        )
+        for cell in _cells(sources[source], source, len(names), scores)
+    ]
+    table = _tabulate(pd.concat(cells), stack.names, plan, names, alpha, correction)
+    is_backwards = _is_backwards_at_home(table)
+    table.loc[is_backwards & (table["source"] != table["target"]), "verdict"] = "not detected"
+    told = list(filter(None, [*cautions, _unscored(table), _backwards(table[is_backwards])]))
+    for caution in told:
+        warn(caution)
+    return TransferResult(
+        table=table,
+        alpha=float(alpha),
+        correction=correction,
+        n_samples=dict(zip(names, np.bincount(codes[plan.rows]).tolist(), strict=True)),
+        cautions=tuple(map(str, told)),
+    )
+
+
+def _read_domains(domains: Any, stack: LayerStack) -> tuple[np.ndarray, list[Any]]:
+    """Each row's code, and the names in a Categorical's order or else as they first appear."""
+    rows = rows_of(stack, len(stack))
+    values, argument = rows.array(domains, "domains", object), parameter("domains", text="domains")
+    if values.shape != (len(stack),):
+        raise ValueError(
+            f"domains is {brief(domains, 40)}, of shape {values.shape}, but X has {rows}. Give the "
+            "name of each row's data set, such as table['source']."
+        )
+    codes, names = pd.factorize(values)
+    if (blank := np.isin(codes, [-1, *np.flatnonzero(names == "")])).any():
+        raise ValueError(argument + f" is blank in row {blank.argmax()}. Name each row's data set.")
+    if not 2 <= len(names) <= MOST_DOMAINS:
+        raise ValueError(
+            argument + f" names {len(names)} data sets: {listing(names, 3)}. Transfer needs from 2 "
+            f"to {MOST_DOMAINS}. Related rows are marked with " + parameter("groups") + "."
+        )
+    if isinstance(kind := getattr(plain(domains), "dtype", None), pd.CategoricalDtype):
+        names = kind.categories[kind.categories.isin(names)]
+        codes = names.get_indexer(values)
+    return codes, names.tolist()
+
+
+def _check_labelled(plan: Plan, names: list[Any]) -> None:
+    if empty := [name for code, name in enumerate(names) if code not in plan.domains]:
+        raise ValueError(
+            f"The domain {listing(empty)} has no labelled row. Label some, or leave its rows out."
+        )
+
+
+class _Tested(NamedTuple):
+    """One domain's part of one fold."""
+
+    fold: Fold
+    units: np.ndarray
+    held_out: np.ndarray
+    other: np.ndarray
+    forward: np.ndarray | None
+
+
+def _parts(plan: Plan, target: int, scores: list[FoldScores]) -> Iterator[_Tested]:
+    for fold, ((_, test), found) in enumerate(zip(plan.splits, scores, strict=True)):
+        if (own := plan.domains[test] == target).any():
+            units, labels = plan.units[test][own], plan.test_labels(fold)[:, own]
+            made = folded.make_fold(labels, plan.schema.continuous, units)
+            forward = None if found.forward is None else found.forward[:, own]
+            other = scores[fold - 1].following[:, own]
+            yield _Tested(made, units[made.starts], found.held_out[:, own], other, forward)
+
+
+def _cells(
+    plan: Plan, source: int, n_domains: int, scores: list[FoldScores]
+) -> Iterator[pd.DataFrame]:
+    """One source's results, target by target."""
+    at_home = list(_parts(plan, source, scores))
+    trained = np.hstack([part.units for part in at_home])
+    for target in range(n_domains):
+        parts = at_home if target == source else list(_parts(plan, target, scores))
+        folds, units, held_out, other, _ = zip(*parts, strict=True)
+        estimate, dependence = folded.estimate(folds, held_out, other), np.zeros(1)
+        tested = list(zip(folds, held_out, strict=True))
+        if np.isin(np.hstack(units), trained).any():
+            # Then one fold's labels shape another's scores, as they do within a domain.
+            tested = [(part.fold, part.forward) for part in parts if part.forward is not None]
+            dependence = _likeness(at_home, parts, plan.units.max() + 1) ** 2
+        z = rank_statistic(*zip(*tested, strict=True)) if tested else np.nan
+        low, high = folded.interval(estimate._replace(covariance=estimate.covariance * dependence))
+        counts = np.sum([(~np.isnan(fold.labels)).sum(axis=1) for fold in folds], axis=0)
+        columns = {"score": estimate.score, "low": low, "high": high, "z": z, "n_labelled": counts}
+        right = np.zeros_like(counts)
+        for fold, own in zip(folds, held_out, strict=True):
+            right += ((own > plan.probe.threshold) == fold.labels).sum(axis=1)
+        columns["accuracy"] = np.where(plan.schema.continuous, np.nan, folded.ratio(right, counts))
+        yield pd.DataFrame(columns).assign(target=target)
+
+
+def _likeness(first: list[_Tested], second: list[_Tested], n_units: int) -> np.ndarray:
+    """The correlation, over groups, of what each adds to one probe's score in two domains.
+
+    A chance likeness of two groups is scored once with each in the source. The two terms agree as
+    far as both groups' rows do across the domains, so the folds' covariance shrinks by its square.
+    """
+    shares = np.zeros((2, len(first[0].held_out), n_units))
+    for own, parts in zip(shares, (first, second), strict=True):
+        for fold, units, held_out, *_ in parts:
+            observed = ~np.isnan(fold.labels)
+            terms = folded.centred_ranks(held_out, observed) * fold.centred
+            mean = folded.ratio(terms.sum(axis=1), observed.sum(axis=1), 0.0)
+            own[:, units] = fold.by_unit(terms - mean[:, None] * observed)
+    spread = np.sqrt((shares**2).sum(axis=2).prod(axis=0))
+    return folded.ratio(shares.prod(axis=0).sum(axis=1), spread, 1.0)
+
+
+def _tabulate(
+    cells: pd.DataFrame,
+    layers: list[str],
+    plan: Plan,
+    domains: list[Any],
+    alpha: float,
+    correction: str | None,
+) -> pd.DataFrame:
+    """`cells` are indexed by the concept's position."""
+    depth = pd.Index(layers).get_indexer(cells["layer"])
+    cells = cells.iloc[np.lexsort((cells["target"], cells["source"], cells.index, depth))]
+    z, score = cells["z"].fillna(0).to_numpy(), cells["score"].to_numpy()
+    p_value = np.where(np.isnan(score), np.nan, 2 * ndtr(-np.abs(z)))
+    p_adjusted = adjust(p_value, correction)
+    above, below = (z > 0) & (score > 0.5), (z < 0) & (score < 0.5)
+    verdict = np.select([above, below], ["transfers", "inverted"], "not detected")
+    return pd.DataFrame(
+        {
+            "layer": cells["layer"].to_numpy(),
+            "concept": [plan.schema.names[index] for index in cells.index],
+            "source": [domains[code] for code in cells["source"]],
+            "target": [domains[code] for code in cells["target"]],
+            "metric": np.where(plan.schema.continuous[cells.index], "concordance", "roc_auc"),
+            **{name: cells[name].to_numpy() for name in ("score", "low", "high")},
+            "p_value": p_value,
+            "p_adjusted": p_adjusted,
+            "verdict": np.where(p_adjusted < alpha, verdict, "not detected"),
+            "n_labelled": cells["n_labelled"].to_numpy(),
+            "accuracy": cells["accuracy"].to_numpy(),
+        }
+    )
+
+
+def _is_backwards_at_home(table: pd.DataFrame) -> pd.Series:
+    """Whether each line's probe is below chance in its own domain."""
+    is_below = (table["high"] < 0.5) | (table["verdict"] == "inverted")
+    at_home = is_below & (table["source"] == table["target"])
+    probes = [table[name] for name in ("layer", "concept", "source")]
+    return at_home.groupby(probes, sort=False).transform("any")
+
+
+def _backwards(lines: pd.DataFrame) -> str | None:
+    if lines.empty:
+        return None
+    probes = dict.fromkeys(f"{row.concept}: {row.source}" for row in lines.itertuples())
+    return (
+        f"The probes of {listing(probes, 4)} are below chance in their own domain, in some layer, "
+        "so they have read no concept and get no verdict elsewhere. That happens when rows with "
+        "opposite labels share a part, such as a word: keep those together with groups."
+    )
+
+
+def _unscored(table: pd.DataFrame) -> str | None:
+    empty = table[table["score"].isna()].drop_duplicates(["concept", "source", "target"])
+    if empty.empty:
+        return None
+    cells = [f"{row.concept}: {row.source} to {row.target}" for row in empty.itertuples()]
+    return (
+        f"{len(cells)} pairs score NaN, since in every fold the concept has at most one observed "
+        f"value in the source or in the target: {listing(cells, 4)}. Each domain needs rows with "
+        "and without a concept, in several folds."
+    )

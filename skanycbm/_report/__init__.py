@@ -1,0 +1,1 @@
+"""What the results share: their base, the HTML page, the plots' style and marked inputs."""

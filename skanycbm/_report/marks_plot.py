@@ -1,0 +1,85 @@
+"""Marked texts and pictures in a plot."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from PIL import Image
+
+from skanycbm._report import style
+from skanycbm._report.marks import Marked, MarkedPicture, MarkedText
+
+YELLOW = 1.0, 0.84, 0.0
+MOST_TEXTS, LINE_LENGTH = 3, 70
+
+
+def plot_rows(ax: Axes | None, rows: Sequence[tuple[str, Sequence[Marked]]]) -> Axes:
+    """A row of pictures, or a few lines of text, beside each name."""
+    names, n_columns = [name for name, _ in rows], max([1, *(len(own) for _, own in rows)])
+    has_pictures = any(isinstance(one, MarkedPicture) for _, own in rows for one in own)
+    margin = 0.6 + 0.08 * max((len(style.label(name)) for name in names), default=0)
+    if has_pictures:
+        side = 3 if len(rows) == n_columns == 1 else 1.3
+        ax = style.user_axes(ax, (margin + side * n_columns, side * len(rows) + 0.1))
+    else:
+        ax = style.user_axes(ax, (margin + 5.6, 0.22 * (n_columns + 1) * len(rows) + 0.2))
+    for row, (_, own) in enumerate(rows):
+        for place, one in enumerate(own):
+            if isinstance(one, MarkedPicture):
+                _draw_picture(ax, one, place, row)
+            else:
+                _draw_text(ax, one, row - 0.5 + (place + 1) / (n_columns + 1))
+    style.name_ticks(ax.yaxis, names)
+    ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(max(len(rows), 1) - 0.5, -0.5), xticks=[])
+    ax.set_aspect("equal" if has_pictures else "auto")
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def _draw_picture(ax: Axes, picture: MarkedPicture, x: float, y: float) -> None:
+    """Within a square of side 1 around (x, y)."""
+    width, height = picture.thumbnail.size
+    scale = 0.96 / max(width, height)
+    left, top = x - scale * width / 2, y - scale * height / 2
+    extent = left, left + scale * width, top + scale * height, top
+    ax.imshow(_shaded(picture), extent=extent)
+    lines = [
+        [(left + scale * x0, top + scale * y0), (left + scale * x1, top + scale * y1)]
+        for x0, y0, x1, y1 in picture.outline()
+    ]
+    for colour, linewidth in ("black", 2.6), (YELLOW, 1.4):
+        outline = LineCollection(lines, colors=[colour], linewidths=linewidth, capstyle="round")
+        ax.add_collection(outline)
+
+
+def _shaded(picture: MarkedPicture) -> Image.Image:
+    """Half as bright outside the marked cells, if there are any."""
+    plain = Image.open(io.BytesIO(picture.thumbnail.encoded))
+    if not picture.cells():
+        return plain
+    shaded, scale = plain.point(lambda value: value // 2), plain.width / picture.thumbnail.size[0]
+    for cell in picture.cells():
+        box: Any = tuple(round(scale * edge) for edge in cell)
+        shaded.paste(plain.crop(box), box)
+    return shaded
+
+
+def _draw_text(ax: Axes, text: MarkedText, y: float) -> None:
+    """Each stretch begins where the one before it ends."""
+    previous: Any = ax.annotate("", (0.01, y), xycoords=ax.get_yaxis_transform())
+    for stretch, strength in text.pieces(LINE_LENGTH):
+        printable = "".join(c if c.isprintable() else " " for c in stretch)
+        previous = ax.annotate(
+            printable,
+            (1, y),
+            xycoords=(previous, "data"),
+            verticalalignment="center_baseline",
+            fontsize=9,
+            parse_math=False,
+            annotation_clip=False,
+            bbox={"facecolor": (*YELLOW, strength), "edgecolor": "none", "pad": 0},
+        )
+        previous.set_in_layout(False)

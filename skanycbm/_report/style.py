@@ -1,0 +1,58 @@
+"""The look that all plots share. Importing this module imports matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's colours, which stay distinct under the common forms of colour blindness."""
+
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+GREY = "#6b6b6b"
+LONGEST_LABEL = 56
+
+
+def user_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """The caller's Axes or, by default, those of a new pyplot figure of `size` inches."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def report_axes(size: tuple[float, float]) -> Axes:
+    """Axes of a figure that pyplot never hears of, so that writing a report shows nothing."""
+    return Figure(figsize=size, layout="constrained").subplots()
+
+
+def label(name: object, longest: int = LONGEST_LABEL) -> str:
+    """A user's name for a plot: one line, shortened in the middle, and never read as maths."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
+    if len(text) > longest:
+        text = f"{text[: longest // 2 - 1]}…{text[-longest // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def size_for(names: Sequence[Any]) -> tuple[float, float]:
+    """Inches for a plot that has a row for each name."""
+    longest = max((len(label(name)) for name in names), default=0)
+    return 5.2 + 0.075 * longest, 1.5 + 0.28 * max(len(names), 2)
+
+
+def percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def name_ticks(axis: Axis, names: Sequence[object], **text_properties: Any) -> None:
+    """Put users' names at positions 0, 1, … of an axis."""
+    axis.set_ticks(range(len(names)), [label(name) for name in names], **text_properties)
+
+
+def tidy(ax: Axes, grid: str = "y") -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(axis="x" if grid == "x" else "y", color="#e4e4e4", linewidth=0.8)
+    ax.set_axisbelow(True)

@@ -1,1 +1,0 @@
-"""The page on which an expert corrects a model."""

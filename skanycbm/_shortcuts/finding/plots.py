@@ -1,0 +1,97 @@
+"""The plots of a shortcut study."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from skanycbm._report import style
+
+MOST_DRAWN = 20
+
+
+def by_reliance(table: pd.DataFrame) -> pd.DataFrame:
+    return table.dropna(subset="reliance").sort_values("reliance", ascending=False, kind="stable")
+
+
+def worst_first(slices: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """By the kinder end of the interval, so that a slice of two cases does not come first."""
+    if metric == "accuracy":
+        return slices.sort_values(["high", "score"], kind="stable")
+    return slices.sort_values(["low", "score"], ascending=False, kind="stable")
+
+
+def _dots(ax: Axes, rows: pd.DataFrame, score: str, chosen: Any, **look: Any) -> None:
+    places, rows = np.flatnonzero(chosen), rows[np.asarray(chosen)]
+    if len(places):
+        ax.hlines(places, rows["low"], rows["high"], color=look["color"], linewidth=1.5)
+        ax.plot(rows[score], places, linestyle="", markersize=5, clip_on=False, **look)
+
+
+def _finish(ax: Axes, names: Sequence[Any], meaning: str) -> Axes:
+    style.name_ticks(ax.yaxis, names)
+    ax.set(xlabel=meaning, ylim=(max(len(names), 1) - 0.4, -0.6))
+    style.tidy(ax, "x")
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=9)
+    return ax
+
+
+def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes:
+    rows = by_reliance(table).head(MOST_DRAWN)
+    ax, tested = style.user_axes(ax, style.size_for(list(rows["concept"]))), rows["p_value"].notna()
+    undecided = tested & ~rows["relied_on"] & (rows["note"] != "")
+    look = {"color": style.PALETTE[1], "marker": "o"}
+    finding = "moves it one way" if has_pairs else "goes with the output"
+    _dots(ax, rows, "reliance", rows["relied_on"], label=finding, **look)
+    _dots(ax, rows, "reliance", undecided, color=style.PALETTE[4], marker="s", label="undecided")
+    look = {"color": style.GREY, "marker": "o", "mfc": "white", "label": "not detected"}
+    _dots(ax, rows, "reliance", tested & ~rows["relied_on"] & ~undecided, **look)
+    look = {"color": style.PALETTE[0], "marker": "D", "label": "untested candidate"}
+    _dots(ax, rows, "reliance", ~tested, **look)
+    if rows.empty:
+        ax.text(0.5, 0.5, "No reliance could be measured.", ha="center", transform=ax.transAxes)
+    ax.set_xlim(left=0)
+    meaning = f"{'change between versions' if has_pairs else 'reliance'}, with its 95% interval"
+    if table["reliance"].count() > MOST_DRAWN:
+        meaning += f" (the {MOST_DRAWN} highest)"
+    return _finish(ax, list(rows["concept"]), meaning)
+
+
+def slice_names(slices: pd.DataFrame) -> list[str]:
+    columns = (slices[name] for name in ("class", "concept", "value", "n"))
+    return [
+        f"{label}, {name} = {value} ({n})" for label, name, value, n in zip(*columns, strict=True)
+    ]
+
+
+def plot_slices(ax: Axes | None, slices: pd.DataFrame, metric: str, overall: float) -> Axes:
+    rows = worst_first(slices, metric).head(MOST_DRAWN)
+    ax = style.user_axes(ax, style.size_for(names := slice_names(rows)))
+    look = {"color": style.PALETTE[0], "marker": "o", "label": "slice (cases)"}
+    _dots(ax, rows, "score", np.ones(len(rows), dtype=bool), **look)
+    ax.axvline(overall, color=style.GREY, linestyle=":", label="all cases")
+    return _finish(ax, names, f"{metric}, with its 95% interval")
+
+
+def strongest_output(effects: pd.DataFrame) -> pd.DataFrame:
+    """One concept's effects on the output that it raises most."""
+    return effects[effects["output"] == effects["output"].loc[effects["effect"].idxmax()]]
+
+
+def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str) -> Axes:
+    """One concept's values, by their effect on one output. Of very many, those at either end."""
+    rows = strongest_output(effects).sort_values("effect", ascending=False, kind="stable")
+    title = style.label(rows["concept"].iloc[0])
+    if len(rows) > MOST_DRAWN:
+        rows = pd.concat([rows.head(MOST_DRAWN // 2), rows.tail(MOST_DRAWN // 2)])
+        title += f": the {MOST_DRAWN // 2} highest and lowest"
+    ax = style.user_axes(ax, style.size_for(names := list(rows["value"])))
+    _dots(ax, rows, "effect", np.ones(len(rows), dtype=bool), color=style.PALETTE[0], marker="o")
+    ax.axvline(0, color=style.GREY, linestyle=":")
+    ax.set_title(title, fontsize=10)
+    output = style.label(rows["output"].iloc[0])
+    changed = f"the probability of {output}" if metric == "accuracy" else f"output {output}"
+    return _finish(ax, names, f"change in {changed}, with its 95% interval")

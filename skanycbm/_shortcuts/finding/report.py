@@ -1,0 +1,191 @@
+"""The report of a shortcut study. Only that of edited inputs speaks of causes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._report.marks import Card, Marked
+from skanycbm._report.page import Section, write_report
+from skanycbm._report.style import report_axes, size_for
+from skanycbm._shortcuts.finding import plots
+
+MOST_TOLD, MOST_EFFECTS = 8, 3
+
+UNEDITED = (
+    "Reliance is how far the model's output differs between cases with and without the concept, "
+    "among cases that have the same true answer. It is a correlation. It includes whatever else "
+    "goes with the concept, so it does not show that the model uses the concept itself."
+)
+EDITED = (
+    "Each input was given in several versions. Reliance is the measured change in the model's "
+    "output between versions that differ in the concept. It is what these edits cause, with "
+    "anything else that they changed. Whether it should matter is for you to judge."
+)
+EFFECTS = "Each value is compared with the others, in versions of the same input."
+SLICES = (
+    "A slice is the cases that share a true answer and a value of one concept. These are the ones "
+    "that are most surely poor; a shortcut shows as a slice in which the concept points the wrong "
+    "way."
+)
+CANDIDATES = (
+    "These were proposed from the model's mistakes, and are model-labelled. The search finds "
+    "something even when there is no shortcut, and erasing that does harm. Look at the cases on "
+    "both sides, and erase a candidate only if they differ in something that should not matter."
+)
+CONFIRM = (
+    "To learn whether the model uses a concept, edit some inputs so that only the concept changes, "
+    "and study those versions with pairs=."
+)
+REMEDY = (
+    "ConceptEraser removes a concept from the embeddings and leaves the model as it is. Check the "
+    "result afterwards, on other cases."
+)
+
+
+def write(
+    path: str | os.PathLike[str],
+    table: pd.DataFrame,
+    slices: pd.DataFrame,
+    examples: pd.DataFrame,
+    effects: pd.DataFrame,
+    shown: Sequence[Marked],
+    metric: str,
+    overall: float,
+    n_sets: int | None,
+    cautions: Sequence[str],
+    overwrite: bool,
+) -> None:
+    """`shown` has the input of each of `examples`, or nothing."""
+    ranked, has_pairs = plots.by_reliance(table), n_sets is not None
+    sections = []
+    if len(ranked):
+        told = [_about_concept(row, metric, has_pairs) for row in ranked[:MOST_TOLD].itertuples()]
+        ax = report_axes(size_for(list(ranked["concept"][: plots.MOST_DRAWN])))
+        heading = "What changes the output" if has_pairs else "What the output goes with"
+        plot = plots.plot_reliance(ax, table, has_pairs)
+        sections.append(Section(heading, [EDITED if has_pairs else UNEDITED], plot, items=told))
+    sections += _effect_sections(effects, metric)
+    if len(worst := plots.worst_first(slices, metric).head(MOST_TOLD)):
+        told = [_about_slice(row, metric) for row in worst.to_dict("records")]
+        ax = report_axes(size_for(plots.slice_names(worst)))
+        plot = plots.plot_slices(ax, worst, metric, overall)
+        sections.append(Section("Where it does worst", [SLICES], plot, items=told))
+    if len(examples):
+        sections.append(_candidates(examples, shown))
+    if len(noted := table[table["note"] != ""]):
+        by_note = noted.groupby("note")["concept"].agg(list)
+        reasons = [f"{_some(names)}: {note}." for note, names in by_note.items()]
+        sections.append(Section("What these cases cannot show", items=reasons))
+    steps = [] if has_pairs else [CONFIRM]
+    if table["relied_on"].any():
+        steps.append(REMEDY)
+    if steps:
+        sections.append(Section("What to do", steps))
+    sections.append(Section("All concepts", table=_everything(table)))
+    lead = _lead(table, metric, overall, n_sets)
+    write_report(
+        path, "What does the model lean on?", lead, sections, cautions, overwrite=overwrite
+    )
+
+
+def _candidates(examples: pd.DataFrame, shown: Sequence[Marked]) -> Section:
+    sides = examples.reset_index(drop=True).groupby(["concept", "side"], sort=False)
+    if not shown:
+        rows = sides["row"].agg(lambda own: ", ".join(map(str, own)))
+        typical = rows.rename("most typical rows").reset_index()
+        return Section("Candidates to judge", [CANDIDATES], table=typical)
+    cards = [
+        Card(
+            f"{name} is {'present' if side else 'absent'}",
+            "The most typical cases, from each class in turn",
+            [("", [shown[line] for line in own.index])],
+            text_length=300,
+        )
+        for (name, side), own in sides
+    ]
+    return Section("Candidates to judge", [CANDIDATES], cards=cards)
+
+
+def _lead(table: pd.DataFrame, metric: str, overall: float, n_sets: int | None) -> str:
+    sentences = []
+    if n_sets is not None:
+        sentences.append(f"The study compares versions of {n_sets:,} inputs.")
+    if not np.isnan(overall):
+        level = (
+            f"is right in {overall:.1%} of"
+            if metric == "accuracy"
+            else f"has an RMSE of {overall:.3g} on"
+        )
+        sentences.append(f"The model {level} all cases.")
+    found, n_tested = plots.by_reliance(table).query("relied_on"), table["p_value"].count()
+    if len(found):
+        verb = "goes with" if n_sets is None else "is moved one way by"
+        sentences.append(
+            f"The output {verb} {len(found)} of {n_tested} tested concepts. The strongest is "
+            f"“{found['concept'].iloc[0]}”."
+        )
+    elif n_tested:
+        sentences.append("No concept passed the tests, which does not show that none is used.")
+    else:
+        sentences.append("No concept was tested.")
+    return " ".join(sentences)
+
+
+def _about_concept(row: Any, metric: str, has_pairs: bool) -> str:
+    amount = f"{row.reliance:.2f} standard deviations ({row.low:.2f} to {row.high:.2f})"
+    if metric == "accuracy":
+        amount = (
+            f"{row.reliance:.0%} of the predicted probability ({row.low:.0%} to {row.high:.0%})"
+        )
+    if pd.isna(row.p_value):
+        verdict = "It is a candidate, and was not tested."
+    elif row.relied_on:
+        verdict = "The direction is consistent." if has_pairs else "That is more than chance."
+    elif row.note:
+        verdict = "What that means is undecided; the reason is below."
+    else:
+        verdict = "No consistent direction was detected." if has_pairs else "No link was detected."
+    if has_pairs:
+        return f"Editing “{row.concept}” moves {amount}. {verdict}"
+    return f"Given the true answer, “{row.concept}” goes with a shift of {amount}. {verdict}"
+
+
+def _effect_sections(effects: pd.DataFrame, metric: str) -> Iterator[Section]:
+    """For the concepts with the largest effects."""
+    largest = effects["effect"].astype(float).abs().groupby(effects["concept"]).max()
+    for concept in largest.nlargest(MOST_EFFECTS).index:
+        own = plots.strongest_output(effects[effects["concept"] == concept])
+        ax = report_axes(size_for(list(own["value"][: plots.MOST_DRAWN])))
+        plot = plots.plot_effects(ax, own, metric)
+        yield Section(f"Which way “{concept}” moves it", [EFFECTS], plot)
+
+
+def _about_slice(row: dict[str, Any], metric: str) -> str:
+    value = {0: "absent", 1: "present"}.get(row["value"], row["value"])
+    cases = "1 case" if row["n"] == 1 else f"{row['n']:,} cases"
+    where = f"Where the true answer is {row['class']} and “{row['concept']}” is {value}"
+    if metric == "accuracy":
+        return f"{where}, the model is right in {row['score']:.0%} of {cases}."
+    return f"{where}, the model's typical error (RMSE) is {row['score']:.3g} in {cases}."
+
+
+def _some(names: list[str]) -> str:
+    told, n_more = ", ".join(names[:MOST_TOLD]), len(names) - MOST_TOLD
+    return f"{told} and {n_more} more" if n_more > 0 else told
+
+
+def _everything(table: pd.DataFrame) -> pd.DataFrame:
+    """What was not tested or is undecided gets a blank for a verdict, and not a no."""
+    is_decided = table["relied_on"] | (table["note"] == "")
+    worst = table["worst_slice"].map(lambda pair: ", ".join(map(str, pair)), na_action="ignore")
+    shown = table.assign(
+        worst_slice=worst, relied_on=table["relied_on"].astype(object).where(is_decided)
+    )
+    return (
+        shown.sort_values("reliance", ascending=False)
+        .drop(columns="note")
+        .dropna(axis=1, how="all")
+    )

@@ -1,1 +1,0 @@
-"""Ranking metrics, intervals and tests, on plain arrays."""

@@ -1,1 +1,0 @@
-"""Probing studies, intervention curves and audits."""

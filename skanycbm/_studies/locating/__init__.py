@@ -1,1 +1,0 @@
-"""Where in an input a concept is read."""

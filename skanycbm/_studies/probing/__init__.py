@@ -1,1 +1,0 @@
-"""The layer study: its plan, folds, fits and cautions."""

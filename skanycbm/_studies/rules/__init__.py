@@ -1,1 +1,0 @@
-"""Short rules that imitate a black box."""

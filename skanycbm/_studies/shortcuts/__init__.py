@@ -1,1 +1,0 @@
-"""The study of what a model leans on that it should not."""

@@ -1,0 +1,42 @@
+"""The classes of what the studies return, for type annotations and `isinstance`."""
+
+from typing import Any
+
+from skanycbm._anycbm.audit.study import Audit
+from skanycbm._anycbm.curve.study import InterventionCurve
+from skanycbm._anycbm.rules.result import Rules
+from skanycbm._discovery.dictionary.gallery import Gallery
+from skanycbm._explain.result import ExplainedCase, Explanation, Findings, Mistake
+from skanycbm._probing.layers.result import ProbingResult
+from skanycbm._probing.locating.result import Locations
+from skanycbm._probing.transfer.result import TransferResult
+from skanycbm._report.marks import Bar, Card, MarkedPicture, MarkedText, Thumbnail
+from skanycbm._shortcuts.finding.result import Shortcuts
+
+__all__ = [
+    "Audit",
+    "Explanation",
+    "Gallery",
+    "InterventionCurve",
+    "Locations",
+    "ProbingResult",
+    "Rules",
+    "Shortcuts",
+    "TransferResult",
+]
+
+_PARTS = Bar, Card, ExplainedCase, Findings, MarkedPicture, MarkedText, Mistake, Thumbnail
+"""What results hold. These are here for pickles to name, and are not part of the interface."""
+
+# A pickle names the module of each class, so these take one that never moves.
+for _stored in *(globals()[name] for name in __all__), *_PARTS:
+    _stored.__module__ = __name__
+
+
+def __getattr__(name: str) -> Any:
+    """Saved networks name the eraser's torch module, whose import must wait until then."""
+    if name != "Eraser":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from skanycbm._shortcuts.eraser.module import Eraser
+
+    return Eraser

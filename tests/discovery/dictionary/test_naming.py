@@ -1,0 +1,142 @@
+"""Names: where they come from, when they are withheld, and the user's own."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from skanycbm import ConceptDictionary
+from skanycbm._data.inputs.texts import WORD, words_at
+from skanycbm._discovery.dictionary.naming import _correlations
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def word_sets(dictionary):
+    return {frozenset(name.split(", ")) for name in dictionary.concept_names_}
+
+
+def test_token_concepts_are_named_by_their_own_words(words):
+    named = words.dictionary.name(words.stack)
+    assert {frozenset({"soup", "bread"}), frozenset({"waiter"})} <= word_sets(named)
+    np.testing.assert_allclose(named.name_scores_, 1)
+    assert words.dictionary.concept_names_[0] == "concept0"
+    assert clone(named).fit(words.stack).concept_names_[0] == "concept0"
+
+
+def test_with_texts_a_piece_is_named_by_its_whole_word(token_stack):
+    rng, pieces = np.random.default_rng(0), ["[CLS]", "Ye", "lp", "no"]
+    texts = list(rng.choice(["Yelp no", "no", "no no"], 100))
+    stack = token_stack(texts, lambda own: np.eye(4)[[*map(pieces.index, own)]], r"\w\w")
+    dictionary = ConceptDictionary(3, random_state=0).fit(stack)
+    assert set(dictionary.name(stack).concept_names_) == {"ye", "lp", "no"}
+    assert set(dictionary.name(stack, texts=texts).concept_names_) == {"yelp", "yelp (2)", "no"}
+
+
+def test_pooled_rows_are_named_by_the_words_of_their_texts():
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(3, size=300)
+    texts = [f"The {['soup', 'bill', 'x'][kind]}, {rng.choice(['hm', 'oh'])}." for kind in kinds]
+    texts = [text.replace("x", f"w{row}") for row, text in enumerate(texts)]
+    X = np.eye(5)[kinds] + rng.normal(0, 0.05, (300, 5))
+    named = ConceptDictionary(3, random_state=0).fit(X).name(X, texts=texts)
+    assert {name.rstrip("012") for name in named.concept_names_} == {"soup", "bill", "concept"}
+
+
+def test_candidates_name_their_concepts_even_with_blanks_and_levels(squares):
+    dictionary = ConceptDictionary(3, random_state=0).fit(squares.stack)
+    colour = np.where(squares.has[:, 1], "blue", "other")
+    table = pd.DataFrame({"red": squares.has[:, 0] * 1.0, "colour": colour, "flat": 1})
+    table.loc[::4, "red"] = np.nan
+    named = dictionary.name(squares.stack, table)
+    assert {"red", "colour::blue"} < set(named.concept_names_)
+    np.testing.assert_array_equal(named.label(squares.stack)["red"] >= 0.5, squares.has[:, 0])
+
+
+def test_correlations_are_those_of_pandas():
+    rng = np.random.default_rng(0)
+    values, labels = rng.random((50, 3)), rng.random((50, 4))
+    labels[rng.random(labels.shape) < 0.3] = np.nan
+    expected = pd.DataFrame(np.hstack([values, labels])).corr().to_numpy()[:3, 3:]
+    np.testing.assert_allclose(_correlations(values, labels), expected)
+
+
+@pytest.mark.parametrize("n_samples", [60, 600])
+def test_unrelated_candidates_and_words_name_almost_nothing(n_samples):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_samples, 30))
+    dictionary = ConceptDictionary(20, random_state=0).fit(X)
+    scores = []
+    for _ in range(5):
+        texts = [" ".join(f"w{own}" for own in rng.zipf(1.5, 8)) for _ in X]
+        scores += [dictionary.name(X, rng.random((n_samples, 200))).name_scores_]
+        scores += [dictionary.name(X, texts=texts).name_scores_]
+    assert np.isfinite(scores).mean() <= 0.05
+
+
+def test_a_sure_but_weak_link_gives_no_name():
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(2, size=8000)
+    X = np.eye(2)[kinds]
+    weak = {"weak": rng.random(8000) < 0.45 + 0.1 * kinds}
+    assert np.isnan(ConceptDictionary(2).fit(X).name(X, weak).name_scores_).all()
+
+
+def test_renamed_and_dropped_copies_keep_their_values_and_the_users_names(words):
+    before = words.dictionary.label(words.stack)
+    changed = words.dictionary.rename({"concept1": "waiter"}).drop(["concept0"])
+    np.testing.assert_allclose(changed.label(words.stack), before.iloc[:, 1:], atol=1e-5)
+    named = changed.name(words.stack)
+    assert named.concept_names_[0] == "waiter"
+    assert np.isnan(named.name_scores_[0])
+    assert len(set(named.concept_names_)) == len(named.stability_) == 4
+    unrelated = named.name(words.stack, {"flat": np.ones(240)})
+    assert list(unrelated.concept_names_) == ["waiter", "concept2", "concept3", "concept4"]
+    assert list(words.dictionary.label(words.stack)) == list(before)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d, w: d.rename({"concept9": "a"}), "mapping has 'concept9', which is no concept"),
+        (lambda d, w: d.rename({"concept0": "concept1"}), "another concept's name"),
+        (lambda d, w: d.rename({"concept0": "a", "concept1": "a"}), "another concept's name"),
+        (lambda d, w: d.rename({"concept0": " "}), "non-empty string"),
+        (lambda d, w: d.rename(["a"]), "is no dict"),
+        (lambda d, w: d.drop("soup"), "names has 'soup'"),
+        (lambda d, w: d.drop(d.concept_names_), "Keep at least one"),
+        (lambda d, w: d.name(w.stack["block"]), "nothing to choose from"),
+        (lambda d, w: d.name(w.stack, w.has, texts=w.texts), "both given"),
+        (lambda d, w: d.name(w.stack, w.has[:9]), "candidates has 9 entries, but X has"),
+        (lambda d, w: d.name(w.stack, w.has * np.nan), "blank in every row"),
+        (lambda d, w: d.name(w.stack, texts=w.texts[1:]), "texts has 239 entries"),
+        (lambda d, w: d.name(w.stack, texts=w.texts[::-1]), "not those that X was extracted from"),
+    ],
+)
+def test_mistakes_are_named(words, call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(words.dictionary, words)
+
+
+def test_an_unfitted_dictionary_cannot_be_renamed():
+    with pytest.raises(NotFittedError):
+        ConceptDictionary().drop("concept0")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't stop, 'twas 3.5!", ["Don't", "stop", "twas", "3", "5"]),
+        ("cafe\u0301 — «très» bon 👍", ["cafe\u0301", "très", "bon", "👍"]),
+        ("खाना अच्छा", ["खाना", "अच्छा"]),
+        ("好吃。ok", ["好", "吃", "ok"]),
+    ],
+)
+def test_words_are_found_in_any_script(text, expected):
+    assert WORD.findall(text) == expected
+
+
+def test_a_piece_that_starts_at_a_space_belongs_to_the_word_after_it():
+    spans = words_at("a soupy, b", np.array([[1, 4], [4, 7], [7, 8]]))
+    assert spans.tolist() == [[2, 7], [2, 7], [7, 8]]

@@ -1,0 +1,112 @@
+"""``skanycbm explain``, and the commands that its report goes on to."""
+
+import html
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from skanycbm import LayerStack
+from skanycbm._cli.main import main
+
+pytestmark = pytest.mark.filterwarnings("default")
+
+
+@pytest.fixture
+def here(tiny, texts, tmp_path, monkeypatch):
+    """A folder with a model of texts, one that judges phrases, and reviews."""
+    monkeypatch.chdir(tmp_path)
+    for name, labels in ("model", ["sad", "glad"]), ("judge", ["entailment", "not_entailment"]):
+        net, reader = tiny("Bert", id2label=dict(enumerate(labels)))
+        net.save_pretrained(name)
+        reader["tokenizer"].save_pretrained(name)
+    moods = np.where(["good" in text for text in texts[:60]], "Glad", "sad")
+    table = {
+        "text": texts[:60],
+        "reply": texts[60:120],
+        "mood": moods,
+        "author": np.arange(60) // 2,
+    }
+    pd.DataFrame(table).to_csv("reviews.csv", index=False)
+    return tmp_path
+
+
+def commands_in(report):
+    page = report.read_text(encoding="utf-8")
+    return [
+        shlex.split(html.unescape(own)) for own in re.findall("<pre>skanycbm (.*?)</pre>", page)
+    ]
+
+
+def run_next_steps(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("skanycbm._pages.server.handle.Page.wait", lambda self: None)
+    monkeypatch.setattr("webbrowser.open", lambda url: True)
+    commands = commands_in(folder / "report.html")
+    assert [main(command) for command in commands] == [0] * 3
+
+
+def test_pairs_classes_and_groups_are_read_and_the_next_steps_run(here, capsys, monkeypatch):
+    (here / "explanation").mkdir()
+    columns = "--second-text-column reply --y-column mood --groups author --n-concepts 3"
+    assert main(["explain", "model", "reviews.csv", *columns.split()]) == 0
+    printed = capsys.readouterr()
+    assert "Extracting" in printed.err
+    assert f"Open {here / 'explanation-2' / 'report.html'}" in printed.out
+    tokens, table = LayerStack.open("explanation-2/tokens").tokens, pd.read_csv("reviews.csv")
+    own, joined = tokens.query("sample == 5 and not special"), "\n".join(table.iloc[5, :2])
+    assert [joined[a:b] for a, b in zip(own["start"], own["end"], strict=True)] == joined.split()
+    run_next_steps(here / "explanation-2", monkeypatch)
+
+
+@pytest.mark.parametrize("flags", ["--concepts table.csv", "--phrases phrases.txt --labeler judge"])
+def test_a_table_or_phrases_take_the_dictionarys_place(here, texts, flags):
+    pd.DataFrame({"tasty": ["good" in text for text in texts[:60]]}).to_csv(
+        "table.csv", index=False
+    )
+    (here / "phrases.txt").write_text("tasty: good food\n")
+    assert main(["explain", "model", "reviews.csv", "--out", "out", *flags.split()]) == 0
+    assert list(LayerStack.open("out/layers").concepts) == ["tasty"]
+
+
+def test_sub_folders_give_the_true_classes_of_pictures(tiny, spots, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    net, reader = tiny("ViT", id2label={0: "plain, grey", 1: "red"})
+    net.save_pretrained("model")
+    reader["processor"].save_pretrained("model")
+    for row, pixels in enumerate(spots.pictures[:40]):
+        folder = (
+            tmp_path / "photos" / ["grey", "Red", "7"][2 if row < 3 else int(spots.has[row, 0])]
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(255 * pixels.transpose(1, 2, 0))).save(folder / f"{row}.png")
+    assert main(["explain", "model", "photos", "--n-concepts", "3"]) == 0
+    assert "no class '7'" in capsys.readouterr().err
+    records = pd.read_json("explanation/inputs.jsonl", lines=True)
+    assert (records["true_class"] == "red").sum() == spots.has[3:40, 0].sum()
+    run_next_steps(tmp_path / "explanation", monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("model reviews.csv --y-column text", "--y-column has"),
+        ("model reviews.csv --groups writer", "--groups 'writer' is not a column"),
+        ("model reviews.csv --groups mood", "INPUTS has 2 groups"),
+        ("model reviews.csv --phrases phrases.txt", "Name one with --labeler"),
+        ("model reviews.csv --labeler judge", "are for --phrases or --vocabulary"),
+        ("model reviews.csv --out judge", "'judge' exists and is no explanation"),
+        ("body reviews.csv", "has no trained classifier"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(here, tiny, capsys, arguments, message):
+    net, reader = tiny("Bert")
+    net.bert.save_pretrained("body")
+    reader["tokenizer"].save_pretrained("body")
+    before = sorted(here.iterdir())
+    assert main(["explain", *arguments.split()]) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+    assert sorted(here.iterdir()) == before

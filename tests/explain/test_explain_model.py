@@ -1,0 +1,267 @@
+"""`explain_model` on networks whose reasons are known, and on each family."""
+
+import html
+import pickle
+import re
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from matplotlib import pyplot
+from torch import nn
+
+import skanycbm
+from skanycbm import LayerStack, class_rules, explain_model, extract_layers, find_shortcuts
+from skanycbm._explain.model_inputs import match_classes
+
+ONE_ANSWER = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)")
+
+
+def text_of(found):
+    page = html.unescape(re.search('srcdoc="([^"]*)"', found._repr_html_())[1])
+    return html.unescape(re.sub("<[^>]+>", "", page.partition("<body>")[2]))
+
+
+def confirmed(found, net, versions, monkeypatch, **reader):
+    """Runs the report's own lines on versions that have the suspect and lack it, in turn."""
+    monkeypatch.setattr(joblib, "load", lambda path: found.model)
+    rows = np.arange(len(versions))
+    names = {"joblib": joblib, "skanycbm": skanycbm, "net": net, "versions": versions} | reader
+    exec(found._findings.commands[-1][1], names := names | {"has_it": rows % 2, "ids": rows // 2})
+    return names["study"]
+
+
+@pytest.fixture(scope="module")
+def of_words(bag, tokenizer, texts):
+    """The truth follows "good", and the network follows "posted" more."""
+    net, y = bag({"posted": 6, "good": 2, "bad": -3}), ["good" in text for text in texts]
+    options = {"classes": ["<no>", "yes"], "n_concepts": 6, "groups": range(160), "random_state": 0}
+    with pytest.warns(UserWarning, match="rows equal another"):
+        return explain_model(net, texts, tokenizer=tokenizer, y=y, **options)
+
+
+def test_a_planted_word_comes_first_in_the_table_and_the_report(of_words):
+    assert of_words.table[["concept", "class"]][:2].values.tolist() == [
+        ["posted", "yes"],
+        ["bad", "<no>"],
+    ]
+    assert of_words.table["read_auc"].min() > 0.95
+    told = text_of(of_words)
+    assert "its answers go most with “posted” (for yes)" in told
+    assert "Truly <no>, with “posted”" in told
+    assert all(words in told for words in ("model-labelled", "not causes", "validate a name"))
+    assert "posted" in [own.get_text() for own in of_words.plot().texts]
+    pyplot.close("all")
+
+
+def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts, tmp_path):
+    net = bag({"good": 4, "bad": -3})
+    found = explain_model(
+        net, texts, tokenizer=tokenizer, n_concepts=6, path=tmp_path, random_state=0
+    )
+    saved = LayerStack.open(tmp_path / "layers").concepts
+    assert list(saved) == found.table["concept"].tolist() != list(found.stack.concepts)
+    assert "posted" in found.dictionary.concept_names_
+    assert (
+        {"good", "bad"} <= set(found.rules.table["concept"]) <= {"good", "bad", "the", "a", "food"}
+    )
+    assert found.shortcuts is None
+
+
+def test_each_case_adds_up_to_the_networks_own_margin(of_words, texts):
+    cases, weights = of_words._findings.cases, {"posted": 6, "good": 2, "bad": -3}
+    assert [case.kind for case in cases] == ["Sure"] * 2 + ["Doubtful"] * 2 + ["Mistaken"] * 2
+    for case in cases:
+        total = sum(bar.value for bar in case.bars) + case.others.sum() + case.base + case.residual
+        assert total == pytest.approx(abs(sum(weights.get(w, 0) for w in case.shown.text.split())))
+        assert (case.truth != case.answer) == (case.kind == "Mistaken")
+        assert case.shown.marks
+
+
+@pytest.mark.filterwarnings("ignore:The head is right")
+@pytest.mark.filterwarnings("ignore:.*rows equal another")
+def test_the_results_are_those_of_the_steps_taken_apart(of_words, texts):
+    found, seed = of_words, of_words.model.random_state
+    np.testing.assert_allclose(found.dictionary.label(found.tokens), found.stack.concepts)
+    pd.testing.assert_frame_equal(
+        class_rules(found.model, found.stack, groups=range(160), random_state=seed).table,
+        found.rules.table,
+    )
+    y = np.where(["good" in text for text in texts], "yes", "<no>")
+    apart = find_shortcuts(found.model, found.stack, y, groups=range(160), random_state=seed).table
+    np.testing.assert_allclose(apart["reliance"], found.shortcuts.table["reliance"], atol=1e-3)
+    assert text_of(pickle.loads(pickle.dumps(found))) == text_of(found)
+
+
+def test_a_conv_nets_square_comes_first_with_its_place(spots):
+    net = nn.Sequential(*spots.net, nn.Softmax(1)).train()
+    candidates = {"spot::red": spots.has[:, 0], "spot::blue": spots.has[:, 1]}
+    found = explain_model(net, spots.pictures, candidates=candidates, n_concepts=3, random_state=0)
+    assert net.training
+    assert found.model.layer_ == "0"
+    assert found.table["concept"][0] == "spot: red"
+    assert found.rules.fidelity == 1
+    (cell,) = found._findings.cards["spot: red"].examples[0][1][0].cells()
+    assert cell[2] - cell[0] == 4
+    assert cell[3] <= 8
+
+
+def test_given_concepts_are_used_and_located_in_the_cases(bag, tokenizer, texts):
+    table = pd.DataFrame({word: [word in text for text in texts] for word in ("good", "posted")})
+    table["mood"] = np.where(["bad" in text for text in texts], "sour", "fine")
+    table = table.astype(object).mask(np.arange(160)[:, None] % [5, 5, 5] == 0)
+    pairs = [("the", text) for text in texts]
+    net = bag({"posted": 6, "bad": -3})
+    found = explain_model(net, pairs, tokenizer=tokenizer, concepts=table, random_state=0)
+    assert found.dictionary is None
+    assert found.table["concept"][0] == "posted"
+    assert "posted, at “posted”" in text_of(found)
+
+
+def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
+    rng = np.random.default_rng(0)
+    points = np.tile([[1, 0], [-1, 0], [0, 1], [0, -1]], (50, 1)) + rng.normal(0, 0.1, (200, 2))
+    rows = pd.DataFrame(points, columns=["income", "age"])
+    net = nn.Sequential(nn.Linear(2, 4, bias=False), nn.ReLU(), nn.Linear(4, 2), nn.LogSoftmax(1))
+    net[0].weight.data = torch.tensor([[1.0, 0], [-1, 0], [0, 1], [0, -1]])
+    net[2].weight.data = torch.tensor([[0, 4.0, 0, 0], [4, 0, 0, 0]])
+    found = explain_model(net, rows, n_concepts=4, random_state=0)
+    assert found.tokens is None
+    assert found.stack.names == ["2:input"]
+    assert set(found.table["concept"][:2]) == {"high income", "low income"}
+
+
+@ONE_ANSWER
+@pytest.mark.parametrize(
+    ("family", "changes", "layer"),
+    [
+        ("Bert", {}, "bert.encoder.layer.1"),
+        ("Roberta", {"num_labels": 3}, "roberta.encoder.layer.1"),
+        ("GPT2", {}, "transformer.h.1"),
+        ("GPT2", {"pad_token_id": None}, "transformer.h.1"),
+        ("ViT", {}, "vit.layernorm"),
+        ("ResNet", {}, "resnet.encoder.stages.1"),
+    ],
+)
+def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
+    tiny, texts, spots, monkeypatch, family, changes, layer
+):
+    net, reader = tiny(family, **changes)
+    inputs = texts[:40] if "tokenizer" in reader else list(spots.pictures[:40])
+    found = explain_model(net, inputs, **reader, n_concepts=3, random_state=0)
+    assert found.model.layer_ == layer
+    (read,) = reader.values()
+    batch = read(inputs[9], return_tensors="pt") if "tokenizer" in reader else None
+    batch = batch or read((255 * inputs[9]).round().astype(np.uint8), return_tensors="pt")
+    expected = net(**batch).logits.softmax(1).detach()
+    ours = found.model.intervene_proba(found.stack[[9]], {}, residual="keep")
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    new = extract_layers(net, inputs[9:10], layer, **reader)
+    np.testing.assert_allclose(
+        found.model.transform(new), found.model.transform(found.stack[[9]]), atol=1e-3
+    )
+    study = confirmed(found, net, inputs[:12], monkeypatch, **reader)
+    own = found.model.intervene_proba(found.stack[:12], {}, residual="keep")
+    variation = np.abs(own[::2] - own[1::2]).sum(axis=1).mean() / 2
+    assert study.table["reliance"].item() == pytest.approx(variation, abs=1e-3)
+
+
+def test_of_a_thousand_classes_only_those_that_are_reached_get_rules():
+    rng, net = np.random.default_rng(0), nn.Sequential(nn.Linear(40, 1000))
+    net[0].weight.data = 9 * torch.eye(1000, 40)
+    rows = np.eye(40)[np.arange(400) % 40] + rng.normal(0, 0.01, (400, 40))
+    found = explain_model(net, rows, n_concepts=40, random_state=0)
+    assert len(found.rules.classes) == 40
+    assert "the 30 commonest of the 40 answers" in text_of(found)
+
+
+def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path, monkeypatch):
+    path, options = tmp_path / "out", {"n_concepts": 3, "random_state": 0}
+    found = explain_model(spots.net, spots.pictures, path=path, **options)
+    stack, model = LayerStack.open(path / "layers"), joblib.load(path / "model.joblib")
+    np.testing.assert_array_equal(model.transform(stack), found.model.transform(found.stack))
+    np.testing.assert_allclose(pd.read_csv(path / "concepts.csv"), stack.concepts, rtol=1e-5)
+    assert len(found.tokens) == 16 * 120
+    versions = torch.tensor(spots.pictures[:20]).repeat_interleave(2, dim=0)
+    versions[::2, 0] += 0.1
+    assert confirmed(found, spots.net, versions, monkeypatch).table["relied_on"].item()
+    with pytest.raises(FileExistsError, match="earlier explanation"):
+        explain_model(spots.net, spots.pictures, path=path, **options)
+    before = (path / "report.html").read_bytes()
+    monkeypatch.setattr("skanycbm._explain.steps.class_rules", None)
+    with pytest.raises(TypeError):
+        explain_model(spots.net, spots.pictures, path=path, overwrite=True, **options)
+    assert [own.name for own in tmp_path.iterdir()] == ["out"]
+    assert (path / "report.html").read_bytes() == before
+    (path / "teaching.db").touch()
+    with pytest.raises(FileExistsError, match="also holds 'teaching"):
+        explain_model(spots.net, spots.pictures, path=path, overwrite=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"net": nn.Sequential(nn.AvgPool2d(4), nn.Flatten())}, "does not end in a linear layer"),
+        (
+            {"net": nn.Sequential(nn.Flatten(), nn.Linear(768, 9), nn.ReLU())},
+            "no classifier's head",
+        ),
+        ({"net": nn.Sequential(nn.Linear(5, 2))}, "net fails on the first inputs"),
+        ({"inputs": np.zeros((19, 3, 16, 16))}, "inputs has 19 samples, which is too few"),
+        ({"inputs": ["a text"] * 30}, "Pass texts with tokenizer="),
+        ({"inputs": np.full((30, 2), np.nan)}, "inputs contains NaN"),
+        ({"groups": [0, 1] * 60}, "inputs has 2 groups"),
+        ({"y": ["cat"] * 120}, "y has 'cat', which is none of the model's classes"),
+        ({"y": [0]}, "there are 120 inputs"),
+        ({"classes": ["a"]}, "tells 2 classes apart"),
+        ({"layer": "9"}, "layer is '9', which names no part"),
+        ({"n_concepts": "many"}, "n_concepts='many' is not valid"),
+        ({"concepts": np.eye(3)}, "concepts has 3 rows"),
+    ],
+)
+def test_mistakes_are_named_before_the_long_pass(spots, monkeypatch, change, message):
+    monkeypatch.setattr("skanycbm._explain.steps._extract", None)
+    with pytest.raises((ValueError, TypeError), match=message):
+        explain_model(**{"net": spots.net, "inputs": spots.pictures} | change)
+
+
+def test_a_body_alone_and_a_regressor_are_refused(tiny, texts):
+    net, reader = tiny("Bert", num_labels=1)
+    with pytest.raises(ValueError, match="set up for regression"):
+        explain_model(net, texts, **reader)
+    with pytest.raises(ValueError, match="does not end in a linear layer"):
+        explain_model(tiny("Bert")[0].bert, texts, **reader)
+
+
+def test_a_class_is_known_by_its_name_a_synonym_or_its_position():
+    classes = np.array(["2", "Goldfinch, Carduelis", "sea gull, mew", "cat, mew"])
+    values = ["goldfinch", "SEA_GULL", "mew", "2", 1.0, "3", True, "dog"]
+    assert match_classes(values, classes).tolist() == [1, 2, -1, 0, 1, 3, 1, -1]
+
+
+def test_a_concept_of_a_few_inputs_is_left_out():
+    rows, net = np.eye(3)[[0, 1] * 50 + [2] * 3], nn.Sequential(nn.Linear(3, 2, bias=False))
+    net[0].weight.data = torch.eye(2, 3)
+    found = explain_model(net, rows, n_concepts=3, random_state=0)
+    assert len(found.table) == 2
+    assert "Left out are 1 more" in text_of(found)
+
+
+def test_a_concept_without_a_name_is_shown_with_its_words(bag, tokenizer):
+    texts = [f"the {f'name{row}' if row % 2 else 'food'}" for row in range(80)]
+    found = explain_model(
+        bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
+    )
+    assert any(
+        re.fullmatch(r"concept\d \(as in name\d+, name.*\)", own) for own in found.table["concept"]
+    )
+
+
+def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, tokenizer):
+    texts = [f"the food{'!' * (row % 2)}" for row in range(80)]
+    found = explain_model(
+        bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
+    )
+    assert found.table["concept"][0] == "!"

@@ -1,0 +1,219 @@
+"""The review page in a hurry: wrong keys, double clicks, a small window and a bad line."""
+
+import numpy as np
+import pytest
+
+from skanycbm import AnyCBMClassifier
+from tests.pages.driving import Line, card, choice, choose, expect
+
+SMALL = 683, 641
+
+
+@pytest.fixture
+def page(clinic, serve):
+    return serve(clinic.model, clinic.cases, images=[np.eye(20)] * 90, y=clinic.y)
+
+
+def stored(page, row=0):
+    return page.corrections.iloc[row].dropna().to_dict()
+
+
+def type_over(tab, text, key="Enter"):
+    card(tab, "age").get_by_role("textbox").click()
+    tab.keyboard.press("Control+a")
+    tab.keyboard.type(text)
+    tab.keyboard.press(key)
+
+
+def test_only_what_is_clearly_a_number_is_stored(page, visit):
+    tab = visit(page.url, 0)
+    type_over(tab, "4.5")
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    for text in "high", "1,2", "2k", "1 000", "0x10", "1e999", "-":
+        type_over(tab, text, "Tab")
+        expect(card(tab, "age")).to_contain_text(f"Not saved. “{text}” is not clearly a number")
+    type_over(tab, "9", "Escape")
+    field = card(tab, "age").get_by_role("textbox")
+    field.click()
+    tab.keyboard.press("ArrowUp")
+    tab.mouse.wheel(0, -200)
+    tab.keyboard.press("Tab")
+    expect(field).to_have_value("4.5")
+    assert stored(page) == {"age": 4.5}
+    type_over(tab, "−3")
+    expect(field).to_have_value("-3")
+    type_over(tab, "old", "Tab")
+    tab.keyboard.press("j")
+    expect(tab.get_by_role("alert")).to_contain_text("Not saved: “age” in Case 000")
+    assert stored(page) == {"age": -3}
+
+
+@pytest.mark.parametrize("size", [None, SMALL])
+def test_clicks_store_what_was_meant_and_move_nothing(page, visit, size):
+    tab = visit(page.url, 0, size)
+    places = """() => [...document.querySelectorAll(".choice")].map((choice) =>
+        [choice.offsetLeft, choice.offsetTop, choice.offsetWidth])"""
+    before = tab.evaluate(places)
+    choice(tab, "skin", "red").dblclick()
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    assert stored(page) == {"skin::red": 1, "skin::dry": 0}
+    choose(tab, "skin", "red")
+    assert stored(page) == {}
+    for _ in range(2):
+        choose(tab, "fever", "yes")
+    type_over(tab, "7000")
+    expect(card(tab, "age")).to_contain_text("far outside")
+    assert tab.evaluate(places) == before
+    tab.keyboard.press("Escape")
+    for told in "“age” was 7000, and is unanswered", "“fever” was yes, and is unanswered":
+        tab.keyboard.press("u")
+        expect(tab.locator("#saved")).to_have_text(f"Undone: {told} again")
+    expect(card(tab, "fever")).to_be_in_viewport()
+    tab.keyboard.press("r")
+    expect(tab.locator("#saved")).to_contain_text("Redone")
+    assert stored(page) == {"fever": 1}
+
+
+def test_on_a_slow_line_ticks_add_up_and_nothing_is_called_saved(page, visit):
+    tab = visit(page.url, 0)
+    choose(tab, "site", "arm")
+    line = Line(tab, "**/answer")
+    for level in "red", "dry":
+        choice(tab, "skin", level).click()
+    tab.keyboard.press("u")
+    for _ in range(2):
+        request = line.next()
+        expect(tab.locator("#saved")).to_have_text("Saving…")
+        request.continue_()
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    assert stored(page) == {"site": "arm", "skin::red": 1, "skin::dry": 1}
+
+
+def test_a_failed_request_is_dropped_once_a_newer_answer_stands(page, visit):
+    tab = visit(page.url, 0)
+    line = Line(tab, "**/answer")
+    choice(tab, "site", "arm").click()
+    line.lose_reply()
+    expect(tab.locator("#saved")).to_have_text("Not saved")
+    expect(tab.get_by_role("alert")).to_contain_text("Not saved: “site”")
+    line.mend()
+    choose(tab, "site", "leg")
+    expect(tab.get_by_role("alert")).to_be_hidden()
+
+    line = Line(tab, "**/undo")
+    tab.keyboard.press("u")
+    line.lose_reply()
+    line.mend()
+    tab.get_by_text("Try again").click()
+    expect(tab.locator("#saved")).to_contain_text("Undone")
+    assert stored(page) == {"site": "arm"}
+
+    line = Line(tab, "**/undo")
+    tab.keyboard.press("u")
+    line.next().abort()
+    expect(tab.get_by_role("alert")).to_contain_text("Not undone")
+    choose(tab, "site", "neck")
+    expect(tab.get_by_role("alert")).to_be_hidden()
+
+
+def test_keys_do_nothing_to_a_case_that_is_out_of_sight(page, visit):
+    tab = visit(page.url, 0, SMALL)
+    choose(tab, "fever", "yes")
+    tab.locator("#back").click()
+    tab.keyboard.press("u")
+    tab.locator("#cases button").first.click()
+    name = tab.locator("#cases strong").first.inner_text()
+    expect(tab.locator("#name")).to_have_text(name)
+    choose(tab, "fever", "no")
+    line = Line(tab, "**/cases/*")
+    tab.keyboard.press("j")
+    request = line.next()
+    tab.keyboard.press("u")
+    request.continue_()
+    expect(tab.locator("#name")).not_to_have_text(name)
+    assert page.corrections["fever"].count() == 2
+
+
+def test_in_a_small_window_the_question_the_picture_and_the_winner_are_in_view(page, visit, clinic):
+    said = clinic.model.intervene(clinic.cases, {}, residual="keep")
+    tab = visit(page.url, int(np.flatnonzero(said == "burn")[0]), SMALL)
+    tab.get_by_label("The prediction to reach").select_option(label="For bite")
+    tab.get_by_text("Find out").click()
+    expect(tab.locator("#changes")).to_contain_text("For “bite”")
+    expect(tab.locator("#changes")).to_be_in_viewport(ratio=0.99)
+    tab.get_by_role("button", name="Apply").click()
+    expect(tab.locator(".side.after strong")).to_have_text("bite")
+    expect(tab.locator("#changes")).to_be_empty()
+    tab.keyboard.press("n")
+    winner = tab.locator("#prediction th", has_text="bite")
+    for part in tab.locator("#first :focus"), tab.locator("#material img"), winner:
+        expect(part).to_be_in_viewport(ratio=0.99)
+    is_on_top = """(part) => { const { x, y } = part.getBoundingClientRect();
+        return part.contains(document.elementFromPoint(x + 5, y + 5)) }"""
+    assert tab.locator("#first :focus").evaluate(is_on_top)
+
+
+def test_advice_keeps_the_answers_and_goes_with_its_class(page, visit, clinic):
+    said = clinic.model.intervene(clinic.cases, {}, residual="keep")
+    tab = visit(page.url, int(np.flatnonzero(said == "burn")[0]))
+    choose(tab, "site", "arm")
+    tab.get_by_label("The prediction to reach").select_option(label="For flu")
+    tab.get_by_text("Find out").click()
+    expect(tab.locator("#changes")).to_contain_text("“flu”")
+    expect(tab.locator("#changes")).not_to_contain_text("site")
+    tab.get_by_label("The prediction to reach").select_option(label="For bite")
+    expect(tab.locator("#changes")).to_be_empty()
+
+
+def test_letters_and_arrows_do_not_answer_in_a_closed_menu(serve, visit, linear):
+    X = np.random.default_rng(0).normal(size=(200, 20))
+    levels = np.array([f"{letter}ay" for letter in "abcdefghijklmnopqrsu"])
+    model = AnyCBMClassifier((np.eye(2, 20), np.zeros(2)), classes=["jay", "nay"], C=1.0, **linear)
+    page = serve(model.fit(X, concepts={"word": levels[X.argmax(axis=1)]}), X)
+    tab = visit(page.url, 0)
+    for menu in card(tab, "word").get_by_role("combobox"), tab.get_by_label("The right class"):
+        menu.focus()
+        for key in "Space", "ArrowDown", "Enter":
+            tab.keyboard.press(key)
+        expect(tab.locator("#saved")).to_have_text("Saved")
+        for key in "n", "b", "ArrowDown", "End":
+            tab.keyboard.press(key)
+    tab.keyboard.press("j")
+    expect(tab.locator("#name")).not_to_have_text("Case 0")
+    assert stored(page) == {"word": "aay"}
+    assert page.labels.dropna().to_dict() == {0: "jay"}
+
+
+def test_the_address_keeps_the_filters_and_the_list_follows_them(page, visit):
+    tab = visit(page.url)
+    search, order = tab.get_by_label("Search"), tab.get_by_label("Order", exact=True)
+    line = Line(tab, "**/cases?*after*")
+    tab.get_by_text("Show more").click()
+    late = line.next()
+    search.click()
+    tab.keyboard.type("Case 042")
+    tab.keyboard.press("Escape")
+    late.continue_()
+    expect(tab.locator("#cases strong")).to_have_text(["Case 042"])
+    expect(search).to_have_value("Case 042")
+    search.fill("")
+    tab.get_by_label("Prediction", exact=True).first.select_option(label="The model says flu")
+    tab.get_by_label("Reverse the order").click()
+    expect(tab.locator("#cases .says").first).to_contain_text("flu (>99%)")
+    listed = tab.locator("#cases strong").all_inner_texts()
+    tab.reload()
+    expect(tab.locator("#cases strong")).to_have_text(listed)
+    expect(order.locator("option:checked")).to_have_text("Least doubtful first")
+    tab.go_back()
+    expect(order.locator("option:checked")).to_have_text("Most doubtful first")
+    expect(tab.locator("#filters [name=class] option:checked")).to_have_text("The model says flu")
+
+
+def test_a_failed_download_and_an_old_address_say_so_in_words(page, visit, serve, clinic):
+    tab = visit(page.url, 0)
+    page.close()
+    tab.get_by_text("Download answers").click()
+    expect(tab.get_by_role("alert")).to_contain_text("Not downloaded")
+    serve(clinic.model, clinic.cases, port=int(page.url.split(":")[2].split("/")[0]))
+    tab.reload()
+    expect(tab.locator("body > p")).to_contain_text("This address is incomplete or out of date")
