@@ -55,7 +55,7 @@ def public_interface():
     for name, thing in (exported | results).items():
         if name in exported:
             yield line(name, thing)
-        fields = getattr(thing, "__dataclass_fields__", {})
+        fields = getattr(thing, "__dataclass_fields__", {}) if name in results else {}
         yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
         for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else []:
             code = inspect.unwrap(getattr(value, "fget", value))

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -17,6 +17,7 @@ from skanycbm._anycbm.engine.detour import Detour, Layers
 from skanycbm._anycbm.engine.effects import explain, explain_additively, warn_of_copied_columns
 from skanycbm._anycbm.engine.realignment import Clusters, Realignment
 from skanycbm._anycbm.engine.training import DetourSpec, fit_maps, fit_realignment
+from skanycbm._anycbm.parameters import Parameters
 from skanycbm._blackbox.head.checks import check_is_the_model
 from skanycbm._blackbox.head.heads import BlackBox, Frozen, Head, check_kind, columns_for
 from skanycbm._data.concepts.answers import seen_combinations
@@ -38,7 +39,7 @@ from skanycbm._fitting.parameters import (
     unused_by_fit,
     warn_of_unused,
 )
-from skanycbm._messages.wording import check_flag, check_option
+from skanycbm._messages.arguments import FLAG, check_option, check_value
 from skanycbm._numerics.blocks import row_blocks
 
 if TYPE_CHECKING:
@@ -47,72 +48,11 @@ if TYPE_CHECKING:
     from skanycbm._blackbox.live.edit import Edit
 
 
-class AnyCBM(ConceptEstimator, ABC):
+class AnyCBM(Parameters, ConceptEstimator, ABC):
     """A detour through concepts. Subclasses say what the target is and what the head returns."""
 
     _head_type: ClassVar[type[Head]]
     _target_origin: Origin | None = None
-
-    def __init__(
-        self,
-        head: Any = None,
-        *,
-        layer: str | None = None,
-        target_layer: str | None = None,
-        training: str = "independent",
-        labeler: Any = None,
-        encoder_hidden_layer_sizes: Sequence[int] = (256,),
-        decoder_hidden_layer_sizes: Sequence[int] = (256,),
-        encoder: Callable[[int, int], Any] | None = None,
-        decoder: Callable[[int, int], Any] | None = None,
-        C: float | str = "auto",
-        cv: Any = 3,
-        concept_types: str | Mapping[str, str] | None = None,
-        reconstruction_weight: float = 1.0,
-        intervention_prob: float = 0.0,
-        trust: str = "full",
-        alpha: float | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate_init: float = 0.02,
-        max_iter: int | str = "auto",
-        dropout: float | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
-        tol: float = 1e-4,
-        callbacks: Sequence[Any] | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.head = head
-        self.layer = layer
-        self.target_layer = target_layer
-        self.training = training
-        self.labeler = labeler
-        self.encoder_hidden_layer_sizes = encoder_hidden_layer_sizes
-        self.decoder_hidden_layer_sizes = decoder_hidden_layer_sizes
-        self.encoder = encoder
-        self.decoder = decoder
-        self.C = C
-        self.cv = cv
-        self.concept_types = concept_types
-        self.reconstruction_weight = reconstruction_weight
-        self.intervention_prob = intervention_prob
-        self.trust = trust
-        self.alpha = alpha
-        self.batch_size = batch_size
-        self.learning_rate_init = learning_rate_init
-        self.max_iter = max_iter
-        self.dropout = dropout
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(
         self,
@@ -286,7 +226,7 @@ class AnyCBM(ConceptEstimator, ABC):
             Names from `concept_groups_`, or None where nothing is left to ask.
         """
         check_option("policy", policy, suggestions.POLICIES)
-        check_flag("realign", realign)
+        check_value("realign", realign, FLAG)
         if values is None and not isinstance(concept_mask, Mapping | None):
             values = np.nan
         inputs = detour_of(self).inputs(X, residual)
@@ -345,8 +285,8 @@ class AnyCBM(ConceptEstimator, ABC):
             "(base)" is the bottleneck's margin with every concept at its mean, and "(residual)" is
             what the concepts leave unexplained. `output` and `versus` name the two classes.
         """
-        check_flag("realign", realign)
-        check_flag("additive", additive)
+        check_value("realign", realign, FLAG)
+        check_value("additive", additive, FLAG)
         inputs = detour_of(self).inputs(X, residual)
         given = inputs.corrections(corrections=corrections)
         if additive:
@@ -399,7 +339,7 @@ class AnyCBM(ConceptEstimator, ABC):
             has one line whose `concept_group` is None, and a row without an answer has no line.
             `id` holds a DataFrame's index or a stack's ids, if X has them.
         """
-        check_flag("realign", realign)
+        check_value("realign", realign, FLAG)
         inputs = detour_of(self).inputs(X, residual)
         return counterfactual(inputs, target, output, fixed, max_changes, realign)
 

@@ -11,13 +11,12 @@ from skanycbm._anycbm.audit.study import audit
 from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.curve.study import intervention_curve
 from skanycbm._cli.material import add_server_options, serve
-from skanycbm._cli.options import as_flag
+from skanycbm._cli.options import flags_of
 from skanycbm._data.files.staging import staged_files
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
 from skanycbm._explain.function import explain_model
 from skanycbm._explain.result import Explanation
-from skanycbm._messages.wording import Parameter
 from skanycbm._pages.review.session import review
 from skanycbm._pages.teach.session import teach
 from skanycbm._probing.layers.study import probe_layers
@@ -32,6 +31,7 @@ SHAPES = {
     "strokes::straight": [1, 2, 4, 5, 7],
     "strokes::curved": [0, 2, 3, 5, 6, 8, 9],
 }
+FLAGS = flags_of(["port"])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,10 +46,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--review", action="store_true", help="open the page for correcting predictions instead")
     add("--teach", action="store_true", help="open the page for teaching concepts instead")
     add_server_options(parser)
-
-
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    return as_flag({"port": "--port"}, parameter)
 
 
 def run(options: argparse.Namespace) -> None:

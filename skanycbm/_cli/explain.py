@@ -13,7 +13,6 @@ from skanycbm._cli.inputs import CommandInputs, add_input_arguments, read_inputs
 from skanycbm._cli.options import (
     READER_OPTIONS,
     add_reader_options,
-    as_flag,
     column_of,
     flags_of,
     read_aligned,
@@ -23,11 +22,11 @@ from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
 from skanycbm._explain import folder
 from skanycbm._explain.function import explain_model
-from skanycbm._messages.wording import Parameter, listing, warn
+from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.backend import Backend
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "layer", "n_concepts", "batch_size"])
-FLAGS |= flags_of(["max_length", "max_rows"])
+FLAGS |= flags_of(["max_length", "max_rows", "overwrite"])
 FLAGS |= {"model": "--labeler", "y": "--y-column", "random_state": "--seed"}
 FOLDER = "explanation"
 COLUMNS = "y_column", "groups", "second_text_column"
@@ -56,10 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-rows", type=int, metavar="N", help="let it label only a random sample")
     add("--n-concepts", type=int, metavar="N", help="how many to find (default: up to 128)")
     add_reader_options(parser, "a table")
-
-
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    return "--overwrite" if parameter.name == "overwrite" else as_flag(FLAGS, parameter)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -9,12 +9,13 @@ import numpy as np
 
 from skanycbm._blackbox.extraction.function import extract_layers
 from skanycbm._cli.inputs import add_input_arguments, read_inputs
-from skanycbm._cli.options import READER_OPTIONS, SEVERAL, add_reader_options, as_flag, flags_of
+from skanycbm._cli.options import READER_OPTIONS, SEVERAL, add_reader_options, flags_of
 from skanycbm._data.files.layer_folder import check_replaceable
-from skanycbm._messages.wording import Parameter, listing
+from skanycbm._messages.wording import listing
 from skanycbm._numerics.backend import Backend
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "batch_size", "max_length", "dtype", "pool"])
+FLAGS["overwrite"] = "--overwrite"
 POOLS = "mean", "first", "last", "tokens", "words"
 
 
@@ -31,10 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=["float16", "float32"], default="float32", help="of the stored layers")
     add("--device", default="cpu", help="where the model runs, such as cuda (default: cpu)")
     add_reader_options(parser, "a table")
-
-
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    return "--overwrite" if parameter.name == "overwrite" else as_flag(FLAGS, parameter)
 
 
 def run(options: argparse.Namespace) -> None:

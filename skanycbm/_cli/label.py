@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from skanycbm._cli.inputs import add_input_arguments, read_inputs
-from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
+from skanycbm._cli.options import READER_OPTIONS, add_reader_options, flags_of
 from skanycbm._data.files.sheets.formulas import to_csv
 from skanycbm._data.files.staging import write_text
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
-from skanycbm._messages.wording import Parameter, brief, counted
+from skanycbm._messages.wording import brief, counted
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "max_rows", "batch_size", "memory"]) | {
     "model": "MODEL",
@@ -41,10 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="where the model runs (default: cuda if there is one, else cpu)")
     add("--jobs", type=int, metavar="N", help="worker processes; one already uses every core")
     add_reader_options(parser, "a table")
-
-
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    return as_flag(FLAGS, parameter)
 
 
 def run(options: argparse.Namespace) -> None:

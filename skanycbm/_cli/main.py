@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from skanycbm._cli import demo, explain, extract, label, probe, review, teach
+from skanycbm._cli.options import spell
 from skanycbm._messages.wording import message_of
 
 
@@ -25,13 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in demo, explain, extract, label, probe, review, teach:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.set_defaults(run=module.run, spell=module.spell)
+        command.set_defaults(run=module.run, flags=module.FLAGS)
         module.add_arguments(command)
     options = parser.parse_args(argv)
 
     def say(kind: str, problem: Any, *_: Any, **__: Any) -> None:
         # The library's messages name parameters; here the remedy is a flag.
-        text = message_of(problem).spelt(partial(options.spell, options))
+        text = message_of(problem).spelt(partial(spell, options.flags, options))
         print(f"skanycbm: {kind}: {' '.join(text.split())}", file=sys.stderr)
 
     try:

@@ -12,18 +12,28 @@ from skanycbm._messages.wording import Parameter, choices, warn
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 READER_OPTIONS = "sheet", "header_line", "sep", "encoding", "id_column"
 
+Flag = str | Callable[[argparse.Namespace, Parameter], str]
+"""What sets one of the library's parameters: a flag, or a function that words it."""
 
-def flags_of(names: Collection[str]) -> dict[str, str]:
+
+def flags_of(names: Collection[str]) -> dict[str, Flag]:
     """The flags that are called as the library's parameters are."""
     return {name: f"--{name.replace('_', '-')}" for name in names}
 
 
-def as_flag(flags: Mapping[str, str], parameter: Parameter) -> str:
+def spell(flags: Mapping[str, Flag], options: argparse.Namespace, parameter: Parameter) -> str:
+    """A parameter in one of the library's messages, as a command with these `flags` takes it."""
     name, value, text = parameter
     if name not in flags:
         return text
-    values = [] if value is ... else value if isinstance(value, list) else [value]
-    return " ".join([flags[name], *map(repr, values)])
+    flag = flags[name]
+    return with_value(flag, value) if isinstance(flag, str) else flag(options, parameter)
+
+
+def with_value(flag: str, value: Any) -> str:
+    if value is ... or value is True:
+        return flag
+    return " ".join([flag, *map(repr, value if isinstance(value, list) else [value])])
 
 
 def add_reader_options(parser: argparse.ArgumentParser, table: str) -> Any:

@@ -1,7 +1,6 @@
 """Find which concepts of a spreadsheet each cached layer encodes, and write a report."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,10 @@ from skanycbm._cli.options import (
     READER_OPTIONS,
     SEVERAL,
     add_reader_options,
-    as_flag,
     column_of,
     flags_of,
     reader_options,
+    with_value,
 )
 from skanycbm._data.concepts.kinds import KINDS
 from skanycbm._data.files import parquet
@@ -29,11 +28,27 @@ from skanycbm._probing.layers.study import probe_layers
 from skanycbm._probing.transfer.study import probe_transfer
 
 SUFFIXES = ".csv", ".png", ".html"
+
+
+def _types_as_flags(options: argparse.Namespace, types: Parameter) -> str:
+    if not isinstance(types.value, dict):
+        return types.text
+    return " ".join(with_value(f"--{kind}", column) for column, kind in types.value.items())
+
+
+def _text_column_as_flag(options: argparse.Namespace, column: Parameter) -> str:
+    """The flag that already names the column, and else the one that makes it text."""
+    roles = (flag for flag, columns in _roles(options).items() if column.value in columns)
+    return with_value(next(roles, "--categorical"), column.value)
+
+
 FLAGS = flags_of([*READER_OPTIONS, "decimal", "na_values", "groups", "domains", "layers"]) | {
     "cv": "--folds",
     "n_jobs": "--jobs",
     "random_state": "--seed",
-    "text_columns": "--categorical",
+    "text_columns": _text_column_as_flag,
+    "concept_types": _types_as_flags,
+    "concepts": lambda *_: "skip it with --ignore (for ids, --id-column)",
 }
 """The flag that sets each of the library's parameters."""
 
@@ -70,18 +85,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--na-values", metavar="TEXT", help="cells that mean 'not labelled'", **SEVERAL)
 
 
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    """A parameter in one of the library's messages, as this command takes it."""
-    name, value, _ = parameter
-    if name == "concept_types" and isinstance(value, dict):
-        return " ".join(f"--{kind} {column!r}" for column, kind in value.items())
-    if name == "concepts":
-        return "skip it with --ignore (for ids, --id-column)"
-    roles = (flag for flag, columns in _roles(options).items() if value in columns)
-    role = {name: next(roles, FLAGS[name])} if name == "text_columns" else {}
-    return as_flag(FLAGS | role, parameter)
-
-
 def run(options: argparse.Namespace) -> None:
     stem = options.out / ("probing" if options.domains is None else "transfer")
     csv, figure, page = paths = [stem.with_suffix(suffix) for suffix in SUFFIXES]
@@ -113,7 +116,7 @@ def _study(options: argparse.Namespace) -> Any:
         "groups": table[options.groups] if roles["--groups"] else None,
         "n_jobs": options.jobs,
         "random_state": options.seed,
-        "verbose": sys.stderr.isatty(),
+        "verbose": None,
     }
     if options.domains is None:
         return probe_layers(stack, baseline=_read_baseline(options.baseline, stack), **shared)

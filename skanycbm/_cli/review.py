@@ -16,9 +16,9 @@ from skanycbm._cli.material import (
     read_files,
     serve,
 )
-from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
+from skanycbm._cli.options import READER_OPTIONS, add_reader_options, flags_of
 from skanycbm._data.stack import LayerStack
-from skanycbm._messages.wording import Parameter, brief, choices, shortened
+from skanycbm._messages.wording import brief, choices, shortened
 from skanycbm._pages.review.session import review
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "port", "images", "residual"]) | {
@@ -40,10 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-realign", action="store_true", help="let an answer change only its own concept")
     add_server_options(parser)
     add_reader_options(parser, "a FILE")
-
-
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    return as_flag(FLAGS, parameter)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -5,10 +5,9 @@ import json
 from pathlib import Path
 
 from skanycbm._cli.material import add_material_arguments, add_server_options, read_files, serve
-from skanycbm._cli.options import READER_OPTIONS, add_reader_options, as_flag, flags_of
+from skanycbm._cli.options import READER_OPTIONS, add_reader_options, flags_of
 from skanycbm._data.stack import LayerStack
 from skanycbm._explain import folder
-from skanycbm._messages.wording import Parameter
 from skanycbm._pages.teach.session import teach
 
 FLAGS = flags_of([*READER_OPTIONS, "text_column", "port", "images", "texts", "table", "layer"])
@@ -25,10 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--store", metavar="FILE", help=f"default: {STORE}, in an explanation's folder or here")
     add_server_options(parser)
     add_reader_options(parser, "a FILE")
-
-
-def spell(options: argparse.Namespace, parameter: Parameter) -> str:
-    return as_flag(FLAGS, parameter)
 
 
 def run(options: argparse.Namespace) -> None:

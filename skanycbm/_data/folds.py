@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from skanycbm._messages.arguments import Rule
 from skanycbm._messages.wording import parameter
 from skanycbm._numerics.linear.problem import Split
 
@@ -64,16 +65,13 @@ def hold_out(
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def check_cv(cv: Any) -> None:
+def _gives_folds(cv: Any) -> bool:
     if isinstance(cv, Integral):
-        valid = int(cv) >= 2
-    else:
-        valid = not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
-    if not valid:
-        raise ValueError(
-            parameter("cv", cv)
-            + " gives no folds. Pass a number from 2, a splitter, or (train, test) pairs."
-        )
+        return int(cv) >= 2
+    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+
+
+CV = Rule(_gives_folds, "a number of folds from 2, a splitter, or (train, test) pairs")
 
 
 def make_splits(

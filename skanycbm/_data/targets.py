@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data.rows import Rows, check_y
-from skanycbm._messages.wording import check_option, parameter
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import parameter
 from skanycbm._numerics.stats.controls import Control, control
 
 TASKS = ("auto", "classification", "regression")

@@ -19,7 +19,8 @@ from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import Rows, check_groups, check_ids
 from skanycbm._explain.folder import input_records
 from skanycbm._explain.model_inputs import ModelInputs, read_classes, read_model_inputs, read_truth
-from skanycbm._messages.wording import check_count, warn
+from skanycbm._messages.arguments import COUNT, check_value
+from skanycbm._messages.wording import warn
 from skanycbm._numerics.linear.problem import Split
 
 N_TRIAL_INPUTS = 3
@@ -68,9 +69,9 @@ def make_plan(
 ) -> ExplanationPlan:
     net = extractor.module
     check_network(net, None)
-    check_count("batch_size", extractor.batch_size)
+    check_value("batch_size", extractor.batch_size, COUNT)
     if not (is_auto := isinstance(n_concepts, str) and n_concepts == "auto"):
-        check_count("n_concepts", n_concepts)
+        check_value("n_concepts", n_concepts, COUNT)
     huggingface.check_is_classifier(net)
     given = read_model_inputs(inputs, net, extractor.tokenizer, extractor.processor)
     rows, seed = Rows(len(given)), int(make_rng(random_state).integers(2**31))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.estimator import detour_of
@@ -25,6 +24,7 @@ from skanycbm._explain.arguments import ExplanationPlan
 from skanycbm._explain.concepts import Concepts, Found, Given, cards_for, find_concepts
 from skanycbm._explain.folder import next_steps
 from skanycbm._explain.result import Explanation, Findings
+from skanycbm._messages.progress import ProgressBar, progress
 from skanycbm._messages.wording import counted, warn
 from skanycbm._numerics.stats.ranking import concordance
 from skanycbm._probing.locating.result import Locations
@@ -63,7 +63,7 @@ def _explain(plan: ExplanationPlan, stage: Path | None) -> Explanation:
     stack, tokens = _extract(plan, stage)
     (fit, held), layer, verbose = plan.split, plan.anatomy.layer, plan.extractor.verbose
     look = {"bar_format": "{desc}{n} of {total} steps done [{elapsed}]"}
-    with tqdm(total=len(STEPS), disable=None if verbose is None else not verbose, **look) as bar:
+    with progress("", verbose, total=len(STEPS), **look) as bar:
         bar.set_description(STEPS[0])
         found, table = None, plan.table
         if table is None:
@@ -91,7 +91,7 @@ def _explain(plan: ExplanationPlan, stage: Path | None) -> Explanation:
     return Explanation(ranked, stack, tokens, dictionary, model, rules, shortcuts, told)
 
 
-def _advance(bar: tqdm) -> None:
+def _advance(bar: ProgressBar) -> None:
     bar.set_description(STEPS[bar.n + 1], refresh=False)
     bar.update()
     bar.refresh()

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
-from tqdm.auto import tqdm
 
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
@@ -15,6 +14,7 @@ from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_splits
 from skanycbm._fitting.maps import ArrayMap, Map, load_map, map_of
 from skanycbm._fitting.nets.settings import Architecture, Settings
+from skanycbm._messages.progress import progress
 from skanycbm._numerics.backend import Backend
 from skanycbm._numerics.linear.fit import fit_linear
 from skanycbm._numerics.linear.problem import Data, Fit, Penalty
@@ -133,9 +133,9 @@ class EncoderSpec:
     def fit_linear(self, data: Examples, fits: Sequence[Fit]) -> list[EncoderFit]:
         """Linear fits on several sets of usable rows, which share what work they can."""
         arrays = Data(data.source, data.labels.T, data.schema.continuous, data.weights)
-        total, quiet = len(data.schema.names) * len(fits), not self.settings.verbose
+        total = len(data.schema.names) * len(fits)
         backend = Backend.on(self.settings.device)
-        with tqdm(total=total, desc="encoder", unit="concept", disable=quiet) as bar:
+        with progress("encoder", self.settings.verbose, total=total, unit="concept") as bar:
             solved = fit_linear(arrays, fits, backend, bar.update)
         found = []
         for (rows, _), fit in zip(fits, solved, strict=True):

@@ -1,87 +1,84 @@
 """The estimators' parameters: their checks, and what they ask of the engine."""
 
-import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from dataclasses import fields
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from skanycbm._data.folds import check_cv
+from skanycbm._data.folds import CV
 from skanycbm._data.targets import TASKS
 from skanycbm._fitting.encoder import EncoderSpec
 from skanycbm._fitting.labeler import is_labeler
 from skanycbm._fitting.nets.settings import Architecture, Settings
 from skanycbm._fitting.saved import default_parameters
-from skanycbm._messages.wording import brief, check_option, warn
+from skanycbm._messages.arguments import (
+    COUNT,
+    FLAG,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    VERBOSE,
+    Rule,
+    check_option,
+    check_value,
+    is_whole,
+)
+from skanycbm._messages.wording import brief, warn
 from skanycbm._numerics.backend import Backend, is_module
 
 
-def _real(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+def _are_widths(value: Any) -> bool:
+    is_several = np.iterable(value) and not isinstance(value, str)
+    return all(map(COUNT.accepts, value if is_several else [value]))
 
 
-def _count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
-
-
-def _auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-Rule = tuple[Callable[[Any], bool], str]
-
-_SIZES: Rule = (
-    lambda v: _count(v) or (np.iterable(v) and not isinstance(v, str) and all(map(_count, v))),
-    "a tuple of widths such as (256,), or () for a linear map",
-)
-_AUTO_COUNT: Rule = (lambda v: _auto(v) or _count(v), "'auto' or a positive integer")
-_NON_NEGATIVE: Rule = (lambda v: _real(v) and v >= 0, "a number from 0")
-_LAYER: Rule = (lambda v: v is None or isinstance(v, str), "a layer's name, or None")
-_FLAG: Rule = (lambda v: isinstance(v, Integral | np.bool_), "True or False")
-_FACTORY: Rule = (
-    lambda v: v is None or (callable(v) and not is_module(v)),
+_WIDTHS = Rule(_are_widths, "a tuple of widths such as (256,), or () for a linear map")
+_LAYER = Rule(lambda value: isinstance(value, str), "a layer's name").or_none()
+_FACTORY = Rule(
+    lambda value: callable(value) and not is_module(value),
     "a torch module's class and not an instance, a function (n_inputs, n_outputs) that "
-    "builds a module, or None",
-)
+    "builds a module",
+).or_none()
 
-RULES: dict[str, Rule] = {
+RULES = {
     "layer": _LAYER,
     "target_layer": _LAYER,
-    "C": (lambda v: _auto(v) or (_real(v) and v > 0), "'auto' or a positive, finite number"),
-    "hidden_layer_sizes": _SIZES,
-    "encoder_hidden_layer_sizes": _SIZES,
-    "decoder_hidden_layer_sizes": _SIZES,
-    "alpha": (lambda v: _auto(v) or (_real(v) and v >= 0), "'auto' or a number from 0"),
-    "tol": _NON_NEGATIVE,
-    "reconstruction_weight": _NON_NEGATIVE,
-    "batch_size": _AUTO_COUNT,
-    "max_iter": _AUTO_COUNT,
-    "n_iter_no_change": (_count, "a positive integer"),
-    "n_concepts": (_count, "a positive integer"),
-    "learning_rate_init": (lambda v: _real(v) and v > 0, "a positive number"),
-    "dropout": (lambda v: _auto(v) or (_real(v) and 0 <= v < 1), "'auto' or a share below 1"),
-    "validation_fraction": (lambda v: _real(v) and 0 < v < 1, "a number between 0 and 1"),
-    "intervention_prob": (lambda v: _real(v) and 0 <= v <= 1, "a number from 0 to 1"),
-    "early_stopping": _FLAG,
-    "verbose": _FLAG,
-    "keep_task": _FLAG,
-    "shrinkage": (
-        lambda v: _auto(v) or (_real(v) and 0 <= v <= 1),
-        "'auto' or a number from 0 to 1",
-    ),
-    "erase": (
-        lambda v: v is None or (np.iterable(v) and isinstance(v, Sized) and len(v) > 0),
+    "C": POSITIVE.or_auto(),
+    "cv": CV,
+    "hidden_layer_sizes": _WIDTHS,
+    "encoder_hidden_layer_sizes": _WIDTHS,
+    "decoder_hidden_layer_sizes": _WIDTHS,
+    "alpha": NON_NEGATIVE.or_auto(),
+    "tol": NON_NEGATIVE,
+    "reconstruction_weight": NON_NEGATIVE,
+    "batch_size": COUNT.or_auto(),
+    "max_iter": COUNT.or_auto(),
+    "n_iter_no_change": COUNT,
+    "n_concepts": COUNT,
+    "learning_rate_init": POSITIVE,
+    "dropout": Rule(lambda value: SHARE.accepts(value) and value < 1, "a share below 1").or_auto(),
+    "validation_fraction": FRACTION,
+    "intervention_prob": SHARE,
+    "early_stopping": FLAG,
+    "verbose": VERBOSE,
+    "keep_task": FLAG,
+    "shrinkage": SHARE.or_auto(),
+    "erase": Rule(
+        lambda value: (
+            value is None or (np.iterable(value) and isinstance(value, Sized) and len(value) > 0)
+        ),
         "a name, a list of names, or None for every column",
     ),
-    "labeler": (
-        lambda v: v is None or is_labeler(v),
-        "a function of the source layer, a scikit-learn transformer or clusterer, or None",
-    ),
+    "labeler": Rule(
+        is_labeler, "a function of the source layer, a scikit-learn transformer or clusterer"
+    ).or_none(),
     "encoder": _FACTORY,
     "decoder": _FACTORY,
-    "callbacks": (lambda v: v is None or isinstance(v, list | tuple), "a list of skorch callbacks"),
+    "callbacks": Rule(
+        lambda value: isinstance(value, list | tuple), "a list of skorch callbacks"
+    ).or_none(),
 }
 
 OPTIONS = {
@@ -93,17 +90,16 @@ OPTIONS = {
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
-    check_cv(parameters.get("cv", 2))
     for name, value in parameters.items():
         if name in OPTIONS:
             check_option(name, value, OPTIONS[name])
-        elif name in RULES and not RULES[name][0](value):
-            raise ValueError(f"{name}={brief(value)} is not valid. Pass {RULES[name][1]}.")
+        elif name in RULES:
+            check_value(name, value, RULES[name])
     Backend.on(parameters.get("device", "cpu"))
 
 
 def architecture(sizes: Any, factory: Any = None) -> Architecture:
-    return Architecture((sizes,) if _count(sizes) else tuple(sizes), factory)
+    return Architecture((sizes,) if is_whole(sizes) else tuple(sizes), factory)
 
 
 def encoder_spec(estimator: Any, shape: Architecture) -> EncoderSpec:

@@ -3,9 +3,8 @@
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -65,7 +64,7 @@ def message_of(error: BaseException) -> Message:
 def warn(message: str) -> None:
     """Issue a `UserWarning` at the first line outside this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "skanycbm":
         frame, level = frame.f_back, level + 1
     warnings.warn(UserWarning(message), stacklevel=level)
 
@@ -101,36 +100,3 @@ def choices(wrong: object, known: Iterable[object]) -> str:
     close = get_close_matches(str(wrong), [str(name) for name in known], n=3)
     guess = f"Did you mean {' or '.join(map(repr, close))}? " if close else ""
     return f"{guess}Choose from {listing(known)}."
-
-
-def check_option(argument: str, value: object, options: Sequence[str]) -> None:
-    """Refuse a value that is not one of a few strings."""
-    if not isinstance(value, str) or value not in options:
-        raise ValueError(
-            parameter(argument, value) + f" is not an option. {choices(value, options)}"
-        )
-
-
-def check_flag(argument: str, value: Any) -> None:
-    if not isinstance(value, Integral | np.bool_):
-        raise ValueError(parameter(argument, value) + " is not valid. Pass True or False.")
-
-
-def check_alpha(alpha: Any) -> None:
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise ValueError(
-            parameter("alpha", alpha) + " is not valid. Pass a number between 0 and 1, like 0.05."
-        )
-
-
-def check_count(argument: str, value: Any) -> None:
-    if not isinstance(value, Integral) or value < 1:
-        raise ValueError(parameter(argument, value) + " is not valid. Pass a whole number from 1.")
-
-
-def check_jobs(n_jobs: Any) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(
-            parameter("n_jobs", n_jobs)
-            + " is not valid. Pass a number of workers, -1 for all cores, or None."
-        )

@@ -1,10 +1,11 @@
 """A table of scores and intervals for a paper."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import pandas as pd
+
+from skanycbm._messages.arguments import FLAG, check_value, whole_number
 
 BOLD, ITALIC, DAGGER = r"\textbf{%s}", r"\textit{%s}", r"%s$^\dagger$"
 
@@ -43,10 +44,8 @@ def tabular(
     intervals: bool,
 ) -> str:
     """Each line of `table` becomes a cell, wrapped in its entry of `marks` if it has one."""
-    if not isinstance(digits, Integral) or not 0 < int(digits) < 10:
-        raise ValueError(f"digits={digits!r} is not valid. Pass a whole number from 1 to 9.")
-    if not isinstance(intervals, bool):
-        raise ValueError(f"intervals={intervals!r} is not valid. Pass True or False.")
+    check_value("digits", digits, whole_number(1, 9))
+    check_value("intervals", intervals, FLAG)
     pattern = "{score:.{0}f} [{low:.{0}f}, {high:.{0}f}]" if intervals else "{score:.{0}f}"
     lines: dict[tuple[Any, ...], dict[Any, str]] = {}
     for line, mark in zip(table.to_dict("records"), marks.fillna("%s"), strict=True):

@@ -14,7 +14,8 @@ from skanycbm._data.stack import rows_of
 from skanycbm._fitting.base import ConceptEstimator
 from skanycbm._fitting.encoder import EncoderSpec
 from skanycbm._fitting.parameters import architecture, encoder_spec, unused_by_fit, warn_of_unused
-from skanycbm._messages.wording import check_option, listing, warn
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import listing, warn
 
 
 class ConceptProbe(ConceptEstimator):
@@ -72,8 +73,8 @@ class ConceptProbe(ConceptEstimator):
         Where to fit, such as "cuda". Prediction always runs on the CPU.
     random_state : int, RandomState or Generator, default=None
         Seeds the folds and the net. Global random state is neither read nor changed.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : bool or None, default=False
+        Show a progress bar. None shows it only in a terminal or a notebook.
 
     Attributes
     ----------
@@ -132,7 +133,7 @@ class ConceptProbe(ConceptEstimator):
         callbacks: Sequence[Any] | None = None,
         device: Any = "cpu",
         random_state: Any = None,
-        verbose: bool = False,
+        verbose: bool | None = False,
     ) -> None:
         self.layer = layer
         self.method = method

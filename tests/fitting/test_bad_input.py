@@ -47,7 +47,7 @@ def test_arguments_of_fit(reviews, linear, arguments, message):
         ({"layer": 1}, "layer=1 is not valid. Pass a layer's name"),
         ({"training": "jointly"}, "training='jointly'.*Did you mean 'joint'"),
         ({"C": 0}, "C=0 is not valid"),
-        ({"cv": 1}, "cv=1 gives no folds"),
+        ({"cv": 1}, "cv=1 is not valid"),
         ({"cv": [([0], [5000])]}, "cv cannot split the 900 rows"),
         ({"encoder_hidden_layer_sizes": (0,)}, r"encoder_hidden_layer_sizes=\(0,\)"),
         ({"random_state": "seed"}, "random_state='seed'"),

@@ -16,7 +16,7 @@ from skanycbm._data.examples import find_table, read_labels
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import check_groups
 from skanycbm._data.targets import Target
-from skanycbm._messages.wording import check_flag, check_option
+from skanycbm._messages.arguments import FLAG, check_option, check_value
 from skanycbm._numerics.scaling import Scaling, fit_scaling
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.intervals import Estimate
@@ -255,7 +255,7 @@ def audit(
     """
     model = find_anycbm(model)
     check_option("residual", residual, RESIDUALS)
-    check_flag("realign", realign)
+    check_value("realign", realign, FLAG)
     detour, (given, _) = detour_of(model), find_table(X, concepts)
     inputs = detour.inputs(X, "keep" if detour.layers.has_target(X) else residual)
     labels = None if given is None else read_labels(detour.schema, inputs.rows, given)

@@ -20,7 +20,7 @@ from skanycbm._data.concepts.corrections import Corrections
 from skanycbm._data.examples import find_table, read_labels
 from skanycbm._data.folds import deal_folds, make_rng
 from skanycbm._data.rows import check_groups
-from skanycbm._messages.wording import check_flag, check_option
+from skanycbm._messages.arguments import FLAG, check_option, check_value
 from skanycbm._numerics.stats import intervals
 from skanycbm._report.cautions import interval_cautions
 
@@ -220,7 +220,7 @@ def intervention_curve(
     """
     model = find_anycbm(model)
     check_option("policy", policy, suggestions.POLICIES)
-    check_flag("realign", realign)
+    check_value("realign", realign, FLAG)
     if not (scoring is None or callable(scoring)):
         check_option("scoring", scoring, get_scorer_names())
     detour, (table, _) = detour_of(model), find_table(X, concepts)

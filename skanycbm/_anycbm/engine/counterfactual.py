@@ -7,7 +7,7 @@ then exhaustive.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from skanycbm._anycbm.engine.effects import with_ids
 from skanycbm._blackbox.head.heads import ClassifierHead, Head
 from skanycbm._data.concepts.answers import as_answer, possible_answers
 from skanycbm._data.rows import Rows
+from skanycbm._messages.arguments import COUNT, check_value
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.blocks import row_blocks
 
@@ -46,8 +47,7 @@ def counterfactual(
     given: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """`given` has corrections that every row starts from, and NaN elsewhere."""
-    if not isinstance(max_changes, Integral) or isinstance(max_changes, bool) or max_changes < 1:
-        raise ValueError(f"max_changes={brief(max_changes)} is not valid. Pass a positive integer.")
+    check_value("max_changes", max_changes, COUNT)
     detour, schema = inputs.detour, inputs.detour.schema
     if isinstance(detour.head, ClassifierHead):
         goal_of = _class_goals(detour.head, target, output, inputs.rows)

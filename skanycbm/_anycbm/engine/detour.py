@@ -19,7 +19,8 @@ from skanycbm._data.rows import Rows
 from skanycbm._data.stack import LayerStack, ids_of, rows_of
 from skanycbm._fitting.encoder import Encoder
 from skanycbm._fitting.maps import Map
-from skanycbm._messages.wording import check_flag, check_option, warn
+from skanycbm._messages.arguments import FLAG, check_option, check_value
+from skanycbm._messages.wording import warn
 
 
 @dataclass(frozen=True)
@@ -216,7 +217,7 @@ class Inputs:
         self, finish: Callable[[np.ndarray], np.ndarray], corrections: Corrections, realign: bool
     ) -> np.ndarray:
         """What `finish`, such as the head's `predictions`, makes of the corrected embeddings."""
-        check_flag("realign", realign)
+        check_value("realign", realign, FLAG)
         return self.over_blocks(
             lambda block: finish(block.embed(block.correct(corrections.given(block.rows), realign)))
         )

@@ -14,7 +14,7 @@ from skanycbm._data.concepts.corrections import Corrections
 from skanycbm._data.examples import Examples
 from skanycbm._messages.wording import brief, listing, warn
 from skanycbm._numerics.blocks import row_blocks
-from skanycbm._numerics.stats.folded import ratio
+from skanycbm._numerics.stats.folded import correlations
 
 COMPARED_ROWS = 500
 
@@ -48,11 +48,11 @@ def warn_of_copied_columns(data: Examples) -> None:
     """A correction to a concept that is a column of X reads as an edit of that column alone."""
     rows = np.linspace(0, len(data) - 1, min(len(data), COMPARED_ROWS)).astype(int)
     labels, target = data.labels[rows], data.target[rows]
-    with_target = _correlations(labels, target)
+    with_target = abs(correlations(target, labels)).T
     is_copy = with_target > COPY
     is_copied = is_copy.any(axis=1)
     if data.source is not data.target:
-        is_copied |= (_correlations(labels, data.source[rows]) > COPY).any(axis=1)
+        is_copied |= (abs(correlations(data.source[rows], labels)) > COPY).any(axis=0)
     # Columns that are concepts themselves stay where those are set.
     with_others = with_target[:, ~is_copy.any(axis=0)].max(axis=1, initial=0)
     n_labelled = (~np.isnan(labels)).sum(axis=0).clip(min=1)
@@ -63,17 +63,6 @@ def warn_of_copied_columns(data: Examples) -> None:
             "intervene, explain and counterfactual do not show what changing that column alone "
             "does. For that, edit the column and pass both versions to find_shortcuts with pairs=."
         )
-
-
-def _correlations(labels: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Their sizes, ``(n_concepts, n_features)``, on each concept's labelled rows."""
-    known = ~np.isnan(labels)
-    shares = known / known.sum(axis=0).clip(min=1)
-    labels = np.nan_to_num(labels - np.nansum(shares * labels, axis=0))
-    features = features - features.mean(axis=0, dtype=float)
-    variances = shares.T @ features**2 - (shares.T @ features) ** 2
-    spreads = np.sqrt(variances.clip(min=0) * (shares * labels**2).sum(axis=0)[:, None])
-    return ratio(abs((shares * labels).T @ features), spreads, 0.0)
 
 
 def with_ids(table: pd.DataFrame, ids: Any) -> pd.DataFrame:

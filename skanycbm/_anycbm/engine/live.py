@@ -11,7 +11,7 @@ from skanycbm._anycbm.engine.realignment import set_given
 from skanycbm._blackbox.live.edit import Copies
 from skanycbm._data.concepts.corrections import as_mapping, count_rows, read_corrections
 from skanycbm._data.rows import Rows
-from skanycbm._messages.wording import check_flag
+from skanycbm._messages.arguments import FLAG, check_value
 from skanycbm._numerics.backend import from_tensor
 from skanycbm._numerics.threads import single_threaded_blas
 
@@ -22,7 +22,7 @@ class Steering:
     reads_concepts = True
 
     def __init__(self, detour: Detour, corrections: Any, realign: Any) -> None:
-        check_flag("realign", realign)
+        check_value("realign", realign, FLAG)
         self.detour, self.realign = detour, realign
         self.given = _read(detour, corrections)
         self.n_values, self.is_idle = len(self.given), bool(np.isnan(self.given).all())

@@ -15,7 +15,8 @@ from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.folds import hold_out, make_rng
 from skanycbm._data.rows import check_groups
-from skanycbm._messages.wording import brief, check_count, counted, warn
+from skanycbm._messages.arguments import COUNT, check_value
+from skanycbm._messages.wording import brief, counted, warn
 from skanycbm._numerics.linear.problem import Split
 from skanycbm._numerics.solvers.sparse import Scores, fit_sparse
 from skanycbm._numerics.stats import intervals
@@ -73,7 +74,7 @@ def class_rules(
     >>> sorted(rules.table.query("`class` == 'even'")["concept"])
     ['digit::0', 'digit::2', 'digit::4', 'digit::6', 'digit::8']
     """
-    check_count("max_concepts", max_concepts)
+    check_value("max_concepts", max_concepts, COUNT)
     detour, rng = detour_of(find_anycbm(model)), make_rng(random_state)
     inputs = detour.inputs(X)
     target = detour.layers.target(X, inputs.source, "class_rules")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from tqdm.auto import tqdm
 
 from skanycbm._blackbox.extraction.collector import Collector
 from skanycbm._blackbox.extraction.picture_source import PictureSource
@@ -25,7 +24,9 @@ from skanycbm._data.files import layer_folder
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.rows import Rows, check_ids
 from skanycbm._data.stack import LayerStack, stack_of
-from skanycbm._messages.wording import brief, check_flag, parameter
+from skanycbm._messages.arguments import FLAG, VERBOSE, check_value
+from skanycbm._messages.progress import progress
+from skanycbm._messages.wording import brief, parameter
 
 
 class Wanted(NamedTuple):
@@ -57,7 +58,8 @@ class Extractor:
         self, inputs: Any, wanted: Sequence[Wanted], concepts: Any = None, ids: Any = None
     ) -> list[LayerStack]:
         check_network(self.module, self.channel_axis)
-        check_flag("check", self.check)
+        check_value("check", self.check, FLAG)
+        check_value("verbose", self.verbose, VERBOSE)
         views = [View(self.module, own.layers, own.pool) for own in wanted]
         recorder = Recorder(self.module, views, self.forward, self.channel_axis)
         dtype, has_token_rows = _check_dtype(self.dtype), any(v.has_token_rows for v in views)
@@ -117,8 +119,7 @@ class Extractor:
         ids: Any,
     ) -> None:
         self_check, first = SelfCheck(recorder, bool(self.check)), collectors[0]
-        disable = None if self.verbose is None else not self.verbose
-        bar = tqdm(source, "Extracting", source.n_batches(), unit="batch", disable=disable)
+        bar = progress("Extracting", self.verbose, source, total=source.n_batches(), unit="batch")
         with recorder.attached(), bar:
             for batch in bar:
                 rows, total = batch.samples, source.n_samples or 0

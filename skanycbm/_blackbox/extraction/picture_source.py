@@ -14,7 +14,8 @@ from skanycbm._blackbox.extraction.sources import Batch, Source
 from skanycbm._blackbox.network import huggingface
 from skanycbm._blackbox.network.batches import map_tensors, tensors_in
 from skanycbm._data.inputs.pictures import STRETCHED, PictureList
-from skanycbm._messages.wording import brief, check_count, warn
+from skanycbm._messages.arguments import COUNT, check_value
+from skanycbm._messages.wording import brief, warn
 from skanycbm._numerics.threads import one_thread_each
 
 
@@ -47,7 +48,7 @@ class PictureSource(Source):
                 "AutoImageProcessor.from_pretrained(name), or a function from a PIL image to a "
                 "tensor."
             )
-        check_count("batch_size", batch_size)
+        check_value("batch_size", batch_size, COUNT)
         self.pictures, self.n_samples = pictures, len(pictures)
         self.batch_size, self.has_cells = batch_size, has_cells
         self.transform = huggingface.as_transform(processor)

@@ -15,7 +15,8 @@ from skanycbm._blackbox.network import huggingface
 from skanycbm._data.containers import plain
 from skanycbm._data.files.contents import UNKNOWN
 from skanycbm._data.inputs.texts import is_chat, is_pair
-from skanycbm._messages.wording import brief, check_count, parameter, warn
+from skanycbm._messages.arguments import COUNT, check_value
+from skanycbm._messages.wording import brief, parameter, warn
 
 CHUNK = 256
 """Texts that are measured at a time. Only their lengths are kept."""
@@ -68,8 +69,8 @@ class TextSource(Source):
         max_length: Any,
     ) -> None:
         huggingface.check_is_tokenizer(tokenizer)
-        check_count("batch_size", batch_size)
-        check_count("max_length", 1 if max_length is None else max_length)
+        check_value("batch_size", batch_size, COUNT)
+        check_value("max_length", max_length, COUNT.or_none())
         self.tokenizer, self.batch_size = tokenizer, batch_size
         self.by_word, self.by_token = "words" in pools, "tokens" in pools
         self.flattens = "flatten" in pools

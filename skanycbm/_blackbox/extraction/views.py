@@ -14,7 +14,8 @@ from skanycbm._blackbox.network.huggingface import HIDDEN_STATES, NUMBERED
 from skanycbm._blackbox.network.masks import LayoutFinder, Mask
 from skanycbm._blackbox.network.sites import INPUT, Site, find_sites
 from skanycbm._data.files.contents import CELL, UNKNOWN
-from skanycbm._messages.wording import brief, check_option
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import brief
 from skanycbm._numerics.backend import from_tensor
 
 

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from numbers import Real
 from threading import local
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -29,7 +28,8 @@ from skanycbm._blackbox.network.layout import POOLS, RowLayout, pool_rows, sprea
 from skanycbm._blackbox.network.masks import LayoutFinder
 from skanycbm._blackbox.network.row_order import telling_order
 from skanycbm._blackbox.network.sites import check_network
-from skanycbm._messages.wording import brief, warn
+from skanycbm._messages.arguments import NUMBER, check_value
+from skanycbm._messages.wording import warn
 from skanycbm._numerics.backend import from_tensor
 
 
@@ -74,8 +74,7 @@ class Edit:
         strength: Any,
         chooser: Chooser | None,
     ) -> None:
-        if not isinstance(strength, Real) or not np.isfinite(float(strength)):
-            raise ValueError(f"strength={brief(strength)} is not valid. Pass a number, such as 1.")
+        check_value("strength", strength, NUMBER)
         self._change, self._source, self._target = change, source, target
         self._per_token, self._strength = per_token, float(strength)
         self._chooser, self._replays, self._awaits_replay = chooser, Replays(), False

@@ -1,7 +1,6 @@
 """Where an edit reads and writes: its layers, and the tokens that it moves."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,8 @@ from skanycbm._blackbox.network.huggingface import NUMBERED
 from skanycbm._blackbox.network.layout import FUNCTION, POOLS, TOKEN_POOLS, RowLayout
 from skanycbm._blackbox.network.sites import INPUT, Site, find_site, first_weights
 from skanycbm._data.files.contents import Origin, has_other_weights
-from skanycbm._messages.wording import brief, check_flag, check_option, warn
+from skanycbm._messages.arguments import FLAG, check_option, check_value, is_whole
+from skanycbm._messages.wording import brief, warn
 
 
 class FittedLayer(NamedTuple):
@@ -86,7 +86,7 @@ def is_per_token(per_token: Any, places: list[Place]) -> bool:
     pools = [place.pool for place in places]
     if per_token is None:
         per_token = pools[0] in TOKEN_POOLS
-    check_flag("per_token", per_token)
+    check_value("per_token", per_token, FLAG)
     if FUNCTION in pools and not per_token:
         raise ValueError(
             "The layer's pool was a function, which cannot be undone. Pass per_token=True to move "
@@ -106,11 +106,11 @@ def chooser_of(positions: Any) -> Chooser | None:
         return lambda position, _: _checked(positions(position), position)
     if isinstance(positions, slice):
         ends = [end for end in (positions.start, positions.stop) if end is not None]
-        if positions.step in (None, 1) and all(map(_is_whole, ends)):
+        if positions.step in (None, 1) and all(map(is_whole, ends)):
             return lambda position, length: _in_slice(positions, position, length)
     else:
         listed = list(positions) if np.iterable(positions) else [positions]
-        if listed and all(map(_is_whole, listed)):
+        if listed and all(map(is_whole, listed)):
             return lambda position, length: _in_list(listed, position, length)
     raise ValueError(
         f"positions={brief(positions)} is not valid. Pass a slice without a step, such as "
@@ -132,10 +132,6 @@ def chosen_tokens(chooser: Chooser, tensor: Tensor, layout: RowLayout, running: 
         real = torch.ones(n_samples, n_tokens)
     counts = (real != 0).to(tensor.device).cumsum(1)
     return chooser(counts[:, -n_positions:] - 1, counts[:, -1:])
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _from_start(index: int, length: Tensor) -> Tensor | int:

@@ -8,7 +8,8 @@ import pandas as pd
 from skanycbm._data.concepts import tables
 from skanycbm._data.concepts.kinds import DROP_IDS, KINDS, SEPARATOR, Column
 from skanycbm._data.concepts.schema import Schema
-from skanycbm._messages.wording import check_option, choices, listing, parameter
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import choices, listing, parameter
 
 
 def infer_schema(

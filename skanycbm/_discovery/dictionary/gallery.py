@@ -11,7 +11,8 @@ import pandas as pd
 
 from skanycbm._discovery.dictionary import tokens
 from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
-from skanycbm._messages.wording import check_option, counted
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import counted
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 from skanycbm._report.marks import Card, Marked, MarkedText
 

@@ -13,7 +13,7 @@ from skanycbm._data.folds import hold_out
 from skanycbm._data.inputs.texts import WORD
 from skanycbm._discovery.dictionary.directions import DictionaryReading
 from skanycbm._discovery.dictionary.tokens import words_of_rows
-from skanycbm._numerics.stats.folded import ratio
+from skanycbm._numerics.stats.folded import correlations, ratio
 from skanycbm._report.exhibits import Texts, entries_of
 
 MOST_WORDS = 3
@@ -57,23 +57,13 @@ def from_table(
         raise ValueError("candidates is blank in every row. Label some of the samples.")
     labels, values = labels[is_labelled], values[is_labelled].astype(float)
     is_held = _held_out(groups[is_labelled], rng)
-    best = _correlations(values[~is_held], labels[~is_held]).argmax(axis=1)
-    scores = _correlations(values[is_held], labels[is_held])[np.arange(len(best)), best]
+    best = correlations(values[~is_held], labels[~is_held]).argmax(axis=1)
+    scores = correlations(values[is_held], labels[is_held])[np.arange(len(best)), best]
     counts = np.count_nonzero(~np.isnan(labels[is_held]), axis=0)
     return [
         Proposal(schema.names[own], score, counts[own])
         for own, score in zip(best, scores, strict=True)
     ]
-
-
-def _correlations(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Of each concept with each candidate, on that candidate's own rows; 0 if either is flat."""
-    known = (~np.isnan(labels)).astype(float)
-    counts = np.maximum(known.sum(axis=0), 1)
-    centred = np.nan_to_num(labels - np.nansum(labels, axis=0) / counts)
-    spreads = (values**2).T @ known - (values.T @ known) ** 2 / counts
-    scale = np.sqrt(spreads.clip(min=0) * (centred**2).sum(axis=0))
-    return ratio(values.T @ centred, np.where(scale > 1e-9, scale, 0), 0.0).clip(-1, 1)
 
 
 def from_words(

@@ -12,7 +12,8 @@ from skanycbm._data.folds import make_rng
 from skanycbm._discovery.phrases.memory import open_memory
 from skanycbm._discovery.phrases.phrases import check_phrases, concept_groups
 from skanycbm._discovery.phrases.running import Run, label_by_function
-from skanycbm._messages.wording import brief, check_count, check_flag, check_jobs, listing, warn
+from skanycbm._messages.arguments import COUNT, JOBS, VERBOSE, check_value
+from skanycbm._messages.wording import brief, listing, warn
 
 ROUNDING = 1e-5
 """Cosines that vary less than this differ by single precision's error, which is not magnified."""
@@ -116,10 +117,9 @@ def label_concepts(
     1   0.0
     """
     phrases = check_phrases(concepts)
-    check_count("batch_size", batch_size)
-    check_jobs(n_jobs)
-    if verbose is not None:
-        check_flag("verbose", verbose)
+    check_value("batch_size", batch_size, COUNT)
+    check_value("n_jobs", n_jobs, JOBS)
+    check_value("verbose", verbose, VERBOSE)
     index = inputs.index if isinstance(inputs, pd.Series) else None
     inputs = by_position(inputs, "inputs", "text or picture")
     _check_size(inputs, len(phrases))
@@ -173,7 +173,7 @@ def _check_size(inputs: Any, n_phrases: int) -> None:
 def _sample(n_samples: int, max_rows: Any, rng: np.random.Generator) -> np.ndarray:
     if max_rows is None:
         return np.arange(n_samples)
-    check_count("max_rows", max_rows)
+    check_value("max_rows", max_rows, COUNT)
     return np.sort(rng.permutation(n_samples)[:max_rows])
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 from sklearn.utils import gen_batches
-from tqdm.auto import tqdm
 
 from skanycbm._data.containers import plain
 from skanycbm._discovery.phrases.memory import Memory, function_key, input_key, key_of
+from skanycbm._messages.progress import progress
 from skanycbm._messages.wording import brief
 
 Task = tuple[np.ndarray, Any]
@@ -41,8 +41,7 @@ class Run:
             results = ((places, function(batch)) for places, batch in tasks)
         else:
             results = self._on_workers(function, tasks)
-        disable = None if self.verbose is None else not self.verbose
-        with tqdm(total=total, desc="Labelling", unit=unit, disable=disable) as bar:
+        with progress("Labelling", self.verbose, total=total, unit=unit) as bar:
             for places, result in results:
                 yield places, result
                 bar.update(len(places))

@@ -48,7 +48,7 @@ class Settings:
     tol: float
     callbacks: Sequence[Any] | None
     device: Any
-    verbose: bool
+    verbose: bool | None
 
     def rows_per_batch(self, n_samples: int) -> int:
         if self.batch_size == "auto":

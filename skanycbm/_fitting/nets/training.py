@@ -13,7 +13,6 @@ import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.helper import predefined_split
-from tqdm.auto import tqdm
 
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import hold_out
@@ -26,6 +25,7 @@ from skanycbm._fitting.nets.modules import (
     TrainingRows,
 )
 from skanycbm._fitting.nets.settings import Settings
+from skanycbm._messages.progress import ProgressBar, progress
 
 WARM_UP = 0.15
 """The share of all steps over which the learning rate rises, before it falls along a cosine."""
@@ -103,7 +103,7 @@ def _adamw(groups: list[dict[str, Any]], **options: Any) -> torch.optim.AdamW:
 
 
 class _Progress(Callback):
-    def __init__(self, bar: tqdm) -> None:
+    def __init__(self, bar: ProgressBar) -> None:
         self.bar = bar
 
     def on_epoch_end(self, net: NeuralNet, **_: Any) -> None:
@@ -189,7 +189,7 @@ def train(
     n_epochs = settings.n_epochs(n_samples, usual_epochs)
     batch_size = settings.rows_per_batch(n_samples)
     callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
-    with tqdm(total=n_epochs, desc=name, unit="epoch", disable=not settings.verbose) as bar:
+    with progress(name, settings.verbose, total=n_epochs, unit="epoch") as bar:
         net = _Net(
             module.float(),
             criterion=torch.nn.Identity,

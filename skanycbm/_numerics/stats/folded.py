@@ -53,6 +53,22 @@ def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.
     return np.divide(top, bottom, out=result, where=bottom > 0)
 
 
+def correlations(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Pearson's r of each column of `values` with each of `labels`; 0 if either is flat.
+
+    A label may be NaN, and each column of labels is compared on its own rows.
+    """
+    known = (~np.isnan(labels)).astype(float)
+    counts = np.maximum(known.sum(axis=0), 1)
+    labels = np.nan_to_num(labels - np.nansum(labels, axis=0, dtype=float) / counts)
+    values = values - values.mean(axis=0, dtype=float)
+    squares = (values**2).T @ known
+    spreads = squares - (values.T @ known) ** 2 / counts
+    spreads[spreads < 1e-12 * squares] = 0  # What rounding leaves of a flat column.
+    scale = np.sqrt(spreads * (labels**2).sum(axis=0))
+    return ratio(values.T @ labels, scale, 0.0).clip(-1, 1)
+
+
 def centred_ranks(values: np.ndarray, observed: np.ndarray) -> np.ndarray:
     """Mid-ranks among the `observed` entries of each row, from −0.5 to 0.5; 0 elsewhere."""
     below = mass_below(np.where(observed, values, 0), observed)[0]

@@ -5,10 +5,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from skanycbm._anycbm.estimator import detour_of, find_anycbm
-from skanycbm._messages.wording import check_flag
+from skanycbm._messages.arguments import FLAG, check_value
+from skanycbm._messages.progress import progress
 from skanycbm._pages.server.handle import Page, holding_port
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def review(
     (599, 1)
     """
     detour = detour_of(find_anycbm(model))
-    check_flag("realign", realign)
+    check_value("realign", realign, FLAG)
     inputs = detour.inputs(
         X, "drop" if detour.layers.target_is_y and residual == "keep" else residual
     )
@@ -151,7 +151,7 @@ class Review(Page):
     def _wait_for_start(self) -> None:
         if not self._is_running:
             return
-        with tqdm(desc="Reading cases", total=len(self._index), delay=0.5, disable=None) as bar:
+        with progress("Reading cases", None, total=len(self._index), delay=0.5) as bar:
             while not self._desk.catalogue.done():
                 time.sleep(0.1)
                 bar.update(self._desk.n_read - bar.n)

@@ -8,14 +8,14 @@ import time
 import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from skanycbm._messages.wording import check_flag, parameter
+from skanycbm._messages.arguments import FLAG, Rule, check_value, whole_number
+from skanycbm._messages.wording import parameter
 
 if TYPE_CHECKING:
     from starlette.routing import Route
@@ -23,13 +23,11 @@ if TYPE_CHECKING:
     from skanycbm._pages.server.material import Material
 
 HOST = "127.0.0.1"
+PORT = Rule(whole_number(0, 65535).accepts, "1 to 65535, or 0 for any free one")
 
 
 def listen(port: Any) -> socket.socket:
-    if not isinstance(port, Integral) or isinstance(port, bool) or not 0 <= int(port) <= 65535:
-        raise ValueError(
-            parameter("port", port) + " is no port. Pass 1 to 65535, or 0 for any free one."
-        )
+    check_value("port", port, PORT)
     try:
         listener = socket.create_server((HOST, int(port)))
     except OSError as error:
@@ -71,8 +69,8 @@ class Server:
 def holding_port(port: Any, serve: Any, open_browser: Any) -> Iterator[socket.socket | None]:
     """The port is taken before any file is made, and given back if the block fails."""
 
-    check_flag("serve", serve)
-    check_flag("open_browser", open_browser)
+    check_value("serve", serve, FLAG)
+    check_value("open_browser", open_browser, FLAG)
     with ExitStack() as on_failure:
         yield on_failure.enter_context(listen(port)) if serve else None
         on_failure.pop_all()

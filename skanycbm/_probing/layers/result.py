@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages.wording import check_option, counted, listing
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import counted, listing
 from skanycbm._probing import latex
 from skanycbm._probing.sweep.fits import CATEGORY_COLUMNS
 from skanycbm._report.selection import check_range, renamed, select

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages.wording import check_alpha, check_flag, check_jobs, check_option, warn
+from skanycbm._messages.arguments import FRACTION, JOBS, VERBOSE, check_option, check_value
+from skanycbm._messages.wording import warn
 from skanycbm._numerics.stats import folded
 from skanycbm._numerics.stats.folded import FoldedScore
 from skanycbm._numerics.stats.significance import CORRECTIONS, adjust
@@ -31,7 +32,7 @@ def probe_layers(
     correction: str | None = "fdr_bh",
     n_jobs: int | None = None,
     random_state: Any = None,
-    verbose: bool = False,
+    verbose: bool | None = False,
 ) -> ProbingResult:
     """Find which concepts can be read from each layer, with intervals and corrected p-values.
 
@@ -73,8 +74,8 @@ def probe_layers(
         joblib workers, each taking a layer, or one fold of it, at a time. The result is the same.
     random_state : int, RandomState or Generator, default=None
         Seeds the folds and the probes; by default the probe's own does.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : bool or None, default=False
+        Show a progress bar. None shows it only in a terminal or a notebook.
 
     Returns
     -------
@@ -146,11 +147,11 @@ def probe_layers(
 
 
 def check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
-    check_alpha(alpha)
+    check_value("alpha", alpha, FRACTION)
     if correction is not None:
         check_option("correction", correction, CORRECTIONS)
-    check_jobs(n_jobs)
-    check_flag("verbose", verbose)
+    check_value("n_jobs", n_jobs, JOBS)
+    check_value("verbose", verbose, VERBOSE)
 
 
 def _tabulate(

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data.inputs.texts import word_spans
-from skanycbm._messages.wording import brief, check_option, counted
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import brief, counted
 from skanycbm._report.marks import Card, Marked, MarkedPicture
 
 if TYPE_CHECKING:

@@ -1,19 +1,19 @@
 """Where in a text or a picture is a concept?"""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from skanycbm._data.containers import by_position
 from skanycbm._data.inputs.texts import is_pair
 from skanycbm._data.rows import Rows
 from skanycbm._data.stack import LayerStack
 from skanycbm._fitting.base import ConceptEstimator, LayerReader, best_of, reader_of
+from skanycbm._messages.arguments import VERBOSE, check_value, whole_number
+from skanycbm._messages.progress import progress
 from skanycbm._messages.wording import brief
 from skanycbm._probing.locating.hiding import WINDOW, Hidden, HiddenRegions, HiddenWords
 from skanycbm._probing.locating.result import Locations
@@ -97,6 +97,7 @@ def locate(
         place  left  top
     0  (2, 4)     8    4
     """
+    check_value("verbose", verbose, VERBOSE)
     from skanycbm._blackbox.extraction.extractor import Extractor
 
     reader = _find_reader(model)
@@ -116,9 +117,8 @@ def locate(
     readings, log_odds = (part[:, columns] for part in passes.read(whole))
     # The whole inputs have been checked and warned of.
     passes = replace(passes, extractor=replace(extractor, check=False), is_remembered=False)
-    disable = None if verbose is None else not verbose
     maps = []
-    for row, own in enumerate(tqdm(hidden, "Hiding", unit="input", disable=disable)):
+    for row, own in enumerate(progress("Hiding", verbose, hidden, unit="input")):
         copies = own.copies()
         after = passes.read(copies)[1][:, columns] if len(copies) else log_odds[:0]
         maps.append(dict(zip(names, own.maps(log_odds[row] - after), strict=True)))
@@ -175,11 +175,7 @@ def _check_arguments(
 ) -> None:
     if (tokenizer is None) == (processor is None):
         raise ValueError("locate needs either tokenizer= for texts, or processor= for pictures.")
-    if not isinstance(grid, Integral) or not WINDOW < int(grid) <= FINEST_GRID:
-        raise ValueError(
-            f"grid={brief(grid)} is not valid. Pass a whole number from {WINDOW + 1} to "
-            f"{FINEST_GRID}."
-        )
+    check_value("grid", grid, whole_number(WINDOW + 1, FINEST_GRID))
     if not 0 < n_inputs * n_concepts <= MOST_MAPS:
         raise ValueError(
             f"inputs has {n_inputs:,} entries and concepts has {n_concepts:,}, but locate makes "

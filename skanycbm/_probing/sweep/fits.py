@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy.special import ndtr
-from tqdm.auto import tqdm
 
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.stack import LayerStack, bare_layer, layer_of
 from skanycbm._fitting.encoder import constants
+from skanycbm._messages.progress import progress
 from skanycbm._numerics import blocks
 from skanycbm._numerics.linear.problem import FEW_CONCEPTS
 from skanycbm._numerics.stats import folded, intervals
@@ -58,7 +58,7 @@ class FoldScores(NamedTuple):
 
 
 def sweep(
-    studies: Sequence[tuple[Plan, Layer]], name: str, n_jobs: int | None, verbose: bool
+    studies: Sequence[tuple[Plan, Layer]], name: str, n_jobs: int | None, verbose: bool | None
 ) -> Iterator[list[FoldScores]]:
     """Yield each study's folds as they finish, so that only a few layers' scores are ever held."""
     plan = studies[0][0]
@@ -69,7 +69,7 @@ def sweep(
     widest = max(layer.embeddings().width for _, layer in studies)
     is_light = plan.probe.uses_our_threads and blocks.is_light(len(plan.rows), widest)
     on_threads = is_light and not together and effective_n_jobs(n_jobs) == 1
-    with tqdm(total=len(studies) * n_folds, desc=name, unit="fold", disable=not verbose) as bar:
+    with progress(name, verbose, total=len(studies) * n_folds, unit="fold") as bar:
         done: list[FoldScores] = []
         for result in _on_threads(tasks) if on_threads else _on_workers(tasks, n_jobs):
             bar.update(len(result))

@@ -12,8 +12,9 @@ from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.copies import caution, find_copies, is_shared, related_rows
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples, as_embeddings, find_table, prepare_examples
-from skanycbm._data.folds import Split, check_cv, deal_folds, make_rng, make_splits, splits_of
+from skanycbm._data.folds import CV, Split, deal_folds, make_rng, make_splits, splits_of
 from skanycbm._data.stack import LayerStack, ids_of, layer_of, rows_of
+from skanycbm._messages.arguments import check_value
 from skanycbm._messages.wording import listing, parameter
 from skanycbm._probing.probe import ConceptProbe
 from skanycbm._probing.sweep.probes import Probe, as_probe
@@ -254,7 +255,7 @@ def make_plan(
     if isinstance(probe, ConceptProbe):
         concept_types = _merged_types(probe.concept_types, concept_types)
         random_state = probe.random_state if random_state is None else random_state
-    check_cv(cv)
+    check_value("cv", cv, CV)
     table = find_table(stack, concepts)
     if table[0] is None:
         raise ValueError(

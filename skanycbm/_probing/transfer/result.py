@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from skanycbm._messages.wording import check_option
+from skanycbm._messages.arguments import check_option
 from skanycbm._probing import latex
 from skanycbm._report.selection import check_range, renamed, select
 

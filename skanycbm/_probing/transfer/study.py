@@ -37,7 +37,7 @@ def probe_transfer(
     correction: str | None = "fdr_bh",
     n_jobs: int | None = None,
     random_state: Any = None,
-    verbose: bool = False,
+    verbose: bool | None = False,
 ) -> TransferResult:
     """Fit a probe on each data set, and score it on every other, with a verdict for each pair.
 
@@ -73,8 +73,8 @@ def probe_transfer(
         joblib workers, each taking one layer and source at a time. The result is the same.
     random_state : int, RandomState or Generator, default=None
         Seeds the folds and the probes; by default the probe's own does.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : bool or None, default=False
+        Show a progress bar. None shows it only in a terminal or a notebook.
 
     Returns
     -------

@@ -22,7 +22,7 @@ from skanycbm._data.stack import outputs_of, rows_of
 from skanycbm._data.targets import TASKS, HeadHints, guess_task, read_target
 from skanycbm._fitting.base import best_of
 from skanycbm._fitting.parameters import OPTIONS
-from skanycbm._messages.wording import check_option
+from skanycbm._messages.arguments import check_option
 
 
 def find_black_box(

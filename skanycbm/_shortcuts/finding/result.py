@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data.rows import Rows
-from skanycbm._messages.wording import brief, check_option, choices, counted, warn
+from skanycbm._messages.arguments import check_option
+from skanycbm._messages.wording import brief, choices, counted, warn
 from skanycbm._report.exhibits import Pictures, read_exhibits
 from skanycbm._report.selection import renamed
 from skanycbm._shortcuts.finding.edited import no_effects

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from skanycbm._data.examples import find_table, prepare_examples
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import Rows, check_groups, check_pairs
 from skanycbm._data.targets import Target, check_varies
-from skanycbm._messages.wording import brief, check_alpha, listing, warn
+from skanycbm._messages.arguments import FRACTION, check_value, whole_number
+from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.stats import intervals
 from skanycbm._report.cautions import interval_cautions
 from skanycbm._shortcuts.finding import discovery, edited, unedited
@@ -48,7 +48,7 @@ def quartiles(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     return codes, names
 
 
-def table(
+def slice_table(
     names: list[str],
     labels: np.ndarray,
     continuous: np.ndarray,
@@ -180,7 +180,7 @@ def find_shortcuts(
     >>> study.table.query("relied_on").nlargest(1, "reliance")["concept"].item()
     'marked'
     """
-    check_alpha(alpha)
+    check_value("alpha", alpha, FRACTION)
     _check_arguments(y, pairs, discover)
     rng = make_rng(random_state)
     box = find_black_box(head, X, y, layer, task, classes, head_output, are_edits=pairs is not None)
@@ -222,7 +222,7 @@ def find_shortcuts(
     sliced, strata, score = pd.DataFrame(columns=SLICE_COLUMNS), units, np.nan
     if box.y is not None and target is not None:
         strata, by_class = _classes(box.y, target)
-        sliced = table(names, labels, continuous, (strata, by_class), answers.errors, units)
+        sliced = slice_table(names, labels, continuous, (strata, by_class), answers.errors, units)
         table = table.join(worst_slices(sliced, target.classifies), "concept")
         table["association"] = unedited.associations(labels, target)
         score = 1 - answers.errors.mean() if target.classifies else np.sqrt(answers.errors.mean())
@@ -242,8 +242,7 @@ def find_shortcuts(
 
 
 def _check_arguments(y: Any, pairs: Any, discover: Any) -> None:
-    if not isinstance(discover, Integral) or discover < 0:
-        raise ValueError(f"discover={brief(discover)} is not valid. Pass a whole number from 0.")
+    check_value("discover", discover, whole_number(0))
     if y is None and pairs is None:
         raise ValueError(
             "y is None. Pass each row's true class or value, which is held fixed; or, for edited "

@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 from skanycbm import ConceptDictionary
 from skanycbm._data.inputs.texts import WORD, words_at
-from skanycbm._discovery.dictionary.naming import _correlations
+from skanycbm._numerics.stats.folded import correlations
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -59,7 +59,7 @@ def test_correlations_are_those_of_pandas():
     values, labels = rng.random((50, 3)), rng.random((50, 4))
     labels[rng.random(labels.shape) < 0.3] = np.nan
     expected = pd.DataFrame(np.hstack([values, labels])).corr().to_numpy()[:3, 3:]
-    np.testing.assert_allclose(_correlations(values, labels), expected)
+    np.testing.assert_allclose(correlations(values, labels), expected)
 
 
 @pytest.mark.parametrize("n_samples", [60, 600])

@@ -5,13 +5,13 @@ import pytest
 from scipy.stats import spearmanr
 
 from skanycbm._numerics.stats.controls import Classes
-from skanycbm._numerics.stats.significance import centred_ranks, dependence_p_value
+from skanycbm._numerics.stats.significance import dependence_p_value, residual_ranks
 
 
 def p_value(concept, outputs, y, units=None):
     held, units = Classes(y), np.arange(len(y)) if units is None else units
     own = held.residuals(concept[:, None])[:, 0]
-    return dependence_p_value(own, centred_ranks(outputs[:, None], held), held, units)
+    return dependence_p_value(own, residual_ranks(outputs[:, None], held), held, units)
 
 
 def test_in_one_stratum_it_is_spearmans_test():

@@ -67,7 +67,7 @@ def test_files_are_matched_by_id(seen, capsys, tmp_path):
         ("diagnosis", "file", "--y-column has 'ward/005.png'.*'burn'"),
         ("diagnosis", "diagnoses", "Did you mean 'diagnosis'"),
         ("diagnosis", "diagnosis --store notes.csv", "--store 'notes.csv' is no file of answers"),
-        ("diagnosis", "diagnosis --port -1", "--port -1 is no port"),
+        ("diagnosis", "diagnosis --port -1", "--port -1 is not valid"),
     ],
 )
 def test_a_mistake_gives_one_line(seen, capsys, old, new, message):

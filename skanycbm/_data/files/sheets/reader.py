@@ -15,15 +15,12 @@ from skanycbm._data.files.sheets.formulas import unescaped
 from skanycbm._data.files.sheets.grids import WORKBOOKS, Grid, SheetError, read_grid
 from skanycbm._data.files.sheets.headers import SheetColumns, find_columns
 from skanycbm._data.rows import check_ids
-from skanycbm._messages.wording import (
-    brief,
-    check_flag,
-    check_option,
-    choices,
-    listing,
-    message_of,
-    parameter,
-    warn,
+from skanycbm._messages.arguments import FLAG, Rule, check_option, check_value
+from skanycbm._messages.wording import brief, choices, listing, message_of, parameter, warn
+
+SEPARATOR = Rule(
+    lambda sep: isinstance(sep, str) and len(sep) == 1 and sep not in '"\r\n',
+    "one character, such as ';'",
 )
 
 
@@ -99,7 +96,7 @@ def read_concepts(
     007      1.0  small
     """
     check_options(id_column, ids, sep, decimal)
-    check_flag("unescape", unescape)
+    check_value("unescape", unescape, FLAG)
     wanted = None if ids is None else check_ids(ids)
     blanks = {"", *_strings(na_values, "na_values")}
     verbatim = _strings(text_columns, "text_columns")
@@ -157,8 +154,7 @@ def check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
         raise TypeError(f"id_column={brief(id_column)} is not text. Give the column's name.")
     if ids is not None and id_column is None:
         raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
-    if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n'):
-        raise ValueError(parameter("sep", sep) + " is not valid. Pass one character, such as ';'.")
+    check_value("sep", sep, SEPARATOR.or_none())
     if decimal is not None:
         check_option("decimal", decimal, (".", ","))
 
