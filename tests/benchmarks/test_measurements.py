@@ -1,10 +1,16 @@
 """Each measuring command runs at a tiny size. Nothing here judges a time."""
 
+import subprocess
 import sys
 
 import pytest
 
-from benchmarks import cebab_effects, corrections, edited_inputs, erasing_by_depth, scale, speed
+from benchmarks.anycbm import corrections
+from benchmarks.common.command import ROOT
+from benchmarks.paper import cebab_effects
+from benchmarks.shortcuts import edited_inputs, erasing_by_depth
+from benchmarks.speed import __main__ as speed
+from benchmarks.speed import scale
 
 
 @pytest.fixture
@@ -37,7 +43,7 @@ def test_speed(tiny):
 
 def test_shortcuts(tiny):
     pytest.importorskip("concept_erasure")
-    from benchmarks import shortcuts
+    from benchmarks.shortcuts import __main__ as shortcuts
 
     scores = shortcuts.main(tiny).set_index(["setting", "method"])["worst_group"]["95%, all labels"]
     assert min(scores["ConceptEraser"], scores["Discovered, no labels"]) > scores["Black box"] + 15
@@ -45,11 +51,11 @@ def test_shortcuts(tiny):
 
 def test_shortcut_checks(tiny):
     pytest.importorskip("concept_erasure")
-    from benchmarks import shortcut_checks
+    from benchmarks.shortcuts import shortcut_checks
 
-    found = shortcut_checks.main(tiny).set_index("check")["value"]
+    values = shortcut_checks.main(tiny).set_index("check")["value"]
     for network in "reliance, trained with", "reliance, trained without":
-        assert found[f"{network}: estimate"] == pytest.approx(found[f"{network}: truth"], abs=0.1)
+        assert values[f"{network}: estimate"] == pytest.approx(values[f"{network}: truth"], abs=0.1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -64,8 +70,25 @@ def test_an_eraser_in_a_convolutional_net_raises_the_worst_group(tiny):
 
 
 def test_edited_inputs(tiny):
-    found = edited_inputs.main(tiny).set_index("check")["value"]
-    assert found["its distance from reliance, × 1e6"] < 1
+    values = edited_inputs.main(tiny).set_index("check")["value"]
+    assert values["its distance from reliance, × 1e6"] < 1
     assert (
-        found["worst group after erasing from 20 pairs (%)"] > found["worst group before (%)"] + 20
+        values["worst group after erasing from 20 pairs (%)"]
+        > values["worst group before (%)"] + 20
     )
+
+
+def test_regressions_gives_a_process_the_package_in_its_folder(tmp_path):
+    """Had the script imported the package already, it would compare the checkout with itself."""
+    (tmp_path / "skanycbm").mkdir()
+    (tmp_path / "skanycbm" / "__init__.py").write_text("__version__ = 'earlier'")
+    program = (
+        "import pkgutil, sys; from benchmarks.speed import regressions\n"
+        "assert 'skanycbm' not in sys.modules\n"
+        "with regressions.process_for(sys.argv[1]) as process:\n"
+        "    print(process.submit(pkgutil.resolve_name, 'skanycbm:__version__').result())"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, tmp_path], cwd=ROOT, text=True
+    )
+    assert printed.strip() == "earlier"

@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from benchmarks import embed, few_labels, figure2, report, table1, table2, tasks
-from benchmarks.methods import mean_auc
+from benchmarks.common import models, report
+from benchmarks.paper import few_labels, figure2, table1, table2, tasks
+from benchmarks.paper.methods import mean_auc
 
 OURS, AUTHORS = "AnyCBM, defaults", "AnyCBM, authors' recipe"
 
@@ -16,7 +17,7 @@ def run(experiment, data, *arguments):
     """The experiment's CSV after a tiny run, indexed by the columns that name a row."""
     out = data.parent / "results"
     experiment.main([str(data), "--tiny", "--out", str(out), *arguments])
-    stem = out / f"{experiment.__name__.removeprefix('benchmarks.')}-tiny"
+    stem = out / f"{experiment.__name__.rpartition('.')[2]}-tiny"
     with Image.open(stem.with_suffix(".png")) as figure:
         assert len(figure.getcolors(2**24)) > 100
     table = pd.read_csv(stem.with_suffix(".csv"))
@@ -55,7 +56,7 @@ def test_table1_detours_keep_the_task_and_read_the_concepts(both_folder, capsys)
 
 
 def test_table1_extracts_the_official_archive_once_and_names_it_apart(official_cub, download):
-    download(embed.IMAGE_MODEL)
+    download(models.IMAGE_MODEL)
     data, cache = official_cub.parents[1], official_cub.parents[2] / "cache"
     table = run(table1, data, "--cache", str(cache))
     assert set(table.index.get_level_values("dataset")) == {"Full CUB"}

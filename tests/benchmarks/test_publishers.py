@@ -8,25 +8,26 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from benchmarks import embed
-from benchmarks.cached import load_cebab, load_cub
-from benchmarks.publishers import cebab, cub
-from benchmarks.publishers.mnist import read_mnist
+from benchmarks.common import embedding, models
+from benchmarks.common.cached import load_cebab, load_cub
+from benchmarks.common.publishers import cebab, cub
+from benchmarks.common.publishers.mnist import read_mnist
+from benchmarks.paper import embed
 
 
 @pytest.fixture(scope="module")
 def birds(data_folder):
-    return cub.Cub(data_folder / "raw" / cub.ARCHIVES["cub100"])
+    return cub.read_cub(data_folder)
 
 
 @pytest.fixture(scope="module")
 def reviews(data_folder):
-    return cebab.read_cebab(data_folder / "raw" / cebab.ARCHIVE)
+    return cebab.read_cebab(data_folder)
 
 
 @pytest.fixture
 def small_cebab(tmp_path):
-    """Every split holds one review and five edits of it."""
+    """A data folder in which every split holds one review and five edits of it."""
     versions = [
         ("Bad soup.", None, "Negative", "unknown", "1"),
         ("Fine soup.", "food", "Positive", "unknown", "5"),
@@ -55,7 +56,7 @@ def small_cebab(tmp_path):
                 for edit, (text, aspect, food, service, stars) in enumerate(versions)
             ]
             files.writestr(f"CEBaB-v1.1/{split}.json", json.dumps(records))
-    return archive
+    return tmp_path
 
 
 def test_idx_files_give_back_what_was_written(mnist_folder):
@@ -119,7 +120,7 @@ def test_pairs_join_versions_that_differ_in_the_edited_aspect(small_cebab):
 
 
 def test_embed_writes_a_folder_that_loads_and_never_replaces_it(small_cebab, tmp_path, download):
-    download(embed.TEXT_MODEL)
+    download(models.TEXT_MODEL)
     arguments = [str(tmp_path), "--out", str(tmp_path / "out")]
     embed.main(arguments)
     loaded = load_cebab(tmp_path / "out")
@@ -139,23 +140,23 @@ def test_tables_match_the_cached_ones_in_full(data_folder, birds, reviews):
 
 
 def test_image_layers_match_the_cached_ones(data_folder, birds, download):
-    download(embed.IMAGE_MODEL)
+    download(models.IMAGE_MODEL)
     rows = np.arange(0, len(birds.samples), 250)
-    found, cached = embed.image_layers(birds, rows), load_cub(data_folder).stack[rows]
-    assert found.names == cached.names
+    stack, cached = embedding.image_layers(birds, rows), load_cub(data_folder).stack[rows]
+    assert stack.names == cached.names
     for name in cached.names:
-        assert_allclose(found[name], cached[name], atol=2e-3 * abs(cached[name]).max())
+        assert_allclose(stack[name], cached[name], atol=2e-3 * abs(cached[name]).max())
 
 
 def test_text_layer_and_head_match_the_cached_ones(data_folder, reviews, download):
-    download(embed.TEXT_MODEL)
-    found, head = embed.text_layers(reviews.texts[::500])
-    assert_allclose(found["cls"], load_cebab(data_folder).stack["cls"][::500], atol=5e-3)
+    download(models.TEXT_MODEL)
+    stack, head = embedding.text_layers(reviews.texts[::500])
+    assert_allclose(stack["cls"], load_cebab(data_folder).stack["cls"][::500], atol=5e-3)
     with np.load(data_folder / "embeddings/cebab/head_sst2.npz") as cached:
         np.testing.assert_equal(head, dict(cached))
 
 
 def test_refitted_cub_head_matches_the_cached_one(data_folder):
     cached = load_cub(data_folder)
-    head = embed.linear_head(cached.train["final"], cached.y_train, embed.CUB_C)
+    head = embedding.linear_head(cached.train["final"], cached.y_train, embedding.CUB_C)
     assert_allclose(head["weight"], cached.head[0], atol=0.01)

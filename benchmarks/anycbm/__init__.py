@@ -1,0 +1,1 @@
+"""The AnyCBM beyond the paper: corrections, few labels, intervals, rules and steering."""

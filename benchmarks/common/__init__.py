@@ -1,0 +1,1 @@
+"""What several folders share: data, models, baselines, options, timing and reports. No scripts."""

@@ -1,0 +1,1 @@
+"""Concepts without people's labels: from a dictionary of a layer, and from phrases."""

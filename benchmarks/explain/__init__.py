@@ -1,0 +1,1 @@
+"""`explain_model` and ``skanycbm explain``, from end to end."""

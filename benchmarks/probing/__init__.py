@@ -1,0 +1,1 @@
+"""Probing: whether the studies are calibrated, a worked study, and where `locate` points."""
