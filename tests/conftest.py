@@ -31,6 +31,25 @@ def data_folder():
 
 
 @pytest.fixture(scope="session")
+def cub(data_folder):
+    """CUB-100's cached layers, with each species' concepts, and their head. Do not modify."""
+    folder = data_folder / "embeddings" / "cub100"
+    samples, concepts = (pd.read_csv(folder / name) for name in ("samples.csv", "concepts.csv"))
+    stack = LayerStack(LayerStack.open(folder / "layers"), concepts=concepts)
+    is_train, y = (samples["split"] == "train").to_numpy(), samples["label"].to_numpy()
+    with np.load(folder / "head.npz") as head:
+        return Bunch(
+            folder=folder,
+            is_train=is_train,
+            train=stack[is_train],
+            test=stack[~is_train],
+            y_train=y[is_train],
+            y_test=y[~is_train],
+            head=(head["weight"], head["bias"]),
+        )
+
+
+@pytest.fixture(scope="session")
 def pretrained():
     """A function that gives a published model and its tokenizer, or skips."""
 

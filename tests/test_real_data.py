@@ -5,21 +5,42 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.utils import Bunch
 
-from benchmarks import small_samples
-from benchmarks.cached import load_cebab, load_cub
 from skanycbm import (
     AnyCBMClassifier,
     AnyCBMRegressor,
     ConceptProbe,
+    LayerStack,
     concept_scorer,
     intervention_curve,
 )
 
 
 @pytest.fixture(scope="module")
-def cub(data_folder):
-    return load_cub(data_folder)
+def cebab(data_folder):
+    """CEBaB's cached layer by split, and the SST-2 head that it feeds."""
+    folder = data_folder / "embeddings" / "cebab"
+    samples, concepts = (pd.read_csv(folder / name) for name in ("samples.csv", "concepts.csv"))
+    stack = LayerStack(LayerStack.open(folder / "layers"), concepts=concepts)
+    with np.load(folder / "head_sst2.npz") as file:
+        mlp = dict(file)
+
+    def head(cls):
+        hidden = np.maximum(cls @ mlp["weight1"].T + mlp["bias1"], 0)
+        return hidden @ mlp["weight2"].T + mlp["bias2"]
+
+    splits = {split: stack[samples["split"] == split] for split in ("train", "dev", "test")}
+    return Bunch(head=head, **splits)
+
+
+@pytest.fixture(scope="module")
+def noisy_cub(cub):
+    """With the crowd workers' labels of each picture."""
+    votes = pd.read_csv(cub.folder / "concepts_per_image.csv")
+    train = LayerStack(cub.train, concepts=votes[cub.is_train].reset_index(drop=True))
+    test = LayerStack(cub.test, concepts=votes[~cub.is_train].reset_index(drop=True))
+    return Bunch(train=train, test=test, y_test=cub.y_test, head=cub.head)
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +70,8 @@ def test_three_corrections_mend_nearly_every_bird(cub, models, trust, least):
     assert scores[3] >= least
 
 
-def test_noisy_corrections_do_no_harm_with_automatic_trust(data_folder):
-    cub = load_cub(data_folder, "concepts_per_image")
+def test_noisy_corrections_do_no_harm_with_automatic_trust(noisy_cub):
+    cub = noisy_cub
     model = AnyCBMClassifier(cub.head, trust="auto", random_state=0).fit(cub.train)
     scores = kept_and_realigned(model, cub)
     assert scores.min() >= scores[0] - 0.005
@@ -73,12 +94,10 @@ def test_defaults_on_three_birds_a_species(cub):
     assert model.score(cub.test, cub.y_test) > 0.75
 
 
-def test_defaults_on_categories_with_blanks(data_folder):
-    cebab = load_cebab(data_folder)
-    train, dev = (cebab.stack[cebab.samples["split"] == split] for split in ("train", "dev"))
-    model = AnyCBMClassifier(cebab.heads["sst2"], random_state=0).fit(train)
-    assert concept_scorer(model, dev) > 0.87
-    assert model.score(dev) > 0.85
+def test_defaults_on_categories_with_blanks(cebab):
+    model = AnyCBMClassifier(cebab.head, random_state=0).fit(cebab.train)
+    assert concept_scorer(model, cebab.dev) > 0.87
+    assert model.score(cebab.dev) > 0.85
 
 
 def test_every_counterfactual_of_a_bird_gives_its_species(cub, models):
@@ -114,6 +133,11 @@ def test_quantities_beat_their_quartiles_on_california_housing(data_folder, hidd
     assert continuous > categorical + 0.03 > 0.4
 
 
-def test_the_default_encoder_reads_few_reviews_as_well_as_a_linear_probe(data_folder):
-    train, test = small_samples.splits(data_folder)["CEBaB"]
-    assert np.mean([small_samples.compare(train, test, 1000, s)["gain"] for s in (0, 1)]) > -0.5
+def test_the_default_encoder_reads_few_reviews_as_well_as_a_linear_probe(cebab):
+    gains = []
+    for seed in 0, 1:
+        rows = np.sort(np.random.default_rng(seed).permutation(len(cebab.train))[:1000])
+        probe = ConceptProbe(random_state=seed).fit(cebab.train[rows])
+        anycbm = AnyCBMRegressor(random_state=seed).fit(cebab.train[rows])
+        gains.append(concept_scorer(anycbm, cebab.test) - concept_scorer(probe, cebab.test))
+    assert np.mean(gains) > -0.005

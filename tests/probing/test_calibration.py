@@ -1,12 +1,10 @@
-"""Small seeded versions of `benchmarks.calibration`."""
+"""The study's p-values, intervals and warnings, where the truth is known."""
 
 import numpy as np
 import pytest
 from scipy.stats import norm
 from sklearn.model_selection import LeaveOneGroupOut
 
-from benchmarks import calibration
-from benchmarks.cached import load_cub
 from skanycbm import ConceptProbe, LayerStack, probe_layers
 
 QUICK = ConceptProbe(C=0.1)
@@ -19,15 +17,8 @@ def birds(rng, sizes):
     return X.astype(np.float32), species
 
 
-@pytest.mark.parametrize("kind", calibration.NULLS)
-def test_fake_concepts_pass_at_the_stated_rate(kind):
-    rng = np.random.default_rng(0)
-    X, species = birds(rng, rng.geometric(0.2, 80) if kind == "unequal groups" else [5] * 80)
-    labels, options = calibration.fake_concepts(kind, species, 500, rng)
-    table = calibration.study(X, labels, **options)[0].dropna(subset="score")
-    assert (0 if kind == "ten positives" else 0.03) <= (table["p_value"] < 0.05).mean() <= 0.075
-    assert 0.92 <= calibration.covers(table, 0.5).mean() <= 0.98
-    assert not table["encoded"].any()
+def covers(table, truth):
+    return (table["low"] <= truth) & (truth <= table["high"])
 
 
 @pytest.mark.parametrize("shift", [1.0, 2.5])
@@ -41,28 +32,29 @@ def test_intervals_cover_a_known_auc(shift):
         rows = rng.integers(len(x), size=300)
         labels = rng.random((300, 50)) < rates[rows, None]
         covered += [
-            calibration.covers(
-                probe_layers(x[rows, None], labels, probe=QUICK, random_state=0).table, truth
-            )
+            covers(probe_layers(x[rows, None], labels, probe=QUICK, random_state=0).table, truth)
         ]
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
+@pytest.mark.filterwarnings("ignore:These concepts score well but are not detected")
 def test_one_group_a_fold_is_calibrated():
     rng = np.random.default_rng(0)
     X, species = birds(rng, [30] * 12)
     labels = rng.random((len(X), 500)) < 0.4
-    table, _ = calibration.study(X, labels, probe=QUICK, groups=species, cv=LeaveOneGroupOut())
+    cv = LeaveOneGroupOut()
+    table = probe_layers(X, labels, probe=QUICK, groups=species, cv=cv, random_state=0).table
     assert (table["p_value"] < 0.05).mean() <= 0.075
-    assert 0.92 <= calibration.covers(table, 0.5).mean() <= 0.98
+    assert 0.92 <= covers(table, 0.5).mean() <= 0.98
 
 
+@pytest.mark.filterwarnings("ignore:.*labelled rows equal another")
+@pytest.mark.filterwarnings("ignore:.*at most one observed value")
 def test_a_rare_concept_does_not_pass_by_missing_a_rare_feature():
     rng = np.random.default_rng(0)
     X, labels = rng.random((600, 1)) < 0.05, rng.random((600, 300)).argsort(axis=0) < 10
-    assert (
-        calibration.study(X.astype(float), labels, probe=QUICK)[0]["p_value"] < 0.05
-    ).mean() <= 0.075
+    table = probe_layers(X.astype(float), labels, probe=QUICK, random_state=0).table
+    assert (table["p_value"] < 0.05).mean() <= 0.075
 
 
 def test_a_perfect_score_on_few_positives_has_a_wide_interval():
@@ -89,9 +81,9 @@ def test_the_species_trap_is_real_and_warned_of(blanks):
     labels[rng.random(labels.shape) < blanks] = np.nan
     with pytest.warns(UserWarning, match="40 distinct combinations.*groups="):
         assert probe_layers(X, labels, probe=QUICK, random_state=0).table["encoded"].mean() > 0.9
-    table, warned = calibration.study(X, labels, probe=QUICK, groups=species)
-    assert not warned
-    assert not table["encoded"].any()
+    grouped = probe_layers(X, labels, probe=QUICK, groups=species, random_state=0)
+    assert not any("groups=" in caution for caution in grouped.cautions)
+    assert not grouped.table["encoded"].any()
 
 
 @pytest.mark.filterwarnings("error")
@@ -112,9 +104,9 @@ def test_independent_rows_raise_no_alarm(kind):
     assert probe_layers(X, concepts, probe=QUICK, random_state=0).cautions == ()
 
 
-def test_cub_needs_groups_and_has_power_with_them(data_folder):
-    cub = load_cub(data_folder)
+@pytest.mark.filterwarnings("ignore:.*at most one observed value")
+def test_cub_needs_groups_and_has_power_with_them(cub):
     with pytest.warns(UserWarning, match="100 distinct combinations"):
         probe_layers(cub.train["final"][:, :4], cub.train.concepts, probe=QUICK)
-    table, _ = calibration.study(cub.train, layers="final", groups=cub.y_train)
+    table = probe_layers(cub.train, layers="final", groups=cub.y_train, random_state=0).table
     assert (table["p_value"] < 0.05).mean() >= 0.85

@@ -27,7 +27,7 @@ Arrays = dict[str, np.ndarray]
 FEW_LABELS, MOST_NOISE_WEIGHT = 40_000, 3.0
 """Below this many rows × concepts, noisy labels get more weight decay, up to three times as much.
 
-Both were chosen on validation rows of CEBaB and CUB. `benchmarks.small_samples` checks them.
+Both were chosen on validation rows of CEBaB and CUB. `benchmarks.anycbm.small_samples` checks them.
 """
 
 FAINT = 0.1

@@ -2,7 +2,7 @@
 
 Concepts that are labelled on the same rows get an eigenbasis in each fit, if they are many beside
 its size or the whole job is small. All others are columns over one shared copy of the features.
-`benchmarks.regressions` times the rule on layers of many shapes.
+`benchmarks.speed.regressions` times the rule on layers of many shapes.
 """
 
 from collections.abc import Callable, Iterable

@@ -20,7 +20,7 @@ MAX_RANK = 16_384
 SHARED_UNIT = 10
 """Features share a unit if none varies this many times as much as the median one.
 
-`benchmarks.shared_unit` checks it, on networks that did not choose it.
+`benchmarks.shortcuts.shared_unit` checks it, on networks that did not choose it.
 """
 
 RIDGE_ON_KEPT = 0.01

@@ -1,9 +1,10 @@
 """Token rows and edits on published models."""
 
+import re
+
 import numpy as np
 import torch
 
-from benchmarks.publishers.treebank import read_treebank
 from skanycbm import AnyCBMRegressor, extract_layers
 
 
@@ -26,7 +27,9 @@ def test_distilgpt2_generates_the_same_with_and_without_its_cache(pretrained, li
 
 def test_the_treebanks_words_equal_a_direct_forward_pass(pretrained, data_folder):
     net, tokenizer = pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    sentences = read_treebank(data_folder, "dev")[0][:20]
+    conllu = (data_folder / "raw/ud-english-ewt/en_ewt-ud-dev.conllu").read_text(encoding="utf-8")
+    blocks = conllu.split("\n\n")[:20]
+    sentences = [re.findall(r"^\d+\t([^\t]+)", block, re.MULTILINE) for block in blocks]
     stack = extract_layers(net, sentences, "hidden_states.3", tokenizer=tokenizer, pool="words")
     expected = []
     for words in sentences:

@@ -8,7 +8,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import Bunch
 
-from benchmarks.cached import load_cub
 from skanycbm import AnyCBMClassifier, audit, find_shortcuts
 
 WEIGHT = np.array([[2.0, 4.0, 0.0]])
@@ -102,8 +101,7 @@ def test_a_concept_that_y_determines_has_no_number_and_says_why(data):
     assert "y determines it" in repr(study)
 
 
-def test_cubs_species_concepts_are_determined(data_folder):
-    cub = load_cub(data_folder)
+def test_cubs_species_concepts_are_determined(cub):
     table = find_shortcuts(cub.head, cub.test, cub.y_test).table
     assert table["reliance"].isna().all()
     assert table["note"].str.contains("y determines it").all()

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks import shortcut_regimes
 from skanycbm import find_shortcuts
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -54,14 +53,6 @@ def test_opposite_directions_are_undecided(rng):
     assert "one way with y held, and the other without" in found["note"]
 
 
-@pytest.mark.parametrize("regime", ["a regressor, 110 rows", "a skewed y", "copied rows"])
-def test_fakes_pass_at_about_the_stated_rate(rng, regime):
-    measures = shortcut_regimes.shortcuts(regime, None, 150, rng)
-    rates = {name: np.mean(cases) for name, cases, _ in measures}
-    assert 0 < rates["p < 0.05"] < 0.11
-    assert rates["a caution"] == (regime == "copied rows")
-
-
 def test_too_few_rows_for_the_outputs_get_a_caution(rng):
     Y = rng.normal(size=(100, 8))
     with pytest.warns(UserWarning, match="too few to hold y fixed"):
@@ -77,24 +68,36 @@ def test_the_last_output_is_tested(rng, n_outputs):
 
 
 def test_a_use_together_with_another_concept_is_not_called_chance(rng, tmp_path):
-    head, X, y, concepts = shortcut_regimes.interaction(rng, used=True)
-    study = find_shortcuts(head, X, y, concepts=concepts[:, :2], random_state=0)
+    def head(X):
+        return 4 * X[:, :1] - 2 + 1.5 * X[:, 1:2] * X[:, 2:]
+
+    y, signs = rng.integers(2, size=500), rng.choice([-1, 1], (500, 2))
+    X = np.c_[y + 0.3 * rng.normal(size=500), signs]
+    study = find_shortcuts(head, X, y, concepts=signs > 0, random_state=0)
     assert study.table["note"].str.contains("used together with something else").all()
     study.to_html(tmp_path / "report.html")
     assert "No link was detected" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_u_shaped_use_of_a_quantity_is_found_and_measured(rng):
-    head, X, y, ages = shortcut_regimes.u_shape(rng, used=True)
-    found = first(head, X, y, ages[:, 0], concept_types="continuous")
+    def head(X):
+        return 4 * X[:, :1] - 4 + 6 * X[:, 1:] ** 2
+
+    y, age = rng.integers(2, size=500), rng.uniform(-1, 1, 500)
+    X = np.c_[y + 0.3 * rng.normal(size=500), age]
+    found = first(head, X, y, age, concept_types="continuous")
     assert found["relied_on"]
     assert found["low"] > 0.3
 
 
 def test_blanks_that_follow_the_mistakes_make_no_shortcut(rng):
-    head, X, y, fakes = shortcut_regimes.blanks(rng, follow_mistakes=True)
+    y = rng.integers(2, size=600)
+    X, fakes = np.c_[y + 0.7 * rng.normal(size=600)], rng.integers(2, size=(600, 10))
+    is_mistake = (X > 0.5) != y[:, None]
+    is_labelled = (rng.random(fakes.shape) < 0.3) | is_mistake | (fakes == 1)
+    fakes = np.where(is_labelled, fakes, np.nan)
     with pytest.warns(UserWarning, match="blanks of 'concept0'.*random sample"):
-        study = find_shortcuts(head, X, y, concepts=fakes, random_state=0)
+        study = find_shortcuts(ONE_FEATURE_HEAD, X, y, concepts=fakes, random_state=0)
     assert (study.table["p_value"] < 0.05).mean() > 0.5
     assert not study.table["relied_on"].any()
 

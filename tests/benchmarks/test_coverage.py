@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.coverage import coverage
+from benchmarks.anycbm.coverage import coverage
 
 pytestmark = pytest.mark.measurement
 
