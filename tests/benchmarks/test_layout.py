@@ -61,6 +61,7 @@ class Parsed(Exception):
     """Stops a script once it has read its command line."""
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # concept-erasure calls it.
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_script_accepts_the_manuals_arguments(command, monkeypatch):
     parse_args = argparse.ArgumentParser.parse_args
