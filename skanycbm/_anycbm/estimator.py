@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from skanycbm._anycbm.engine import suggestions
 from skanycbm._anycbm.engine.counterfactual import counterfactual
 from skanycbm._anycbm.engine.detour import Detour, Layers
-from skanycbm._anycbm.engine.effects import explain, explain_additively, warn_of_copied_columns
+from skanycbm._anycbm.engine.effects import explain, explain_additively
 from skanycbm._anycbm.engine.realignment import Clusters, Realignment
-from skanycbm._anycbm.engine.training import DetourSpec, fit_maps, fit_realignment
+from skanycbm._anycbm.engine.training import fit_maps, fit_realignment, warn_of_copied_columns
 from skanycbm._anycbm.parameters import Parameters
 from skanycbm._blackbox.head.checks import check_is_the_model
 from skanycbm._blackbox.head.heads import BlackBox, Frozen, Head, check_kind, columns_for
@@ -32,6 +32,7 @@ from skanycbm._data.targets import read_target
 from skanycbm._fitting.base import ConceptEstimator, best_of
 from skanycbm._fitting.labeler import table_or_labeler
 from skanycbm._fitting.maps import load_map
+from skanycbm._fitting.nets.settings import Architecture
 from skanycbm._fitting.parameters import (
     OPTIONS,
     architecture,
@@ -85,14 +86,15 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         self
         """
         self._begin_fit()
-        spec, rng = self._spec(), make_rng(self.random_state)
-        warn_of_unused(self, self._unused_parameters(spec))
+        spec = encoder_spec(self, architecture(self.encoder_hidden_layer_sizes, self.encoder))
+        rng = make_rng(self.random_state)
+        warn_of_unused(self, self._unused_parameters(spec.architecture))
         if self.head is not None:
             check_kind(self.head)
         target, self.target_layer_ = find_layer(X, self.target_layer, "target_layer")
-        source, name = (
-            (target, self.target_layer_) if self.layer is None else find_layer(X, self.layer)
-        )
+        source, name = target, self.target_layer_
+        if self.layer is not None:
+            source, name = find_layer(X, self.layer)
         self._note_source(source, name)
         self._target_columns, rows = target.columns, rows_of(X, len(source))
         y = None if y is None else self._head_type.read_y(y, rows)
@@ -103,20 +105,18 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         everything = replace(labelled, target=target)
         decoded_to = self._fit_head(everything, y, rng)
         self._target_is_y, self._target_origin = decoded_to is not target, decoded_to.origin
-        if self.head is not None and (own := outputs_of(X, self.target_layer_)):
-            check_is_the_model(self._fitted_head(), *own)
+        if self.head is not None and (recorded := outputs_of(X, self.target_layer_)):
+            check_is_the_model(self._fitted_head(), *recorded)
         data = replace(everything, target=decoded_to).take(everything.usable_rows)
-        penalty = 1.0 if self.training == "joint" else spec.encoder.penalty(everything, rng)
+        penalty = 1.0 if self.training == "joint" else spec.penalty(everything, rng)
         self._warn_of_constants(data)
         if not self._target_is_y:
             warn_of_copied_columns(data)
-        fit, decoder = fit_maps(data, spec, penalty, rng)
-        realignment = fit_realignment(data, spec.encoder, fit.C, rng)
+        fit, decoder = fit_maps(data, self, spec, penalty, rng)
+        realignment = fit_realignment(data, spec, fit.C, rng)
         self._decoder = decoder.stored()
-        self._clusters, self._profile = (
-            realignment.clusters._asdict(),
-            realignment.profile._asdict(),
-        )
+        self._clusters = realignment.clusters._asdict()
+        self._profile = realignment.profile._asdict()
         self._combinations = seen_combinations(data.schema, data.labels, data.means)
         self.concept_means_, self.concept_trust_ = data.means, realignment.clusters.trust
         self._end_fit(fit, data)
@@ -455,27 +455,18 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
 
     def _frozen(self) -> Frozen:
         from_stack = self.target_layer_ is not None
-        return Frozen(
-            self.head, columns_for(self.head, self._target_columns, from_stack=from_stack)
-        )
+        columns = columns_for(self.head, self._target_columns, from_stack=from_stack)
+        return Frozen(self.head, columns)
 
-    def _spec(self) -> DetourSpec:
-        return DetourSpec(
-            encoder_spec(self, architecture(self.encoder_hidden_layer_sizes, self.encoder)),
-            architecture(self.decoder_hidden_layer_sizes, self.decoder),
-            self.training,
-            self.reconstruction_weight,
-            self.intervention_prob,
-        )
-
-    def _unused_parameters(self, spec: DetourSpec) -> dict[str, str]:
+    def _unused_parameters(self, encoder: Architecture) -> dict[str, str]:
         """Those that this fit will not look at, each with the reason."""
-        is_joint = spec.training == "joint"
-        encoder_is_net = is_joint or not spec.encoder.architecture.is_linear
+        is_joint = self.training == "joint"
+        encoder_is_net = is_joint or not encoder.is_linear
+        decoder = architecture(self.decoder_hidden_layer_sizes, self.decoder)
         unused = unused_by_fit(
             self,
-            is_penalised=not encoder_is_net or self._fits_a_logistic_head(),
-            trains_net=encoder_is_net or not spec.decoder.is_linear,
+            is_penalised=not encoder_is_net or (self.head is None and self._head_type.classifies),
+            trains_net=encoder_is_net or not decoder.is_linear,
             linear="encoder_hidden_layer_sizes=() and training other than 'joint'",
         )
         if not encoder_is_net:
@@ -484,12 +475,9 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
             unused["decoder_hidden_layer_sizes"] = "decoder gives a net of your own"
         if not is_joint:
             unused["reconstruction_weight"] = "training is not 'joint'"
-        if spec.training == "independent":
+        if self.training == "independent":
             unused["intervention_prob"] = "training is 'independent'"
         return unused
-
-    def _fits_a_logistic_head(self) -> bool:
-        return self.head is None and self._head_type.classifies
 
     def _score_arguments(self, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         """What a metric takes. Without `y`, the truth is the black box's prediction."""
@@ -521,25 +509,18 @@ def detour_of(model: AnyCBM) -> Detour:
     """A fitted model's engine, which is all that its own methods and the studies work with."""
     encoder, decoder = model._fitted_encoder(), load_map(model._decoder)
     check_option("trust", model.trust, OPTIONS["trust"])
-    names = model.layer_, model.target_layer_
-    return Detour(
-        layers=Layers(
-            model._source,
-            *names,
-            decoder.n_outputs,
-            model._target_columns,
-            model._target_origin,
-            model._target_is_y,
-        ),
-        encoder=encoder,
-        decoder=decoder,
-        head=model._fitted_head(),
-        realignment=Realignment(
-            encoder.schema, Profile(**model._profile), Clusters(**model._clusters)
-        ),
-        combinations=model._combinations,
-        auto_trust=model.trust == "auto",
+    layers = Layers(
+        source=model._source,
+        source_name=model.layer_,
+        target_name=model.target_layer_,
+        target_width=decoder.n_outputs,
+        target_columns=model._target_columns,
+        target_origin=model._target_origin,
+        target_is_y=model._target_is_y,
     )
+    head, auto_trust = model._fitted_head(), model.trust == "auto"
+    realigner = Realignment(encoder.schema, Profile(**model._profile), Clusters(**model._clusters))
+    return Detour(layers, encoder, decoder, head, realigner, model._combinations, auto_trust)
 
 
 def find_anycbm(model: Any) -> AnyCBM:

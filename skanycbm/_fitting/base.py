@@ -28,6 +28,22 @@ from skanycbm._fitting.saved import MODEL_FORMAT, upgraded
 from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.stats.ranking import concordance
 
+CONCEPT_ATTRIBUTES = """\
+    concept_names_ : ndarray of shape (n_concepts,)
+        A categorical column gives one concept per level, named ``column::level``.
+    concept_groups_ : dict of str to list of str
+        The concepts of each concept group.
+    layer_ : str or None
+        The layer that concepts were read from; None if X was an array.
+    n_features_in_ : int
+        That layer's width.
+    C_ : ndarray of shape (n_concepts,) or None
+        Each concept's C; None for a net or a mean difference.
+    n_iter_ : int
+        The encoder's epochs, or the linear solver's iterations for the slowest concept.
+    history_ : list of dict
+        The nets' losses, one record per net and epoch."""
+
 
 class LayerEstimator(TransformerMixin, BaseEstimator):
     """Fitted on one layer.
@@ -105,7 +121,7 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
 
 
 class NamedOutputs(LayerEstimator):
-    """One whose `transform` gives a column for each of `concept_names_`."""
+    """An estimator whose `transform` gives a column for each of `concept_names_`."""
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the concepts' names, which label the columns of `transform`."""
@@ -123,7 +139,7 @@ class NamedOutputs(LayerEstimator):
 
 
 class ConceptEstimator(NamedOutputs):
-    """One that reads the concepts, through an encoder."""
+    """An estimator that reads the concepts, through an encoder."""
 
     __metadata_request__fit: ClassVar = {"concepts": True, "groups": True}
 

@@ -12,7 +12,7 @@ from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_splits
-from skanycbm._fitting.maps import ArrayMap, Map, load_map, map_of
+from skanycbm._fitting.maps import ArrayMap, Map, load_map
 from skanycbm._fitting.nets.settings import Architecture, Settings
 from skanycbm._messages.progress import progress
 from skanycbm._numerics.backend import Backend
@@ -26,6 +26,18 @@ MOST_ROUNDS = 3
 
 CERTAIN = 1000.0
 """A logit whose probability is exactly 1 in double precision."""
+
+ENCODER_PARAMETERS = """\
+    C : float or "auto", default="auto"
+        Inverse strength of a linear encoder's penalty, as in `LogisticRegression`. "auto" gives
+        each concept the power of ten from 1e-4 to 100 with the least held-out loss. On up to 500
+        rows, and fewer than two for each feature, it goes higher where that clearly ranks better.
+    cv : int, splitter or list of splits, default=3
+        The folds for ``C="auto"``. A number shuffles the rows, up to three times for such a small
+        sample, and keeps `groups` together.
+    concept_types : str or dict, default=None
+        "binary", "categorical" or "continuous", for all columns or by column name. Otherwise
+        values in [0, 1], booleans and yes/no are binary, and text is categorical."""
 
 
 def constants(data: Examples) -> np.ndarray:
@@ -62,7 +74,7 @@ class Encoder:
         """Scores in the order of `read`'s, without the ties of probabilities that round to 1."""
         scores = self.map(block)
         return self.schema.by_kind(
-            lambda kind, own: kind.log_odds(scores[:, own], self.against_rest)
+            lambda kind, members: kind.log_odds(scores[:, members], self.against_rest)
         )
 
     def over(self, source: Embeddings, method: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -73,9 +85,9 @@ class Encoder:
 
 class EncoderFit(NamedTuple):
     encoder: Encoder
-    C: np.ndarray | None
-    n_iter: int
     history: list[dict[str, Any]]
+    n_iter: int
+    C: np.ndarray | None = None
     scales: np.ndarray | float = 1.0
     """From the map's scores to those of `coef_`."""
 
@@ -123,12 +135,11 @@ class EncoderSpec:
                 data.source, data.labels, data.schema.continuous, data.weights
             )
             encoder = Encoder.fitted(data, ArrayMap(mean, [slopes], [offsets]), against_rest=True)
-            return EncoderFit(encoder, None, 1, [], scales)
+            return EncoderFit(encoder, [], n_iter=1, scales=scales)
         from skanycbm._fitting.nets.fitting import fit_encoder
 
         net, history = fit_encoder(data, self.architecture, self.settings, rng)
-        encoder = Encoder.fitted(data, map_of(net), against_rest=False)
-        return EncoderFit(encoder, None, len(history), history)
+        return EncoderFit(Encoder.fitted(data, net, against_rest=False), history, len(history))
 
     def fit_linear(self, data: Examples, fits: Sequence[Fit]) -> list[EncoderFit]:
         """Linear fits on several sets of usable rows, which share what work they can."""
@@ -137,9 +148,9 @@ class EncoderSpec:
         backend = Backend.on(self.settings.device)
         with progress("encoder", self.settings.verbose, total=total, unit="concept") as bar:
             solved = fit_linear(arrays, fits, backend, bar.update)
-        found = []
+        encoders = []
         for (rows, _), fit in zip(fits, solved, strict=True):
             linear = ArrayMap(fit.mean, [fit.slopes], [fit.offsets])
             encoder = Encoder.fitted(data.take(rows), linear, against_rest=True)
-            found.append(EncoderFit(encoder, fit.C, int(fit.n_iter.max(initial=1)), []))
-        return found
+            encoders.append(EncoderFit(encoder, [], int(fit.n_iter.max(initial=1)), fit.C))
+        return encoders

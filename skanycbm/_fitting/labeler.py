@@ -96,13 +96,13 @@ def _fit_labeler(
         fit = fitted.fit_predict if _clusters(fitted) else fitted.fit_transform
         table = fit(embeddings, y, **{"sample_weight": weights} if weighted else {})
     if _clusters(fitted):
-        found = pd.Series(table)
-        levels = np.unique(found[found != -1])
+        clusters = pd.Series(table)
+        levels = np.unique(clusters[clusters != -1])
         if len(levels) == 0:
             raise ValueError(
                 "labeler put no row in a cluster. Loosen its settings, such as DBSCAN's eps."
             )
-        return fitted, {"cluster": pd.Categorical(found.where(found != -1), levels)}
+        return fitted, {"cluster": pd.Categorical(clusters.where(clusters != -1), levels)}
     if hasattr(table, "columns"):
         return fitted, table
     try:

@@ -12,8 +12,6 @@ from skanycbm._numerics.backend import from_tensor
 if TYPE_CHECKING:
     import torch
 
-    from skanycbm._fitting.nets.fitting import TrainedNet
-
 
 class Map(ABC):
     """A function from ``(n_samples, n_inputs)`` to ``(n_samples, n_outputs)``."""
@@ -73,9 +71,9 @@ class ArrayMap(Map):
         return replace(self, weights=weights, biases=biases)
 
     def to_torch(self) -> "torch.nn.Module":
-        from skanycbm._fitting.nets.modules import Rescaled, perceptron_of
+        from skanycbm._fitting.nets.modules import Perceptron, Rescaled
 
-        return Rescaled(perceptron_of(self.weights, self.biases), self.mean)
+        return Rescaled(Perceptron.of(self.weights, self.biases), self.mean)
 
     def affine(self) -> tuple[np.ndarray, np.ndarray] | None:
         if len(self.weights) > 1:
@@ -122,18 +120,3 @@ class ModuleMap(Map):
 
 def load_map(stored: dict[str, Any]) -> Map:
     return ModuleMap(**stored) if "net" in stored else ArrayMap(**stored)
-
-
-def map_of(trained: "TrainedNet") -> Map:
-    """A built-in net as arrays, which need no torch; a user's stays a module."""
-    from skanycbm._fitting.nets.modules import Perceptron
-
-    if not isinstance(trained.net, Perceptron):
-        return ModuleMap(*trained)
-    arrays = [from_tensor(parameter).copy() for parameter in trained.net.parameters()]
-    weights, biases = arrays[::2], arrays[1::2]
-    weights[0] *= trained.gain
-    weights[-1] *= trained.scale[:, None]
-    biases[-1] *= trained.scale
-    biases[-1] = biases[-1] + trained.offset
-    return ArrayMap(trained.mean, weights, biases)

@@ -1,4 +1,4 @@
-"""The estimators' parameters: their checks, and what they ask of the engine."""
+"""The estimators' parameters: their checks, the encoder that they ask for, and unused ones."""
 
 from collections.abc import Mapping, Sized
 from dataclasses import fields
@@ -88,6 +88,9 @@ OPTIONS = {
     "head_output": ("logits", "proba"),
 }
 
+OF_NETS = "alpha", "batch_size", "learning_rate_init", "max_iter", "dropout", "callbacks"
+OF_EARLY_STOPPING = "validation_fraction", "n_iter_no_change", "tol"
+
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     for name, value in parameters.items():
@@ -102,16 +105,10 @@ def architecture(sizes: Any, factory: Any = None) -> Architecture:
     return Architecture((sizes,) if is_whole(sizes) else tuple(sizes), factory)
 
 
-def encoder_spec(estimator: Any, shape: Architecture) -> EncoderSpec:
+def encoder_spec(estimator: Any, shape: Architecture, method: str = "logistic") -> EncoderSpec:
     """How an estimator's parameters say that an encoder of this shape is to be fitted."""
-    settings = Settings(
-        **{field.name: getattr(estimator, field.name) for field in fields(Settings)}
-    )
-    return EncoderSpec(shape, estimator.C, estimator.cv, settings)
-
-
-OF_NETS = "alpha", "batch_size", "learning_rate_init", "max_iter", "dropout", "callbacks"
-OF_EARLY_STOPPING = "validation_fraction", "n_iter_no_change", "tol"
+    settings = {field.name: getattr(estimator, field.name) for field in fields(Settings)}
+    return EncoderSpec(shape, estimator.C, estimator.cv, Settings(**settings), method)
 
 
 def unused_by_fit(

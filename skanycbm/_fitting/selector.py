@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.stack import LayerStack, layer_of
 
 
@@ -35,12 +36,12 @@ class LayerSelector(TransformerMixin, BaseEstimator):
 
     def fit(self, X: LayerStack, y: Any = None) -> Self:
         """Check that X has the layer, and note its width."""
-        self.n_features_out_ = layer_of(self._stack(X), self.layer).width
+        self.n_features_out_ = self._layer(X).width
         return self
 
     def transform(self, X: LayerStack) -> np.ndarray:
         """Return a copy of the layer, ``(n_samples, n_features)``, with float16 as float32."""
-        layer = layer_of(self._stack(X), self.layer)
+        layer = self._layer(X)
         return np.array(layer.raw(), dtype=layer.dtype)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -48,14 +49,13 @@ class LayerSelector(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return np.array([f"{self.layer}_{i}" for i in range(self.n_features_out_)], dtype=object)
 
-    @staticmethod
-    def _stack(X: Any) -> LayerStack:
+    def _layer(self, X: Any) -> Embeddings:
         if not isinstance(X, LayerStack):
             raise TypeError(
                 f"X must be a LayerStack, but is a {type(X).__name__}. Put LayerSelector first in "
                 "the pipeline, or leave it out if X is already one layer."
             )
-        return X
+        return layer_of(X, self.layer)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

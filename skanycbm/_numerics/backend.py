@@ -16,6 +16,9 @@ from skanycbm._numerics.threads import ProcessSetting
 Array = Any
 """A NumPy array or a torch tensor."""
 
+HELD = 3
+"""The linear solver passes over its features so often that it holds this many `MEMORY_SIZE`."""
+
 
 class Library(NamedTuple):
     """NumPy or torch as `xp`, with the functions that the two spell differently."""
@@ -42,11 +45,8 @@ def is_module(thing: Any) -> bool:
 def is_widened(tensor: Any) -> bool:
     """Whether NumPy lacks this tensor's kind of float, as it does bfloat16 and float8."""
     torch = sys.modules["torch"]
-    return tensor.is_floating_point() and tensor.dtype not in (
-        torch.half,
-        torch.float,
-        torch.double,
-    )
+    in_numpy = torch.half, torch.float, torch.double
+    return tensor.is_floating_point() and tensor.dtype not in in_numpy
 
 
 def from_tensor(values: Any) -> Any:
@@ -57,10 +57,6 @@ def from_tensor(values: Any) -> Any:
     return (values.float() if is_widened(values) else values).numpy(force=True)
 
 
-HELD = 3
-"""The linear solver passes over its features so often that it holds this many `MEMORY_SIZE`."""
-
-
 @contextmanager
 def _exact_products() -> Iterator[None]:
     """From 2.9, torch also has a setting for each library, and then may refuse to give the old."""
@@ -68,7 +64,7 @@ def _exact_products() -> Iterator[None]:
 
     backends: Any = torch.backends
     libraries = [backends.cuda.matmul, backends.mkldnn.matmul] if torch.__version__ >= "2.9" else []
-    own = [(part, part.fp32_precision) for part in libraries]
+    precisions = [(part, part.fp32_precision) for part in libraries]
     try:
         general = torch.get_float32_matmul_precision()
     except RuntimeError:
@@ -78,7 +74,7 @@ def _exact_products() -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(general)
-        for part, precision in own:
+        for part, precision in precisions:
             part.fp32_precision = precision
 
 
@@ -140,18 +136,16 @@ class Backend:
         size = shape[0] * shape[1]
         if self.device is None or self.device.type != "cuda":
             return size <= HELD * blocks.MEMORY_SIZE
-        free = self.xp.cuda.mem_get_info(self.device)[0]
-        cached = self.xp.cuda.memory_reserved(self.device) - self.xp.cuda.memory_allocated(
-            self.device
-        )
+        cuda = self.xp.cuda
+        free = cuda.mem_get_info(self.device)[0]
+        cached = cuda.memory_reserved(self.device) - cuda.memory_allocated(self.device)
         return size * np.dtype(dtype).itemsize <= (free + cached) // 2
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         if self.device is None:
             return np.zeros(shape, dtype)
-        return self.xp.zeros(
-            shape, dtype=getattr(self.xp, np.dtype(dtype).name), device=self.device
-        )
+        torch_dtype = getattr(self.xp, np.dtype(dtype).name)
+        return self.xp.zeros(shape, dtype=torch_dtype, device=self.device)
 
     def put(self, array: np.ndarray, dtype: Any = None) -> Array:
         """Move an array to the device; it may share memory with the original."""

@@ -73,9 +73,9 @@ def block_length(width: int) -> int:
     return max(1, BLOCK_SIZE // max(width, 1))
 
 
-def row_blocks(n_samples: int, width: int) -> Iterator[slice]:
+def row_blocks(n_samples: int, width: int) -> list[slice]:
     """Cut rows into consecutive blocks."""
-    return iter(cuts(n_samples, block_length(width)))
+    return cuts(n_samples, block_length(width))
 
 
 def cuts(length: int, step: int) -> list[slice]:

@@ -1,10 +1,10 @@
 """Rescaling a layer inside a fit, so that a frozen head keeps its own units.
 
-`StandardScaler` gives the same numbers, but widens every block to double precision and takes three
-to five times as long.
+`Scaling` standardises. `StandardScaler` gives the same numbers, but widens every block to double
+precision and takes three to five times as long.
 
-A few axes can hold most of a layer's variance, as sentiment does in a sentiment classifier's last
-layer. Gradient steps and dropout's noise then follow those alone.
+`Damping` weakens the few axes that can hold most of a layer's variance, as sentiment does in a
+sentiment classifier's last layer. Gradient steps and dropout's noise would follow those alone.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,11 @@ from sklearn.utils.extmath import randomized_svd
 
 from skanycbm._numerics.blocks import Matrix, precision, read, read_blocks
 from skanycbm._numerics.threads import single_threaded_blas
+
+MOST_VARIANCE = 15.0
+"""What is left to any axis, where a feature has 1. On validation rows, 10 to 30 did as well."""
+
+N_AXES, N_ROWS = 32, 1000
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,6 @@ def fit_scaling(X: Matrix, weights: np.ndarray | None) -> Scaling:
         total += mass
         mean += shift * (mass / total)
     return Scaling(mean.astype(precision(X.dtype)), scatter / total)
-
-
-MOST_VARIANCE = 15.0
-"""What is left to any axis, where a feature has 1. On validation rows, 10 to 30 did as well."""
-
-N_AXES, N_ROWS = 32, 1000
 
 
 class Damping(NamedTuple):

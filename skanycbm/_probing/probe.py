@@ -1,7 +1,7 @@
 """The concept probe."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,15 +11,28 @@ from skanycbm._data.concepts.tables import as_table
 from skanycbm._data.examples import find_layer, find_table
 from skanycbm._data.folds import make_rng
 from skanycbm._data.stack import rows_of
-from skanycbm._fitting.base import ConceptEstimator
-from skanycbm._fitting.encoder import EncoderSpec
+from skanycbm._fitting.base import CONCEPT_ATTRIBUTES, ConceptEstimator
+from skanycbm._fitting.encoder import ENCODER_PARAMETERS, EncoderSpec
+from skanycbm._fitting.nets.settings import NET_PARAMETERS, NetParameters
 from skanycbm._fitting.parameters import architecture, encoder_spec, unused_by_fit, warn_of_unused
 from skanycbm._messages.arguments import check_option
 from skanycbm._messages.wording import listing, warn
 
 
-class ConceptProbe(ConceptEstimator):
-    """Read human concepts from one layer's embeddings.
+@dataclass(repr=False, eq=False, kw_only=True)
+class _ProbeParameters:
+    layer: str | None = None
+    method: str = "logistic"
+    C: float | str = "auto"
+    cv: Any = 3
+    concept_types: str | Mapping[str, str] | None = None
+    hidden_layer_sizes: Sequence[int] = ()
+    encoder: Callable[[int, int], Any] | None = None
+
+
+@dataclass(repr=False, eq=False)
+class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
+    __doc__ = f"""Read human concepts from one layer's embeddings.
 
     The linear probe minimises ``C * sum_i w_i loss(x_i·β + b, c_i) + |β|² / 2`` for every concept
     at once, over that concept's labelled rows and with features standardised on those. The loss is
@@ -29,73 +42,25 @@ class ConceptProbe(ConceptEstimator):
     ----------
     layer : str, default=None
         The layer of a `LayerStack` to read; by default its last.
-    method : {"logistic", "mean_difference"}, default="logistic"
+    method : {{"logistic", "mean_difference"}}, default="logistic"
         With "mean_difference", `coef_` is the mean of the rows with a concept less that of the rows
         without, and the boundary lies halfway (Marks and Tegmark 2023). It has no `C`. A
         continuous concept is regressed on its direction ``cov(x, c) / var(c)``.
-    C : float or "auto", default="auto"
-        Inverse strength of the linear probe's penalty, as in `LogisticRegression`. "auto" gives
-        each concept the power of ten from 1e-4 to 100 with the least held-out loss. On up to 500
-        rows, and fewer than two for each feature, it goes higher where that clearly ranks better.
-    cv : int, splitter or list of splits, default=3
-        The folds for ``C="auto"``. A number shuffles the rows, up to three times for such a small
-        sample, and keeps `groups` together.
-    concept_types : str or dict, default=None
-        "binary", "categorical" or "continuous", for all columns or by column name. Otherwise
-        values in [0, 1], booleans and yes/no are binary, and text is categorical.
+{ENCODER_PARAMETERS}
     hidden_layer_sizes : tuple of int, default=()
         The MLP's hidden widths. The parameters from `alpha` to `callbacks` apply to nets only.
     encoder : torch module class or callable, default=None
         Your own net in place of the MLP. ``encoder(n_features, n_concepts)`` must build a module
         that maps standardised features to logits. The probe then needs torch to predict.
-    alpha : float or "auto", default="auto"
-        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few labels.
-    batch_size : int or "auto", default="auto"
-        Rows per step. "auto" takes from 32 to 256, by the number of rows.
-    learning_rate_init : float, default=0.02
-        The peak of the learning rate, which warms up and then falls along a cosine.
-    max_iter : int or "auto", default="auto"
-        Epochs. "auto" takes 12 for 3,000 rows, or up to 24 in a narrow layer. Fewer rows get more,
-        and more rows fewer.
-    dropout : float or "auto", default="auto"
-        The share of features dropped at each step. "auto" is 0.2, or less below 256 features.
-    early_stopping : bool, default=False
-        Hold out rows, stop when their loss no longer falls, and keep the best epoch.
-    validation_fraction : float, default=0.1
-        The share of rows, or of `groups`, held out for early stopping.
-    n_iter_no_change : int, default=10
-        Epochs without improvement before stopping early.
-    tol : float, default=1e-4
-        The relative fall in held-out loss that counts as improvement.
-    callbacks : list, default=None
-        skorch callbacks, copied for each fit. An `LRScheduler` replaces the built-in schedule.
-    device : str or torch.device, default="cpu"
-        Where to fit, such as "cuda". Prediction always runs on the CPU.
-    random_state : int, RandomState or Generator, default=None
-        Seeds the folds and the net. Global random state is neither read nor changed.
-    verbose : bool or None, default=False
-        Show a progress bar. None shows it only in a terminal or a notebook.
+{NET_PARAMETERS}
 
     Attributes
     ----------
-    concept_names_ : ndarray of shape (n_concepts,)
-        A categorical column gives one concept per level, named ``column::level``.
-    concept_groups_ : dict of str to list of str
-        The concepts of each concept group.
+{CONCEPT_ATTRIBUTES}
     coef_ : ndarray of shape (n_concepts, n_features)
         A linear probe's weights, in the embedding's own units.
     intercept_ : ndarray of shape (n_concepts,)
         A linear probe's intercepts.
-    C_ : ndarray of shape (n_concepts,) or None
-        Each concept's C; None for a net or a mean difference.
-    layer_ : str or None
-        The layer that was read; None if X was an array.
-    n_features_in_ : int
-        That layer's width.
-    n_iter_ : int
-        The solver's iterations for the slowest concept, or the net's epochs.
-    history_ : list of dict
-        A net's losses, one record per epoch.
 
     Examples
     --------
@@ -109,52 +74,7 @@ class ConceptProbe(ConceptEstimator):
     """
 
     __metadata_request__score: ClassVar = {"concepts": True}
-    _scales: Any = 1.0
-
-    def __init__(
-        self,
-        *,
-        layer: str | None = None,
-        method: str = "logistic",
-        C: float | str = "auto",
-        cv: Any = 3,
-        concept_types: str | Mapping[str, str] | None = None,
-        hidden_layer_sizes: Sequence[int] = (),
-        encoder: Callable[[int, int], Any] | None = None,
-        alpha: float | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate_init: float = 0.02,
-        max_iter: int | str = "auto",
-        dropout: float | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
-        tol: float = 1e-4,
-        callbacks: Sequence[Any] | None = None,
-        device: Any = "cpu",
-        random_state: Any = None,
-        verbose: bool | None = False,
-    ) -> None:
-        self.layer = layer
-        self.method = method
-        self.C = C
-        self.cv = cv
-        self.concept_types = concept_types
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.encoder = encoder
-        self.alpha = alpha
-        self.batch_size = batch_size
-        self.learning_rate_init = learning_rate_init
-        self.max_iter = max_iter
-        self.dropout = dropout
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    _scales: Any = field(default=1.0, init=False)
 
     def fit(
         self,
@@ -287,7 +207,7 @@ def spec_of(probe: ConceptProbe) -> EncoderSpec:
             f"method={probe.method!r} is linear, but hidden_layer_sizes or encoder asks for a net. "
             "Leave one of them out."
         )
-    spec = replace(encoder_spec(probe, shape), method=probe.method)
+    spec = encoder_spec(probe, shape, probe.method)
     unused = unused_by_fit(
         probe,
         is_penalised=spec.is_penalised,

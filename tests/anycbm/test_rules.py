@@ -14,8 +14,6 @@ from skanycbm import AnyCBMClassifier, AnyCBMRegressor, class_rules
 from skanycbm._anycbm.rules.study import split_rows
 from skanycbm._numerics.solvers.sparse import fit_sparse
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 NAMES = [f"<c{index}>" for index in range(12)]
 
 
@@ -88,16 +86,16 @@ def test_an_exchange_finds_the_best_subset_that_forward_selection_misses():
         combinations(range(6), 2),
         key=lambda c: LinearRegression().fit(X[:, c], y).score(X[:, c], y),
     )
-    found = fit_sparse(X, y[:, None], 2, classifies=False)
-    assert tuple(np.flatnonzero(found.weights)) == best == (0, 1)
+    scores = fit_sparse(X, y[:, None], 2, classifies=False)
+    assert tuple(np.flatnonzero(scores.weights)) == best == (0, 1)
 
 
 def test_a_softmax_of_few_terms_is_recovered_and_a_constant_feature_left_out():
     rng = np.random.default_rng(0)
     X, weights = rng.normal(size=(3000, 8)), 2 * np.eye(8, 4)
     X[:, 7] = 0.3
-    found = fit_sparse(X, softmax(X @ weights, axis=1), 1, classifies=True)
-    np.testing.assert_allclose(found.weights, weights, atol=0.02)
+    scores = fit_sparse(X, softmax(X @ weights, axis=1), 1, classifies=True)
+    np.testing.assert_allclose(scores.weights, weights, atol=0.02)
 
 
 def test_the_report_and_the_plot_give_the_control_and_keep_text(cells, linear, tmp_path):

@@ -97,10 +97,10 @@ def test_routed_groups_reach_the_choice_of_c():
 def test_blanks_survive_default_folds_and_cross_val_predict(reviews, routing):
     labels = np.where(np.arange(900) % 4, reviews.cells[:, 3], np.nan)
     assert cross_val_score(ConceptProbe(C=1), reviews.X, labels, **NO_PARAMS).min() > 0.95
-    found = cross_val_predict(
+    probabilities = cross_val_predict(
         ConceptProbe(C=1), reviews.X, params={"concepts": labels}, method="predict_proba"
     )
-    assert roc_auc_score(reviews.cells[:, 3], found[:, 1]) > 0.95
+    assert roc_auc_score(reviews.cells[:, 3], probabilities[:, 1]) > 0.95
 
 
 def test_our_own_folds_shuffle_sorted_data(reviews):

@@ -27,12 +27,12 @@ X = 6 * np.eye(3, 5)[BLOB] + 0.4 * np.random.default_rng(0).normal(size=(300, 5)
 def test_a_clusterer_is_cloned_seeded_and_kept(linear, labeler):
     model = AnyCBMRegressor(labeler=labeler, **linear).fit(X)
     assert list(model.concept_names_) == ["cluster::0", "cluster::1", "cluster::2"]
-    found = model.transform(X).argmax(axis=1)
-    assert adjusted_rand_score(found, BLOB) == 1
-    np.testing.assert_array_equal(model.labeler_.predict(X), found)
+    clusters = model.transform(X).argmax(axis=1)
+    assert adjusted_rand_score(clusters, BLOB) == 1
+    np.testing.assert_array_equal(model.labeler_.predict(X), clusters)
     assert not hasattr(labeler, "n_features_in_")
     for _ in range(3):
-        np.testing.assert_array_equal(model.fit(X).labeler_.predict(X), found)
+        np.testing.assert_array_equal(model.fit(X).labeler_.predict(X), clusters)
 
 
 def test_rows_outside_every_cluster_are_blank(linear):
@@ -70,7 +70,8 @@ def test_a_search_reaches_the_labeler_and_the_result_saves_without_pickle(linear
     saved = skops.io.dumps(best)
     loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
     np.testing.assert_array_equal(loaded.labeler_.predict(X), best.labeler_.predict(X))
-    assert best.fit(X, concepts=X[:, :1] > 3).labeler_ is None
+    with pytest.warns(UserWarning, match="labeler has no effect"):
+        assert best.fit(X, concepts=X[:, :1] > 3).labeler_ is None
 
 
 @pytest.mark.parametrize("labeler", ["kmeans", KMeans, IsolationForest()])

@@ -10,8 +10,6 @@ from torch import nn
 
 from skanycbm import AnyCBMRegressor, ConceptEraser, ConceptProbe, concept_scorer, extract_layers
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 
 @pytest.mark.parametrize("kind", ["probe", "anycbm", "eraser"])
 def test_a_stack_that_was_extracted_otherwise_warns(linear, kind):

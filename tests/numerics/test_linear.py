@@ -164,14 +164,14 @@ def test_a_streamed_layer_is_never_read_whole_and_reaches_the_optimum(monkeypatc
         return block
 
     monkeypatch.setattr(embeddings.Embeddings, "__getitem__", spy)
-    found = ConceptProbe(device=device, **settings).fit(X, labels, weights)
+    streamed = ConceptProbe(device=device, **settings).fit(X, labels, weights)
     assert max(lengths) <= 400
     # The first concept is judged on the rows whose labels were withheld.
     truth = problem(n=9000)[1]
-    losses = [np.mean((fit.transform(X) - truth)[100:] ** 2, axis=0) for fit in (found, held)]
+    losses = [np.mean((fit.transform(X) - truth)[100:] ** 2, axis=0) for fit in (streamed, held)]
     assert (losses[0] < [1.05, 1.01, 1.01, 1.01] * losses[1]).all()
-    for C in np.unique(found.C_):
-        assert excess(found, X, labels, C, weights)[C == found.C_].max() < 1e-3
+    for C in np.unique(streamed.C_):
+        assert excess(streamed, X, labels, C, weights)[C == streamed.C_].max() < 1e-3
 
 
 @pytest.mark.parametrize("C", [1.0, "auto"])
@@ -186,8 +186,8 @@ def test_a_column_is_the_same_alone_as_beside_others(design, C, monkeypatch):
     beside, alone = (ConceptProbe(**settings).fit(X, part) for part in (labels, labels[:, :1]))
     assert beside.C_[0] == alone.C_[0]
     assert beside.coef_[0, 5] == 0
-    found, expected = (probe.transform(X[:450])[:, 0] for probe in (beside, alone))
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    together, expected = (probe.transform(X[:450])[:, 0] for probe in (beside, alone))
+    np.testing.assert_allclose(together, expected, atol=1e-4)
 
 
 def test_a_small_sample_gets_the_penalty_that_ranks_best():

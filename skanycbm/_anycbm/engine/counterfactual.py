@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._anycbm.engine.detour import Block, Detour, Inputs
-from skanycbm._anycbm.engine.effects import with_ids
 from skanycbm._blackbox.head.heads import ClassifierHead, Head
 from skanycbm._data.concepts.answers import as_answer, possible_answers
 from skanycbm._data.rows import Rows
@@ -70,9 +69,7 @@ def counterfactual(
                 old, new = (as_answer(schema, group, part) for part in (read, values))
                 lines.append((row, group, old, new))
     columns = ["row", "concept_group", "value", "new_value"]
-    return with_ids(
-        pd.DataFrame(lines, columns=columns, dtype=object).astype({"row": int}), inputs.ids
-    )
+    return inputs.with_ids(pd.DataFrame(lines, columns=columns, dtype=object).astype({"row": int}))
 
 
 def _possible_changes(detour: Detour, fixed: Any) -> list[GroupChange]:
@@ -107,7 +104,8 @@ class Search:
         """Each change's concepts and their values, repeated to the width of the widest."""
         groups, width = self.detour.schema.groups, max(len(values) for _, values in self.changes)
         members = [np.resize(groups[group], width) for group, _ in self.changes]
-        return np.array(members), np.array([np.resize(own, width) for _, own in self.changes])
+        values = [np.resize(change.values, width) for change in self.changes]
+        return np.array(members), np.array(values)
 
     def shortest(self, row: Block, goal: Goal) -> list[GroupChange]:
         """The changes for a block of one row; none if the search fails."""
@@ -117,10 +115,7 @@ class Search:
             if len(parent) == 0:
                 break
             tried = np.unique(np.sort(np.column_stack([beam[parent], added]), axis=1), axis=0)
-            cuts = row_blocks(len(tried), self.detour.width)
-            met, progress = map(
-                np.hstack, zip(*(self._try(row, tried[c], goal) for c in cuts), strict=True)
-            )
+            met, progress = self._try(row, tried, goal)
             if met.any():
                 # Of equally short answers: the least move of quantities, then the safest.
                 moves = self._moves(row.predicted[0])[tried[met]].sum(axis=1)
@@ -132,17 +127,21 @@ class Search:
 
     def _try(self, row: Block, tried: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
         members, values = self._settings
-        given = np.tile(self.given, (len(tried), 1))
-        given[np.arange(len(tried))[:, None, None], members[tried]] = values[tried]
-        copies = row.take(np.zeros(len(tried), dtype=int))
-        return goal(copies.embed(copies.correct(given, self.realign)))
+        met, progress = np.empty(len(tried), dtype=bool), np.empty(len(tried))
+        for cut in row_blocks(len(tried), self.detour.width):
+            part = tried[cut]
+            given = np.tile(self.given, (len(part), 1))
+            given[np.arange(len(part))[:, None, None], members[part]] = values[part]
+            copies = row.take(np.zeros(len(part), dtype=int))
+            met[cut], progress[cut] = goal(copies.embed(copies.correct(given, self.realign)))
+        return met, progress
 
     def _moves(self, predicted: np.ndarray) -> np.ndarray:
         """How many standard deviations each change moves its quantities by."""
         schema = self.detour.schema
         gain = schema.continuous / self.detour.profile.scale
         pairs = ((schema.groups[group], values) for group, values in self.changes)
-        return np.array([abs(values - predicted[own]) @ gain[own] for own, values in pairs])
+        return np.array([abs(new - predicted[members]) @ gain[members] for members, new in pairs])
 
 
 def _class_goals(
@@ -164,8 +163,8 @@ def _class_goals(
         def goal(embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             outputs = head.outputs(embeddings)
             chosen = head.positions(embeddings, outputs) == position
-            own, other = outputs[:, position], np.delete(outputs, position, axis=1).max(axis=1)
-            margin = np.log(own + 1e-300) - np.log(other + 1e-300)
+            rival = np.delete(outputs, position, axis=1).max(axis=1)
+            margin = np.log(outputs[:, position] + 1e-300) - np.log(rival + 1e-300)
             return (chosen, margin) if wanted else (~chosen, -margin)
 
         return goal
@@ -175,11 +174,10 @@ def _class_goals(
 
 def _range_goals(head: Head, target: Any, output: Any) -> Callable[[int, np.ndarray], Goal]:
     ends = list(target) if np.iterable(target) and not isinstance(target, str) else []
-    valid = len(ends) == 2 and all(end is None or isinstance(end, Real) for end in ends)
-    low, high = (-np.inf, np.inf)
-    if valid:
-        low, high = (low if ends[0] is None else ends[0]), (high if ends[1] is None else ends[1])
-    if not (valid and low < high):
+    low = high = np.nan
+    if len(ends) == 2 and all(isinstance(end, Real | None) for end in ends):
+        low, high = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+    if not low < high:
         raise ValueError(
             f"target={brief(target)} is no range. A regressor needs (low, high) with low < high; "
             "None leaves an end open."

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skanycbm._anycbm.engine.realignment import Realignment, set_given
 from skanycbm._blackbox.head.heads import Head
@@ -22,10 +23,18 @@ from skanycbm._fitting.maps import Map
 from skanycbm._messages.arguments import FLAG, check_option, check_value
 from skanycbm._messages.wording import warn
 
+RESIDUALS = ("drop", "keep")
+
+HIDDEN_WIDTH = 1024
+"""The width allowed for hidden layers and clusters when rows are cut into blocks."""
+
+EXTRAPOLATION = 0.5
+"""A quantity is far outside its training range when beyond it by this share of the range."""
+
 
 @dataclass(frozen=True)
 class Layers:
-    """The names are None for a model fitted on an array."""
+    """The two layers of a fit. Their names are None for a model fitted on an array."""
 
     source: Callable[[Any], Embeddings]
     """The layer that concepts are read from, checked against the fit."""
@@ -73,15 +82,6 @@ class Layers:
         return target
 
 
-RESIDUALS = ("drop", "keep")
-
-HIDDEN_WIDTH = 1024
-"""The width allowed for hidden layers and clusters when rows are cut into blocks."""
-
-EXTRAPOLATION = 0.5
-"""A quantity is far outside its training range when beyond it by this share of the range."""
-
-
 @dataclass(frozen=True)
 class Detour:
     """Embeddings to concepts, concepts to embeddings, and those to the head."""
@@ -115,7 +115,7 @@ class Detour:
     @property
     def contrasts(self) -> np.ndarray:
         """A low and a high value of each concept, ``(2, n_concepts)``."""
-        return self.schema.by_kind(lambda kind, own: kind.contrasts(self.profile.take(own)))
+        return self.schema.by_kind(lambda kind, members: kind.contrasts(self.profile.take(members)))
 
     def decode(self, concepts: np.ndarray) -> np.ndarray:
         return self.decoder(concepts, self.decoder.dtype)
@@ -149,9 +149,9 @@ class Detour:
         return (concepts < low) | (concepts > high)
 
     def warn_if_extrapolating(self, concepts: np.ndarray, argument: str) -> None:
-        if found := self.schema.find_invalid(concepts, self._usual_range):
+        if unusual := self.schema.find_invalid(concepts, self._usual_range):
             low, high = self.profile.deciles[[0, -1]]
-            name, value = found
+            name, value = unusual
             index = self.schema.names.index(name)
             warn(
                 f"{argument} has {value:g} for {name!r}, far outside its training range of "
@@ -183,8 +183,8 @@ class Inputs:
             if self.target is None:
                 yield Block(detour, rows, predicted)
             else:
-                own = embeddings if self.target is self.source else self.target[rows]
-                yield Block(detour, rows, predicted, own, detour.decode(predicted))
+                target = embeddings if self.target is self.source else self.target[rows]
+                yield Block(detour, rows, predicted, target, detour.decode(predicted))
 
     def over_blocks(self, function: Callable[["Block"], np.ndarray]) -> np.ndarray:
         return gather(((block.rows, function(block)) for block in self.blocks()), len(self))
@@ -203,15 +203,20 @@ class Inputs:
         schema, argument = self.detour.schema, "concept_mask"
         if concept_mask is None:
             concept_mask, argument = as_mapping(schema, corrections), "corrections"
-        found = read_corrections(schema, self.rows, concept_mask, values, argument)
+        checked = read_corrections(schema, self.rows, concept_mask, values, argument)
         if schema.continuous.any():
-            self.detour.warn_if_extrapolating(
-                found.given(), argument if values is None else "values"
-            )
-        return found
+            holder = argument if values is None else "values"
+            self.detour.warn_if_extrapolating(checked.given(), holder)
+        return checked
 
     def y(self, y: Any) -> np.ndarray:
         return self.detour.y(y, self.rows)
+
+    def with_ids(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the `id` of each line's `row`, if the rows have any."""
+        if self.ids is None:
+            return table
+        return table.assign(id=pd.Index(self.ids).to_flat_index().take(table["row"]))
 
     def steer(
         self, finish: Callable[[np.ndarray], np.ndarray], corrections: Corrections, realign: bool
@@ -255,8 +260,9 @@ class Block:
         """The concepts with one set exactly, whatever the model's trust in people."""
         given = np.full_like(self.predicted, np.nan)
         given[:, concept] = value
-        own = [span for span in self.detour.schema.exclusive if span.start <= concept < span.stop]
-        return set_given(self.predicted, given, own)
+        spans = self.detour.schema.exclusive
+        category = [span for span in spans if span.start <= concept < span.stop]
+        return set_given(self.predicted, given, category)
 
     def embed(self, concepts: np.ndarray) -> np.ndarray:
         """What the head receives for these concepts."""

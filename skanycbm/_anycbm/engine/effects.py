@@ -11,15 +11,16 @@ from skanycbm._anycbm.engine.detour import Block, Detour, Inputs
 from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.concepts.answers import describe
 from skanycbm._data.concepts.corrections import Corrections
-from skanycbm._data.examples import Examples
-from skanycbm._messages.wording import brief, listing, warn
+from skanycbm._messages.wording import brief
 from skanycbm._numerics.blocks import row_blocks
-from skanycbm._numerics.stats.folded import correlations
 
-COMPARED_ROWS = 500
+BASE, RESIDUAL = "(base)", "(residual)"
 
-COPY, RELATED = 0.9999, 0.3
-"""The correlations from which a column is a concept's copy, and from which it goes with it."""
+MOST_EXACT = 12
+"""Up to this many concept groups, every subset is tried."""
+
+N_SAMPLED, FEWEST_ORDERS = 4096, 16
+"""Beyond that, about so many subsets, along at least so many orders of the groups."""
 
 
 def explain(inputs: Inputs, corrections: Corrections, output: Any, realign: bool) -> pd.DataFrame:
@@ -35,50 +36,48 @@ def explain(inputs: Inputs, corrections: Corrections, output: Any, realign: bool
             typical[:, members] = means[members]
             effects[block.rows, index] = outputs[picked] - block.outputs(typical)[picked]
             values[block.rows, index] = describe(schema, group, concepts)
+    return _table(inputs, list(schema.groups), values, effects)
+
+
+def explain_additively(
+    inputs: Inputs, corrections: Corrections, output: Any, versus: Any, realign: bool, seed: int
+) -> pd.DataFrame:
+    """Shapley values of the concept groups, for `inputs` that keep their residual."""
+    detour, groups = inputs.detour, list(inputs.detour.schema.groups)
+    if taken := [name for name in (BASE, RESIDUAL) if name in groups]:
+        raise ValueError(
+            f"A concept is called {taken[0]!r}, as a line of the result is. Rename it."
+        )
+    is_exact = len(groups) <= MOST_EXACT
+    rng = np.random.default_rng(seed)
+    subsets = every_subset(len(groups)) if is_exact else sampled_orders(len(groups), rng)
+    effects = np.empty((len(inputs), len(groups) + 2))
+    values = np.full(effects.shape, None, dtype=object)
+    sides = np.empty((len(inputs), 2), dtype=int)
+    for block in inputs.blocks():
+        concepts = block.correct(corrections.given(block.rows), realign)
+        for index, group in enumerate(groups):
+            values[block.rows, index] = describe(detour.schema, group, concepts)
+        sides[block.rows], effects[block.rows] = _shapley(block, concepts, output, versus, subsets)
+    names = [*groups, BASE, RESIDUAL]
+    first, second = sides.repeat(len(names), axis=0).T
+    labels = {"output": first, "versus": None}
+    if isinstance(detour.head, ClassifierHead):
+        labels = {"output": detour.head.classes[first], "versus": detour.head.classes[second]}
+    return _table(inputs, names, values, effects).assign(**labels)
+
+
+def _table(
+    inputs: Inputs, names: list[str], values: np.ndarray, effects: np.ndarray
+) -> pd.DataFrame:
+    """A line for each row and name, from ``(n_samples, n_names)`` values and effects."""
     table = {
-        "row": np.repeat(np.arange(len(inputs)), len(schema.groups)),
-        "concept_group": np.tile(np.array(list(schema.groups), dtype=object), len(inputs)),
+        "row": np.repeat(np.arange(len(inputs)), len(names)),
+        "concept_group": np.tile(np.array(names, dtype=object), len(inputs)),
         "value": values.ravel(),
         "effect": effects.ravel(),
     }
-    return with_ids(pd.DataFrame(table).infer_objects(), inputs.ids)
-
-
-def warn_of_copied_columns(data: Examples) -> None:
-    """A correction to a concept that is a column of X reads as an edit of that column alone."""
-    rows = np.linspace(0, len(data) - 1, min(len(data), COMPARED_ROWS)).astype(int)
-    labels, target = data.labels[rows], data.target[rows]
-    with_target = abs(correlations(target, labels)).T
-    is_copy = with_target > COPY
-    is_copied = is_copy.any(axis=1)
-    if data.source is not data.target:
-        is_copied |= (abs(correlations(data.source[rows], labels)) > COPY).any(axis=0)
-    # Columns that are concepts themselves stay where those are set.
-    with_others = with_target[:, ~is_copy.any(axis=0)].max(axis=1, initial=0)
-    n_labelled = (~np.isnan(labels)).sum(axis=0).clip(min=1)
-    if (carries := is_copied & (with_others > np.maximum(RELATED, 4 / n_labelled**0.5))).any():
-        warn(
-            f"{listing(np.array(data.schema.names, dtype=object)[carries], 4)} is a copy of a "
-            "column of X, and goes with other columns. The decoder moves those along with it, so "
-            "intervene, explain and counterfactual do not show what changing that column alone "
-            "does. For that, edit the column and pass both versions to find_shortcuts with pairs=."
-        )
-
-
-def with_ids(table: pd.DataFrame, ids: Any) -> pd.DataFrame:
-    """Add the `id` of each line's `row`, if the rows have any."""
-    if ids is None:
-        return table
-    return table.assign(id=pd.Index(ids).to_flat_index().take(table["row"]))
-
-
-BASE, RESIDUAL = "(base)", "(residual)"
-
-MOST_EXACT = 12
-"""Up to this many concept groups, every subset is tried."""
-
-N_SAMPLED, FEWEST_ORDERS = 4096, 16
-"""Beyond that, about so many subsets, along at least so many orders of the groups."""
+    return inputs.with_ids(pd.DataFrame(table).infer_objects())
 
 
 class Coalitions(NamedTuple):
@@ -115,43 +114,7 @@ def sampled_orders(n_groups: int, rng: np.random.Generator) -> Coalitions:
     return Coalitions(np.vstack([ends, between, ~ends]), shares)
 
 
-def explain_additively(
-    inputs: Inputs, corrections: Corrections, output: Any, versus: Any, realign: bool, seed: int
-) -> pd.DataFrame:
-    """`inputs` keep their residual."""
-    detour, groups = inputs.detour, list(inputs.detour.schema.groups)
-    if taken := [name for name in (BASE, RESIDUAL) if name in groups]:
-        raise ValueError(
-            f"A concept is called {taken[0]!r}, as a line of the result is. Rename it."
-        )
-    is_exact = len(groups) <= MOST_EXACT
-    rng = np.random.default_rng(seed)
-    coalitions = every_subset(len(groups)) if is_exact else sampled_orders(len(groups), rng)
-    effects = np.empty((len(inputs), len(groups) + 2))
-    values = np.full(effects.shape, None, dtype=object)
-    sides = np.empty((len(inputs), 2), dtype=int)
-    for block in inputs.blocks():
-        concepts = block.correct(corrections.given(block.rows), realign)
-        for index, group in enumerate(groups):
-            values[block.rows, index] = describe(detour.schema, group, concepts)
-        sides[block.rows], effects[block.rows] = _effects(
-            block, concepts, output, versus, coalitions
-        )
-    names = np.array([*groups, BASE, RESIDUAL], dtype=object)
-    table = {
-        "row": np.repeat(np.arange(len(inputs)), len(names)),
-        "concept_group": np.tile(names, len(inputs)),
-        "value": values.ravel(),
-        "effect": effects.ravel(),
-    }
-    first, second = sides.repeat(len(names), axis=0).T
-    labels = {"output": first, "versus": None}
-    if isinstance(detour.head, ClassifierHead):
-        labels = {"output": detour.head.classes[first], "versus": detour.head.classes[second]}
-    return with_ids(pd.DataFrame(table).infer_objects(), inputs.ids).assign(**labels)
-
-
-def _effects(
+def _shapley(
     block: Block, concepts: np.ndarray, output: Any, versus: Any, coalitions: Coalitions
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's two outputs, and its effects with the base and the residual last."""

@@ -64,12 +64,9 @@ def _read(detour: Detour, corrections: Any) -> np.ndarray:
 class _Parts(nn.Module):
     """The detour's arrays and maps as one module, which can move to the network's device."""
 
-    given: Tensor
-    trust: Tensor | None
-
     def __init__(self, detour: Detour, given: np.ndarray) -> None:
         super().__init__()
         self.encoder, self.decoder = detour.encoder.map.to_torch(), detour.decoder.to_torch()
-        self.register_buffer("given", torch.tensor(given))
+        self.given = nn.Buffer(torch.tensor(given))
         trust = detour.realignment.clusters.trust
-        self.register_buffer("trust", torch.tensor(trust) if detour.auto_trust else None)
+        self.trust = nn.Buffer(torch.tensor(trust)) if detour.auto_trust else None

@@ -28,6 +28,13 @@ from skanycbm._numerics.threads import single_threaded_openmp
 VARIANCE = 0.25
 """Quantities are centred and scaled to the variance of a fair coin, so that both weigh alike."""
 
+MAX_CLUSTERS = 400
+SHARPNESS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
+EVIDENCE = (0.25, 0.5, 1.0, 2.0, 4.0)
+
+MIN_WITHIN = VARIANCE / 16
+"""No cluster is taken to be narrower than a quarter of a standard deviation."""
+
 
 class Clusters(NamedTuple):
     """The fitted arrays. The last three have one entry per concept."""
@@ -161,14 +168,6 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-MAX_CLUSTERS = 400
-SHARPNESS = (0.03, 0.06, 0.12, 0.25, 0.5, 1.0)
-EVIDENCE = (0.25, 0.5, 1.0, 2.0, 4.0)
-
-MIN_WITHIN = VARIANCE / 16
-"""No cluster is taken to be narrower than a quarter of a standard deviation."""
-
-
 def fit_clusters(
     schema: Schema,
     profile: Profile,
@@ -247,8 +246,10 @@ def _tune(
 
     # People correct a few concept groups, so that is what the settings are chosen for.
     evidence, hidden = trial(order < rng.integers(1, max(min(n_groups, 7), 2), (len(labels), 1)))
-    # A quantity that is read well only loses by moving to a centre, whatever suits the others.
-    best, pooling = -1.0, np.where(model.schema.continuous, model.profile.error.clip(max=1) ** 4, 1)
+    # A quantity that is read well only loses by moving to a centre, whatever suits the others. So
+    # its pull towards them falls steeply with its error: half the error leaves a sixteenth.
+    pooling = np.where(model.schema.continuous, model.profile.error.clip(max=1) ** 4, 1)
+    best = -1.0
     for sharpness, power in product(SHARPNESS, EVIDENCE):
         candidate = model.clusters._replace(sharpness=sharpness, evidence=power)
         shift = shift_with(candidate, evidence)

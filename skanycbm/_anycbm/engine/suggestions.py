@@ -45,7 +45,7 @@ def choose(
         useful, beliefs = ~asked & profile.varies, block.correct(given, realign)
         single = beliefs.astype(np.float32)
         entropy = schema.by_kind(
-            lambda kind, own: kind.uncertainty(single[:, own], profile.take(own))
+            lambda kind, columns: kind.uncertainty(single[:, columns], profile.take(columns))
         )
         priority = schema.sum_by_group(entropy * useful)
         if policy == "expected_change":
@@ -62,7 +62,7 @@ def _expected_change(
     """How far each concept's answer would move the output, weighted by the answer's chance."""
     detour, now, change = block.detour, block.outputs(beliefs), np.zeros_like(beliefs)
     both = detour.schema.by_kind(
-        lambda kind, own: kind.answers(beliefs[:, own], detour.profile.take(own))
+        lambda kind, columns: kind.answers(beliefs[:, columns], detour.profile.take(columns))
     )
     for answers, chances in both:
         all_rows, all_concepts = np.nonzero(useful & (chances > 0))

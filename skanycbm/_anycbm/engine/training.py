@@ -2,57 +2,51 @@
 
 from dataclasses import replace
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 
 from skanycbm._anycbm.engine.realignment import Realignment, fit_clusters
+from skanycbm._anycbm.parameters import Parameters
 from skanycbm._data.concepts.kinds import DECILES, Profile, deciles_of
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import hold_out
 from skanycbm._fitting.encoder import Encoder, EncoderFit, EncoderSpec, Penalty
-from skanycbm._fitting.maps import ArrayMap, Map, map_of
+from skanycbm._fitting.maps import ArrayMap, Map
 from skanycbm._fitting.nets.settings import Architecture, encoder_epochs
-from skanycbm._messages.wording import warn
+from skanycbm._fitting.parameters import architecture
+from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.solvers.closed_forms import fit_ridge
+from skanycbm._numerics.stats.folded import correlations
 
 REALIGNMENT_ROWS = 12_000
 """Most rows that realignment is fitted on."""
 
+COMPARED_ROWS = 500
 
-class DetourSpec(NamedTuple):
-    """How to fit both maps. The last three are an AnyCBM's parameters of the same names."""
-
-    encoder: EncoderSpec
-    decoder: Architecture
-    training: str
-    reconstruction_weight: float
-    intervention_prob: float
+COPY, RELATED = 0.9999, 0.3
+"""The correlations from which a column is a concept's copy, and from which it goes with it."""
 
 
 def fit_maps(
-    data: Examples, spec: DetourSpec, penalty: Penalty, rng: np.random.Generator
+    data: Examples, model: Parameters, spec: EncoderSpec, penalty: Penalty, rng: np.random.Generator
 ) -> tuple[EncoderFit, Map]:
     """Return the encoder, with the history of both maps, and the decoder."""
-    settings = spec.encoder.settings
-    swap = 0.0 if spec.training == "independent" else spec.intervention_prob
-    if spec.training == "joint":
+    shape, settings = architecture(model.decoder_hidden_layer_sizes, model.decoder), spec.settings
+    swap = 0.0 if model.training == "independent" else model.intervention_prob
+    if model.training == "joint":
         from skanycbm._fitting.nets.fitting import fit_jointly
 
-        architectures, weight = (
-            (spec.encoder.architecture, spec.decoder),
-            spec.reconstruction_weight,
-        )
-        first, second, history = fit_jointly(data, architectures, weight, swap, settings, rng)
-        encoder = Encoder.fitted(data, map_of(first), against_rest=False)
-        return EncoderFit(encoder, None, len(history), history), map_of(second)
-    fit = spec.encoder.fit(data, penalty, rng)
-    concepts = _decoder_inputs(data, fit.encoder, spec.training)
-    if not spec.decoder.is_linear:
+        shapes, weight = (spec.architecture, shape), model.reconstruction_weight
+        net, decoder, history = fit_jointly(data, shapes, weight, swap, settings, rng)
+        encoder = Encoder.fitted(data, net, against_rest=False)
+        return EncoderFit(encoder, history, len(history)), decoder
+    fit = spec.fit(data, penalty, rng)
+    concepts = _decoder_inputs(data, fit.encoder, model.training)
+    if not shape.is_linear:
         from skanycbm._fitting.nets.fitting import fit_decoder
 
-        net, history = fit_decoder(data, concepts, spec.decoder, swap, settings, rng)
-        return fit._replace(history=fit.history + history), map_of(net)
+        decoder, history = fit_decoder(data, concepts, shape, swap, settings, rng)
+        return fit._replace(history=fit.history + history), decoder
     if swap:
         drawn = rng.random((len(data), len(data.schema.groups)))[:, data.schema.group_index]
         concepts = np.where((drawn < swap) & ~np.isnan(data.labels), data.labels, concepts)
@@ -89,10 +83,9 @@ def fit_realignment(
             "No row can be held out, since the labelled rows form 1 sample or 1 group, so realign "
             "and trust='auto' will have no effect. Label rows of more groups."
         )
-    stand_in = _stand_in(spec, *sample.source.shape).fit(
-        sample.take(seen), 1.0 if C is None else C, rng
-    )
-    predicted = stand_in.encoder.over(sample.source, stand_in.encoder.read)
+    stand_in = _stand_in(spec, *sample.source.shape)
+    encoder = stand_in.fit(sample.take(seen), 1.0 if C is None else C, rng).encoder
+    predicted = encoder.over(sample.source, encoder.read)
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     profile = _profile(data, predicted[held] - sample.labels[held], weights[held])
     return fit_clusters(data.schema, profile, sample.labels, predicted, weights, (seen, held), rng)
@@ -115,3 +108,24 @@ def _profile(data: Examples, errors: np.ndarray, weights: np.ndarray) -> Profile
     total, mass = weights @ np.nan_to_num(errors / data.scales) ** 2, weights @ ~np.isnan(errors)
     error = np.sqrt(np.divide(total, mass, out=np.ones(len(mass)), where=mass > 0))
     return Profile(data.means, data.scales, deciles, data.varies, error)
+
+
+def warn_of_copied_columns(data: Examples) -> None:
+    """A correction to a concept that is a column of X reads as an edit of that column alone."""
+    rows = np.linspace(0, len(data) - 1, min(len(data), COMPARED_ROWS)).astype(int)
+    labels, target = data.labels[rows], data.target[rows]
+    with_target = abs(correlations(target, labels)).T
+    is_copy = with_target > COPY
+    is_copied = is_copy.any(axis=1)
+    if data.source is not data.target:
+        is_copied |= (abs(correlations(data.source[rows], labels)) > COPY).any(axis=0)
+    # Columns that are concepts themselves stay where those are set.
+    with_others = with_target[:, ~is_copy.any(axis=0)].max(axis=1, initial=0)
+    n_labelled = (~np.isnan(labels)).sum(axis=0).clip(min=1)
+    if (carries := is_copied & (with_others > np.maximum(RELATED, 4 / n_labelled**0.5))).any():
+        warn(
+            f"{listing(np.array(data.schema.names, dtype=object)[carries], 4)} is a copy of a "
+            "column of X, and goes with other columns. The decoder moves those along with it, so "
+            "intervene, explain and counterfactual do not show what changing that column alone "
+            "does. For that, edit the column and pass both versions to find_shortcuts with pairs=."
+        )

@@ -143,17 +143,16 @@ class _OutputRules:
     """Of the held-out rows."""
 
     def fit(self, features: np.ndarray, most: int) -> Scores:
-        return fit_sparse(
-            features[: self.n_fit], self.outputs[: self.n_fit], most, classifies=False
-        )
+        targets = self.outputs[: self.n_fit]
+        return fit_sparse(features[: self.n_fit], targets, most, classifies=False)
 
     def scores(self, ours: np.ndarray, control: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The summary, and a line for each output."""
         truth = self.outputs[self.n_fit :]
         spreads = (truth - truth.mean(axis=0)) ** 2
         lines, classes = {}, pd.DataFrame({"class": self.labels, "n": len(truth)})
-        for name, prefix, found in (CONCEPTS, "", ours), (RANDOM, "random_", control):
-            errors = (found - truth) ** 2
+        for name, prefix, predicted in (CONCEPTS, "", ours), (RANDOM, "random_", control):
+            errors = (predicted - truth) ** 2
             lines[name] = intervals.r_squared(errors.sum(axis=1), spreads.sum(axis=1), self.units)
             classes[f"{prefix}r_squared"] = 1 - ratio(errors.sum(axis=0), spreads.sum(axis=0))
         return _summary(lines), classes
@@ -176,8 +175,8 @@ class _ClassRules(_OutputRules):
     def scores(self, ours: np.ndarray, control: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
         truth, lines = self.answers[self.n_fit :], {}
         classes = pd.DataFrame({"class": self.labels, "n": self._counts(truth)})
-        for name, prefix, found in (CONCEPTS, "", ours), (RANDOM, "random_", control):
-            answers = found.argmax(axis=1)
+        for name, prefix, logits in (CONCEPTS, "", ours), (RANDOM, "random_", control):
+            answers = logits.argmax(axis=1)
             lines[name] = intervals.share(answers == truth, None, self.units)
             hits = self._counts(truth[answers == truth])
             classes[f"{prefix}precision"] = ratio(hits, self._counts(answers))
@@ -223,8 +222,8 @@ def _importance(task: _OutputRules, scores: Scores, concepts: np.ndarray) -> pd.
     """How far each concept in the rules moves their output, beside being at its mean."""
     whole, centred = scores(concepts), concepts - concepts.mean(axis=0)
     used, lines = np.flatnonzero(scores.weights.any(axis=1)), []
-    for own, weights in zip(centred.T[used], scores.weights[used], strict=True):
-        moved = task.distances(whole, whole - np.outer(own, weights)).mean()
+    for deviations, weights in zip(centred.T[used], scores.weights[used], strict=True):
+        moved = task.distances(whole, whole - np.outer(deviations, weights)).mean()
         strongest = np.abs(weights).argmax()
         lines.append((moved, task.labels[strongest], weights[strongest]))
     table = pd.DataFrame(lines, used, ["importance", "class", "weight"])

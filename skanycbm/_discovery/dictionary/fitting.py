@@ -13,6 +13,7 @@ from skanycbm._messages.wording import brief, counted, warn
 from skanycbm._numerics.blocks import MEMORY_SIZE
 from skanycbm._numerics.solvers import spherical
 from skanycbm._numerics.solvers.spherical import normalise
+from skanycbm._numerics.stats.controls import sum_by
 from skanycbm._numerics.threads import one_thread_each
 
 N_STEPS, N_FINAL_STEPS = 10, 5
@@ -130,7 +131,7 @@ def _directions_from(method: Any, sampler: Sampler) -> np.ndarray:
         if not (is_member := labels >= 0).any():
             raise ValueError("method put no row in a cluster. Loosen its settings.")
         found, labels = np.unique(labels[is_member], return_inverse=True)
-        return normalise(spherical.sums_by_label(units[is_member], labels, len(found)))
+        return normalise(sum_by(labels, units[is_member], len(found)))
     components = getattr(estimator.fit(sampler.raw(count)), "components_", [])
     if np.shape(components)[1:] != (sampler.layer.width,):
         raise ValueError(

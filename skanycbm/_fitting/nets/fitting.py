@@ -1,13 +1,11 @@
 """Train the encoder, the decoder or both as nets, on standardised inputs and outputs."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
 import numpy as np
 import torch
 from scipy.special import entr, logit
 
 from skanycbm._data.examples import Examples
+from skanycbm._fitting.maps import ArrayMap, Map, ModuleMap
 from skanycbm._fitting.nets.modules import DecoderNet, EncoderNet, JointNet, Perceptron, build
 from skanycbm._fitting.nets.settings import (
     DECODER_EPOCHS,
@@ -17,12 +15,9 @@ from skanycbm._fitting.nets.settings import (
     Settings,
     encoder_epochs,
 )
-from skanycbm._fitting.nets.training import seeded, train
+from skanycbm._fitting.nets.training import Arrays, History, seeded, train
 from skanycbm._numerics.backend import from_tensor
 from skanycbm._numerics.scaling import Damping, Scaling, fit_scaling
-
-History = list[dict[str, Any]]
-Arrays = dict[str, np.ndarray]
 
 FEW_LABELS, MOST_NOISE_WEIGHT = 40_000, 3.0
 """Below this many rows × concepts, noisy labels get more weight decay, up to three times as much.
@@ -34,14 +29,48 @@ FAINT = 0.1
 """The least standard deviation of any target as the decoder sees it; their mean variance is 1."""
 
 
-class TrainedNet(NamedTuple):
-    """In the data's own units: ``net((inputs - mean) * gain) * scale + offset``."""
+def fit_encoder(
+    data: Examples, architecture: Architecture, settings: Settings, rng: np.random.Generator
+) -> tuple[Map, History]:
+    with seeded(rng, settings.device):
+        task = _EncoderTask(data, architecture, settings)
+        epochs = encoder_epochs(*data.source.shape)
+        history = train("encoder", task.module, [task.load], data, epochs, settings, rng)
+    return task.result(), history
 
-    net: torch.nn.Module
-    mean: np.ndarray
-    gain: np.ndarray
-    scale: np.ndarray
-    offset: np.ndarray
+
+def fit_decoder(
+    data: Examples,
+    concepts: np.ndarray,
+    architecture: Architecture,
+    intervention_prob: float,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[Map, History]:
+    """Train the decoder alone, from the given concept values."""
+    with seeded(rng, settings.device):
+        task = _DecoderTask(data, architecture, intervention_prob)
+        loads = [lambda rows: {"inputs": _standardised(data, concepts[rows])}, task.load]
+        history = train("decoder", task.module, loads, data, DECODER_EPOCHS, settings, rng)
+    return task.result(), history
+
+
+def fit_jointly(
+    data: Examples,
+    architectures: tuple[Architecture, Architecture],
+    reconstruction_weight: float,
+    intervention_prob: float,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[Map, Map, History]:
+    """Train the encoder and the decoder as one net."""
+    with seeded(rng, settings.device):
+        encoder = _EncoderTask(data, architectures[0], settings)
+        decoder = _DecoderTask(data, architectures[1], intervention_prob)
+        module = JointNet(encoder.module, decoder.module, reconstruction_weight)
+        loads = [encoder.load, decoder.load]
+        history = train("joint", module, loads, data, JOINT_EPOCHS, settings, rng)
+    return encoder.result(), decoder.result(), history
 
 
 def _standardised(data: Examples, concepts: np.ndarray) -> np.ndarray:
@@ -81,14 +110,14 @@ class _EncoderTask:
             inputs = self.damping(inputs)
         return {"inputs": inputs, "labels": np.where(known, labels, 0), "known": known}
 
-    def result(self) -> TrainedNet:
-        data, scaling = self.data, self.scaling
+    def result(self) -> Map:
+        data, scaling, net = self.data, self.scaling, self.module.net
         if self.damping is not None:
             # The map is symmetric, so damping the first layer's weights does what it did to inputs.
-            weight = from_tensor(next(self.module.net.parameters()))
+            weight = from_tensor(next(net.parameters()))
             weight[:] = self.damping(weight)
         offset = data.means * data.schema.continuous
-        return TrainedNet(self.module.net, scaling.mean, scaling.gain, data.scales, offset)
+        return _without_torch(ModuleMap(net, scaling.mean, scaling.gain, data.scales, offset))
 
 
 class _DecoderTask:
@@ -116,10 +145,11 @@ class _DecoderTask:
             return {"targets": targets}
         return {"targets": targets, "truth": _standardised(self.data, self.data.labels[rows])}
 
-    def result(self) -> TrainedNet:
+    def result(self) -> Map:
         # A concept that never varied gets gain 0, since its weights are still random.
         gain = self.data.varies / self.data.scales
-        return TrainedNet(self.module.net, self.data.means, gain, self.scale, self.offset)
+        trained = ModuleMap(self.module.net, self.data.means, gain, self.scale, self.offset)
+        return _without_torch(trained)
 
 
 def _output_scales(scaling: Scaling) -> np.ndarray:
@@ -136,61 +166,14 @@ def _output_scales(scaling: Scaling) -> np.ndarray:
     return np.where(varies, deviations / counted, 1e-3) * np.sqrt(np.mean(counted**2))
 
 
-def _loader(
-    data: Examples, *parts: Callable[[np.ndarray], Arrays]
-) -> Callable[[np.ndarray], Arrays]:
-    """Reads what each of `parts` does, and the sample weights."""
-    weights = np.ones(len(data)) if data.weights is None else data.weights / data.weights.mean()
-
-    def load(rows: np.ndarray) -> Arrays:
-        arrays = {name: array for part in parts for name, array in part(rows).items()}
-        return arrays | {"weights": weights[rows, None]}
-
-    return load
-
-
-def fit_encoder(
-    data: Examples, architecture: Architecture, settings: Settings, rng: np.random.Generator
-) -> tuple[TrainedNet, History]:
-    with seeded(rng, settings.device):
-        task = _EncoderTask(data, architecture, settings)
-        load = _loader(data, task.load)
-        epochs = encoder_epochs(*data.source.shape)
-        history = train("encoder", task.module, load, data, epochs, settings, rng)
-    return task.result(), history
-
-
-def fit_decoder(
-    data: Examples,
-    concepts: np.ndarray,
-    architecture: Architecture,
-    intervention_prob: float,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[TrainedNet, History]:
-    """Train the decoder alone, from the given concept values."""
-    with seeded(rng, settings.device):
-        task = _DecoderTask(data, architecture, intervention_prob)
-        load = _loader(
-            data, lambda rows: {"inputs": _standardised(data, concepts[rows])}, task.load
-        )
-        history = train("decoder", task.module, load, data, DECODER_EPOCHS, settings, rng)
-    return task.result(), history
-
-
-def fit_jointly(
-    data: Examples,
-    architectures: tuple[Architecture, Architecture],
-    reconstruction_weight: float,
-    intervention_prob: float,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[TrainedNet, TrainedNet, History]:
-    """Train the encoder and the decoder as one net."""
-    with seeded(rng, settings.device):
-        encoder = _EncoderTask(data, architectures[0], settings)
-        decoder = _DecoderTask(data, architectures[1], intervention_prob)
-        module = JointNet(encoder.module, decoder.module, reconstruction_weight)
-        load = _loader(data, encoder.load, decoder.load)
-        history = train("joint", module, load, data, JOINT_EPOCHS, settings, rng)
-    return encoder.result(), decoder.result(), history
+def _without_torch(trained: ModuleMap) -> Map:
+    """A built-in net as arrays. A user's stays a module."""
+    if not isinstance(trained.net, Perceptron):
+        return trained
+    arrays = [from_tensor(parameter).copy() for parameter in trained.net.parameters()]
+    weights, biases = arrays[::2], arrays[1::2]
+    weights[0] *= trained.gain
+    weights[-1] *= trained.scale[:, None]
+    biases[-1] *= trained.scale
+    biases[-1] = biases[-1] + trained.offset
+    return ArrayMap(trained.mean, weights, biases)

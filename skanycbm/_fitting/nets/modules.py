@@ -1,19 +1,19 @@
-"""The encoder and the decoder as torch modules, with their losses and their batches.
-
-`labels` are 0 where blank, as are `weights`. Continuous concepts are standardised.
+"""The encoder and the decoder as torch modules, with their losses.
 
 Each module maps a batch's inputs to outputs, and its `loss` compares those with the rest of the
 batch: ``labels`` (0 where blank), ``known``, ``weights`` (one column, mean 1) and ``targets``.
 ``truth`` holds the labels, NaN where blank, that training may swap in for predicted concepts.
+Continuous concepts are standardised throughout.
+
 For ``alpha="auto"``, weights shrink in an epoch by `decay`, on a log scale, times the share of the
 loss that is unexplained. That share counts `noise_weight` times, and `floor` is a perfect loss.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import pairwise
-from math import ceil
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
@@ -22,137 +22,8 @@ from torch.nn import functional
 
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._fitting.nets.settings import Architecture
-from skanycbm._numerics import blocks
 
 Tensors = dict[str, torch.Tensor]
-
-
-def _as_batch(tensors: Tensors) -> tuple[Tensors, Tensors]:
-    """Part a module's arguments from what only its loss sees."""
-    return {name: tensors.pop(name) for name in ("inputs", "truth") if name in tensors}, tensors
-
-
-class TrainingRows(torch.utils.data.Dataset):
-    """Named float32 arrays that `load` reads by row; held on the device if they are small."""
-
-    def __init__(
-        self, load: Callable[[np.ndarray], dict[str, np.ndarray]], rows: np.ndarray, device: Any
-    ) -> None:
-        self.load, self.rows, self.device = load, rows, device
-        self.width = sum(array.size for array in load(rows[:1]).values())
-        self.held = self._read(rows) if len(rows) * self.width <= blocks.MEMORY_SIZE else None
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, position: int) -> tuple[Tensors, Tensors]:
-        """One row, for callbacks that walk the data set."""
-        return _as_batch(
-            {k: values[0] for k, values in self.take(torch.tensor([position])).items()}
-        )
-
-    def _read(self, rows: np.ndarray) -> Tensors:
-        return {
-            name: torch.as_tensor(np.ascontiguousarray(array, np.float32), device=self.device)
-            for name, array in self.load(rows).items()
-        }
-
-    def take(self, positions: torch.Tensor) -> Tensors:
-        if self.held is None:
-            return self._read(self.rows[positions.numpy()])
-        positions = positions.to(self.device)
-        return {name: values.index_select(0, positions) for name, values in self.held.items()}
-
-
-class Batches:
-    """One epoch of batches, gathered a block of rows at a time."""
-
-    def __init__(self, dataset: TrainingRows, batch_size: int, shuffle: bool = False) -> None:
-        self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
-
-    def __len__(self) -> int:
-        return ceil(len(self.dataset) / self.batch_size)
-
-    def __iter__(self) -> Iterator[tuple[Tensors, Tensors]]:
-        order = (torch.randperm if self.shuffle else torch.arange)(len(self.dataset))
-        # Batches of nearly equal size, since a last batch of a few rows gives a wild step.
-        batches = order.tensor_split(len(self))
-        per_block = blocks.block_length(self.dataset.width * self.batch_size)
-        for start in range(0, len(batches), per_block):
-            block = batches[start : start + per_block]
-            sizes = [len(batch) for batch in block]
-            parts = {k: v.split(sizes) for k, v in self.dataset.take(torch.cat(block)).items()}
-            for index in range(len(block)):
-                yield _as_batch({name: part[index] for name, part in parts.items()})
-
-
-class KindLoss(nn.Module):
-    """Serves the concepts at `members`."""
-
-    members: Tensor
-
-    def __init__(self, members: list[int]) -> None:
-        super().__init__()
-        self.register_buffer("members", torch.tensor(members))
-
-    def own(self, values: Tensor) -> Tensor:
-        everything = len(self.members) == values.shape[1]
-        return values if everything else values.index_select(1, self.members)
-
-    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """The summed loss of this kind's own columns."""
-        raise NotImplementedError
-
-
-class BinaryLoss(KindLoss):
-    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
-
-
-class ContinuousLoss(KindLoss):
-    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        return (weights * (logits - labels) ** 2).sum() / 2
-
-
-class CategoricalLoss(KindLoss):
-    """One softmax per category, taken over segments so that none is padded to another's width."""
-
-    category: Tensor
-
-    def __init__(self, categories: list[slice]) -> None:
-        super().__init__([index for span in categories for index in range(span.start, span.stop)])
-        widths = torch.tensor([span.stop - span.start for span in categories])
-        self.n_categories = len(categories)
-        self.register_buffer("category", torch.repeat_interleave(widths))
-
-    def _log_softmax(self, logits: Tensor) -> Tensor:
-        if self.n_categories == 1:
-            return logits.log_softmax(dim=1)
-        index = self.category.expand_as(logits)
-        zeros = logits.new_zeros(len(logits), self.n_categories)
-        peaks = zeros.scatter_reduce(1, index, logits.detach(), "amax", include_self=False)
-        shifted = logits - peaks.gather(1, index)
-        return shifted - zeros.scatter_add(1, index, shifted.exp()).log().gather(1, index)
-
-    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        return -(labels * weights * self._log_softmax(logits)).sum()
-
-
-class ConceptLoss(nn.Module):
-    """All kinds of one table."""
-
-    def __init__(self, schema: Schema) -> None:
-        super().__init__()
-        self.kinds: list[KindLoss] = [CategoricalLoss(schema.exclusive)] if schema.exclusive else []
-        for name, kind in ("binary", BinaryLoss), ("continuous", ContinuousLoss):
-            if members := (schema.kinds == name).nonzero()[0].tolist():
-                self.kinds.append(kind(members))
-        self.registered = nn.ModuleList(self.kinds)
-
-    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """The mean loss per row and concept."""
-        totals = [kind(*map(kind.own, (logits, labels, weights))) for kind in self.kinds]
-        return sum(totals[1:], totals[0]) / logits.numel()
 
 
 class Perceptron(nn.Module):
@@ -161,6 +32,16 @@ class Perceptron(nn.Module):
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
+
+    @classmethod
+    def of(cls, weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> Self:
+        # On "meta" it draws no random numbers, which would change what a seeded network samples.
+        with torch.device("meta"):
+            net = cls([weights[0].shape[1], *map(len, biases)])
+        for layer, weight, bias in zip(net.layers, weights, biases, strict=True):
+            layer.weight = nn.Parameter(torch.tensor(weight))
+            layer.bias = nn.Parameter(torch.tensor(bias))
+        return net
 
     def forward(self, inputs: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):
@@ -188,8 +69,8 @@ def build(architecture: Architecture, n_inputs: int, n_outputs: int, argument: s
     except Exception as error:
         raise ValueError(f"{call} failed: {error}. {remedy}") from error
     if not isinstance(outputs, Tensor) or outputs.shape != (2, n_outputs):
-        found = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else "no tensor"
-        raise ValueError(f"The module from {call} returned {found} for 2 rows. {remedy}")
+        returned = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else "no tensor"
+        raise ValueError(f"The module from {call} returned {returned} for 2 rows. {remedy}")
     if not any(weight.requires_grad for weight in net.parameters()):
         raise ValueError(f"The module from {call} has no parameters to train. Give it some.")
     return net
@@ -231,9 +112,6 @@ class DecoderNet(nn.Module):
     """From concepts, continuous ones standardised, to a centred embedding of unit mean variance."""
 
     decay, floor, noise_weight = 0.1, 0.0, 1.0
-    centre: Tensor
-    shrink: Tensor
-    group_index: Tensor
 
     def __init__(
         self,
@@ -245,9 +123,8 @@ class DecoderNet(nn.Module):
     ) -> None:
         super().__init__()
         self.net, self.intervention_prob = net, intervention_prob
-        self.register_buffer("centre", centre)
-        self.register_buffer("shrink", shrink)
-        self.register_buffer("group_index", torch.tensor(schema.group_index))
+        self.centre, self.shrink = nn.Buffer(centre), nn.Buffer(shrink)
+        self.group_index = nn.Buffer(torch.tensor(schema.group_index))
 
     def forward(self, inputs: Tensor, truth: Tensor | None = None) -> Tensor:
         if self.training and truth is not None:
@@ -280,11 +157,6 @@ class JointNet(nn.Module):
 class Rescaled(nn.Module):
     """``net((inputs - mean) * gain) * scale + offset``."""
 
-    mean: Tensor
-    gain: Tensor
-    scale: Tensor
-    offset: Tensor
-
     def __init__(
         self,
         net: nn.Module,
@@ -295,21 +167,55 @@ class Rescaled(nn.Module):
     ) -> None:
         super().__init__()
         self.net = net
-        for name, array in {"mean": mean, "gain": gain, "scale": scale, "offset": offset}.items():
-            self.register_buffer(name, torch.tensor(np.asarray(array, dtype=float)))
+        self.mean, self.gain, self.scale, self.offset = (
+            nn.Buffer(torch.tensor(np.asarray(array, dtype=float)))
+            for array in (mean, gain, scale, offset)
+        )
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.net((inputs - self.mean) * self.gain) * self.scale + self.offset
 
 
-def perceptron_of(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> nn.Sequential:
-    net = nn.Sequential()
-    for weight, bias in zip(weights, biases, strict=True):
-        if len(net):
-            net.append(nn.ReLU())
-        # On "meta" it draws no random numbers, which would change what a seeded network samples.
-        layer = nn.Linear(weight.shape[1], len(weight), device="meta")
-        layer.weight = nn.Parameter(torch.tensor(weight))
-        layer.bias = nn.Parameter(torch.tensor(bias))
-        net.append(layer)
-    return net
+class ConceptLoss(nn.Module):
+    """The mean loss per row and concept, with each kind of concept's loss on its columns."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self.categorical, self.binary, self.continuous = (
+            nn.Buffer(torch.tensor(np.flatnonzero(schema.kinds == kind)))
+            for kind in ("categorical", "binary", "continuous")
+        )
+        widths = np.array([span.stop - span.start for span in schema.exclusive], dtype=int)
+        self.n_categories = len(widths)
+        self.category = nn.Buffer(torch.tensor(np.arange(len(widths)).repeat(widths)))
+
+    def forward(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        totals = []
+        for columns, loss in (
+            (self.categorical, self._cross_entropy),
+            (self.binary, partial(functional.binary_cross_entropy_with_logits, reduction="sum")),
+            (self.continuous, _squared_error),
+        ):
+            if len(columns) == logits.shape[1]:
+                totals.append(loss(logits, labels, weights))
+            elif len(columns):
+                parts = (whole.index_select(1, columns) for whole in (logits, labels, weights))
+                totals.append(loss(*parts))
+        return reduce(torch.add, totals) / logits.numel()
+
+    def _cross_entropy(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        return -(labels * weights * self._log_softmax(logits)).sum()
+
+    def _log_softmax(self, logits: Tensor) -> Tensor:
+        """One for each category, taken over segments so that none is padded to another's width."""
+        if self.n_categories == 1:
+            return logits.log_softmax(dim=1)
+        index = self.category.expand_as(logits)
+        zeros = logits.new_zeros(len(logits), self.n_categories)
+        peaks = zeros.scatter_reduce(1, index, logits.detach(), "amax", include_self=False)
+        shifted = logits - peaks.gather(1, index)
+        return shifted - zeros.scatter_add(1, index, shifted.exp()).log().gather(1, index)
+
+
+def _squared_error(predicted: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return (weights * (predicted - labels) ** 2).sum() / 2

@@ -1,4 +1,4 @@
-"""What a net's training is told. This module does not import torch."""
+"""The parameters of a net's training, for any estimator. This module does not import torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,22 +33,58 @@ class Architecture(NamedTuple):
         return not self.hidden and self.factory is None
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The estimators' parameters of the same names."""
+@dataclass(repr=False, eq=False, kw_only=True)
+class NetParameters:
+    """A dataclass's constructor stores its arguments and no more, as scikit-learn asks."""
 
-    alpha: float | str
-    batch_size: int | str
-    learning_rate_init: float
-    max_iter: int | str
-    dropout: float | str
-    early_stopping: bool
-    validation_fraction: float
-    n_iter_no_change: int
-    tol: float
-    callbacks: Sequence[Any] | None
-    device: Any
-    verbose: bool | None
+    alpha: float | str = "auto"
+    batch_size: int | str = "auto"
+    learning_rate_init: float = 0.02
+    max_iter: int | str = "auto"
+    dropout: float | str = "auto"
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 10
+    tol: float = 1e-4
+    callbacks: Sequence[Any] | None = None
+    device: Any = "cpu"
+    random_state: Any = None
+    verbose: bool | None = False
+
+
+NET_PARAMETERS = """\
+    alpha : float or "auto", default="auto"
+        AdamW's weight decay. "auto" grows with the loss left unexplained, and for few labels.
+    batch_size : int or "auto", default="auto"
+        Rows per step. "auto" takes from 32 to 256, by the number of rows.
+    learning_rate_init : float, default=0.02
+        The peak of the learning rate, which warms up and then falls along a cosine.
+    max_iter : int or "auto", default="auto"
+        Epochs. For 3,000 rows, "auto" gives an encoder 12 (up to 24 in a narrow layer), an
+        AnyCBM's decoder 10 and joint training 25. Fewer rows get more, and more rows fewer.
+    dropout : float or "auto", default="auto"
+        The share of the encoder's features dropped at each step. "auto" is 0.2, or less below
+        256 features.
+    early_stopping : bool, default=False
+        Hold out rows, stop each net when their loss no longer falls, and keep the best epoch.
+    validation_fraction : float, default=0.1
+        The share of rows, or of `groups`, held out for early stopping.
+    n_iter_no_change : int, default=10
+        Epochs without improvement before stopping early.
+    tol : float, default=1e-4
+        The relative fall in held-out loss that counts as improvement.
+    callbacks : list, default=None
+        skorch callbacks, copied for each fit. An `LRScheduler` replaces the built-in schedule.
+    device : str or torch.device, default="cpu"
+        Where to fit, such as "cuda". Prediction always runs on the CPU.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the folds and the nets. Global random state is neither read nor changed.
+    verbose : bool or None, default=False
+        Show a progress bar. None shows it only in a terminal or a notebook."""
+
+
+class Settings(NetParameters):
+    """An estimator's parameters apart from it, and what "auto" means for each."""
 
     def rows_per_batch(self, n_samples: int) -> int:
         if self.batch_size == "auto":

@@ -1,4 +1,4 @@
-"""The skorch training loop, without the defaults that do not suit an estimator's `fit`."""
+"""The skorch training loop and its batches, without the defaults that do not suit a `fit`."""
 
 import copy
 import math
@@ -16,21 +16,84 @@ from skorch.helper import predefined_split
 
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import hold_out
-from skanycbm._fitting.nets.modules import (
-    Batches,
-    DecoderNet,
-    EncoderNet,
-    JointNet,
-    Tensors,
-    TrainingRows,
-)
+from skanycbm._fitting.nets.modules import DecoderNet, EncoderNet, JointNet, Tensors
 from skanycbm._fitting.nets.settings import Settings
 from skanycbm._messages.progress import ProgressBar, progress
+from skanycbm._numerics import blocks
+
+History = list[dict[str, Any]]
+Arrays = dict[str, np.ndarray]
+Load = Callable[[np.ndarray], Arrays]
+"""Reads some rows."""
 
 WARM_UP = 0.15
 """The share of all steps over which the learning rate rises, before it falls along a cosine."""
 
 _GENERATOR_LOCK = RLock()
+
+
+def train(
+    name: str,
+    module: EncoderNet | DecoderNet | JointNet,
+    loads: list[Load],
+    data: Examples,
+    usual_epochs: float,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> History:
+    """Train `module` in place on the rows that `loads` read, and return a record per epoch."""
+    n_samples = len(data)
+    weights = np.ones(n_samples) if data.weights is None else data.weights / data.weights.mean()
+
+    def load(rows: np.ndarray) -> Arrays:
+        arrays = {name: array for part in loads for name, array in part(rows).items()}
+        return arrays | {"weights": weights[rows, None]}
+
+    rows, split = np.arange(n_samples), None
+    if settings.early_stopping:
+        rows, held = hold_out(n_samples, settings.validation_fraction, data.groups, rng)
+        if len(held) == 0:
+            raise ValueError(
+                "early_stopping needs rows to hold out, but X has 1 sample or 1 group with labels. "
+                "Add some, or set early_stopping=False."
+            )
+        split = predefined_split(TrainingRows(load, held, settings.device))
+    n_epochs = settings.n_epochs(n_samples, usual_epochs)
+    batch_size = settings.rows_per_batch(n_samples)
+    callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
+    with progress(name, settings.verbose, total=n_epochs, unit="epoch") as bar:
+        net = _Net(
+            module.float(),
+            criterion=torch.nn.Identity,
+            optimizer=_adamw,
+            optimizer__weight_decay=0.0 if settings.alpha == "auto" else settings.alpha,
+            optimizer__betas=(0.9, 0.99),
+            optimizer__fused=torch.device(settings.device).type in ("cpu", "cuda"),
+            lr=settings.learning_rate_init,
+            max_epochs=n_epochs,
+            batch_size=batch_size,
+            iterator_train=Batches,
+            iterator_train__shuffle=True,
+            iterator_valid=Batches,
+            train_split=split,
+            callbacks=[("progress", _Progress(bar)), *callbacks],
+            callbacks__print_log=None,
+            device=settings.device,
+            verbose=0,
+        )
+        net.fit(TrainingRows(load, rows, settings.device))
+    if net.interrupt is not None:
+        raise net.interrupt
+    module.cpu().eval().zero_grad()
+    return [
+        {"net": name, "epoch": epoch["epoch"]}
+        | {
+            key: float(value)
+            for key, value in epoch.items()
+            if isinstance(value, Real) and key != "epoch" and not key.endswith(("_best", "_count"))
+        }
+        for epoch in net.history
+    ]
 
 
 @contextmanager
@@ -62,6 +125,62 @@ def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
 def _cpu_by_default() -> AbstractContextManager[Any]:
     """Undo `torch.set_default_device`. Doing so slows every call, so only where it is needed."""
     return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+
+
+class TrainingRows(torch.utils.data.Dataset):
+    """Named float32 arrays that `load` reads by row; held on the device if they are small."""
+
+    def __init__(self, load: Load, rows: np.ndarray, device: Any) -> None:
+        self.load, self.rows, self.device = load, rows, device
+        self.width = sum(array.size for array in load(rows[:1]).values())
+        self.held = self._read(rows) if len(rows) * self.width <= blocks.MEMORY_SIZE else None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, position: int) -> tuple[Tensors, Tensors]:
+        """One row, for callbacks that walk the data set."""
+        row = self.take(torch.tensor([position]))
+        return _as_batch({name: values[0] for name, values in row.items()})
+
+    def _read(self, rows: np.ndarray) -> Tensors:
+        return {
+            name: torch.as_tensor(np.ascontiguousarray(array, np.float32), device=self.device)
+            for name, array in self.load(rows).items()
+        }
+
+    def take(self, positions: torch.Tensor) -> Tensors:
+        if self.held is None:
+            return self._read(self.rows[positions.numpy()])
+        positions = positions.to(self.device)
+        return {name: values.index_select(0, positions) for name, values in self.held.items()}
+
+
+class Batches:
+    """One epoch of batches, gathered a block of rows at a time."""
+
+    def __init__(self, dataset: TrainingRows, batch_size: int, shuffle: bool = False) -> None:
+        self.dataset, self.batch_size, self.shuffle = dataset, batch_size, shuffle
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.dataset) / self.batch_size)
+
+    def __iter__(self) -> Iterator[tuple[Tensors, Tensors]]:
+        order = (torch.randperm if self.shuffle else torch.arange)(len(self.dataset))
+        # Batches of nearly equal size, since a last batch of a few rows gives a wild step.
+        batches = order.tensor_split(len(self))
+        per_block = blocks.block_length(self.dataset.width * self.batch_size)
+        for start in range(0, len(batches), per_block):
+            block = batches[start : start + per_block]
+            sizes = [len(batch) for batch in block]
+            parts = {k: v.split(sizes) for k, v in self.dataset.take(torch.cat(block)).items()}
+            for index in range(len(block)):
+                yield _as_batch({name: part[index] for name, part in parts.items()})
+
+
+def _as_batch(tensors: Tensors) -> tuple[Tensors, Tensors]:
+    """Part a module's arguments from what only its loss sees."""
+    return {name: tensors.pop(name) for name in ("inputs", "truth") if name in tensors}, tensors
 
 
 class _Net(NeuralNet):
@@ -164,61 +283,3 @@ def _callbacks(settings: Settings, n_epochs: int, n_batches: int) -> list[Any]:
         if isinstance(callback, EarlyStopping):
             _announce_stop(callback)
     return callbacks
-
-
-def train(
-    name: str,
-    module: EncoderNet | DecoderNet | JointNet,
-    load: Callable[[np.ndarray], dict[str, np.ndarray]],
-    data: Examples,
-    usual_epochs: float,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> list[dict[str, Any]]:
-    """Train `module` in place on the rows that `load` reads, and return a record per epoch."""
-    n_samples = len(data)
-    rows, split = np.arange(n_samples), None
-    if settings.early_stopping:
-        rows, held = hold_out(n_samples, settings.validation_fraction, data.groups, rng)
-        if len(held) == 0:
-            raise ValueError(
-                "early_stopping needs rows to hold out, but X has 1 sample or 1 group with labels. "
-                "Add some, or set early_stopping=False."
-            )
-        split = predefined_split(TrainingRows(load, held, settings.device))
-    n_epochs = settings.n_epochs(n_samples, usual_epochs)
-    batch_size = settings.rows_per_batch(n_samples)
-    callbacks = _callbacks(settings, n_epochs, math.ceil(len(rows) / batch_size))
-    with progress(name, settings.verbose, total=n_epochs, unit="epoch") as bar:
-        net = _Net(
-            module.float(),
-            criterion=torch.nn.Identity,
-            optimizer=_adamw,
-            optimizer__weight_decay=0.0 if settings.alpha == "auto" else settings.alpha,
-            optimizer__betas=(0.9, 0.99),
-            optimizer__fused=torch.device(settings.device).type in ("cpu", "cuda"),
-            lr=settings.learning_rate_init,
-            max_epochs=n_epochs,
-            batch_size=batch_size,
-            iterator_train=Batches,
-            iterator_train__shuffle=True,
-            iterator_valid=Batches,
-            train_split=split,
-            callbacks=[("progress", _Progress(bar)), *callbacks],
-            callbacks__print_log=None,
-            device=settings.device,
-            verbose=0,
-        )
-        net.fit(TrainingRows(load, rows, settings.device))
-    if net.interrupt is not None:
-        raise net.interrupt
-    module.cpu().eval().zero_grad()
-    return [
-        {"net": name, "epoch": epoch["epoch"]}
-        | {
-            key: float(value)
-            for key, value in epoch.items()
-            if isinstance(value, Real) and key != "epoch" and not key.endswith(("_best", "_count"))
-        }
-        for epoch in net.history
-    ]

@@ -1,9 +1,11 @@
-"""Designs in which many fits share one decomposition of the features.
+"""Two designs in which many fits share one decomposition of the features.
 
-The decomposition is dear, and then each iteration is as cheap and as good as it can be.
+`decompose` finds the eigenbasis of one set of rows. That is dear, and then each iteration is as
+cheap and as good as it can be.
 
-Each column is standardised on its own rows, by a diagonal on its coefficients. The preconditioner
-comes from a sample of all rows and sees no label: it shapes the path, and never the optimum.
+`share` keeps one copy of the features for many sets of rows. Each column is standardised on its own
+rows, by a diagonal on its coefficients. The preconditioner comes from a sample of all rows and sees
+no label: it shapes the path, and never the optimum.
 """
 
 from dataclasses import dataclass
@@ -18,6 +20,22 @@ from skanycbm._numerics.blocks import Matrix, cuts
 from skanycbm._numerics.linear.design import Design, Features, Standardising
 from skanycbm._numerics.scaling import Scaling, standardised_copy
 from skanycbm._numerics.threads import ParallelMap
+
+CANCELLATION = 1e-3
+"""A variance below this share of the mean square is computed again, in double precision."""
+
+OUTLIER = 10.0
+"""Standard deviations beyond which a value would only distort the preconditioner."""
+
+ROWS_PER_AXIS = 8
+
+RANKS = 64, 256
+"""The least and the greatest rank of a preconditioner. Very wide layers may have an eighth of their
+features, since their iterations cost more."""
+
+REST = 1.5
+"""The variance assumed off the top axes, as a multiple of the least along them. It is above 1 since
+a sample's axes leave part of the true top ones outside; from 1 to 2 it matters little."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +81,10 @@ def decompose(
         lengths = variances**0.5
         values, factors = vectors * lengths / roots, ((vectors / lengths).T, features)
     else:
-        gram = (
-            _gram(features, parallel) / n_samples
-            if weights is None
-            else _gram(features * roots, parallel)
-        )
+        if weights is None:
+            gram = _gram(features, parallel) / n_samples
+        else:
+            gram = _gram(features * roots, parallel)
         variances, vectors = backend.eigh(gram)
         parts = parallel(lambda rows: features[rows] @ vectors, _halves(n_samples))
         values, factors = backend.xp.vstack(list(parts)), (vectors.T,)
@@ -75,31 +92,6 @@ def decompose(
     spectrum = spectrum.clip(min=spectrum.max(initial=1) * np.finfo(dtype).eps)
     design = Design(Features(values, dtype, backend, parallel), backend.put(spectrum, dtype))
     return design, Eigenbasis(scaling, factors, backend)
-
-
-def _halves(length: int) -> list[slice]:
-    return cuts(length, -(-length // 2))
-
-
-def _gram(features: Array, parallel: ParallelMap) -> Array:
-    return sum(parallel(lambda rows: features[rows].T @ features[rows], _halves(len(features))))
-
-
-CANCELLATION = 1e-3
-"""A variance below this share of the mean square is computed again, in double precision."""
-
-OUTLIER = 10.0
-"""Standard deviations beyond which a value would only distort the preconditioner."""
-
-ROWS_PER_AXIS = 8
-
-RANKS = 64, 256
-"""The least and the greatest rank of a preconditioner. Very wide layers may have an eighth of their
-features, since their iterations cost more."""
-
-REST = 1.5
-"""The variance assumed off the top axes, as a multiple of the least along them. It is above 1 since
-a sample's axes leave part of the true top ones outside; from 1 to 2 it matters little."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +105,8 @@ class SharedBasis:
     backend: Backend
 
     def standardising(self, columns: np.ndarray) -> Standardising:
-        own = self.sets[columns]
-        return Standardising(self.backend.put(self.means[own]), self.backend.put(self.gains[own]))
+        sets = self.sets[columns]
+        return Standardising(self.backend.put(self.means[sets]), self.backend.put(self.gains[sets]))
 
     def affine(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every column's slopes on ``x - origin``, and its offset."""
@@ -140,9 +132,8 @@ def share(
     origin = np.sort(few, axis=0)[len(few) // 2]
     streamed = Features(X, dtype, backend, parallel, origin)
     features, means, gains = _load(streamed, members, weights)
-    sample = (
-        streamed.read(chosen) if backend.device or not features.is_held else features.values[chosen]
-    )
+    is_on_host = features.is_held and backend.device is None
+    sample = features.values[chosen] if is_on_host else streamed.read(chosen)
     widest = members.sum(axis=1).argmax()
     sample -= means[widest]
     sample *= gains[widest]
@@ -167,14 +158,14 @@ def _load(
     """The features, held if they can be, and each set's means and gains."""
     dtype = streamed.dtype
     weights = np.ones(members.shape[1]) if weights is None else weights
-    totals = np.array([weights @ own for own in members]).clip(min=1e-300)[:, None]
+    totals = np.array([weights @ is_member for is_member in members]).clip(min=1e-300)[:, None]
 
     def shares(rows: slice) -> np.ndarray:
         return members[:, rows] * weights[rows] / totals
 
     def moments(rows: slice, block: np.ndarray) -> np.ndarray:
-        own = shares(rows).astype(dtype)
-        return np.array([own @ block, own @ np.square(block, out=block)], dtype=float)
+        share = shares(rows).astype(dtype)
+        return np.array([share @ block, share @ np.square(block, out=block)], dtype=float)
 
     features, (means, squares) = streamed.load(moments)
     variances = squares - means**2
@@ -201,12 +192,10 @@ def _principal_axes(
     Short of all axes, it is one pass of subspace iteration (Halko, Martinsson and Tropp 2011).
     """
     n_samples, n_features = sample.shape
-    halves, eps = blocks.cuts(n_samples, -(-n_samples // 2)), np.finfo(sample.dtype).eps
+    halves, sides, eps = _halves(n_samples), _halves(n_features), np.finfo(sample.dtype).eps
     if rank == n_features:
-        gram = sum(parallel(lambda rows: sample[rows].T @ sample[rows], halves))
-        variances, vectors = Backend().eigh(gram / n_samples)
+        variances, vectors = Backend().eigh(_gram(sample, parallel) / n_samples)
         return variances.clip(min=max(variances[-1], 1) * eps), vectors.T, 0.0
-    sides = blocks.cuts(n_features, -(-n_features // 2))
     # Rows of the sample are the start: like its top axes, they lean towards high variance.
     start = sample[:: -(-n_samples // rank)]
     scores = np.vstack(list(parallel(lambda rows: sample[rows] @ start.T, halves)))
@@ -218,3 +207,11 @@ def _principal_axes(
     axes = (vectors[:, real] / np.sqrt(variances[real])).T.astype(sample.dtype) @ axes
     variances = variances[real] / n_samples
     return variances, axes, REST * float(variances[0]) if len(variances) else 1.0
+
+
+def _halves(length: int) -> list[slice]:
+    return cuts(length, -(-length // 2))
+
+
+def _gram(features: Array, parallel: ParallelMap) -> Array:
+    return sum(parallel(lambda rows: features[rows].T @ features[rows], _halves(len(features))))

@@ -124,7 +124,7 @@ class Features:
     def _blocks(self, part: slice) -> list[slice]:
         width = self.values.shape[1]
         if self.backend.device is not None:
-            return list(blocks.row_blocks(len(self), width))
+            return blocks.row_blocks(len(self), width)
         # A block of a very wide layer needs enough rows to outweigh the slopes that it meets.
         return blocks.cached_blocks(part, min(width, 4096))
 
@@ -165,23 +165,23 @@ class Design:
     def width(self) -> int:
         return self.features.values.shape[1]
 
-    def scores(self, coef: Array, own: Standardising | None) -> Array:
+    def scores(self, coef: Array, standardising: Standardising | None) -> Array:
         """``(n_columns, n_samples)`` decision values."""
         slopes, intercepts = coef[:, :-1], coef[:, -1]
-        if own is not None:
-            slopes = slopes * own.gain
-            intercepts = intercepts - row_dot(slopes, own.mean)
+        if standardising is not None:
+            slopes = slopes * standardising.gain
+            intercepts = intercepts - row_dot(slopes, standardising.mean)
         scores = self.features.times(slopes)
         scores += intercepts[:, None]
         return scores
 
-    def gradient(self, residuals: Array, own: Standardising | None) -> Array:
+    def gradient(self, residuals: Array, standardising: Standardising | None) -> Array:
         """The transpose of `scores`, applied to one residual per column and sample."""
         xp, slopes = self.backend.xp, self.features.weighted_sums(residuals)
         totals = xp.einsum("ij->i", residuals)[:, None]
-        if own is not None:
-            slopes -= totals * own.mean
-            slopes *= own.gain
+        if standardising is not None:
+            slopes -= totals * standardising.mean
+            slopes *= standardising.gain
         return xp.hstack([slopes, totals])
 
     def newton_step(self, descent: Array, mass: Array, penalty: Array) -> Array:
@@ -207,7 +207,3 @@ class Design:
 
     def take(self, rows: np.ndarray) -> "Design":
         return replace(self, features=self.features.take(rows))
-
-    def on_one_thread(self) -> "Design":
-        """For a batch of columns that has a thread to itself."""
-        return replace(self, features=replace(self.features, parallel=map))

@@ -47,21 +47,15 @@ def fit_linear(
     """One result for each of `fits`. `progress` is told the number of columns that are done."""
     (n_concepts, n_samples), n_features = data.labels.shape, data.X.shape[1]
     members = np.zeros((len(fits), n_samples), dtype=bool)
-    for own, fit in zip(members, fits, strict=True):
-        own[fit.rows] = True
-    searches = [isinstance(fit.penalty, list) for fit in fits]
-    C = np.array(
-        [
-            np.full(n_concepts, 1.0 if s else fit.penalty, float)
-            for fit, s in zip(fits, searches, strict=True)
-        ]
-    )
-    needs_double = (
-        C.max() * (1 if data.weights is None else data.weights.mean()) > SINGLE_PRECISION_C
-    )
-    dtype = backend.precision(
-        np.float64 if needs_double else precision(data.X.dtype), is_needed=needs_double
-    )
+    C = np.ones((len(fits), n_concepts))
+    for index, (rows, penalty) in enumerate(fits):
+        members[index, rows] = True
+        if not isinstance(penalty, list):
+            C[index] = penalty
+    mean_weight = 1 if data.weights is None else data.weights.mean()
+    needs_double = C.max() * mean_weight > SINGLE_PRECISION_C
+    wanted = np.float64 if needs_double else precision(data.X.dtype)
+    dtype = backend.precision(wanted, is_needed=needs_double)
     slopes, offsets = np.zeros((*C.shape, n_features)), np.zeros(C.shape)
     n_iter = np.zeros(C.shape, dtype=int)
     means: dict[int, np.ndarray] = {}
@@ -70,14 +64,13 @@ def fit_linear(
         for group in plan(members, ~np.isnan(data.labels), n_features):
             problem = make_problem(data, members, group, backend, dtype, parallel)
             columns = group.fits[problem.fits], group.concepts[problem.concepts]
-            splits = [_own_splits(fits[fit], problem.rows, n_samples) for fit in group.fits]
+            splits = [_splits_within(fits[fit], problem.rows, n_samples) for fit in group.fits]
             slopes[columns], offsets[columns], C[columns], n_iter[columns] = _solve(
                 problem, C[columns], splits, progress
             )
             for fit in group.fits:
-                moved = means.setdefault(fit, problem.basis.origin) - problem.basis.origin.astype(
-                    float
-                )
+                origin = problem.basis.origin
+                moved = means.setdefault(fit, origin) - origin.astype(float)
                 offsets[fit, group.concepts] += slopes[fit, group.concepts] @ moved
             del problem
     if n_stuck := int((n_iter == lbfgs.MAX_ITERATIONS).any(axis=0).sum()):
@@ -91,7 +84,7 @@ def fit_linear(
     return list(map(LinearFit, origins, slopes, offsets, C, n_iter))
 
 
-def _own_splits(fit: Fit, rows: np.ndarray, n_samples: int) -> list[Split]:
+def _splits_within(fit: Fit, rows: np.ndarray, n_samples: int) -> list[Split]:
     """A fit's splits as positions in a problem's `rows`; none if its C is given."""
     if not isinstance(fit.penalty, list):
         return []
@@ -107,8 +100,8 @@ def _solve(
     """Each column's slopes, offset, C and number of iterations."""
     coef = np.zeros((len(C), problem.design.width + 1), problem.design.dtype)
     centres, n_iter = np.zeros(len(C)), np.zeros(len(C), dtype=int)
-    for batch, found in problem.over_batches(partial(_solve_batch, C=C.copy(), splits=splits)):
-        coef[batch.columns], C[batch.columns], n_iter[batch.columns] = found
+    for batch, solved in problem.over_batches(partial(_solve_batch, C=C.copy(), splits=splits)):
+        coef[batch.columns], C[batch.columns], n_iter[batch.columns] = solved
         centres[batch.columns] = problem.centres(batch)
         progress(len(batch.columns))
     slopes, offsets = problem.basis.affine(coef)
@@ -123,16 +116,17 @@ def _solve_batch(
     targets = problem.targets(batch, problem.members[problem.fits[columns]])
     coef, live = problem.start(loss, targets), np.flatnonzero(targets.varies)
     if choice is not None:
+        chosen, start = choice
         # A column that no split could judge keeps LogisticRegression's default.
-        judged = ~np.isnan(choice.start[:, -1]) & targets.varies
-        C[judged], coef[judged] = choice.C[judged], choice.start[judged]
+        judged = ~np.isnan(start[:, -1]) & targets.varies
+        C[judged], coef[judged] = chosen[judged], start[judged]
     # So weak a penalty leaves the solver's estimate of what is left to gain too hopeful.
     tol = TOLERANCE / 4 if C.max() > SINGLE_PRECISION_C else TOLERANCE
     if not isinstance(loss, Logistic):
         # In its eigenbasis, a ridge regression is solved by the first step.
         tol = np.finfo(design.dtype).eps ** 0.9 if design.axes is None else TOLERANCE / 100
-    n_iter, own = np.zeros(len(C), dtype=int), problem.basis.standardising(columns[live])
-    given = lbfgs.Columns(*targets.take(design.backend.put(live)), own, 1 / C[live], coef[live])
+    n_iter, scaling = np.zeros(len(C), dtype=int), problem.basis.standardising(columns[live])
+    given = lbfgs.Columns(*targets.take(design.backend.put(live)), scaling, 1 / C[live], coef[live])
     del targets
     if len(live):
         coef[live], n_iter[live] = lbfgs.minimise(design, loss, given, tol)

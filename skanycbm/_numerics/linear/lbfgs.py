@@ -3,40 +3,39 @@
 Each column minimises ``sum_i w_i loss(z_i, y_i) + penalty * |slopes|² / 2``, where z are the
 design's scores and ``penalty = 1 / C``. An iteration costs two matrix products for the whole
 batch, and a column that has converged leaves it, or goes on to its next penalty.
+
+A loss has `link`, the constant score that predicts a mean; `terms`, its value for each column and
+sample; `derivatives`, which writes the weighted `first` and `second` ones; and `floor`, a cheap
+lower estimate of the objective near its optimum, where `mass` sums `second`. `weights` is None when
+every term counts once.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skanycbm._numerics.backend import Array, Backend, row_dot
 from skanycbm._numerics.linear.design import Design, Standardising
 
+MEMORY = 8
+MAX_ITERATIONS = 2000
+MAX_STEP_TRIALS = 30
 
-class Loss(Protocol):
-    """What the solver needs of a loss. `weights` is None when every term counts once."""
+STOP_MARGIN, STOP_MARGIN_GROWTH, FAST_GAIN = 1.5, 1 / 6, 15
+"""Safety factors on the estimate of what is left to gain, which is too hopeful when a problem is
+badly conditioned. The tolerance is divided by a margin that grows with each iteration, and no
+concept stops right after a step that gained `FAST_GAIN` times the result. The values are
+empirical: they keep the objectives of the solver's tests, from noisy to separable and for C from
+1e-3 to 1e4, within the tolerance of `LogisticRegression`'s.
+"""
 
-    def link(self, mean: np.ndarray) -> np.ndarray:
-        """The constant score that predicts this mean."""
+CHECK_EVERY = 4
+"""On a device, converged columns stand still for up to this many iterations before the host asks
+which they are, since each question makes it wait."""
 
-    def terms(self, xp: Any, scores: Array, targets: Array) -> Array:
-        """The loss of each concept and sample."""
-
-    def derivatives(
-        self,
-        xp: Any,
-        scores: Array,
-        targets: Array,
-        weights: Array | None,
-        first: Array,
-        second: Array,
-    ) -> None:
-        """Write the weighted derivatives of each term into `first` and `second`."""
-
-    def floor(self, xp: Any, first: Array, second: Array, mass: Array, penalty: Array) -> Array:
-        """A cheap lower estimate of the objective near its optimum; `mass` sums `second`."""
+Onward = Callable[[np.ndarray, Array, Array], np.ndarray]
+"""From converged columns, their coefficients and their scores, to their next penalties or NaN."""
 
 
 class Logistic:
@@ -101,25 +100,7 @@ class Squared:
         return row_dot(first, first / second.clip(min=1e-30)) / 2 + penalty
 
 
-MEMORY = 8
-MAX_ITERATIONS = 2000
-MAX_STEP_TRIALS = 30
-
-STOP_MARGIN, STOP_MARGIN_GROWTH, FAST_GAIN = 1.5, 1 / 6, 15
-"""Safety factors on the estimate of what is left to gain, which is too hopeful when a problem is
-badly conditioned. The tolerance is divided by a margin that grows with each iteration, and no
-concept stops right after a step that gained `FAST_GAIN` times the result. The values are
-empirical: they keep the objectives of the solver's tests, from noisy to separable and for C from
-1e-3 to 1e4, within the tolerance of `LogisticRegression`'s.
-"""
-
-
-CHECK_EVERY = 4
-"""On a device, converged columns stand still for up to this many iterations before the host asks
-which they are, since each question makes it wait."""
-
-Onward = Callable[[np.ndarray, Array, Array], np.ndarray]
-"""From converged columns, their coefficients and their scores, to their next penalties or NaN."""
+Loss = Logistic | Squared
 
 
 class Columns(NamedTuple):
@@ -127,58 +108,9 @@ class Columns(NamedTuple):
 
     targets: Array
     weights: Array | None
-    own: Standardising | None
+    standardising: Standardising | None
     penalty: np.ndarray
     start: np.ndarray
-
-
-@dataclass
-class _Batch:
-    """The columns still being solved; every array has one row per column."""
-
-    index: np.ndarray
-    mean: Array | None
-    gain: Array | None
-    targets: Array
-    weights: Array | None
-    penalty: Array
-    """The penalty's weight on each coefficient: 0 for the intercept."""
-    coef: Array
-    gradient: Array
-    scores: Array
-    first: Array
-    second: Array
-    direction: Array
-    slope: Array
-    last_gain: Array
-    done: Array
-    age: Array
-    """Iterations at this penalty."""
-    steps: Array
-    """The last `MEMORY` steps s, in a ring; `changes` are those of the gradient, y."""
-    changes: Array
-    products: Array
-    """``s_i · y_i``."""
-    inverse: Array
-    """The inverse of the matrix with ``s_i · y_j`` wherever step j is no older than step i."""
-
-    @property
-    def own(self) -> Standardising | None:
-        return None if self.mean is None else Standardising(self.mean, self.gain)
-
-    def drop(self, backend: Backend, rows: np.ndarray) -> None:
-        """Move the last rows into their places, so that few are copied."""
-        n_kept = len(self.index) - len(rows)
-        stays = np.ones(len(self.index), dtype=bool)
-        stays[rows] = False
-        holes, movers = rows[rows < n_kept], n_kept + np.flatnonzero(stays[n_kept:])
-        there = backend.put(holes), backend.put(movers)
-        for name, array in vars(self).items():
-            if array is not None:
-                to, source = (holes, movers) if name == "index" else there
-                if len(holes):
-                    array[to] = array[source]
-                setattr(self, name, array[:n_kept])
 
 
 def minimise(
@@ -186,7 +118,7 @@ def minimise(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return coefficients within a share `tol` of each optimum, and the iterations they took."""
     backend, xp = design.backend, design.backend.xp
-    batch = _begin(design, loss, columns)
+    batch = _Batch(design, loss, columns)
     solution, n_iter = xp.zeros_like(batch.coef), np.full(len(batch.coef), MAX_ITERATIONS)
     check_every = CHECK_EVERY if backend.device is not None and onward is None else 1
     ones = backend.put(np.ones(len(design), design.dtype))
@@ -212,51 +144,68 @@ def minimise(
                     batch.drop(backend, rows[~goes_on])
         if len(batch.index) == 0:
             break
-        length = _line_search(xp, batch, loss, design.scores(batch.direction, batch.own))
+        length = _line_search(xp, batch, loss, design.scores(batch.direction, batch.standardising))
         _advance(batch, design, length, iteration % MEMORY)
     solution[backend.put(batch.index)] = batch.coef
     return backend.get(solution), n_iter
 
 
-def _begin(design: Design, loss: Loss, columns: Columns) -> _Batch:
-    targets, weights, own, penalty, start = columns
-    backend, (n_columns, width) = design.backend, start.shape
+class _Batch:
+    """The columns still being solved; every attribute has one row per column, or is None."""
 
-    def zeros(*shape: int) -> Array:
-        return backend.zeros((n_columns, *shape), design.dtype)
+    def __init__(self, design: Design, loss: Loss, columns: Columns) -> None:
+        self.targets, self.weights, standardising, penalty, start = columns
+        backend, (n_columns, width) = design.backend, start.shape
 
-    penalties, coef = _penalties(design, penalty), backend.put(start.astype(design.dtype))
-    scores = design.scores(coef, own) if start[:, :-1].any() else zeros(len(design)) + coef[:, -1:]
-    first, second = backend.xp.empty_like(scores), backend.xp.empty_like(scores)
-    loss.derivatives(backend.xp, scores, targets, weights, first, second)
-    return _Batch(
-        index=np.arange(n_columns),
-        mean=own and own.mean,
-        gain=own and own.gain,
-        targets=targets,
-        weights=weights,
-        penalty=penalties,
-        coef=coef,
-        gradient=design.gradient(first, own) + penalties * coef,
-        scores=scores,
-        first=first,
-        second=second,
-        direction=zeros(width),
-        slope=zeros(),
-        last_gain=zeros() + float("inf"),
-        done=zeros() > 0,
-        age=zeros(),
-        steps=zeros(MEMORY, width),
-        changes=zeros(MEMORY, width),
-        products=zeros(MEMORY, 1),
-        inverse=zeros(MEMORY, MEMORY),
-    )
+        def zeros(*shape: int) -> Array:
+            return backend.zeros((n_columns, *shape), design.dtype)
+
+        self.index = np.arange(n_columns)
+        self.mean, self.gain = standardising or (None, None)
+        self.penalty = _penalties(design, penalty)
+        self.coef = backend.put(start.astype(design.dtype))
+        if start[:, :-1].any():
+            self.scores = design.scores(self.coef, standardising)
+        else:
+            self.scores = zeros(len(design)) + self.coef[:, -1:]
+        self.first, self.second = (backend.xp.empty_like(self.scores) for _ in range(2))
+        self.differentiate(backend.xp, loss)
+        self.gradient = design.gradient(self.first, standardising) + self.penalty * self.coef
+        self.direction, self.slope = zeros(width), zeros()
+        self.last_gain, self.done = zeros() + float("inf"), zeros() > 0
+        self.age = zeros()  # Iterations at this penalty.
+        # The last MEMORY steps s in a ring, the gradient's changes y, and the products s_i · y_i.
+        self.steps, self.changes = zeros(MEMORY, width), zeros(MEMORY, width)
+        self.products = zeros(MEMORY, 1)
+        # The inverse of the matrix with s_i · y_j wherever step j is no older than step i.
+        self.inverse = zeros(MEMORY, MEMORY)
+
+    @property
+    def standardising(self) -> Standardising | None:
+        return None if self.mean is None else Standardising(self.mean, self.gain)
+
+    def differentiate(self, xp: Any, loss: Loss) -> None:
+        loss.derivatives(xp, self.scores, self.targets, self.weights, self.first, self.second)
+
+    def drop(self, backend: Backend, rows: np.ndarray) -> None:
+        """Move the last rows into their places, so that few are copied."""
+        n_kept = len(self.index) - len(rows)
+        stays = np.ones(len(self.index), dtype=bool)
+        stays[rows] = False
+        holes, movers = rows[rows < n_kept], n_kept + np.flatnonzero(stays[n_kept:])
+        there = backend.put(holes), backend.put(movers)
+        for name, array in vars(self).items():
+            if array is not None:
+                to, source = (holes, movers) if name == "index" else there
+                if len(holes):
+                    array[to] = array[source]
+                setattr(self, name, array[:n_kept])
 
 
 def _penalties(design: Design, penalty: np.ndarray) -> Array:
-    return design.backend.put(
-        np.outer(penalty, np.arange(design.width + 1) < design.width), design.dtype
-    )
+    """The penalty's weight on each coefficient: 0 for the intercept."""
+    is_slope = np.arange(design.width + 1) < design.width
+    return design.backend.put(np.outer(penalty, is_slope), design.dtype)
 
 
 def _has_converged(xp: Any, batch: _Batch, loss: Loss, mass: Array, tol: Any) -> Array:
@@ -299,7 +248,7 @@ def _advance(batch: _Batch, design: Design, length: Array, slot: int) -> None:
     step = length[:, None] * batch.direction
     batch.coef += step
     batch.age += 1
-    gradient = design.gradient(batch.first, batch.own) + batch.penalty * batch.coef
+    gradient = design.gradient(batch.first, batch.standardising) + batch.penalty * batch.coef
     change = gradient - batch.gradient
     batch.gradient, batch.last_gain = gradient, batch.slope * length / -2
     batch.steps[:, slot], batch.changes[:, slot] = step, change
@@ -323,7 +272,7 @@ def _line_search(xp: Any, batch: _Batch, loss: Loss, motion: Array) -> Array:
     batch.second *= motion
     length = -slope / (row_dot(batch.second, motion) + penalty_bend)
     batch.scores += xp.multiply(motion, length[:, None], out=batch.second)
-    loss.derivatives(xp, batch.scores, batch.targets, batch.weights, batch.first, batch.second)
+    batch.differentiate(xp, loss)
     reached = row_dot(batch.first, motion) + penalty_slope + length * penalty_bend
     low, high = xp.zeros_like(length), xp.full_like(length, float("inf"))
     for _ in range(MAX_STEP_TRIALS):

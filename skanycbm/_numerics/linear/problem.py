@@ -29,44 +29,6 @@ SMALL_JOB, LEAST_AXES = 512, 64
 FEW_CONCEPTS = 24
 """Fewer are bound by reading the features, so all their fits share each pass over them."""
 
-
-class Group(NamedTuple):
-    """Some fits of some concepts, in an eigenbasis or else over a shared copy."""
-
-    fits: np.ndarray
-    concepts: np.ndarray
-    has_eigenbasis: bool
-
-
-def plan(members: np.ndarray, known: np.ndarray, n_features: int) -> list[Group]:
-    """`members` marks each fit's rows and `known` each concept's, both with rows last."""
-    patterns = row_codes(known)
-    alike = [np.flatnonzero(patterns == code) for code in range(patterns.max() + 1)]
-    n_rows = np.array([np.count_nonzero(members & known[own[0]], axis=1) for own in alike])
-    n_axes = n_rows.clip(max=n_features).clip(min=LEAST_AXES)
-    is_small_job = n_axes.sum() <= SMALL_JOB and blocks.is_light(n_rows.max(), n_features)
-    groups, others = [], []
-    for concepts, sizes, axes in zip(alike, n_rows, n_axes, strict=True):
-        is_repaid = axes.mean() <= AXES_PER_CONCEPT * len(concepts)
-        if (is_small_job or is_repaid) and sizes.max() * n_features <= blocks.MEMORY_SIZE:
-            groups += [Group(fit, concepts, True) for fit in np.argwhere(sizes)]
-        else:
-            others += concepts.tolist()
-    shared = np.sort(np.array(others, dtype=int))
-    has_rows = (members & known[shared].any(axis=0)).any(axis=1)
-    if len(shared) >= FEW_CONCEPTS:
-        groups += [Group(fit, shared, False) for fit in np.argwhere(has_rows)]
-    elif has_rows.any():
-        groups.append(Group(np.flatnonzero(has_rows), shared, False))
-    return groups
-
-
-def row_codes(masks: np.ndarray) -> np.ndarray:
-    """A code from 0 for each row, equal where the rows are."""
-    keys = [row.tobytes() for row in np.packbits(masks, axis=1)]
-    return pd.factorize(np.array(keys, dtype=object))[0]
-
-
 Result = TypeVar("Result")
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -93,6 +55,43 @@ class Data(NamedTuple):
     labels: np.ndarray
     continuous: np.ndarray
     weights: np.ndarray | None
+
+
+class Group(NamedTuple):
+    """Some fits of some concepts, in an eigenbasis or else over a shared copy."""
+
+    fits: np.ndarray
+    concepts: np.ndarray
+    has_eigenbasis: bool
+
+
+def plan(members: np.ndarray, known: np.ndarray, n_features: int) -> list[Group]:
+    """`members` marks each fit's rows and `known` each concept's, both with rows last."""
+    patterns = row_codes(known)
+    alike = [np.flatnonzero(patterns == code) for code in range(patterns.max() + 1)]
+    n_rows = np.array([np.count_nonzero(members & known[same[0]], axis=1) for same in alike])
+    n_axes = n_rows.clip(max=n_features).clip(min=LEAST_AXES)
+    is_small_job = n_axes.sum() <= SMALL_JOB and blocks.is_light(n_rows.max(), n_features)
+    groups, others = [], []
+    for concepts, sizes, axes in zip(alike, n_rows, n_axes, strict=True):
+        is_repaid = axes.mean() <= AXES_PER_CONCEPT * len(concepts)
+        if (is_small_job or is_repaid) and sizes.max() * n_features <= blocks.MEMORY_SIZE:
+            groups += [Group(fit, concepts, True) for fit in np.argwhere(sizes)]
+        else:
+            others += concepts.tolist()
+    shared = np.sort(np.array(others, dtype=int))
+    has_rows = (members & known[shared].any(axis=0)).any(axis=1)
+    if len(shared) >= FEW_CONCEPTS:
+        groups += [Group(fit, shared, False) for fit in np.argwhere(has_rows)]
+    elif has_rows.any():
+        groups.append(Group(np.flatnonzero(has_rows), shared, False))
+    return groups
+
+
+def row_codes(masks: np.ndarray) -> np.ndarray:
+    """A code from 0 for each row, equal where the rows are."""
+    keys = [row.tobytes() for row in np.packbits(masks, axis=1)]
+    return pd.factorize(np.array(keys, dtype=object))[0]
 
 
 class Batch(NamedTuple):
@@ -145,14 +144,14 @@ class Problem:
         batches = list(_batches(continuous, n_samples, 2 if is_halved else 1, tall))
         if not by_batch or len(batches) == 1:
             return ((batch, work(self, batch)) for batch in batches)
-        alone = replace(self, design=self.design.on_one_thread())
+        on_one_thread = replace(self.design, features=replace(features, parallel=map))
+        alone = replace(self, design=on_one_thread)
         return features.parallel(lambda batch: (batch, work(alone, batch)), batches)
 
     def known(self, columns: np.ndarray) -> np.ndarray:
         """The rows that each column is fitted on."""
-        return (
-            ~np.isnan(self.data.labels[self.concepts[columns]]) & self.members[self.fits[columns]]
-        )
+        labels = self.data.labels[self.concepts[columns]]
+        return ~np.isnan(labels) & self.members[self.fits[columns]]
 
     def centres(self, batch: Batch) -> np.ndarray:
         """What is subtracted from quantities, since a large offset would round the signal away."""
@@ -176,13 +175,8 @@ class Problem:
         varies = np.fmax.reduce(labels, axis=1) > np.fmin.reduce(labels, axis=1)
         blank = np.isnan(labels)
         if is_plain and weights is None and not blank.any():
-            return Targets(
-                backend.put(labels),
-                None,
-                labels.mean(axis=1),
-                varies,
-                np.full(len(labels), float(labels.shape[1])),
-            )
+            totals = np.full(len(labels), float(labels.shape[1]))
+            return Targets(backend.put(labels), None, labels.mean(axis=1), varies, totals)
         labels[blank] = 0
         mass = (~blank * counts).astype(dtype)
         mass *= 1 if weights is None else weights.astype(dtype)
@@ -206,26 +200,24 @@ def make_problem(
     parallel: ParallelMap,
 ) -> Problem:
     """`members` marks the rows of every fit."""
-    known, is_one_of_several = (
-        ~np.isnan(data.labels[group.concepts]),
-        len(group.fits) < len(members),
-    )
+    known = ~np.isnan(data.labels[group.concepts])
+    is_one_of_several = len(group.fits) < len(members)
     rows = np.flatnonzero(members[group.fits].any(axis=0) & known.any(axis=0))
     weights = None if data.weights is None else data.weights[rows]
     labels = data.labels[group.concepts].take(rows, axis=1)
-    own = Data(select(data.X, rows), labels, data.continuous[group.concepts], weights)
+    part = Data(select(data.X, rows), labels, data.continuous[group.concepts], weights)
     members, known = members[group.fits].take(rows, axis=1), known.take(rows, axis=1)
     fits, concepts = np.divmod(np.arange(len(members) * len(known)), len(known))
     basis: Eigenbasis | SharedBasis
     if group.has_eigenbasis:
-        design, basis = decompose(own.X, weights, backend, dtype, parallel)
+        design, basis = decompose(part.X, weights, backend, dtype, parallel)
     else:
         patterns = row_codes(known)
         distinct = known[np.unique(patterns, return_index=True)[1]]
         sets = (members[:, None] & distinct).reshape(-1, len(rows))
         of_columns = fits * len(distinct) + patterns[concepts]
-        design, basis = share(own.X, sets, of_columns, weights, backend, dtype, parallel)
-    return Problem(design, basis, own, rows, members, fits, concepts, is_one_of_several)
+        design, basis = share(part.X, sets, of_columns, weights, backend, dtype, parallel)
+    return Problem(design, basis, part, rows, members, fits, concepts, is_one_of_several)
 
 
 def _batches(continuous: np.ndarray, n_samples: int, multiple: int, tall: int) -> Iterable[Batch]:

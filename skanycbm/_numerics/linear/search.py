@@ -6,7 +6,6 @@ clearly raises the held-out ROC AUC.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -38,14 +37,13 @@ SAME_RANKING, CLEAR_RANKING = 0.005, 2.0
 chance. Both were chosen on samples of 80 to 500 rows from image and text models."""
 
 
-class Choice(NamedTuple):
-    C: np.ndarray
-    start: np.ndarray
-    """The mean of the folds' coefficients at that C; NaN for a column that no split could judge."""
+def choose_C(
+    problem: Problem, batch: Batch, splits: Sequence[Sequence[Split]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A value in `C_GRID` for each column, and the mean of the folds' coefficients there.
 
-
-def choose_C(problem: Problem, batch: Batch, splits: Sequence[Sequence[Split]]) -> Choice:
-    """A value in `C_GRID` for each column. Each of the problem's fits has its own `splits`."""
+    Each of the problem's fits has its own `splits`. The mean is NaN if none could judge the column.
+    """
     tally, n_folds = _Tally(problem, batch), max(map(len, splits))
     # A few columns are bound by reading the features, so their folds share each pass.
     together = len(batch.columns) < SEVERAL // 2 or len(splits) > 1
@@ -59,7 +57,7 @@ def choose_C(problem: Problem, batch: Batch, splits: Sequence[Sequence[Split]]) 
     best, columns = tally.best(), np.arange(len(batch.columns))
     visits = tally.visits[best, columns]
     start = tally.coefs[best, columns] / np.where(visits, visits, np.nan)[:, None]
-    return Choice(C_GRID[best], start)
+    return C_GRID[best], start
 
 
 class _Tally:
@@ -128,9 +126,8 @@ def _walk(
     if (live := np.flatnonzero(targets.varies & (truth.mass > 0))).size == 0:
         return
     design = problem.design.take(train)
-    path = _Path(
-        problem, trials, None if overlap else problem.design.take(test), truth, tally, owners, live
-    )
+    held_out = None if overlap else problem.design.take(test)
+    path = _Path(problem, trials, held_out, truth, tally, owners, live)
     columns = lbfgs.Columns(
         *targets.take(design.backend.put(live)),
         problem.basis.standardising(trials.columns[live]),
@@ -163,16 +160,11 @@ class _Path:
 
     def onward(self, done: np.ndarray, coef: Array, scores: Array) -> np.ndarray:
         """Judge these trials' fits, and return their next penalties."""
-        backend, tally, steps, owners = (
-            self.problem.design.backend,
-            self.tally,
-            self.steps[done],
-            self.owners[done],
-        )
+        backend, tally = self.problem.design.backend, self.tally
+        steps, owners = self.steps[done], self.owners[done]
         if self.held_out is not None:
-            scores = self.held_out.scores(
-                coef, self.problem.basis.standardising(self.columns[done])
-            )
+            standardising = self.problem.basis.standardising(self.columns[done])
+            scores = self.held_out.scores(coef, standardising)
         labels, weights = self.truth.take(backend.put(self.live[done]))
         terms = self.loss.terms(backend.xp, scores, labels)
         total = backend.get(terms.sum(1) if weights is None else row_dot(terms, weights))
@@ -182,9 +174,8 @@ class _Path:
             tally.visits[step, owner] += 1
         if (is_small := tally.is_small[owners]).any():
             mass = 1 if weights is None else backend.get(weights)
-            np.add.at(
-                tally.wins, (steps, owners), _wins(backend.get(scores), backend.get(labels), mass)
-            )
+            wins = _wins(backend.get(scores), backend.get(labels), mass)
+            np.add.at(tally.wins, (steps, owners), wins)
         # Past its minimum the held-out loss only climbs, and those fits are the slowest.
         climbing = ~is_small & (total > CLIMB * np.fmin.reduce(self.losses[:, done]))
         to_come = np.isnan(self.losses[:, done])
@@ -194,9 +185,8 @@ class _Path:
     def finish(self) -> None:
         tally, mass = self.tally, self.truth.mass[self.live]
         share = self.truth.mean[self.live] if isinstance(self.loss, Logistic) else 0.5
-        np.add.at(
-            tally.losses.T, self.owners, np.where(np.isnan(self.losses), np.inf, self.losses).T
-        )
+        losses = np.where(np.isnan(self.losses), np.inf, self.losses)
+        np.add.at(tally.losses.T, self.owners, losses.T)
         np.add.at(tally.positives, self.owners, mass * share)
         np.add.at(tally.negatives, self.owners, mass * (1 - share))
         np.add.at(tally.pairs, self.owners, mass**2 * share * (1 - share))

@@ -49,7 +49,7 @@ def fit_answers(rows: np.ndarray, given: np.ndarray, answers: np.ndarray) -> Pos
     start, likeness = _log_odds(given), _kernel(rows.astype(float), rows.astype(float))
     shared = INTERCEPT_SPREAD**2 + SLOPE_SPREAD**2 * np.outer(start, start)
     with one_thread_each() as parallel:
-        kernels = (shared + own * likeness for own in VARIANCES)
+        kernels = (shared + variance * likeness for variance in VARIANCES)
         fits = list(parallel(lambda kernel: _laplace(SLOPE * start, kernel, answers), kernels))
     evidence, duals = (np.array(part) for part in zip(*fits, strict=True))
     if start.any():

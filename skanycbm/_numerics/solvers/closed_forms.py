@@ -1,13 +1,14 @@
 """Linear fits that need no iteration: ridge from a few concepts, and the mean difference."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from skanycbm._numerics.blocks import Matrix, read, read_blocks
 
 PENALTIES = 10.0 ** np.arange(-8, 2, 0.5)
 """The penalties tried, as shares of the largest eigenvalue of the inputs' scatter."""
+
+LEAST_NOISE = 1e-4
+"""The least share of a projection's variance that is taken to lie within the two classes."""
 
 
 def fit_ridge(
@@ -44,27 +45,14 @@ def fit_ridge(
     return mean, (kept[best] / variances * cross.T) @ rotation.T, origin + shift
 
 
-LEAST_NOISE = 1e-4
-"""The least share of a projection's variance that is taken to lie within the two classes."""
-
-
-class MeanDifference(NamedTuple):
-    """``scores = (x - mean) @ slopes.T + offsets``: log-odds, or a quantity in its own units."""
-
-    mean: np.ndarray
-    slopes: np.ndarray
-    offsets: np.ndarray
-    scales: np.ndarray
-    """What a binary concept's slopes are multiplied by to give the difference itself."""
-
-
 def fit_mean_difference(
     X: Matrix, labels: np.ndarray, continuous: np.ndarray, weights: np.ndarray | None
-) -> MeanDifference:
-    """Each concept's direction is ``cov(x, c) / var(c)``, over its own labelled rows.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return what `fit_ridge` does, and the `scales` that turn slopes into the differences.
 
-    For 0 and 1 that is the difference of the two means. The log-odds are those of two equally
-    likely Gaussians along it, and a quantity is regressed on it.
+    Each concept's direction is ``cov(x, c) / var(c)`` over its labelled rows: for 0 and 1, the
+    difference of the two means. The scores are the log-odds of two equally likely Gaussians along
+    it, or a quantity's regression on it, in its own units.
     """
     mass = ~np.isnan(labels) * (1.0 if weights is None else weights[:, None])
     shares = mass / mass.sum(axis=0).clip(min=1e-300)
@@ -88,4 +76,4 @@ def fit_mean_difference(
     gain = np.where(lengths > 0, gain, 1)
     offsets = np.where(continuous, rates, gain * lengths * (rates - 0.5)) - gain * centres
     scales = np.where(continuous, 1, 1 / gain)
-    return MeanDifference(origin, gain[:, None] * directions, offsets, scales)
+    return origin, gain[:, None] * directions, offsets, scales

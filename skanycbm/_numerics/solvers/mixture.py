@@ -58,22 +58,22 @@ class Mixture:
         """Run EM from these chances of z in each row."""
         chances = start.astype(float)
         for _ in range(MAX_STEPS):
-            found = self._step(chances)
-            chances, before = expit(found.log_odds), chances
+            concept = self._step(chances)
+            chances, before = expit(concept.log_odds), chances
             if np.abs(chances - before).mean() < TOLERANCE:
                 break
-        return found._replace(reader=self.whitening @ found.reader)
+        return concept._replace(reader=self.whitening @ concept.reader)
 
     def _step(self, chances: np.ndarray) -> HiddenConcept:
         # The M-step regresses on z, whose variance includes that about its expected values.
-        own = self.residuals(chances[:, None])[:, 0]
-        variance = max(np.mean(own**2 + chances * (1 - chances)), 1e-9)
-        effect = own.astype(np.float32) @ self.whitened / len(own) / variance
+        residual = self.residuals(chances[:, None])[:, 0]
+        variance = max(np.mean(residual**2 + chances * (1 - chances)), 1e-9)
+        effect = residual.astype(np.float32) @ self.whitened / len(residual) / variance
         # The noise's covariance is I - variance b bᵀ, which Sherman and Morrison's formula inverts.
         unexplained = 1 - variance * float(effect @ effect)
         reader = (effect / unexplained).astype(np.float32)
         # The E-step is Bayes' rule for two Gaussians, whose means lie b apart.
-        rate = chances - own
+        rate = chances - residual
         prior = rate.clip(LEAST_PRIOR, 1 - LEAST_PRIOR)
         log_odds = logit(prior) + self.whitened @ reader + (rate - 0.5) * (effect @ reader)
         posterior = expit(log_odds)

@@ -100,18 +100,18 @@ class _Problem:
 
     def _hessian(self, terms: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
         """Of one output's terms."""
-        own = self.design[:, terms]
-        return ((own.T * curvatures) @ own).astype(float) + np.diag(self._ridge[terms])
+        features = self.design[:, terms]
+        return ((features.T * curvatures) @ features).astype(float) + np.diag(self._ridge[terms])
 
     def _with_best_terms(self, coefficients: np.ndarray) -> np.ndarray:
         """The terms in use and, for each output, the one that a Newton step gains most from."""
         is_used, (_, gradient, outputs) = _in_use(coefficients), self._evaluate(coefficients)
         curvatures = self._curvatures(outputs)
         diagonals = np.square(self.design).T @ curvatures + self._ridge[:, None]
-        for output, own in enumerate(curvatures.T):
+        for output, curvature in enumerate(curvatures.T):
             terms = np.flatnonzero(is_used[:, output])
-            shared = (self.design[:, terms].T * own) @ self.design
-            explained = np.linalg.solve(self._hessian(terms, own), shared)
+            shared = (self.design[:, terms].T * curvature) @ self.design
+            explained = np.linalg.solve(self._hessian(terms, curvature), shared)
             slopes = gradient[:, output] - gradient[terms, output] @ explained
             remaining = (diagonals[:, output] - (shared * explained).sum(axis=0)).clip(min=RIDGE)
             gains = (np.minimum(slopes, 0) if self.is_positive else slopes) ** 2 / remaining / 2
@@ -134,22 +134,22 @@ class _Problem:
         """By L-BFGS, in units in which the Hessian's diagonal starts at 1."""
         curvatures = self._curvatures(self._evaluate(coefficients)[2])
         units = (np.square(self.design).T @ curvatures + RIDGE)[is_used].astype(float) ** -0.5
-        found = coefficients.copy()
+        refitted = coefficients.copy()
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            found[is_used] = point * units
-            value, gradient, _ = self._evaluate(found)
+            refitted[is_used] = point * units
+            value, gradient, _ = self._evaluate(refitted)
             return value, gradient[is_used] * units
 
         is_bound = self.is_positive & (np.nonzero(is_used)[0] > 0)
-        bounds = [(0 if own else None, None) for own in is_bound]
+        bounds = [(0 if bound else None, None) for bound in is_bound]
         options = {"maxiter": N_STEPS, "gtol": 1e-3}
         start = coefficients[is_used] / units
         best = minimize(
             objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
-        found[is_used] = best.x * units
-        return found
+        refitted[is_used] = best.x * units
+        return refitted
 
 
 def _in_use(coefficients: np.ndarray) -> np.ndarray:

@@ -6,9 +6,9 @@ It maximises the sum of each row's cosine with its nearest centre. Memory holds 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from skanycbm._numerics.backend import row_dot
+from skanycbm._numerics.stats.controls import sum_by
 
 Draw = Callable[[int], np.ndarray]
 """Gives up to that many random rows, each of length 1 or 0."""
@@ -62,11 +62,6 @@ def improve(centres: np.ndarray, draw: Draw, n_steps: int) -> np.ndarray:
     for step in range(n_steps):
         rows = draw(max(ROWS_PER_CENTRE * len(centres), SMALLEST_BATCH))
         nearest = (rows @ centres.T).argmax(axis=1)
-        sums = step / (step + 3) * sums + sums_by_label(rows, nearest, len(centres))
+        sums = step / (step + 3) * sums + sum_by(nearest, rows, len(centres))
         centres = np.where(sums.any(axis=1, keepdims=True), normalise(sums.copy()), centres)
     return centres
-
-
-def sums_by_label(rows: np.ndarray, labels: np.ndarray, n_labels: int) -> np.ndarray:
-    ones = np.ones(len(rows), rows.dtype)
-    return csr_array((ones, (labels, np.arange(len(rows)))), shape=(n_labels, len(rows))) @ rows

@@ -107,6 +107,8 @@ def control(y: np.ndarray, classifies: bool) -> Control:
     return Classes(y[:, 0]) if few else Quantity(y.astype(float))
 
 
-def sum_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Sum the rows of `values` that share a code."""
-    return csr_array((np.ones(len(codes), values.dtype), (codes, np.arange(len(codes))))) @ values
+def sum_by(codes: np.ndarray, values: np.ndarray, n_codes: int | None = None) -> np.ndarray:
+    """Sum the rows of `values` that share a code; by default for the codes up to the highest."""
+    ones = np.ones(len(codes), values.dtype)
+    shape = None if n_codes is None else (n_codes, len(codes))
+    return csr_array((ones, (codes, np.arange(len(codes)))), shape) @ values

@@ -96,9 +96,8 @@ def estimate(
         for fold, held_out in zip(folds, scores, strict=True)
     ]
     # Every pair is counted at both of its ends.
-    fold_wins, fold_pairs = np.array(
-        [[part.sum(axis=1) / 2 for part in c] for c in counts]
-    ).T.swapaxes(0, 1)
+    totals = np.array([[part.sum(axis=1) / 2 for part in fold] for fold in counts])
+    fold_wins, fold_pairs = totals.T.swapaxes(0, 1)
     n_pairs = fold_pairs.sum(axis=1)
     score = ratio(fold_wins.sum(axis=1), n_pairs)
     excess = [
@@ -148,9 +147,9 @@ def _noise_share(
     """
     agreement = np.empty(fold_pairs.shape)
     for index, pair in enumerate(zip(scores, other_scores, strict=True)):
-        own, other = (part - part.mean(axis=1, keepdims=True, dtype=float) for part in pair)
-        spread = np.sqrt((own**2).sum(axis=1) * (other**2).sum(axis=1))
-        agreement[:, index] = ratio((own * other).sum(axis=1), spread, 0.0)
+        first, second = (part - part.mean(axis=1, keepdims=True, dtype=float) for part in pair)
+        spread = np.sqrt((first**2).sum(axis=1) * (second**2).sum(axis=1))
+        agreement[:, index] = ratio((first * second).sum(axis=1), spread, 0.0)
     return ((len(folds) - 1) * (1 - _pooled(agreement, fold_pairs))).clip(0, 1)
 
 
@@ -165,16 +164,16 @@ def _merged(terms: np.ndarray) -> np.ndarray:
     return terms.astype(np.float32)
 
 
-def _unseen(found: FoldedScore) -> np.ndarray:
+def _unseen(folded: FoldedScore) -> np.ndarray:
     """The share of errors that so few units may have missed, when the score is nearly perfect."""
-    return (1 / found.n_units - found.score * (1 - found.score)).clip(min=0)
+    return (1 / folded.n_units - folded.score * (1 - folded.score)).clip(min=0)
 
 
-def interval(found: FoldedScore) -> tuple[np.ndarray, np.ndarray]:
+def interval(folded: FoldedScore) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's 95% interval, for the number of coin flips that would have this variance."""
-    score, unseen = found.score, _unseen(found)
-    variance = found.variance + found.covariance + unseen / found.n_units
-    pull = found.quantile**2 * variance / (score * (1 - score) + unseen)
+    score, unseen = folded.score, _unseen(folded)
+    variance = folded.variance + folded.covariance + unseen / folded.n_units
+    pull = folded.quantile**2 * variance / (score * (1 - score) + unseen)
     return wilson(score, pull)
 
 

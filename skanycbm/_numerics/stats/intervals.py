@@ -81,17 +81,17 @@ def share(
     `overlap` is the number of rows that each term is counted in: 2 for the pairs of a ROC AUC. The
     pessimistic variance is that of units which are all 0 or all 1.
     """
-    if (found := _ratio(top, bottom, units)) is None:
+    if (ratio := _ratio(top, bottom, units)) is None:
         return UNDEFINED
-    rate = min(max(found.value, 0.0), 1.0)
-    if np.isnan(found.variance):
+    rate = min(max(ratio.value, 0.0), 1.0)
+    if np.isnan(ratio.variance):
         return Estimate(rate, np.nan, np.nan)
     spread = rate * (1 - rate)
     # Near 0 and 1, only the few units on the rare side say anything of the variance.
-    per_flip = found.variance / max(spread, 1e-12)
-    per_flip = _cautious(per_flip, found.concentration, found.freedom * 4 * spread)
+    per_flip = ratio.variance / max(spread, 1e-12)
+    per_flip = _cautious(per_flip, ratio.concentration, ratio.freedom * 4 * spread)
     n_flips = 1 / (overlap**2 * per_flip)
-    low, high = wilson(rate, found.quantile**2 / n_flips)
+    low, high = wilson(rate, ratio.quantile**2 / n_flips)
     low, high = _rare_bound(rate, low, n_flips), 1 - _rare_bound(1 - rate, 1 - high, n_flips)
     return Estimate(rate, low, max(high, rate))
 
@@ -111,12 +111,12 @@ def _rare_bound(rate: float, low: float, n_flips: float) -> float:
 
 def positive(top: np.ndarray, bottom: np.ndarray, units: np.ndarray | None) -> Estimate:
     """A ratio of sums of squares, whose interval is symmetric on a log scale."""
-    if (found := _ratio(top, bottom, units)) is None:
+    if (ratio := _ratio(top, bottom, units)) is None:
         return UNDEFINED
-    relative = found.variance / max(found.value, 1e-150) ** 2
-    relative = _cautious(relative, SQUARES_VARIANCE * found.concentration, found.freedom)
-    factor = np.exp(np.minimum(found.quantile * np.sqrt(relative), 50))
-    return Estimate(found.value, found.value / factor, found.value * factor)
+    relative = ratio.variance / max(ratio.value, 1e-150) ** 2
+    relative = _cautious(relative, SQUARES_VARIANCE * ratio.concentration, ratio.freedom)
+    factor = np.exp(np.minimum(ratio.quantile * np.sqrt(relative), 50))
+    return Estimate(ratio.value, ratio.value / factor, ratio.value * factor)
 
 
 def r_squared(errors: np.ndarray, spreads: np.ndarray, units: np.ndarray | None) -> Estimate:
@@ -126,17 +126,17 @@ def r_squared(errors: np.ndarray, spreads: np.ndarray, units: np.ndarray | None)
 
 def signed(top: np.ndarray, bottom: np.ndarray | None, units: np.ndarray | None) -> Estimate:
     """A paired difference of two scores from 0 to 1. At worst, each unit's is as large as 1."""
-    if (found := _ratio(top, bottom, units)) is None:
+    if (ratio := _ratio(top, bottom, units)) is None:
         return UNDEFINED
     sizes = np.ones(len(top)) if units is None else np.bincount(units)
     variance = _cautious(
-        found.variance, float(sizes @ sizes) / len(top) ** 2, effective_units(sizes) - 1
+        ratio.variance, float(sizes @ sizes) / len(top) ** 2, effective_units(sizes) - 1
     )
     if bottom is None:
         # One made-up unit on each side, or a sample without a difference would have no doubt.
         variance += 2 * np.mean(sizes**2) / len(top) ** 2
-    reach = found.quantile * np.sqrt(variance)
-    return Estimate(found.value, found.value - reach, found.value + reach)
+    reach = ratio.quantile * np.sqrt(variance)
+    return Estimate(ratio.value, ratio.value - reach, ratio.value + reach)
 
 
 def jackknife(

@@ -1,10 +1,10 @@
 """Tests of whether two things go together, and corrections for making many of them.
 
-Both tests sum concept × rank over each unit's rows, for every column of either. Under the null
-these sums u are centred at 0, and independent between units. With each column of u scaled to unit
-norm, the statistic is ``Σ_columns (Σ_units u)²``. Its distribution is taken to be that over random
-signs: a gamma with the same mean and variance. This is the generalised covariance measure of Shah
-and Peters (2020), on ranks and by unit.
+`dependence_p_value` and `paired_p_value` sum concept × rank over each unit's rows, for every column
+of either. Under the null these sums u are centred at 0, and independent between units. With each
+column of u scaled to unit norm, the statistic is ``Σ_columns (Σ_units u)²``. Its distribution is
+taken to be that over random signs: a gamma with the same mean and variance. This is the generalised
+covariance measure of Shah and Peters (2020), on ranks and by unit.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from scipy.stats import false_discovery_control, rankdata
 
 from skanycbm._numerics.stats.controls import Classes, Control, sum_by
 from skanycbm._numerics.stats.folded import Fold, centred_ranks, ratio
+
+CORRECTIONS = ("fdr_bh", "fdr_by", "holm", "bonferroni")
 
 
 def residual_ranks(outputs: np.ndarray, held: Control) -> np.ndarray:
@@ -84,9 +86,6 @@ def _p_value(totals: np.ndarray, sums: np.ndarray | csr_array) -> float:
     if variance < 1e-9:
         return 1.0
     return float(gammaincc(mean**2 / variance, statistic * mean / variance))
-
-
-CORRECTIONS = ("fdr_bh", "fdr_by", "holm", "bonferroni")
 
 
 def rank_statistic(folds: Sequence[Fold], scores: Sequence[np.ndarray]) -> np.ndarray:

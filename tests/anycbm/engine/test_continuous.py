@@ -10,8 +10,6 @@ from sklearn.utils import Bunch
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, audit, find_shortcuts, intervention_curve
 from skanycbm._data.concepts.kinds import deciles_of
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 LINEAR = {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()}
 TYPES = {"age": "continuous", "income": "continuous", "height": "continuous"}
 
@@ -40,9 +38,8 @@ def make_people(noise, n=2000):
     return Bunch(X=X, table=table, head=head, y=causes @ head[0][0], causes=causes)
 
 
-def fit(people, head="own", table=None, **parameters):
-    head = people.head if head == "own" else head
-    model = AnyCBMRegressor(head, concept_types=TYPES, random_state=0, **LINEAR | parameters)
+def fit(people, table=None, **parameters):
+    model = AnyCBMRegressor(people.head, concept_types=TYPES, random_state=0, **LINEAR | parameters)
     return model.fit(people.X[:1500], concepts=(people.table if table is None else table)[:1500])
 
 
@@ -81,9 +78,9 @@ def test_setting_a_quantity_moves_the_head_by_the_true_slope(parameters, residua
 def test_units_change_nothing(people, hidden):
     seconds = people.table.assign(age=1.7e9 + people.table["age"])
     sizes = dict.fromkeys(LINEAR, hidden) | {"max_iter": 3 if hidden else "auto"}
-    found = fit(people, table=seconds, **sizes).intervene(people.X, {"age": 1.7e9 + 60})
+    in_seconds = fit(people, table=seconds, **sizes).intervene(people.X, {"age": 1.7e9 + 60})
     expected = fit(people, **sizes).intervene(people.X, {"age": 60})
-    np.testing.assert_allclose(found, expected, atol=0.02)
+    np.testing.assert_allclose(in_seconds, expected, atol=0.02)
 
 
 def test_every_form_takes_a_quantity_in_its_own_units(people, model):

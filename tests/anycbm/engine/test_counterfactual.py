@@ -13,6 +13,7 @@ from skanycbm import AnyCBMClassifier, AnyCBMRegressor, LayerStack
 from skanycbm._anycbm.engine import counterfactual
 
 SETS = [set(), {"black"}, {"black", "white"}, {"red"}]
+LINEAR_DECODER = {"decoder_hidden_layer_sizes": (), "max_iter": "auto"}
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +61,8 @@ def fewest_changes(model, X, options, succeeds, **settings):
     for size in 3, 2, 1, 0:
         for names in combinations(options, size):
             for values in product(*(options[name] for name in names)):
-                found = model.intervene(X, dict(zip(names, values, strict=True)), **settings)
-                fewest[succeeds(found)] = size
+                predicted = model.intervene(X, dict(zip(names, values, strict=True)), **settings)
+                fewest[succeeds(predicted)] = size
     return fewest
 
 
@@ -81,7 +82,7 @@ def test_answers_reach_the_target_and_are_as_short_as_can_be(
     for row, mapping in mappings(table).items():
         assert model.intervene(X[[row]], mapping, **settings) == ["c"]
     options = {name: values for name, values in birds.options.items() if name != "size"}
-    fewest = fewest_changes(model, X, options, lambda found: found == "c", **settings)
+    fewest = fewest_changes(model, X, options, lambda predicted: predicted == "c", **settings)
     assert set(fewest) >= {0, 1, 2}
     np.testing.assert_array_equal(lengths(table, 80), fewest)
     # A beam of a few combinations, as a large table would get.
@@ -93,9 +94,9 @@ def test_answers_reach_the_target_and_are_as_short_as_can_be(
 @pytest.mark.parametrize("trust", ["full", "auto"])
 def test_by_default_any_other_class_will_do(birds, trust):
     model, X = fit(birds, trust=trust), birds.X[:30]
-    before, found = model.intervene(X, {}, residual="keep"), mappings(model.counterfactual(X))
-    assert len(found) == 30
-    for row, mapping in found.items():
+    before, answers = model.intervene(X, {}, residual="keep"), mappings(model.counterfactual(X))
+    assert len(answers) == 30
+    for row, mapping in answers.items():
         assert model.intervene(X[[row]], mapping, residual="keep") != before[row]
 
 
@@ -103,9 +104,9 @@ def test_each_row_may_have_its_own_target_and_the_heads_threshold_counts(birds):
     y = birds.X[:, 4:].sum(axis=1) > 2.5
     head = FixedThresholdClassifier(LogisticRegression(C=0.05), threshold=0.7).fit(birds.X, y)
     model, X, targets = fit(birds, head=head), birds.X[:20], np.arange(20) % 2 == 0
-    found = mappings(model.counterfactual(X, targets))
-    assert len(found) >= 18
-    for row, mapping in found.items():
+    answers = mappings(model.counterfactual(X, targets))
+    assert len(answers) >= 18
+    for row, mapping in answers.items():
         assert model.intervene(X[[row]], mapping, residual="keep") == targets[row]
 
 
@@ -115,7 +116,11 @@ def test_a_regressor_reaches_a_range(birds):
     for row, mapping in mappings(table).items():
         assert 2 <= model.intervene(X[[row]], mapping, residual="keep")[0, 1] <= 2.3
     fewest = fewest_changes(
-        model, X, birds.options, lambda found: abs(found[:, 1] - 2.15) <= 0.15, residual="keep"
+        model,
+        X,
+        birds.options,
+        lambda predicted: abs(predicted[:, 1] - 2.15) <= 0.15,
+        residual="keep",
     )
     np.testing.assert_array_equal(lengths(table, 40), fewest)
     assert model.counterfactual(X, (100, None), output=1).shape == (0, 4)
@@ -123,7 +128,7 @@ def test_a_regressor_reaches_a_range(birds):
 
 def test_a_quantity_moves_no_further_than_it_must(birds):
     head = np.eye(10)[[3]] * 8, None
-    model, X = fit(birds, AnyCBMRegressor, head, decoder_hidden_layer_sizes=()), birds.X[:50]
+    model, X = fit(birds, AnyCBMRegressor, head, **LINEAR_DECODER), birds.X[:50]
     X, deciles = X[X[:, 3] * 8 < 18], birds.options["length"]
     table = model.counterfactual(X, (deciles[5] - 0.5, None), residual="drop")
     assert set(table["concept_group"]) == {"length"}
@@ -136,8 +141,8 @@ def test_the_table_has_plain_values_and_ids(birds, model):
     table = model.counterfactual(stack, "a")
     assert list(table.columns) == ["row", "concept_group", "value", "new_value", "id"]
     pd.testing.assert_frame_equal(model.counterfactual(frame, "a"), table)
-    for found in table, model.explain(stack), model.explain(frame):
-        assert list(found["id"]) == [ids[row] for row in found["row"]]
+    for lines in table, model.explain(stack), model.explain(frame):
+        assert list(lines["id"]) == [ids[row] for row in lines["row"]]
     assert "id" not in model.explain(birds.X[:2])
     already = table[[group is None for group in table["concept_group"]]]
     assert list(already["row"]) == list(
@@ -168,6 +173,6 @@ def test_fixing_everything_leaves_no_answer(birds, model):
     ],
 )
 def test_bad_input(birds, kind, arguments, message):
-    model = fit(birds, kind, decoder_hidden_layer_sizes=())
+    model = fit(birds, kind, **LINEAR_DECODER)
     with pytest.raises(ValueError, match=message):
         model.counterfactual(birds.X[:3], **arguments)

@@ -54,10 +54,10 @@ def curve(species, concepts, trust, **options):
     sizes = {"encoder_hidden_layer_sizes": (32,), "decoder_hidden_layer_sizes": (32,)}
     model = AnyCBMClassifier(head, trust=trust, max_iter=12, random_state=0, **sizes)
     model.fit(X[:2000], concepts=concepts[:2000])
-    found = intervention_curve(
+    result = intervention_curve(
         model, X[2000:], concepts[2000:], y[2000:], residual="keep", **options
     )
-    return found.table["score"].to_numpy()
+    return result.table["score"].to_numpy()
 
 
 def test_corrections_help_where_concepts_do_not_determine_the_class(species):

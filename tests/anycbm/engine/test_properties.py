@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from skanycbm import AnyCBMClassifier, ConceptProbe, LayerStack, audit, intervention_curve
-from skanycbm._anycbm.estimator import detour_of
 from skanycbm._numerics import blocks
 
 
@@ -15,7 +14,8 @@ from skanycbm._numerics import blocks
 def fitted(request, reviews):
     hidden, trust = request.param
     sizes = {"encoder_hidden_layer_sizes": hidden, "decoder_hidden_layer_sizes": hidden}
-    model = AnyCBMClassifier(reviews.head, trust=trust, max_iter=5, random_state=0, **sizes)
+    model = AnyCBMClassifier(reviews.head, trust=trust, random_state=0, **sizes)
+    model.set_params(max_iter=5 if hidden else "auto")
     return model.fit(reviews.stack)
 
 
@@ -47,17 +47,17 @@ def test_dtype_and_memory_layout_change_nothing(fitted, case):
     half = X.astype(np.float16)
     expected = fitted.intervene_proba(half.astype(float), *corrections, **options)
     for same in half, np.asfortranarray(half), half.astype(np.float32), half.astype(">f4"):
-        found = fitted.intervene_proba(same, *corrections, **options)
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+        probabilities = fitted.intervene_proba(same, *corrections, **options)
+        np.testing.assert_allclose(probabilities, expected, atol=1e-4)
 
 
 def test_probabilities_stay_valid_even_far_from_the_data(fitted, case):
     X, mask, values, options = case
     for scale in 1, 1e4:
         outputs = fitted.intervene_proba(X * scale, mask, 1 - values, **options)
-        for found in outputs, fitted.transform(X * scale)[:, :3]:
-            assert (found >= 0).all()
-            np.testing.assert_allclose(found.sum(axis=1), 1)
+        for probabilities in outputs, fitted.transform(X * scale)[:, :3]:
+            assert (probabilities >= 0).all()
+            np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
 def test_corrections_are_idempotent(fitted, case):
@@ -67,7 +67,9 @@ def test_corrections_are_idempotent(fitted, case):
     agreed = fitted.intervene_proba(X, mask, fitted.transform(X), **residual)
     np.testing.assert_allclose(agreed, fitted.intervene_proba(X, [], [], **residual), atol=1e-9)
     # The concepts that a correction leaves, the other levels' shares included, are a fixed point.
-    once = detour_of(fitted).inputs(X).over_blocks(lambda block: block.with_value(0, 0.3))
+    once = fitted.transform(X)
+    once[:, 1:3] *= 0.7 / once[:, 1:3].sum(axis=1, keepdims=True)
+    once[:, 0] = 0.3
     exact = copy.copy(fitted).set_params(trust="full")
     np.testing.assert_allclose(
         exact.intervene_proba(X, np.ones(6, bool), once, **residual),
@@ -95,7 +97,7 @@ def test_inputs_are_never_modified_or_kept(reviews, dtype, hidden):
     inputs = X, y, weights, table, cells, reviews.head
     before = joblib.hash(inputs)
     sizes = {"encoder_hidden_layer_sizes": hidden, "decoder_hidden_layer_sizes": hidden}
-    model = AnyCBMClassifier(reviews.head, max_iter=2, **sizes)
+    model = AnyCBMClassifier(reviews.head, max_iter=2 if hidden else "auto", **sizes)
     model.fit(LayerStack({"final": X}), y, weights, concepts=table)
     state = joblib.hash(model)
     model.intervene(X, np.ones(6, bool), cells, residual="keep", realign=True)

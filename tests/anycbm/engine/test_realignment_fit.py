@@ -33,11 +33,11 @@ def test_each_distinct_row_is_a_cluster_with_its_weight():
     labels = coins(2)
     weights = 1 + 3 * labels[:, 0]
     clusters = fitted(labels, np.full((N, 2), 0.5), weights).clusters
-    found = dict(zip(map(tuple, clusters.centres), clusters.sizes, strict=True))
-    assert len(found) == 4
-    for centre, size in found.items():
-        own = (labels == centre).all(axis=1)
-        assert size == pytest.approx(weights[own].sum() / weights.mean())
+    sizes = dict(zip(map(tuple, clusters.centres), clusters.sizes, strict=True))
+    assert len(sizes) == 4
+    for centre, size in sizes.items():
+        is_member = (labels == centre).all(axis=1)
+        assert size == pytest.approx(weights[is_member].sum() / weights.mean())
 
 
 def test_many_distinct_rows_are_clustered_around_their_means():
@@ -78,6 +78,6 @@ def test_a_quantitys_likelihood_is_that_of_a_normal_distribution():
     schema = Schema([Column(name="length", kind="continuous", labels=[])])
     centres, within, given = np.array([[-0.4], [0.1], [0.6]]), np.array([0.05]), np.array([[0.3]])
     clusters = Clusters(centres, np.full(3, 1e6), 1.0, 1.0, within, np.ones(1), np.ones(1))
-    found = Realignment(schema, None, clusters).log_likelihood(given, 1.0)[0]
+    likelihood = Realignment(schema, None, clusters).log_likelihood(given, 1.0)[0]
     expected = norm.logpdf(0.3, centres[:, 0], np.sqrt(within))
-    np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-4)
+    np.testing.assert_allclose(np.diff(likelihood), np.diff(expected), atol=1e-4)

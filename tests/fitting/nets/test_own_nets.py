@@ -23,7 +23,8 @@ def test_a_module_learns_in_every_mode_and_survives_saving(reviews, roles, train
     model = AnyCBMClassifier(
         reviews.head, layer="middle", training=training, max_iter=10, random_state=0
     )
-    model.set_params(intervention_prob=0.2, **dict.fromkeys(roles, Residual))
+    swap = 0.0 if training == "independent" else 0.2
+    model.set_params(intervention_prob=swap, **dict.fromkeys(roles, Residual))
     model.fit(reviews.stack[:600])
     test, y = reviews.stack[600:], reviews.y[600:]
     assert concept_scorer(model, test) > 0.97

@@ -12,8 +12,8 @@ from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, concept_scorer
 from skanycbm._data.concepts.kinds import Column
 from skanycbm._data.concepts.schema import Schema
-from skanycbm._fitting.nets import modules
 from skanycbm._fitting.nets.modules import EncoderNet
+from skanycbm._fitting.nets.training import TrainingRows
 from skanycbm._numerics import blocks
 
 SMALL = {"encoder_hidden_layer_sizes": (16,), "decoder_hidden_layer_sizes": (16,), "max_iter": 8}
@@ -38,10 +38,10 @@ def test_every_mode_learns_a_detour_between_layers_despite_blanks(
         reviews.head,
         layer="middle",
         training=training,
-        intervention_prob=0.2,
+        intervention_prob=0.0 if training == "independent" else 0.2,
         encoder_hidden_layer_sizes=hidden,
         decoder_hidden_layer_sizes=hidden,
-        max_iter=15,
+        max_iter=15 if hidden or training == "joint" else "auto",
         device=device,
         random_state=0,
     ).fit(reviews.stack[:600], concepts=table)
@@ -86,7 +86,8 @@ def test_a_labeler_stands_in_for_a_missing_table(reviews, linear):
     model = AnyCBMClassifier(reviews.head, labeler=lambda h: h[:, :4] > 5.5, **linear)
     assert model.fit(reviews.X).score(reviews.X) > 0.9
     assert list(model.concept_names_) == ["concept0", "concept1", "concept2", "concept3"]
-    assert "loud" in model.fit(reviews.stack).concept_names_
+    with pytest.warns(UserWarning, match="labeler has no effect"):
+        assert "loud" in model.fit(reviews.stack).concept_names_
 
 
 def test_a_net_follows_sample_weights():
@@ -146,10 +147,8 @@ def test_batches_are_shuffled_cover_every_row_and_callbacks_are_copied():
 
 
 def test_an_epoch_gathers_rows_in_blocks(reviews, monkeypatch):
-    calls, take = [], modules.TrainingRows.take
-    monkeypatch.setattr(
-        modules.TrainingRows, "take", lambda *a: calls.append(len(a[1])) or take(*a)
-    )
+    calls, take = [], TrainingRows.take
+    monkeypatch.setattr(TrainingRows, "take", lambda *a: calls.append(len(a[1])) or take(*a))
     net(max_iter=2).fit(reviews.stack)
     assert calls == [900, 900]
 
@@ -196,9 +195,9 @@ def test_ctrl_c_is_not_swallowed(reviews, early_stopping):
 
 @pytest.mark.parametrize("hidden", [(), (16,)])
 def test_only_verbose_prints(reviews, capsys, hidden):
-    net(hidden_layer_sizes=hidden).fit(reviews.stack)
+    probe = net(hidden_layer_sizes=hidden, max_iter=5 if hidden else "auto").fit(reviews.stack)
     assert capsys.readouterr() == ("", "")
-    net(hidden_layer_sizes=hidden, verbose=True).fit(reviews.stack)
+    probe.set_params(verbose=True).fit(reviews.stack)
     assert "encoder: 100%" in capsys.readouterr().err
 
 

@@ -28,16 +28,16 @@ def planted(n_samples=6000, size=1.0):
 
 def test_it_finds_the_bayes_rule():
     data = planted()
-    found = data.mixture.fit(data.start)
-    np.testing.assert_allclose(found.reader * UNITS, data.reader * UNITS, atol=0.15)
-    assert np.abs(expit(found.log_odds) - expit(data.log_odds)).mean() < 0.01
+    concept = data.mixture.fit(data.start)
+    np.testing.assert_allclose(concept.reader * UNITS, data.reader * UNITS, atol=0.15)
+    assert np.abs(expit(concept.log_odds) - expit(data.log_odds)).mean() < 0.01
 
 
 def test_the_opposite_start_gives_the_opposite_concept():
     data = planted()
-    found, opposite = data.mixture.fit(data.start), data.mixture.fit(~data.start)
-    np.testing.assert_allclose(found.log_odds, -opposite.log_odds, atol=0.01)
-    assert found.evidence == pytest.approx(opposite.evidence, abs=1e-4)
+    concept, opposite = data.mixture.fit(data.start), data.mixture.fit(~data.start)
+    np.testing.assert_allclose(concept.log_odds, -opposite.log_odds, atol=0.01)
+    assert concept.evidence == pytest.approx(opposite.evidence, abs=1e-4)
 
 
 def test_the_evidence_is_the_gain_over_one_gaussian():
@@ -54,5 +54,5 @@ def test_more_features_than_rows():
     rng = np.random.default_rng(0)
     y, z = rng.integers(2, size=(2, 80))
     X = rng.normal(size=(80, 200)) + np.outer(z, rng.normal(size=200))
-    found = Mixture.of(X, Classes(y).residuals).fit(z)
-    np.testing.assert_array_equal(found.log_odds > 0, z)
+    concept = Mixture.of(X, Classes(y).residuals).fit(z)
+    np.testing.assert_array_equal(concept.log_odds > 0, z)

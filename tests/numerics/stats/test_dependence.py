@@ -10,8 +10,8 @@ from skanycbm._numerics.stats.significance import dependence_p_value, residual_r
 
 def p_value(concept, outputs, y, units=None):
     held, units = Classes(y), np.arange(len(y)) if units is None else units
-    own = held.residuals(concept[:, None])[:, 0]
-    return dependence_p_value(own, residual_ranks(outputs[:, None], held), held, units)
+    centred = held.residuals(concept[:, None])[:, 0]
+    return dependence_p_value(centred, residual_ranks(outputs[:, None], held), held, units)
 
 
 def test_in_one_stratum_it_is_spearmans_test():
@@ -36,9 +36,9 @@ def test_what_only_goes_with_the_stratum_passes_at_the_stated_rate(n_strata, n_u
     rng, units = np.random.default_rng(0), np.arange(n_units).repeat(copies)
     y = units % n_strata
     draws = y + rng.normal(size=(500, 2, n_units))[..., units]
-    found = np.array([p_value(concept, outputs, y, units) for concept, outputs in draws])
-    assert 0.025 < np.mean(found < 0.05) < 0.075
-    assert 0.42 < np.mean(found < 0.5) < 0.58
+    p_values = np.array([p_value(concept, outputs, y, units) for concept, outputs in draws])
+    assert 0.025 < np.mean(p_values < 0.05) < 0.075
+    assert 0.42 < np.mean(p_values < 0.5) < 0.58
 
 
 def test_a_single_unit_shows_nothing():

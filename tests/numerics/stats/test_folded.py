@@ -19,10 +19,10 @@ def folds_of(labels, parts, units=None, continuous=False):
 
 
 def estimate(scores, parts=(slice(None),), labels=LABELS, units=None, others=None):
-    own, others = (
+    held_out, others = (
         [s[None, p] for p in parts] for s in (scores, others if others is not None else scores)
     )
-    return folded.estimate(folds_of(labels, parts, units), own, others)
+    return folded.estimate(folds_of(labels, parts, units), held_out, others)
 
 
 def placements(scores):
@@ -37,19 +37,19 @@ def delong_variance(sides):
 
 
 def test_folds_count_by_their_pairs():
-    found = estimate(SCORES, PARTS)
+    result = estimate(SCORES, PARTS)
     aucs = [roc_auc_score(LABELS[p], SCORES[p]) for p in PARTS]
     pairs = [LABELS[p].sum() * (1 - LABELS[p]).sum() for p in PARTS]
-    np.testing.assert_allclose(found.fold_scores[0], aucs)
-    np.testing.assert_allclose(found.fold_pairs[0], pairs)
-    assert found.score[0] == pytest.approx(np.average(aucs, weights=pairs))
+    np.testing.assert_allclose(result.fold_scores[0], aucs)
+    np.testing.assert_allclose(result.fold_pairs[0], pairs)
+    assert result.score[0] == pytest.approx(np.average(aucs, weights=pairs))
 
 
 def test_the_variance_is_delongs():
-    found = estimate(SCORES)
-    assert found.variance[0] == pytest.approx(delong_variance(placements(SCORES)), rel=0.01)
-    low, high = folded.interval(found)
-    assert (high - low)[0] == pytest.approx(2 * 1.96 * found.variance[0] ** 0.5, rel=0.02)
+    result = estimate(SCORES)
+    assert result.variance[0] == pytest.approx(delong_variance(placements(SCORES)), rel=0.01)
+    low, high = folded.interval(result)
+    assert (high - low)[0] == pytest.approx(2 * 1.96 * result.variance[0] ** 0.5, rel=0.02)
 
 
 def test_a_difference_has_delongs_paired_interval():
@@ -61,16 +61,16 @@ def test_a_difference_has_delongs_paired_interval():
 
 def test_copies_of_a_row_count_once():
     copies = np.arange(600).repeat(4)
-    found = estimate(SCORES[copies], labels=LABELS[copies], units=copies)
-    assert found.variance[0] == pytest.approx(estimate(SCORES).variance[0])
+    result = estimate(SCORES[copies], labels=LABELS[copies], units=copies)
+    assert result.variance[0] == pytest.approx(estimate(SCORES).variance[0])
 
 
 def test_few_groups_get_students_quantile():
     labels, units = np.tile([0.0, 1.0], 300), np.arange(600) // 100
-    found = estimate(SCORES, labels=labels, units=units)
-    assert found.quantile[0] == pytest.approx(student.ppf(0.975, 5))
-    shares = found.terms[0] / np.sqrt(6 / 5)
-    wins = (np.sign(SCORES[1::2, None] - SCORES[::2]) + 1) / 2 - found.score[0]
+    result = estimate(SCORES, labels=labels, units=units)
+    assert result.quantile[0] == pytest.approx(student.ppf(0.975, 5))
+    shares = result.terms[0] / np.sqrt(6 / 5)
+    wins = (np.sign(SCORES[1::2, None] - SCORES[::2]) + 1) / 2 - result.score[0]
     influence = (wins.mean(axis=1) + wins.mean(axis=0)).reshape(6, 50).sum(axis=1) / 300
     np.testing.assert_allclose(shares, influence, atol=1e-6)
 
@@ -79,9 +79,9 @@ def test_probes_that_disagree_add_the_covariance_of_the_folds():
     """Of three folds' probes, two differ in half of their rows."""
     assert estimate(SCORES, PARTS).covariance[0] == pytest.approx(0, abs=1e-12)
     others = SCORES + 0.5 * OTHER
-    found = estimate(SCORES, PARTS, others=others)
+    result = estimate(SCORES, PARTS, others=others)
     share = 2 * (1 - np.corrcoef(SCORES, others)[0, 1])
-    assert found.covariance[0] == pytest.approx(share * found.variance[0], rel=0.1)
+    assert result.covariance[0] == pytest.approx(share * result.variance[0], rel=0.1)
 
 
 def test_a_difference_is_wider_by_both_covariances_up_to_its_own_variance():
@@ -89,7 +89,7 @@ def test_a_difference_is_wider_by_both_covariances_up_to_its_own_variance():
     gap, _, plain = folded.difference(first, second)
     variance = ((plain - gap) / first.quantile) ** 2
     for share, factor in (0.25, 1.5), (5, 2):
-        both = (own._replace(covariance=share * variance) for own in (first, second))
+        both = (score._replace(covariance=share * variance) for score in (first, second))
         _, _, high = folded.difference(*both)
         assert high - gap == pytest.approx(factor**0.5 * (plain - gap), rel=0.01)
 
@@ -102,8 +102,8 @@ def test_a_perfect_score_keeps_some_doubt():
 
 def test_average_precision_and_r_squared_are_scikit_learns():
     folds, pairs = folds_of(LABELS, [slice(None)]), np.ones((1, 1))
-    found = folded.average_precision(folds, [SCORES[None]], pairs)
-    assert found[0] == pytest.approx(average_precision_score(LABELS, SCORES))
+    result = folded.average_precision(folds, [SCORES[None]], pairs)
+    assert result[0] == pytest.approx(average_precision_score(LABELS, SCORES))
     folds = folds_of(SCORES, PARTS, continuous=True)
-    found = folded.r_squared(folds, [LABELS[None, p] for p in PARTS])
-    assert found[0] == pytest.approx(r2_score(SCORES, LABELS))
+    result = folded.r_squared(folds, [LABELS[None, p] for p in PARTS])
+    assert result[0] == pytest.approx(r2_score(SCORES, LABELS))

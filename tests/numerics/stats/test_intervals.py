@@ -18,8 +18,8 @@ def bounds(estimate):
 @pytest.mark.parametrize(("hits", "n"), [(0, 10), (3, 10), (37, 50)])
 def test_wilsons_bounds_are_scipys(hits, n):
     expected = stats.binomtest(hits, n).proportion_ci(method="wilson")
-    found = intervals.wilson(hits / n, stats.norm.ppf(0.975) ** 2 / n)
-    np.testing.assert_allclose(found, expected, atol=1e-12)
+    interval = intervals.wilson(hits / n, stats.norm.ppf(0.975) ** 2 / n)
+    np.testing.assert_allclose(interval, expected, atol=1e-12)
 
 
 def test_a_share_of_many_rows_gets_wilsons_interval():
@@ -31,13 +31,13 @@ def test_a_roc_auc_counts_each_pair_in_both_its_rows():
     """With equal classes and no signal, its variance is Mann and Whitney's."""
     wins = VALUES[:1000, None] > VALUES[1000:]
     by_row = np.concatenate([wins.sum(axis=1), wins.sum(axis=0)])
-    found = intervals.share(by_row, np.full(2000, 1000), None, overlap=2)
-    assert found.high - found.low == pytest.approx(2 * 1.96 * (2001 / 12e6) ** 0.5, rel=0.02)
+    interval = intervals.share(by_row, np.full(2000, 1000), None, overlap=2)
+    assert interval.high - interval.low == pytest.approx(2 * 1.96 * (2001 / 12e6) ** 0.5, rel=0.02)
 
 
 def test_a_rare_event_gets_poissons_lower_bound():
-    found = intervals.share(np.arange(2000) == 0, None, None)
-    assert found.low == pytest.approx(-np.log(0.95) / 2000, rel=0.01)
+    interval = intervals.share(np.arange(2000) == 0, None, None)
+    assert interval.low == pytest.approx(-np.log(0.95) / 2000, rel=0.01)
 
 
 def test_copies_of_a_row_count_once():
@@ -48,14 +48,14 @@ def test_copies_of_a_row_count_once():
 
 
 def test_a_few_units_that_agree_still_leave_doubt():
-    found = intervals.share(np.tile([0, 1], 500), None, np.arange(1000) // 200)
-    assert found.low < 0.35 < 0.65 < found.high
+    interval = intervals.share(np.tile([0, 1], 500), None, np.arange(1000) // 200)
+    assert interval.low < 0.35 < 0.65 < interval.high
 
 
 def test_a_signed_mean_has_students_interval():
     expected = stats.ttest_1samp(VALUES, 0).confidence_interval()
-    found = intervals.signed(VALUES, np.ones(2000), None)
-    np.testing.assert_allclose(bounds(found), expected, atol=1e-5)
+    interval = intervals.signed(VALUES, np.ones(2000), None)
+    np.testing.assert_allclose(bounds(interval), expected, atol=1e-5)
 
 
 def test_the_variance_of_few_units_is_unbiased():
@@ -71,15 +71,15 @@ def test_a_ratio_of_squares_follows_the_delta_method():
     error = np.std(top - ratio * bottom) / top.mean() / np.sqrt(2000)
     expected = ratio * np.exp(np.array([-1.96, 1.96]) * error)
     np.testing.assert_allclose(bounds(intervals.positive(top, bottom, None)), expected, rtol=1e-3)
-    found = intervals.r_squared(top, bottom, None)
-    np.testing.assert_allclose(bounds(found), 1 - expected[::-1], atol=1e-3)
+    interval = intervals.r_squared(top, bottom, None)
+    np.testing.assert_allclose(bounds(interval), 1 - expected[::-1], atol=1e-3)
 
 
 def test_the_jackknife_of_a_mean_is_students_interval_of_the_blocks():
     blocks = np.arange(2000) % 20
     expected = stats.ttest_1samp(VALUES.reshape(-1, 20).mean(axis=0), 0).confidence_interval()
-    found = intervals.jackknife(lambda rows: VALUES[rows].mean(), blocks, [VALUES.mean()])
-    np.testing.assert_allclose(bounds(found), expected)
+    interval = intervals.jackknife(lambda rows: VALUES[rows].mean(), blocks, [VALUES.mean()])
+    np.testing.assert_allclose(bounds(interval), expected)
 
 
 def test_one_large_unit_counts_as_about_one():

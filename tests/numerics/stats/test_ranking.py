@@ -11,12 +11,10 @@ def test_auc_matches_scikit_learn_with_ties_weights_and_blanks(seed):
     rng = np.random.default_rng(seed)
     scores, weights = rng.integers(8, size=(4, 90)).astype(float), rng.random(90)
     labels = np.where(rng.random((4, 90)) < 0.2, np.nan, rng.random((4, 90)))
-    found = concordance(scores, labels, np.zeros(4, bool), weights)
+    aucs = concordance(scores, labels, np.zeros(4, bool), weights)
     for row, known in enumerate(~np.isnan(labels)):
         truth, given = labels[row, known] >= 0.5, scores[row, known]
-        assert found[row] == pytest.approx(
-            roc_auc_score(truth, given, sample_weight=weights[known])
-        )
+        assert aucs[row] == pytest.approx(roc_auc_score(truth, given, sample_weight=weights[known]))
 
 
 def test_concordance_is_somers_d_and_each_row_has_its_own_pairs():
