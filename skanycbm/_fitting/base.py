@@ -51,9 +51,6 @@ class LayerEstimator(TransformerMixin, BaseEstimator):
     Fitted state is arrays and builtins, so a saved model names no class of ours but its own.
     """
 
-    layer: str | None
-    concept_types: Any
-    random_state: Any
     layer_: str | None
     n_features_in_: int
     _origin: Origin | None = None

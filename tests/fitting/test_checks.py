@@ -13,7 +13,13 @@ from skanycbm import (
     ConceptProbe,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(at most one observed value|Only a handful)")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*(at most one observed value|Only a handful)"),
+    # check_regressors_train sets any regressor's alpha.
+    pytest.mark.filterwarnings("ignore:alpha=0.01 has no effect"),
+    # scikit-learn casts an infinite y to integers just before it refuses it.
+    pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning:sklearn"),
+]
 
 LINEAR = {"labeler": expit, "encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()}
 NETS = {

@@ -6,6 +6,8 @@ and won when the scores are in the same order; a tie in the scores is half a win
 
 import numpy as np
 
+from skanycbm._numerics.blocks import cuts
+
 
 def mass_below(scores: np.ndarray, *masses: np.ndarray) -> list[np.ndarray]:
     """For each entry, the mass of its row that scores lower, plus half of what ties with it."""
@@ -75,9 +77,7 @@ def concordance(
 ) -> np.ndarray:
     """Each concept's share of won pairs: ROC AUC for binary labels, NaN without a pair."""
     result = np.full(len(scores), np.nan)
-    step = max(1, (1 << 20) // scores.shape[1])
-    for start in range(0, len(scores), step):
-        batch = slice(start, start + step)
+    for batch in cuts(len(scores), max(1, (1 << 20) // scores.shape[1])):
         wins, pairs = pair_counts(scores[batch], labels[batch], continuous[batch], weights)
         np.divide(wins.sum(axis=1), pairs.sum(axis=1), out=result[batch], where=pairs.any(axis=1))
     return result
