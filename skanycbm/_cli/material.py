@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._cli.options import column_of, read_aligned
-from skanycbm._data.files.sheets.reader import read_concepts
-from skanycbm._data.inputs.text_files import read_facts, read_texts
+from skanycbm._data.files.sheets.reader import read_cells, read_concepts
+from skanycbm._data.inputs.text_files import read_texts
 from skanycbm._data.inputs.texts import as_prose
 from skanycbm._data.stack import LayerStack
 from skanycbm._messages.wording import warn
@@ -76,7 +76,7 @@ def _read(options: argparse.Namespace, flag: str, stack: LayerStack) -> pd.DataF
         return pd.DataFrame()
     readers: dict[str, Any] = {
         "concepts": partial(read_concepts, unescape=True),
-        "table": read_facts,
+        "table": read_cells,
         "texts": partial(_texts_first, text_column=options.text_column),
     }
     return read_aligned(readers[flag], options, flag, stack.ids, "LAYERS")

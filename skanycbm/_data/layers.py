@@ -17,7 +17,7 @@ def check_layers(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarr
     if names is not None and (isinstance(names, str) or len(set(names)) != len(names)):
         raise ValueError(f"names={brief(names)} must be a list of distinct layer names.")
     if not isinstance(layers, Mapping):
-        layers = _split_cube(layers, names)
+        layers = split_cube(layers, names)
     for name in () if names is None else names:
         if name not in layers:
             raise ValueError(f"names has {name!r}, which is no layer. {choices(name, layers)}")
@@ -36,7 +36,7 @@ def check_layers(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarr
     return arrays
 
 
-def _split_cube(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray]:
+def split_cube(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray]:
     cube = plain(layers)
     # A list of arrays could run over layers or over samples, so it is not guessed at.
     if not isinstance(cube, np.ndarray) or cube.ndim != 3:

@@ -16,6 +16,7 @@ from skanycbm._data.files import parquet
 from skanycbm._data.files.contents import Contents
 from skanycbm._data.files.layer_folder import natural_order
 from skanycbm._data.files.npy import file_token, map_layer
+from skanycbm._data.layers import split_cube
 from skanycbm._messages.wording import listing
 from skanycbm._numerics.backend import from_tensor, is_widened
 
@@ -24,6 +25,14 @@ MAX_ARCHIVE_BYTES = 16 << 30
 
 MAX_PICKLE_BYTES = 16 << 20
 """Most that a ``.pt`` file may spend on describing its tensors; one takes about 100 bytes."""
+
+_NOT_TENSORS = (
+    "it holds pickled objects other than tensors, which are never loaded. Save a dict of tensors "
+    "with torch.save; for a whole model, use extract_layers."
+)
+_SAFETENSORS_SIZES = {"BOOL": 1, "F16": 2, "F32": 4, "F64": 8} | {
+    f"{kind}{bits}": bits // 8 for kind in "IU" for bits in (8, 16, 32, 64)
+}
 
 
 class _Refusal(Exception):
@@ -41,8 +50,7 @@ def read_archive(file: Path) -> Contents:
     """Read the layers in one file, choosing the format by its suffix."""
     suffix = file.suffix.lower()
     if suffix == ".npy":
-        arrays = {file.stem: map_layer(file)}
-        return Contents(_as_layers(arrays), token=file_token(file))
+        return Contents(_as_layers({file.stem: map_layer(file)}), token=file_token(file))
     if suffix not in (*_READERS, *parquet.SUFFIXES):
         raise ValueError(
             f"path '{file}' is of no known type. Pass a layer folder, or a file that ends in "
@@ -93,9 +101,8 @@ def _naming(file: Path) -> Iterator[None]:
 def _as_layers(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Split a lone (n_samples, n_layers, n_features) array, as `LayerStack` does."""
     first = next(iter(arrays.values()))
-    if len(arrays) > 1 or first.ndim != 3 or not first.size:
-        return arrays
-    return {f"layer{index}": first[:, index] for index in range(first.shape[1])}
+    is_cube = len(arrays) == 1 and first.ndim == 3 and first.size > 0
+    return split_cube(first, None) if is_cube else arrays
 
 
 def _check_size(n_bytes: int) -> None:
@@ -148,8 +155,8 @@ def _npy_header(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) ->
             shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
         stored = member.file_size - stream.tell()
     if dtype.kind not in "biuf":
-        found = "pickled objects, which are never loaded" if dtype.hasobject else f"dtype {dtype}"
-        raise _Refusal(f"{name!r} holds {found}. Save only numbers, in rows of equal length.")
+        held = "pickled objects, which are never loaded" if dtype.hasobject else f"dtype {dtype}"
+        raise _Refusal(f"{name!r} holds {held}. Save only numbers, in rows of equal length.")
     if math.prod(shape) * dtype.itemsize != stored:
         raise ValueError(f"{name!r} has {stored} bytes for shape {shape}")
     return _Declared(shape, dtype.itemsize)
@@ -216,13 +223,6 @@ def _to_array(name: str, tensor: Any) -> np.ndarray:
     return from_tensor(tensor)
 
 
-_NOT_TENSORS = (
-    "it holds pickled objects other than tensors, which are never loaded. Save a dict of tensors "
-    "with torch.save; for a whole model, use extract_layers."
-)
-_SAFETENSORS_SIZES = {"BOOL": 1, "F16": 2, "F32": 4, "F64": 8} | {
-    f"{kind}{bits}": bits // 8 for kind in "IU" for bits in (8, 16, 32, 64)
-}
 _READERS = {
     ".npz": _read_npz,
     ".safetensors": _read_safetensors,

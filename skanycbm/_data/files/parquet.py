@@ -1,4 +1,4 @@
-"""Embeddings in a Parquet table: a column of vectors for each layer, or a column per feature."""
+"""Parquet tables, and the layers in one: a column of vectors each, or a column per feature."""
 
 import re
 from collections import defaultdict
@@ -15,31 +15,41 @@ SUFFIXES = (".parquet", ".pq")
 ID = "id"
 
 
-def unpacked_size(file: Path) -> int:
-    """From the file's own description. Repeated values take far more room once they are read."""
-    try:
-        from pyarrow import parquet
-    except ImportError as error:
-        raise ImportError("Parquet needs an engine. Run 'pip install pyarrow'.") from error
-    described = parquet.read_metadata(file)
-    groups = map(described.row_group, range(described.num_row_groups))
-    columns = [group.column(index) for group in groups for index in range(group.num_columns)]
-    return sum(max(4 * column.num_values, column.total_uncompressed_size) for column in columns)
+def read_table(file: Path, *, exact_integers: bool = False) -> pd.DataFrame:
+    """With NumPy's types. pandas would restore those that it saved, and cannot restore all.
 
-
-def read_table(file: Path) -> pd.DataFrame:
-    """With NumPy's types. pandas would restore those that it saved, and cannot restore all."""
-    from pyarrow import parquet
-
-    stored = parquet.read_table(file)
-    table = stored.to_pandas(ignore_metadata=True)
+    Integers beside a blank become floats, which rounds large ones, unless `exact_integers`.
+    """
+    stored = _engine().read_table(file)
+    table = stored.to_pandas(ignore_metadata=True, integer_object_nulls=exact_integers)
     index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     if columns := [part for part in index if isinstance(part, str)]:
         names = [None if name.startswith("__index_level_") else name for name in columns]
         return table.set_index(columns).rename_axis(names)
     for part in index:
-        table.index = pd.RangeIndex(part["start"], part["stop"], part["step"], name=part["name"])
+        numbers = pd.RangeIndex(part["start"], part["stop"], part["step"], name=part["name"])
+        # Arrow keeps this description when it filters a table.
+        if len(numbers) == len(table):
+            table.index = numbers
     return table
+
+
+def unpacked_size(file: Path) -> int:
+    """From the file's description. Repeated values take far more room once they are read."""
+    described = _engine().read_metadata(file)
+    groups = map(described.row_group, range(described.num_row_groups))
+    columns = [group.column(index) for group in groups for index in range(group.num_columns)]
+    return sum(max(4 * column.num_values, column.total_uncompressed_size) for column in columns)
+
+
+def _engine() -> Any:
+    try:
+        from pyarrow import parquet
+    except ImportError as error:
+        raise ImportError("Parquet needs an engine. Run 'pip install pyarrow'.") from error
+    # This teaches Arrow the types that pandas adds, such as periods and intervals.
+    pd.io.parquet.get_engine("pyarrow")
+    return parquet
 
 
 def split_table(table: pd.DataFrame, name: str) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
@@ -55,9 +65,9 @@ def split_table(table: pd.DataFrame, name: str) -> tuple[dict[str, np.ndarray], 
         if numbered := re.fullmatch(r"(.*?)[ _.-]?\d+", column):
             families[numbered[1] or name].append(column)
     layers = {
-        stem: natural_order(own)
-        for stem, own in families.items()
-        if len(own) > 1 and not set(own).isdisjoint(floats)
+        stem: natural_order(family)
+        for stem, family in families.items()
+        if len(family) > 1 and not set(family).isdisjoint(floats)
     }
     if not layers and floats and set(table) <= {ID, *floats}:
         layers = {name: floats}
@@ -66,14 +76,13 @@ def split_table(table: pd.DataFrame, name: str) -> tuple[dict[str, np.ndarray], 
             f"none of its columns ({listing(table, 5)}) is clearly an embedding. Save a column "
             "with a list of floats in each row, or number the features, as in dim_0, dim_1, …"
         )
-    used = [column for own in layers.values() for column in own]
-    return {stem: _as_floats(table[own]) for stem, own in layers.items()}, table.drop(columns=used)
+    rest = table.drop(columns=[column for family in layers.values() for column in family])
+    return {stem: _as_floats(table[family]) for stem, family in layers.items()}, rest
 
 
 def _as_floats(features: pd.DataFrame) -> np.ndarray:
-    return features.to_numpy(
-        np.result_type(*{kind for kind in features.dtypes if kind.kind == "f"})
-    )
+    float_types = {dtype for dtype in features.dtypes if dtype.kind == "f"}
+    return features.to_numpy(np.result_type(*float_types))
 
 
 def ids_in(rest: pd.DataFrame) -> Any:

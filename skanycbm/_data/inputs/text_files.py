@@ -1,79 +1,44 @@
-"""Texts from a table, from JSON Lines, or from a file with one on each line.
-
-Prose is full of commas and quotes, so nothing is guessed from the texts: the header alone says
-where a table starts and what parts its cells.
-"""
+"""Texts from a table, from JSON Lines, or from a file with one on each line."""
 
 import csv
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 import pandas as pd
 
-from skanycbm._data.files.sheets import grids, reader
-from skanycbm._data.files.sheets.grids import SEARCHED_ROWS, SEPARATORS, Grid, SheetError
+from skanycbm._data.files.sheets import grids, headers, reader
+from skanycbm._data.files.sheets.grids import Grid, SheetError
 from skanycbm._data.inputs.texts import is_chat
 from skanycbm._messages.wording import brief, choices, listing, parameter, warn
 
 USUAL_COLUMNS = "text", "messages"
 JSON_LINES = ".jsonl", ".ndjson", ".json"
 
-NO_SEPARATOR = "\0"
-"""For a table of one column. A file that holds this character is refused."""
-
 
 def read_texts(
-    path: str,
-    *,
-    text_column: str | None = None,
-    id_column: str | None = None,
-    ids: Any = None,
-    sheet: str | None = None,
-    header_line: int | None = None,
-    sep: str | None = None,
-    encoding: str = "utf-8",
+    path: str, *, text_column: str | None = None, **layout: Any
 ) -> tuple[pd.DataFrame, str]:
     """The file's cells as they were typed, with "" for a blank, and the texts' column.
 
-    In JSON Lines, a cell may be a chat.
+    `layout` holds any `SheetOptions`. In JSON Lines, a cell may be a chat.
     """
-    reader.check_options(id_column, ids, sep, None)
-    wanted = USUAL_COLUMNS if text_column is None else (text_column.lower(),)
+    options = reader.SheetOptions(**layout)
+    wanted = USUAL_COLUMNS if text_column is None else (text_column,)
     with reader.reading(path) as file:
         suffix = file.suffix.lower()
-        if sheet is not None or suffix in grids.NOT_TEXT:
-            grid = reader.grid_of(file, sheet, id_column, encoding, sep)
-            header_line = header_line or grid.header_line or _line_with(grid, wanted)
+        if options.sheet is not None or suffix in grids.NOT_TEXT:
+            grid = reader.grid_of(file, options)
         elif suffix in JSON_LINES:
-            grid = _json_lines(grids.read_text(file, encoding, of_table=False))
+            grid = _json_lines(grids.read_text(file, options.encoding, of_table=False))
         else:
-            text = grids.read_text(file, encoding, of_table=suffix != ".txt")
-            told = any(option is not None for option in (text_column, id_column, header_line, sep))
-            if suffix == ".txt" and not told and not _has_header(text, wanted):
+            text = grids.read_text(file, options.encoding, of_table=suffix != ".txt")
+            told = {text_column, options.id_column, options.header_line, options.sep} != {None}
+            if suffix == ".txt" and not told and not _has_header(text):
                 grid = _plain_lines(text)
             else:
-                grid = _table(text, wanted, header_line, sep, suffix != ".csv")
-        table = reader.cells_of(grid, file, id_column, ids, header_line)
+                grid = _table(text, wanted, options, may_be_bare=suffix != ".csv")
+        table = reader.cells_of(grid, file, options, wanted)
         return table, _text_column(table, text_column)
-
-
-def read_facts(
-    path: str,
-    *,
-    id_column: str | None = None,
-    ids: Any = None,
-    sheet: str | None = None,
-    header_line: int | None = None,
-    sep: str | None = None,
-    encoding: str = "utf-8",
-) -> pd.DataFrame:
-    """The cells of a table that has no column of texts to go by, and is read as a label sheet."""
-    reader.check_options(id_column, ids, sep, None)
-    with reader.reading(path) as file:
-        grid = reader.grid_of(file, sheet, id_column, encoding, sep)
-        return reader.cells_of(grid, file, id_column, ids, header_line)
 
 
 def _text_column(table: pd.DataFrame, name: str | None) -> str:
@@ -84,8 +49,8 @@ def _text_column(table: pd.DataFrame, name: str | None) -> str:
             )
         return name
     for usual in USUAL_COLUMNS:
-        if len(found := [column for column in table if column.lower() == usual]) == 1:
-            return found[0]
+        if len(matches := [column for column in table if column.lower() == usual]) == 1:
+            return matches[0]
     first, *others = table.columns
     is_sentence = len(first.split()) > 3 or first.endswith((".", "!", "?"))
     if others or is_sentence:
@@ -97,18 +62,6 @@ def _text_column(table: pd.DataFrame, name: str | None) -> str:
     return first
 
 
-def _line_with(grid: Grid, wanted: tuple[str, ...]) -> int | None:
-    top = zip(grid.lines[:SEARCHED_ROWS], grid.rows, strict=False)
-    return next((line for line, cells in top if _names_one_of(cells, wanted)), None)
-
-
-def _names_one_of(cells: list[str], wanted: tuple[str, ...]) -> bool:
-    return any(cell.strip().lower() in wanted for cell in cells)
-
-
-# One text on each line
-
-
 def _plain_lines(text: str) -> Grid:
     lines = ["text", *text.rstrip().split("\n")]
     if not text.strip():
@@ -116,14 +69,11 @@ def _plain_lines(text: str) -> Grid:
     return grids.collect(enumerate([line] for line in lines), None)._replace(header_line=0)
 
 
-def _has_header(text: str, wanted: tuple[str, ...]) -> bool:
+def _has_header(text: str) -> bool:
     """Whether the first line names a column of texts, among names that are single words."""
     first = text.partition("\n")[0]
-    splits = (_cells(first, separator) for separator in SEPARATORS)
-    return any(_names_one_of(cells, wanted) and " " not in "".join(cells) for cells in splits)
-
-
-# JSON Lines
+    splits = (headers.split_line(first, separator) for separator in headers.SEPARATORS)
+    return any(headers.has_name(row, USUAL_COLUMNS) and " " not in "".join(row) for row in splits)
 
 
 def _json_lines(text: str) -> Grid:
@@ -159,27 +109,27 @@ def _cell(value: Any) -> Any:
     return "" if value is None else str(value).strip()
 
 
-# Tables
-
-
 def _table(
-    text: str, wanted: tuple[str, ...], header_line: int | None, sep: str | None, may_be_bare: bool
+    text: str, wanted: tuple[str, ...], options: reader.SheetOptions, may_be_bare: bool
 ) -> Grid:
     """With `may_be_bare`, the file's quotes may be no more than characters, as in many a TSV."""
-    text, sep = grids.without_hint(text, sep)
+    text, sep = headers.without_hint(text, options.sep)
     lines = text.split("\n")
-    top, separator = _find_header(lines, wanted, header_line, sep)
+    top, separator = headers.header_above_prose(lines, wanted, options.header_line, sep)
     lines[:top] = [""] * top
-    width = len(_cells(lines[top], separator))
+    width = len(headers.split_line(lines[top], separator))
     is_row_per_line = all(line.count(separator) == width - 1 for line in lines if line)
     bare = enumerate((line.split(separator) for line in lines), start=1)
+    # Python's limit for a cell is 131,072 characters, which a long document passes.
+    usual_limit = csv.field_size_limit(grids.MAX_TEXT_BYTES)
     try:
-        with _long_cells():
-            grid = grids.parse("\n".join(lines), separator)
+        grid = grids.parse("\n".join(lines), separator)
     except SheetError:
         if not (may_be_bare and is_row_per_line):
             raise
         grid = grids.collect(bare, separator)
+    finally:
+        csv.field_size_limit(usual_limit)
     if is_row_per_line and (merged := _first_merged(grid)) is not None:
         problem = (
             f"quote on line {merged} joins it with the lines below into one text. If that is not "
@@ -196,52 +146,6 @@ def _table(
     return grid._replace(header_line=top + 1)
 
 
-def _find_header(
-    lines: list[str], wanted: tuple[str, ...], header_line: int | None, sep: str | None
-) -> tuple[int, str]:
-    """The index of the line that names the texts' column, else of the first, and its separator."""
-    filled = [index for index, line in enumerate(lines[:SEARCHED_ROWS]) if line.strip()]
-    if header_line is not None:
-        filled = [header_line - 1] if 0 < header_line <= len(lines) else []
-    if not filled:
-        raise SheetError("it has no header. Save a line of column names, then a row for each text.")
-    separators = (NO_SEPARATOR, *SEPARATORS) if sep is None else (sep,)
-    for index in filled:
-        for separator in separators:
-            if _names_one_of(_cells(lines[index], separator), wanted):
-                return index, separator
-    separator = max(separators, key=lambda own: len(_cells(lines[filled[0]], own)))
-    if separator == NO_SEPARATOR and header_line is None:
-        _check_is_no_title([lines[index] for index in filled])
-    return filled[0], separator
-
-
-def _check_is_no_title(lines: list[str]) -> None:
-    for separator in SEPARATORS:
-        widths = {len(_cells(line, separator)) for line in lines[1:]}
-        if len(widths) == 1 and widths != {1}:
-            raise SheetError(
-                f"{brief(lines[0])} may be its header or a title above it. Name the texts' column "
-                "with " + parameter("text_column") + "."
-            )
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [line]
-
-
 def _first_merged(grid: Grid) -> int | None:
     rows = zip(grid.lines, grid.rows, strict=True)
     return next((line for line, cells in rows if any("\n" in cell for cell in cells)), None)
-
-
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    """Python's own limit is 131,072 characters, which a long document passes."""
-    before = csv.field_size_limit(grids.MAX_TEXT_BYTES)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)

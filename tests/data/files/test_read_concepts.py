@@ -1,3 +1,4 @@
+import sys
 import zipfile
 from functools import partial
 
@@ -266,11 +267,7 @@ def test_parquet(tmp_path, monkeypatch):
     pd.DataFrame({"tags": [["a"], ["a", "b"]]}).to_parquet(file)
     with pytest.raises(ValueError, match=r"labels.parquet': .*'tags' holds lists"):
         read_concepts(file)
-
-    def no_engine(*_, **__):
-        raise ImportError
-
-    monkeypatch.setattr(pd, "read_parquet", no_engine)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ValueError, match="pip install pyarrow"):
         read_concepts(file)
 
@@ -334,3 +331,10 @@ def test_parquet_keeps_large_ids_and_a_shuffled_index(tmp_path):
     assert list(read_concepts(file, id_column="id").index) == list(map(str, ids))
     pd.DataFrame({"a": [1, 0, 0]}, [7, 2, 5]).to_parquet(file)
     assert read_concepts(file)["a"].to_dict() == {"7": 1, "2": 0, "5": 0}
+
+
+def test_parquet_keeps_periods_and_reads_a_table_that_arrow_filtered(tmp_path):
+    arrow, file = pytest.importorskip("pyarrow.parquet"), tmp_path / "labels.parquet"
+    pd.DataFrame({"month": pd.period_range("2020-01", periods=3, freq="M")}).to_parquet(file)
+    arrow.write_table(arrow.read_table(file).slice(1), file)
+    assert list(read_concepts(file)["month"]) == ["2020-02", "2020-03"]

@@ -36,13 +36,13 @@ def readings(cell: str) -> dict[str, float]:
     if cell.lower() in TRUTH_WORDS:
         return dict.fromkeys(_NUMBERS, TRUTH_WORDS[cell.lower()])
     cell = cell.replace("−", "-").replace("\xa0", " ").replace("\u202f", " ")
-    found = {}
+    numbers = {}
     for mark, pattern in _NUMBERS.items():
         if (match := pattern.fullmatch(cell)) and (match[2] or match[3]):
             sign, whole, fraction, exponent, percent = match.groups("")
             number = f"{sign}{re.sub('[^0-9]', '', whole)}.{fraction}{exponent}"
-            found[mark] = float(Decimal(number).scaleb(-2) if percent else number)
-    return found
+            numbers[mark] = float(Decimal(number).scaleb(-2) if percent else number)
+    return numbers
 
 
 def is_value(cell: str) -> bool:
@@ -72,12 +72,9 @@ def convert_column(
     if name in grid.floats:
         floats = np.array([cell or "nan" for cell in cells], dtype=float)
         return np.where(np.isin(floats, np.array(list(numeric_blanks))), np.nan, floats)
-    counts = Counter(cells)
-    blanks = {
-        *blanks,
-        *(cell for cell in counts if numeric_blanks and _number(cell) in numeric_blanks),
-    }
-    counts = Counter({cell: count for cell, count in counts.items() if cell not in blanks})
+    if numeric_blanks:
+        blanks = {*blanks, *(cell for cell in set(cells) if _number(cell) in numeric_blanks)}
+    counts = Counter({cell: count for cell, count in Counter(cells).items() if cell not in blanks})
     as_typed = "If they are levels, pass " + parameter("text_columns", [name]) + "."
     if listed := next(filter(_LIST.fullmatch, counts), None):
         raise SheetError(f"{place(listed)}, which holds {ONE_VALUE_PER_CELL} " + as_typed)
@@ -94,33 +91,28 @@ def convert_column(
         )
     if any(map(_CODE.fullmatch, counts)):
         return as_text(cells, blanks)
-    found = {cell: readings(cell) for cell in counts}
-    if words := [cell for cell in counts if not found[cell]]:
-        n_numbers = sum(counts[cell] for cell in counts if found[cell] and not cell.isalpha())
+    by_cell = {cell: readings(cell) for cell in counts}
+    if words := [cell for cell in counts if not by_cell[cell]]:
+        n_numbers = sum(counts[cell] for cell in counts if by_cell[cell] and not cell.isalpha())
         stand_ins = all(word.lower() in BLANK_WORDS for word in words)
         if n_numbers and (stand_ins or 2 * n_numbers > sum(counts.values())):
+            if_blank = parameter("na_values", words[:1]) + " if it means 'not labelled', or "
+            if_level = parameter("text_columns", [name]) + " if it is a level."
             raise SheetError(
-                f"{place(words[0])}, among numbers. Correct it, or pass "
-                + parameter("na_values", words[:1])
-                + " if it means 'not labelled', or "
-                + parameter("text_columns", [name])
-                + " if it is a level."
+                f"{place(words[0])}, among numbers. Correct it, or pass " + if_blank + if_level
             )
         return _as_levels(cells, counts)
-    shown = {mark for reading in found.values() if len(reading) == 1 for mark in reading}
+    shown = {mark for reading in by_cell.values() if len(reading) == 1 for mark in reading}
     numbers = {}
-    for cell, reading in found.items():
+    for cell, reading in by_cell.items():
         marks = list(reading)[:1]
         if len(set(reading.values())) > 1:
             marks = _plausible_marks(cell, shown, decimal, grid)
         if len(marks) != 1:
+            either = parameter("decimal", ".") + " or " + parameter("decimal", ",")
             raise SheetError(
                 f"{place(cell)}, which is {reading['.']:g} with a decimal point and "
-                f"{reading[',']:g} with a decimal comma. Pass "
-                + parameter("decimal", ".")
-                + " or "
-                + parameter("decimal", ",")
-                + "."
+                f"{reading[',']:g} with a decimal comma. Pass " + either + "."
             )
         numbers[cell] = reading[marks[0]]
     kept = {c: value for c, value in numbers.items() if c.isalpha() or value not in numeric_blanks}

@@ -4,9 +4,7 @@ import csv
 import io
 import re
 import sys
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data.concepts.tables import factorize
+from skanycbm._data.files import parquet
 from skanycbm._messages.wording import parameter
 
 MAX_TEXT_BYTES = 256 << 20
@@ -22,15 +21,9 @@ MAX_WORKBOOK_BYTES = 1 << 30
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
 
-SEARCHED_ROWS = 100
-"""Rows, from the top, among which the header is looked for."""
-
-SEPARATORS = ("\t", ";", "|", ",")
-"""A tie goes to the first: commas also serve as decimal marks, and in prose."""
-
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+WORKBOOKS = ".xlsx", ".xlsm"
 UNREAD = ".xls", ".xlsb", ".ods", ".numbers", ".pkl", ".gz", ".zip"
-NOT_TEXT = *WORKBOOKS, *PARQUET, *UNREAD
+NOT_TEXT = *WORKBOOKS, *parquet.SUFFIXES, *UNREAD
 
 _NO_TABLE = re.compile(
     r"\ufeff?\s*(?:(?P<a_Git_LFS_pointer>version https://git-lfs)"
@@ -62,30 +55,15 @@ class Grid(NamedTuple):
     """Whether such a format marks the first column as pandas' index."""
 
 
-def read_grid(file: Path, sheet: str | None, encoding: str, separator: str | None) -> Grid:
-    """Read anything but a workbook."""
-    suffix = file.suffix.lower()
-    if suffix in (*UNREAD, ".json"):
-        raise SheetError(f"{suffix} files are not read. Save the table as .csv, .xlsx or .parquet.")
-    if sheet is not None:
-        raise SheetError(parameter("sheet", sheet) + " is for workbooks alone. Leave it out.")
-    if suffix in PARQUET:
-        return _read_parquet(file)
-    return _split(read_text(file, encoding), separator, "\t" if suffix == ".tsv" else ",")
-
-
 def read_text(file: Path, encoding: str, *, of_table: bool = True) -> str:
     check_limit(file.stat().st_size, MAX_TEXT_BYTES, "bytes")
     try:
         text = file.read_bytes().decode(encoding)
     except UnicodeError as error:
+        examples = parameter("encoding", "cp1252") + " or " + parameter("encoding", "utf-16")
         raise SheetError(
             f"it is not {encoding} text ({error}). Save it as 'CSV UTF-8', or pass its encoding, "
-            "such as "
-            + parameter("encoding", "cp1252")
-            + " or "
-            + parameter("encoding", "utf-16")
-            + "."
+            "such as " + examples + "."
         ) from None
     except LookupError:
         raise SheetError(
@@ -127,20 +105,6 @@ def collect(records: Iterable[tuple[int, list[str]]], separator: str | None) -> 
     return grid
 
 
-def without_hint(text: str, separator: str | None) -> tuple[str, str | None]:
-    """A first line such as ``sep=;`` tells Excel the separator."""
-    hint = re.match(r'"?sep=(.)"?(?=\n)', text)
-    return (text[hint.end() :], separator or hint[1]) if hint else (text, separator)
-
-
-def _split(text: str, separator: str | None, usual: str) -> Grid:
-    text, separator = without_hint(text.replace("\u200b", ""), separator)
-    separator = separator or _find_separator(text[: 1 << 20], usual)
-    if separator == " ":
-        text = re.sub(r" +$", "", text, flags=re.MULTILINE)
-    return parse(text, separator)
-
-
 def parse(text: str, separator: str) -> Grid:
     check_limit(0 if separator == " " else text.count(separator), MAX_CELLS, "cells")
     try:
@@ -165,47 +129,29 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         ) from None
 
 
-def _find_separator(sample: str, usual: str) -> str:
-    """The separator that splits the most lines into one same number of cells."""
-
-    def agreement(separator: str) -> int:
-        rows = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
-        try:
-            widths = Counter(len(row) for row in islice(filter(None, rows), 200) if len(row) > 1)
-        except csv.Error:
-            return 0
-        return max(widths.values(), default=0)
-
-    best = max(SEPARATORS, key=agreement)
-    return best if agreement(best) else usual
-
-
-def _read_parquet(file: Path) -> Grid:
+def read_parquet(file: Path) -> Grid:
     """As text, so that the same table gives the same result in any format."""
     check_limit(file.stat().st_size, MAX_TEXT_BYTES, "bytes")
     try:
-        # NumPy's types would round large integers beside a blank.
-        table = pd.read_parquet(file, engine="pyarrow", dtype_backend="numpy_nullable")
+        table = parquet.read_table(file, exact_integers=True)
     except ImportError as error:
-        raise SheetError("Parquet needs an engine. Run 'pip install pyarrow'.") from error
+        raise SheetError(error) from error
     except (OSError, TypeError, ValueError, NotImplementedError) as error:
         raise SheetError(f"it is no readable Parquet file ({error}). Save it again.") from error
     check_limit(len(table), MAX_ROWS, "rows")
     check_limit(table.size, MAX_CELLS, "cells")
-    header, columns = list(map(str, table.columns)), [column for _, column in table.items()]
     has_index = table.index.name is not None or not isinstance(table.index, pd.RangeIndex)
     if has_index:
-        header[:0] = ["" if name is None else str(name) for name in table.index.names]
-        columns[:0] = [
-            pd.Series(table.index.get_level_values(i)) for i in range(table.index.nlevels)
-        ]
-    floats = {name for name, part in zip(header, columns, strict=True) if part.dtype.kind == "f"}
+        names = ["" if name is None else name for name in table.index.names]
+        table = table.reset_index(names=names, allow_duplicates=True)
+    floats = {name for name, dtype in table.dtypes.items() if dtype.kind == "f"}
     texts = []
-    for name, column in zip(header, columns, strict=True):
+    for _, column in table.items():
         try:
-            codes, values = factorize(column.rename(name))
+            codes, values = factorize(column)
         except ValueError as error:
             raise SheetError(error) from None
         texts.append(np.array([*map(str, values), ""], dtype=object)[codes])
-    grid = collect(enumerate([header, *map(list, zip(*texts, strict=True))], start=1), None)
+    rows = [list(map(str, table.columns)), *map(list, zip(*texts, strict=True))]
+    grid = collect(enumerate(rows, start=1), None)
     return grid._replace(header_line=1, floats=floats, has_index=has_index)

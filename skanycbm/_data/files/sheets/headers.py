@@ -1,12 +1,30 @@
-"""Find the table in a grid of cells: its header, its columns and its rows."""
+"""Find the table in a file: its separator, its header, its columns and its rows.
 
+A name that the caller expects, such as that of the ids, marks the header. Without one, a sheet of
+labels is judged by its rows. Prose is full of commas and quotes, so it is judged by its first line.
+"""
+
+import csv
+import io
+import re
 from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from skanycbm._data.files.sheets.cells import is_value
-from skanycbm._data.files.sheets.grids import SEARCHED_ROWS, Grid, SheetError
-from skanycbm._messages.wording import listing, parameter
+from skanycbm._data.files.sheets.grids import Grid, SheetError
+from skanycbm._messages.wording import brief, listing, parameter
+
+SEARCHED_ROWS = 100
+"""Rows, from the top, among which the header is looked for."""
+
+SEPARATORS = ("\t", ";", "|", ",")
+"""A tie goes to the first: commas also serve as decimal marks, and in prose."""
+
+NO_SEPARATOR = "\0"
+"""For a table of one column. A file that holds this character is refused."""
 
 
 class SheetColumns(NamedTuple):
@@ -18,9 +36,69 @@ class SheetColumns(NamedTuple):
     """The name of the column that holds the ids, if one does."""
 
 
-def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> SheetColumns:
+def without_hint(text: str, separator: str | None) -> tuple[str, str | None]:
+    """A first line such as ``sep=;`` tells Excel the separator."""
+    hint = re.match(r'"?sep=(.)"?(?=\n)', text)
+    return (text[hint.end() :], separator or hint[1]) if hint else (text, separator)
+
+
+def find_separator(text: str, default: str) -> str:
+    """The separator that splits the most lines into one same number of cells."""
+    best = max(SEPARATORS, key=lambda separator: _n_split_alike(text, separator))
+    return best if _n_split_alike(text, best) else default
+
+
+def _n_split_alike(text: str, separator: str) -> int:
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        widths = Counter(len(row) for row in islice(filter(None, rows), 200) if len(row) > 1)
+    except csv.Error:
+        return 0
+    return max(widths.values(), default=0)
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [line]
+
+
+def has_name(cells: Iterable[object], names: Collection[str]) -> bool:
+    """Whether a cell is one of `names`, in any case."""
+    texts = {cell.strip().lower() for cell in cells if isinstance(cell, str)}
+    return any(name.lower() in texts for name in names)
+
+
+def header_above_prose(
+    lines: list[str], names: Collection[str], header_line: int | None, sep: str | None
+) -> tuple[int, str]:
+    """The index of the line that has one of `names`, else of the first, and its separator."""
+    filled = [index for index, line in enumerate(lines[:SEARCHED_ROWS]) if line.strip()]
+    if header_line is not None:
+        filled = [header_line - 1] if 0 < header_line <= len(lines) else []
+    if not filled:
+        raise SheetError("it has no header. Save a line of column names, then a row for each text.")
+    for index in filled:
+        for separator in (NO_SEPARATOR, *SEPARATORS) if sep is None else (sep,):
+            if has_name(split_line(lines[index], separator), names):
+                return index, separator
+    first, *below = (lines[index] for index in filled)
+    separator = sep or find_separator(first, NO_SEPARATOR)
+    n_split = max(_n_split_alike("\n".join(below), other) for other in SEPARATORS)
+    if separator == NO_SEPARATOR and n_split == len(below) > 0:
+        raise SheetError(
+            f"{brief(first)} may be its header or a title above it. Name the texts' column "
+            "with " + parameter("text_column") + "."
+        )
+    return filled[0], separator
+
+
+def find_columns(
+    grid: Grid, id_column: str | None, header_line: int | None, names: Collection[str] = ()
+) -> SheetColumns:
     """Cut off what lies above the header, and refuse rows that do not fit under it."""
-    top = _find_header(grid, id_column, grid.header_line if header_line is None else header_line)
+    header_line = grid.header_line if header_line is None else header_line
+    top = _find_header(grid, id_column, header_line, names)
     header, rows, lines = grid.rows[top], grid.rows[top + 1 :], grid.lines[top + 1 :]
     # Empty lines at the end are no rows, except in a text file of one column, where they are
     # the only way to write a blank.
@@ -56,12 +134,11 @@ def find_columns(grid: Grid, id_column: str | None, header_line: int | None) -> 
                 continue
         if not name and (id_column != "" or "" in cells):
             row = next(row for row, cell in enumerate(column) if cell)
+            if_ids = parameter("id_column", "") + " if it holds the ids, or "
+            if_misplaced = parameter("header_line") + " if the header is on another line."
             raise SheetError(
                 f"line {lines[row]} has {column[row]!r} in column {index + 1}, which has no name "
-                f"on line {grid.lines[top]}. Name the column, or pass "
-                + parameter("id_column", "")
-                + " if it holds "
-                "the ids, or " + parameter("header_line") + " if the header is on another line."
+                f"on line {grid.lines[top]}. Name the column, or pass " + if_ids + if_misplaced
             )
         if name in cells:
             raise SheetError(f"line {grid.lines[top]} has two columns {name!r}. Rename one.")
@@ -82,7 +159,9 @@ def _are_ids(column: list[str]) -> bool:
     return len(set(filled)) == len(filled) > 1 and not any(map(is_value, filled))
 
 
-def _find_header(grid: Grid, id_column: str | None, header_line: int | None) -> int:
+def _find_header(
+    grid: Grid, id_column: str | None, header_line: int | None, names: Collection[str]
+) -> int:
     rows = grid.rows
     if header_line is not None:
         if header_line not in grid.lines or not any(rows[grid.lines.index(header_line)]):
@@ -95,9 +174,11 @@ def _find_header(grid: Grid, id_column: str | None, header_line: int | None) -> 
     if not filled:
         raise SheetError("it is empty. Save a header line, then one row per sample.")
     used = {index: [place for place, cell in enumerate(rows[index]) if cell] for index in filled}
-    for index in filled:
-        if id_column and id_column.lower() in map(str.lower, rows[index]) and len(used[index]) > 1:
-            return index
+    named = [index for index in filled if has_name(rows[index], names)]
+    if id_column:
+        named += [i for i in filled if has_name(rows[i], [id_column]) and len(used[i]) > 1]
+    if named:
+        return named[0]
     widest = max(map(len, used.values()))
     left = min(places[0] for places in used.values())
 
@@ -141,19 +222,16 @@ def _check_is_header(
             f"line {line} should name the columns, but {listing(values or recurring, 3)} looks "
             "like data. Add a header, or give its place, as in "
             + parameter("header_line", line)
-            + ". If the "
-            "columns are split wrongly, pass " + parameter("sep") + "."
+            + ". If the columns are split wrongly, pass "
+            + parameter("sep")
+            + "."
         )
 
 
 def _is_unsplit(cell: str) -> bool:
     """Whether a cell ends in several numbers, as a row of a table that spaces part does."""
-    words = cell.split()[-2:]
-    return (
-        len(words) == 2
-        and all(is_value(w) and not w.isalpha() for w in words)
-        and not is_value(cell)
-    )
+    numbers = [word for word in cell.split()[-2:] if is_value(word) and not word.isalpha()]
+    return len(numbers) == 2 and not is_value(cell)
 
 
 def _check_widths(
@@ -165,12 +243,10 @@ def _check_widths(
     fitting = (len(header), max(usual, named))
     for line, row in zip(lines, rows, strict=True):
         if any(row) and (len(row) not in fitting or any(row[len(header) :])):
+            remedy = parameter("header_line") + " or " + parameter("sep") + "."
             raise SheetError(
                 f"line {line} has {len(row)} cells ({listing(row, 4)}), but the header on line "
                 f"{header_line} has {len(header)}. Give every row all its cells, and quote any "
                 f"cell that holds {separator!r}. If the header or the separator is mistaken, pass "
-                + parameter("header_line")
-                + " or "
-                + parameter("sep")
-                + "."
+                + remedy
             )

@@ -1,8 +1,10 @@
 """Read a concept table from a spreadsheet, and line its rows up with the embeddings."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skanycbm._data.files import parquet
+from skanycbm._data.files.sheets import grids, headers
 from skanycbm._data.files.sheets.cells import as_text, convert_column
 from skanycbm._data.files.sheets.formulas import unescaped
-from skanycbm._data.files.sheets.grids import WORKBOOKS, Grid, SheetError, read_grid
+from skanycbm._data.files.sheets.grids import Grid, SheetError
 from skanycbm._data.files.sheets.headers import SheetColumns, find_columns
 from skanycbm._data.rows import check_ids
 from skanycbm._messages.arguments import FLAG, Rule, check_option, check_value
@@ -22,6 +26,25 @@ SEPARATOR = Rule(
     lambda sep: isinstance(sep, str) and len(sep) == 1 and sep not in '"\r\n',
     "one character, such as ';'",
 )
+
+
+@dataclass(frozen=True)
+class SheetOptions:
+    """The arguments of `read_concepts` that say how any table is laid out in its file."""
+
+    id_column: str | None = None
+    ids: Any = None
+    sheet: str | None = None
+    header_line: int | None = None
+    sep: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if not isinstance(name := self.id_column, str | None):
+            raise TypeError(f"id_column={brief(name)} is not text. Give the column's name.")
+        if self.ids is not None and name is None:
+            raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
+        check_value("sep", self.sep, SEPARATOR.or_none())
 
 
 def read_concepts(
@@ -95,13 +118,15 @@ def read_concepts(
     012      0.0  large
     007      1.0  small
     """
-    check_options(id_column, ids, sep, decimal)
+    options = SheetOptions(id_column, ids, sheet, header_line, sep, encoding)
+    if decimal is not None:
+        check_option("decimal", decimal, (".", ","))
     check_value("unescape", unescape, FLAG)
     wanted = None if ids is None else check_ids(ids)
     blanks = {"", *_strings(na_values, "na_values")}
     verbatim = _strings(text_columns, "text_columns")
     with reading(path) as file:
-        grid = grid_of(file, sheet, id_column, encoding, sep)
+        grid = grid_of(file, options)
         if unescape:
             grid.rows[:] = [[*map(unescaped, row)] for row in grid.rows]
         columns = find_columns(grid, id_column, header_line)
@@ -119,13 +144,20 @@ def read_concepts(
         return table if wanted is None else _align(table, wanted, file)
 
 
+def read_cells(path: str, **layout: Any) -> pd.DataFrame:
+    """A table whose columns are no concepts. `layout` holds any `SheetOptions`."""
+    options = SheetOptions(**layout)
+    with reading(path) as file:
+        return cells_of(grid_of(file, options), file, options)
+
+
 def cells_of(
-    grid: Grid, file: Path, id_column: str | None, ids: Any, header_line: int | None
+    grid: Grid, file: Path, options: SheetOptions, names: Collection[str] = ()
 ) -> pd.DataFrame:
-    """A table as it was typed, with "" for a blank, for columns that are no concepts."""
-    columns, index = _take_ids(find_columns(grid, id_column, header_line))
+    """A table as it was typed, with "" for a blank. A row with one of `names` is its header."""
+    columns, index = _take_ids(find_columns(grid, options.id_column, options.header_line, names))
     table = pd.DataFrame(columns.cells, index=index, dtype=object)
-    return table if ids is None else _align(table, ids, file).fillna("")
+    return table if options.ids is None else _align(table, options.ids, file).fillna("")
 
 
 @contextmanager
@@ -139,24 +171,24 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise ValueError(f"Cannot read '{path}': " + message_of(error)) from error.__cause__
 
 
-def grid_of(
-    file: Path, sheet: str | None, id_column: str | None, encoding: str, sep: str | None
-) -> Grid:
-    if file.suffix.lower() in WORKBOOKS:
+def grid_of(file: Path, options: SheetOptions) -> Grid:
+    suffix, sheet = file.suffix.lower(), options.sheet
+    if suffix in grids.WORKBOOKS:
         from skanycbm._data.files.sheets.workbooks import read_workbook
 
-        return read_workbook(file, sheet, id_column)
-    return read_grid(file, sheet, encoding, sep)
-
-
-def check_options(id_column: Any, ids: Any, sep: Any, decimal: Any) -> None:
-    if id_column is not None and not isinstance(id_column, str):
-        raise TypeError(f"id_column={brief(id_column)} is not text. Give the column's name.")
-    if ids is not None and id_column is None:
-        raise ValueError("ids needs id_column. Name the file's column that holds those ids.")
-    check_value("sep", sep, SEPARATOR.or_none())
-    if decimal is not None:
-        check_option("decimal", decimal, (".", ","))
+        return read_workbook(file, sheet, options.id_column)
+    if suffix in (*grids.UNREAD, ".json"):
+        raise SheetError(f"{suffix} files are not read. Save the table as .csv, .xlsx or .parquet.")
+    if sheet is not None:
+        raise SheetError(parameter("sheet", sheet) + " is for workbooks alone. Leave it out.")
+    if suffix in parquet.SUFFIXES:
+        return grids.read_parquet(file)
+    text = grids.read_text(file, options.encoding).replace("\u200b", "")
+    text, sep = headers.without_hint(text, options.sep)
+    sep = sep or headers.find_separator(text[: 1 << 20], "\t" if suffix == ".tsv" else ",")
+    if sep == " ":
+        text = re.sub(r" +$", "", text, flags=re.MULTILINE)
+    return grids.parse(text, sep)
 
 
 def _strings(values: Any, argument: str) -> list[str]:

@@ -14,7 +14,8 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from skanycbm._data.files.sheets import grids
-from skanycbm._data.files.sheets.grids import SEARCHED_ROWS, Grid, SheetError, check_limit, collect
+from skanycbm._data.files.sheets.grids import Grid, SheetError, check_limit, collect
+from skanycbm._data.files.sheets.headers import SEARCHED_ROWS, has_name
 from skanycbm._messages.wording import choices, listing, parameter
 
 
@@ -33,9 +34,8 @@ def read_workbook(file: Path, sheet: str | None, id_column: str | None) -> Grid:
             warnings.filterwarnings("ignore", module="openpyxl")
             with closing(_load(file, results=False)) as book:
                 sheet = _choose_sheet(book, sheet, id_column)
-                grid = collect(_sheet_rows(book[sheet], formulas, exact), None)._replace(
-                    exact=exact
-                )
+                grid = collect(_sheet_rows(book[sheet], formulas, exact), None)
+                grid.exact.update(exact)
             if formulas:
                 with closing(_load(file, results=True)) as book:
                     _fill_results(grid, book[sheet], set(formulas), stale)
@@ -73,17 +73,13 @@ def _choose_sheet(book: Any, sheet: str | None, id_column: str | None) -> str:
     if len(used) > 1 and id_column:
         used = [name for name in used if _has_column(book[name], id_column)] or used
     if len(used) > 1:
-        raise SheetError(
-            f"it has the sheets {listing(used)}. Choose one, as in "
-            + parameter("sheet", used[0])
-            + "."
-        )
+        example = parameter("sheet", used[0])
+        raise SheetError(f"it has the sheets {listing(used)}. Choose one, as in " + example + ".")
     return (used or names)[0]
 
 
 def _has_column(sheet: Any, name: str) -> bool:
-    cells = (cell for row in islice(sheet.values, SEARCHED_ROWS) for cell in row)
-    return any(isinstance(cell, str) and cell.strip().lower() == name.lower() for cell in cells)
+    return any(has_name(row, [name]) for row in islice(sheet.values, SEARCHED_ROWS))
 
 
 def _sheet_rows(
