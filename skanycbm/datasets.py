@@ -11,6 +11,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.utils import Bunch
 
 from skanycbm._data.stack import LayerStack
+from skanycbm._messages.arguments import SHARE, check_value
 
 __all__ = ["load_even_odd"]
 
@@ -44,6 +45,7 @@ def load_even_odd(*, shortcut: float | None = None, random_state: int = 0) -> Bu
     >>> load_even_odd().test
     LayerStack(599 rows; layers 'pixels' (64), 'hidden1' (48), 'hidden2' (16); 1 concept column)
     """
+    check_value("shortcut", shortcut, SHARE.or_none())
     pixels, digits = load_digits(return_X_y=True)
     pixels, y = (pixels / 16).astype(np.float32), np.array(["even", "odd"])[digits % 2]
     train, test = train_test_split(
@@ -51,14 +53,11 @@ def load_even_odd(*, shortcut: float | None = None, random_state: int = 0) -> Bu
     )
     table = pd.DataFrame({"digit": pd.Categorical(digits)})
     if shortcut is not None:
-        if not 0 <= shortcut <= 1:
-            raise ValueError(f"shortcut={shortcut!r} is no share. Pass a number from 0 to 1.")
         chance = np.where(y == "odd", shortcut, 1 - shortcut)
         chance[test] = 0.5
-        table = pd.DataFrame(
-            {"marked": np.random.default_rng(random_state).random(len(y)) < chance}
-        )
-        pixels[table["marked"], ::8] = 1
+        is_marked = np.random.default_rng(random_state).random(len(y)) < chance
+        table = pd.DataFrame({"marked": is_marked})
+        pixels[is_marked, ::8] = 1
     network = MLPClassifier((48, 16), max_iter=40, random_state=random_state)
     with warnings.catch_warnings():
         # Stopped early on purpose, so that there are mistakes to mend.

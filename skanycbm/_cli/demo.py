@@ -1,6 +1,7 @@
 """Probe, correct and audit a small even/odd network, and find and erase a shortcut."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from skanycbm._anycbm.audit.study import audit
 from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.curve.study import intervention_curve
 from skanycbm._cli.material import add_server_options, serve
-from skanycbm._cli.options import flags_of
 from skanycbm._data.files.staging import staged_files
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
@@ -31,7 +31,7 @@ SHAPES = {
     "strokes::straight": [1, 2, 4, 5, 7],
     "strokes::curved": [0, 2, 3, 5, 6, 8, 9],
 }
-FLAGS = flags_of(["port"])
+N_STEPS, BATCH_SIZE = 150, 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -126,36 +126,28 @@ def _review(options: argparse.Namespace, data: Any) -> None:
     table = data.train.concepts
     table = table.assign(**{name: table["digit"].isin(digits) for name, digits in SHAPES.items()})
     model = AnyCBMClassifier(data.head, classes=data.classes, random_state=0)
-    cases = LayerStack(data.test, ids=[f"Image {row}" for row in range(len(data.test))])
-    options.out.mkdir(parents=True, exist_ok=True)
-    serve(
-        review,
-        options,
-        model.fit(data.train, concepts=table),
-        cases,
-        images=1 - cases["pixels"].reshape(-1, 8, 8),
-        y=data.y_test,
-        path=options.out / "corrections.db",
-    )
+    model.fit(data.train, concepts=table)
+    _serve_digits(partial(review, model), options, data.test, "corrections.db", y=data.y_test)
 
 
 def _teach(options: argparse.Namespace, data: Any) -> None:
     """One name is right, one is wrong, and three concepts have none yet."""
     X, digits = data.train.without_concepts(), data.train.concepts["digit"]
     dictionary = ConceptDictionary(12, layer="hidden1", random_state=0).fit(X)
-    found = dictionary.name(X, {"a zero": digits == 0, "a seven": digits == 4}).label(X)
-    unnamed = [name for name in found if name.startswith("concept")]
+    labels = dictionary.name(X, {"a zero": digits == 0, "a seven": digits == 4}).label(X)
+    unnamed = [name for name in labels if name.startswith("concept")]
     print("Check both names, rename a concept by its examples, or add one such as 'a two'.")
+    concepts = labels[["a zero", "a seven", *unnamed[:3]]]
+    _serve_digits(teach, options, X, "teaching.db", concepts=concepts, layer="hidden1")
+
+
+def _serve_digits(
+    start: Any, options: argparse.Namespace, X: LayerStack, store: str, **arguments: Any
+) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
-    serve(
-        teach,
-        options,
-        LayerStack(X, ids=[f"Image {row}" for row in range(len(X))]),
-        found[["a zero", "a seven", *unnamed[:3]]],
-        images=1 - X["pixels"].reshape(-1, 8, 8),
-        layer="hidden1",
-        path=options.out / "teaching.db",
-    )
+    cases = LayerStack(X, ids=[f"Image {row}" for row in range(len(X))])
+    images = 1 - X["pixels"].reshape(-1, 8, 8)
+    serve(start, options, cases, images=images, path=options.out / store, **arguments)
 
 
 def _remove_shortcut(data: Any) -> Shortcuts:
@@ -166,11 +158,11 @@ def _remove_shortcut(data: Any) -> Shortcuts:
         find_shortcuts(data.head, X, data.y_test, **known) for X in (data.test, erased)
     )
     for title, study in ("Before erasing", before), ("After erasing", after):
-        found = study.table.iloc[0]
-        name, marked = found["worst_slice"]
+        stripe = study.table.iloc[0]
+        name, marked = stripe["worst_slice"]
         print(
-            f"   {title + ':':16}reliance {found['reliance']:.2f}; {study.score:.1%} right, and "
-            f"{found['worst_score']:.1%} in the worst group ({name}, "
+            f"   {title + ':':16}reliance {stripe['reliance']:.2f}; {study.score:.1%} right, and "
+            f"{stripe['worst_score']:.1%} in the worst group ({name}, "
             f"{'striped' if marked else 'plain'})"
         )
     return before
@@ -178,11 +170,9 @@ def _remove_shortcut(data: Any) -> Shortcuts:
 
 def _explain(data: Any) -> Explanation:
     """The stripe's labels only offer a name, once the concepts have been found."""
-    from skanycbm._cli.demo_net import trained_conv_net
-
     images = [rows["pixels"].reshape(-1, 1, 8, 8) for rows in (data.train, data.test)]
-    found = explain_model(
-        trained_conv_net(images[0], data.y_train == data.classes[1]),
+    explanation = explain_model(
+        _trained_conv_net(images[0], data.y_train == data.classes[1]),
         images[1],
         y=data.y_test,
         classes=data.classes,
@@ -191,11 +181,34 @@ def _explain(data: Any) -> Explanation:
         random_state=0,
         verbose=False,
     )
-    first, rules = found.table.iloc[0], found.rules
+    first, rules = explanation.table.iloc[0], explanation.rules
     print("   A small convolutional network trains on those striped images.")
     print(f"   Its answers go most with {first['concept']!r}, which speaks for {first['class']}.")
     print(
         f"   Short rules give its answer {rules.fidelity:.0%} of the time, and rules of random "
         f"directions {rules.random_fidelity:.0%}."
     )
-    return found
+    return explanation
+
+
+def _trained_conv_net(images: np.ndarray, is_second: np.ndarray) -> Any:
+    """For images of shape (1, 8, 8) and two classes."""
+    import torch
+    from torch import nn
+
+    inputs, targets = torch.tensor(images), torch.tensor(is_second).long()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        net = nn.Sequential(
+            nn.Conv2d(1, 32, 5, padding=2),
+            nn.ReLU(),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(32, 2),
+        )
+        optimiser = torch.optim.Adam(net.parameters(), lr=0.01)
+        for rows in torch.randint(len(inputs), (N_STEPS, BATCH_SIZE)):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(net(inputs[rows]), targets[rows]).backward()
+            optimiser.step()
+    return net

@@ -9,14 +9,8 @@ from typing import Any
 import pandas as pd
 
 from skanycbm._anycbm.rules.study import check_enough
-from skanycbm._cli.inputs import CommandInputs, add_input_arguments, read_inputs
-from skanycbm._cli.options import (
-    READER_OPTIONS,
-    add_reader_options,
-    column_of,
-    flags_of,
-    read_aligned,
-)
+from skanycbm._cli.inputs import CommandInputs, add_input_arguments, add_model_options, read_inputs
+from skanycbm._cli.options import READER_OPTIONS, column_of, flag_of, read_aligned
 from skanycbm._data.files.sheets.reader import read_concepts
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
@@ -25,11 +19,7 @@ from skanycbm._explain.function import explain_model
 from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.backend import Backend
 
-FLAGS = flags_of([*READER_OPTIONS, "text_column", "layer", "n_concepts", "batch_size"])
-FLAGS |= flags_of(["max_length", "max_rows", "overwrite"])
-FLAGS |= {"model": "--labeler", "y": "--y-column", "random_state": "--seed"}
 FOLDER = "explanation"
-COLUMNS = "y_column", "groups", "second_text_column"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help=f"default: a new folder here, such as {FOLDER}")
     add("--overwrite", action="store_true", help="replace an earlier explanation in --out")
     add("--layer", metavar="NAME", help="the module to explain (default: a late one)")
-    add("--batch-size", type=int, default=32, metavar="N", help="inputs at a time (default: 32)")
-    add("--max-length", type=int, metavar="N", help="most tokens in a text (default: the model's)")
-    add("--device", default="cpu", help="where the models run, such as cuda (default: cpu)")
+    add_model_options(parser)
     add("--seed", type=int, default=0, metavar="N", help="seeds every step (default: 0)")
     group = parser.add_argument_group("concepts, which by default are found in the layer")
     one_of, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
@@ -54,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--labeler", metavar="MODEL", help="the model that judges the phrases, as label takes it")
     add("--max-rows", type=int, metavar="N", help="let it label only a random sample")
     add("--n-concepts", type=int, metavar="N", help="how many to find (default: up to 128)")
-    add_reader_options(parser, "a table")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -63,7 +50,8 @@ def run(options: argparse.Namespace) -> None:
     Backend.on(options.device)
     phrases = _phrases(options)
     inputs = read_inputs(options, for_table=READER_OPTIONS if options.concepts else ())
-    values, y, groups = _columns(options, inputs)
+    y, groups = _column(options, inputs, "y_column"), _column(options, inputs, "groups")
+    values = _paired(inputs.values, _column(options, inputs, "second_text_column"))
     table = None
     if options.concepts is not None:
         reader = partial(read_concepts, unescape=True)
@@ -79,9 +67,9 @@ def run(options: argparse.Namespace) -> None:
         y = _folder_classes(inputs.classes["class"], net)
     if phrases is not None:
         how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
-        texts = [" ".join(own) if isinstance(own, tuple) else own for own in values]
+        texts = [" ".join(text) if isinstance(text, tuple) else text for text in values]
         table = label_concepts(texts, phrases, model=options.labeler, verbose=True, **how)
-    found = explain_model(
+    explanation = explain_model(
         net.to(options.device),
         values,
         **{"processor" if inputs.are_pictures else "tokenizer": reader},
@@ -98,7 +86,7 @@ def run(options: argparse.Namespace) -> None:
         random_state=options.seed,
         verbose=True,
     )
-    print(f"{found}\nOpen {(out / folder.REPORT).resolve()}")
+    print(f"{explanation}\nOpen {(out / folder.REPORT).resolve()}")
 
 
 def _new_folder() -> Path:
@@ -115,21 +103,19 @@ def _phrases(options: argparse.Namespace) -> dict[str, str] | None:
     return None if file is None else read_phrases(file, options.encoding)
 
 
-def _columns(options: argparse.Namespace, inputs: CommandInputs) -> list[Any]:
-    """The inputs, each with any second text, and the true classes and groups or None."""
-    found = []
-    for name in COLUMNS:
-        flag, column = f"--{name.replace('_', '-')}", getattr(options, name)
-        if column is not None and inputs.cells is None:
-            raise ValueError(f"{flag} is for texts, but INPUTS is a folder. Leave it out.")
-        found.append(None if column is None else column_of(inputs.cells, column, flag).tolist())
-    y, groups, second = found
+def _column(options: argparse.Namespace, inputs: CommandInputs, option: str) -> list[Any] | None:
+    if (name := getattr(options, option)) is None:
+        return None
+    if inputs.cells is None:
+        raise ValueError(f"{flag_of(option)} is for texts, but INPUTS is a folder. Leave it out.")
+    return column_of(inputs.cells, name, flag_of(option)).tolist()
+
+
+def _paired(texts: list[Any], second: list[Any] | None) -> list[Any]:
     if second is not None and "" in second:
-        raise ValueError(
-            f"Second text {second.index('') + 1} is blank. Fill it in, or delete its row."
-        )
-    values = inputs.values if second is None else list(zip(inputs.values, second, strict=True))
-    return [values, y, groups]
+        number = second.index("") + 1
+        raise ValueError(f"Second text {number} is blank. Fill it in, or delete its row.")
+    return texts if second is None else list(zip(texts, second, strict=True))
 
 
 def _folder_classes(names: pd.Series, net: Any) -> list[Any] | None:

@@ -2,20 +2,17 @@
 
 import argparse
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from skanycbm._blackbox.extraction.function import extract_layers
-from skanycbm._cli.inputs import add_input_arguments, read_inputs
-from skanycbm._cli.options import READER_OPTIONS, SEVERAL, add_reader_options, flags_of
+from skanycbm._cli.inputs import add_input_arguments, add_model_options, read_inputs
+from skanycbm._cli.options import SEVERAL, add_out_options
 from skanycbm._data.files.layer_folder import check_replaceable
 from skanycbm._messages.wording import listing
 from skanycbm._numerics.backend import Backend
 
-FLAGS = flags_of([*READER_OPTIONS, "text_column", "batch_size", "max_length", "dtype", "pool"])
-FLAGS["overwrite"] = "--overwrite"
 POOLS = "mean", "first", "last", "tokens", "words"
 
 
@@ -23,15 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model's name on the Hugging Face Hub, or its folder")
     add_input_arguments(parser)
-    add("--out", type=Path, required=True, metavar="DIR", help="the layer folder to write")
-    add("--overwrite", action="store_true", help="replace that layer folder if it exists")
+    add_out_options(parser, "DIR", "the layer folder")
     add("--layers", metavar="NAME", help="modules, or hidden_states.N (default: all N)", **SEVERAL)
     add("--pool", choices=POOLS, default="mean", help="over tokens or patches (default: mean)")
-    add("--batch-size", type=int, default=32, metavar="N", help="inputs at a time (default: 32)")
-    add("--max-length", type=int, metavar="N", help="most tokens in a text (default: the model's)")
     add("--dtype", choices=["float16", "float32"], default="float32", help="of the stored layers")
-    add("--device", default="cpu", help="where the model runs, such as cuda (default: cpu)")
-    add_reader_options(parser, "a table")
+    add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:

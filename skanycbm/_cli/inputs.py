@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from skanycbm._cli.options import reader_options
+from skanycbm._cli.options import add_reader_options, flag_of, reader_options
 from skanycbm._data.inputs.text_files import read_texts
 from skanycbm._data.inputs.texts import is_chat
 from skanycbm._messages.wording import brief, counted, listing
@@ -35,6 +35,14 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
     add("--id-column", metavar="COLUMN", help="ids to save, by which probe can match the rows")
+    add("--batch-size", type=int, default=32, metavar="N", help="inputs at a time (default: 32)")
+    add_reader_options(parser, "a table")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-length", type=int, metavar="N", help="most tokens in a text (default: the model's)")
+    add("--device", default="cpu", help="where models run, such as cuda (default: cpu)")
 
 
 def read_inputs(options: argparse.Namespace, for_table: Collection[str] = ()) -> CommandInputs:
@@ -50,10 +58,8 @@ def _pictures(
 
     flags = [name for name in FOR_TEXTS if name not in for_table]
     if given := [name for name in flags if getattr(options, name, None) is not None]:
-        flag = given[0].replace("_", "-")
-        raise ValueError(
-            f"--{flag} is for texts, but INPUTS is a folder of pictures. Leave it out."
-        )
+        flag = flag_of(given[0])
+        raise ValueError(f"{flag} is for texts, but INPUTS is a folder of pictures. Leave it out.")
     if not (ids := find_pictures(folder)):
         raise ValueError(
             f"'{folder}' holds no pictures. Pass a folder of JPEG or PNG files, or a file of texts."

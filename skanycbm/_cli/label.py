@@ -6,18 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from skanycbm._cli.inputs import add_input_arguments, read_inputs
-from skanycbm._cli.options import READER_OPTIONS, add_reader_options, flags_of
+from skanycbm._cli.options import add_out_options, check_free, with_value
 from skanycbm._data.files.sheets.formulas import to_csv
 from skanycbm._data.files.staging import write_text
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
 from skanycbm._messages.wording import brief, counted
 
-FLAGS = flags_of([*READER_OPTIONS, "text_column", "max_rows", "batch_size", "memory"]) | {
-    "model": "MODEL",
-    "n_jobs": "--jobs",
-    "random_state": "--seed",
-}
 DIGITS = 6
 LISTED = 20
 
@@ -32,15 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_input_arguments(parser)
     add("--concepts", required=True, metavar="FILE", help="'phrase' or 'name: phrase' on each line")
-    add("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
-    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add_out_options(parser, "FILE", "the CSV file")
     add("--max-rows", type=int, metavar="N", help="label a random sample, and leave the rest blank")
     add("--seed", type=int, default=0, metavar="N", help="seeds that sample (default: 0)")
     add("--memory", metavar="DIR", help="keeps results, so that a run resumes or adds a phrase")
-    add("--batch-size", type=int, default=32, metavar="N", help="pictures or pairs (default: 32)")
     add("--device", help="where the model runs (default: cuda if there is one, else cpu)")
     add("--jobs", type=int, metavar="N", help="worker processes; one already uses every core")
-    add_reader_options(parser, "a table")
+    parser.set_defaults(wordings={"model": lambda _, model: with_value("MODEL", model.value)})
 
 
 def run(options: argparse.Namespace) -> None:
@@ -78,8 +71,7 @@ def _check_out(out: Path, options: argparse.Namespace) -> None:
         raise ValueError(f"--out '{out}' is no CSV file. Name a file that ends in .csv.")
     if out.exists() and out.samefile(Path(options.inputs).expanduser()):
         raise ValueError("--out is the file of inputs. Name another file.")
-    if out.exists() and not options.overwrite:
-        raise FileExistsError(f"'{out}' exists. Choose another --out, or pass --overwrite.")
+    check_free([out], options.overwrite)
     # So that a folder that cannot be made is known before the long run.
     out.parent.mkdir(parents=True, exist_ok=True)
 

@@ -26,13 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in demo, explain, extract, label, probe, review, teach:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        command.set_defaults(run=module.run, flags=module.FLAGS)
+        command.set_defaults(run=module.run, wordings={})
         module.add_arguments(command)
     options = parser.parse_args(argv)
 
     def say(kind: str, problem: Any, *_: Any, **__: Any) -> None:
         # The library's messages name parameters; here the remedy is a flag.
-        text = message_of(problem).spelt(partial(spell, options.flags, options))
+        text = message_of(problem).spelt(partial(spell, options))
         print(f"skanycbm: {kind}: {' '.join(text.split())}", file=sys.stderr)
 
     try:

@@ -4,12 +4,12 @@ import argparse
 from collections import defaultdict
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._cli.options import column_of, read_aligned
+from skanycbm._cli.options import add_reader_options, column_of, read_aligned
 from skanycbm._data.files.sheets.reader import read_cells, read_concepts
 from skanycbm._data.inputs.text_files import read_texts
 from skanycbm._data.inputs.texts import as_prose
@@ -17,27 +17,16 @@ from skanycbm._data.stack import LayerStack
 from skanycbm._messages.wording import warn
 
 
-class PageFiles(NamedTuple):
-    """`arguments` are those of `review` and `teach`, and `named` has every column of the files."""
-
-    arguments: dict[str, Any]
-    named: pd.DataFrame
-
-
-def add_material_arguments(parser: argparse.ArgumentParser) -> None:
+def add_page_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--images", type=Path, metavar="DIR", help="pictures named as the ids, or by --image-column"
-    )
+    add("--images", type=Path, metavar="DIR", help="pictures named by id, or in --image-column")
     add("--texts", metavar="FILE", help="a file of texts or chats, as extract takes it")
-    add(
-        "--table",
-        metavar="FILE",
-        help="a CSV, TSV, xlsx or Parquet file of facts to show beside each case",
-    )
+    add("--table", metavar="FILE", help="a CSV, TSV, xlsx or Parquet file of facts about each case")
     add("--id-column", metavar="COLUMN", help="match the files to the ids, not by position")
     add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
     add("--image-column", metavar="COLUMN", help="of --table or --texts: each picture's path")
+    add_server_options(parser)
+    add_reader_options(parser, "a FILE")
 
 
 def add_server_options(parser: argparse.ArgumentParser) -> None:
@@ -55,31 +44,31 @@ def serve(start: Any, options: argparse.Namespace, *given: Any, **arguments: Any
     return page
 
 
-def read_files(options: argparse.Namespace, stack: LayerStack, hidden: str | None) -> PageFiles:
-    """`hidden` is a column that is not shown among the facts."""
-    files = {flag: _read(options, flag, stack) for flag in ("table", "texts", "concepts")}
-    cells = {name: column for flag in ("texts", "table") for name, column in files[flag].items()}
-    named = pd.DataFrame(cells)
-    facts = files["table"].drop(columns=[options.image_column, hidden], errors="ignore")
+def read_files(
+    options: argparse.Namespace, stack: LayerStack, hidden: str | None = None
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Arguments for `review` or `teach`, and all columns of ``--texts`` and ``--table``.
+
+    `hidden` is a column that is not shown among the facts.
+    """
+
+    def read(flag: str, reader: Any) -> pd.DataFrame:
+        if getattr(options, flag) is None:
+            return pd.DataFrame()
+        return read_aligned(reader, options, flag, stack.ids, "LAYERS")
+
+    table = read("table", read_cells)
+    texts = read("texts", partial(_texts_first, text_column=options.text_column))
+    concepts = read("concepts", partial(read_concepts, unescape=True))
+    named = pd.DataFrame(dict(texts.items()) | dict(table.items()))
+    facts = table.drop(columns=[options.image_column, hidden], errors="ignore")
     arguments = {
         "images": _images(options, stack, named),
-        "texts": options.texts and files["texts"].iloc[:, 0].map(as_prose),
+        "texts": texts.iloc[:, 0].map(as_prose) if options.texts else None,
         "table": None if facts.empty else facts,
-        "concepts": options.concepts and files["concepts"],
+        "concepts": concepts if options.concepts else None,
     }
-    return PageFiles(arguments, named)
-
-
-def _read(options: argparse.Namespace, flag: str, stack: LayerStack) -> pd.DataFrame:
-    """One file's lines in the stack's order; no columns if its flag was not given."""
-    if getattr(options, flag) is None:
-        return pd.DataFrame()
-    readers: dict[str, Any] = {
-        "concepts": partial(read_concepts, unescape=True),
-        "table": read_cells,
-        "texts": partial(_texts_first, text_column=options.text_column),
-    }
-    return read_aligned(readers[flag], options, flag, stack.ids, "LAYERS")
+    return arguments, named
 
 
 def _texts_first(path: str, **options: Any) -> pd.DataFrame:

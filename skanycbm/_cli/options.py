@@ -1,7 +1,8 @@
-"""What several commands share: reading their tables, and spelling a parameter as its flag."""
+"""What several commands share: their flags, the tables that they read, and the files they write."""
 
 import argparse
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,37 @@ from skanycbm._messages.wording import Parameter, choices, warn
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 READER_OPTIONS = "sheet", "header_line", "sep", "encoding", "id_column"
 
-Flag = str | Callable[[argparse.Namespace, Parameter], str]
-"""What sets one of the library's parameters: a flag, or a function that words it."""
+SAME_NAME = (
+    *READER_OPTIONS,
+    *("text_column", "decimal", "na_values", "groups", "domains", "images", "texts", "table"),
+    *("layer", "layers", "pool", "dtype", "batch_size", "max_length", "max_rows", "memory"),
+    *("n_concepts", "residual", "port", "overwrite"),
+)
+OPTION_OF = {name: name for name in SAME_NAME} | {
+    "cv": "folds",
+    "model": "labeler",
+    "n_jobs": "jobs",
+    "path": "store",
+    "random_state": "seed",
+    "y": "y_column",
+}
+"""The option that sets each of the library's parameters, in the commands that have it."""
 
 
-def flags_of(names: Collection[str]) -> dict[str, Flag]:
-    """The flags that are called as the library's parameters are."""
-    return {name: f"--{name.replace('_', '-')}" for name in names}
+def spell(options: argparse.Namespace, parameter: Parameter) -> str:
+    """A parameter in one of the library's messages, as the running command takes it.
 
-
-def spell(flags: Mapping[str, Flag], options: argparse.Namespace, parameter: Parameter) -> str:
-    """A parameter in one of the library's messages, as a command with these `flags` takes it."""
+    A command's `wordings` hold a function for each parameter that no one flag sets.
+    """
     name, value, text = parameter
-    if name not in flags:
-        return text
-    flag = flags[name]
-    return with_value(flag, value) if isinstance(flag, str) else flag(options, parameter)
+    if name in options.wordings:
+        return options.wordings[name](options, parameter)
+    option = OPTION_OF.get(name, "")
+    return with_value(flag_of(option), value) if option in options else text
+
+
+def flag_of(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 def with_value(flag: str, value: Any) -> str:
@@ -44,6 +60,16 @@ def add_reader_options(parser: argparse.ArgumentParser, table: str) -> Any:
     add("--sep", metavar="CHAR", help="the separator between cells")
     add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
     return add
+
+
+def add_out_options(parser: argparse.ArgumentParser, metavar: str, what: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help=f"{what} to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier run's output")
+
+
+def check_free(files: Iterable[Path], overwrite: bool) -> None:
+    if not overwrite and (taken := [file for file in files if file.exists()]):
+        raise FileExistsError(f"'{taken[0]}' exists. Choose another --out, or pass --overwrite.")
 
 
 def reader_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -79,10 +105,10 @@ def read_aligned(
 
 
 def _are_ids_out_of_place(cells: Any, ids: pd.Index) -> bool:
-    """Whether most of the ids are among the cells, and one is in another row than its own."""
+    """Whether most of the ids are among the cells, and one is in the wrong row."""
     rows = ids.get_indexer([cell if isinstance(cell, str) else None for cell in cells])
     is_id = rows >= 0
     is_misplaced = is_id & (rows != np.arange(len(rows)))
     # A column that names other rows, such as each one's original, repeats them.
-    n_found = len(set(rows[is_id]))
-    return n_found > max(len(ids) / 2, 0.9 * is_id.sum()) and bool(is_misplaced.any())
+    n_present = len(set(rows[is_id]))
+    return n_present > max(len(ids) / 2, 0.9 * is_id.sum()) and bool(is_misplaced.any())

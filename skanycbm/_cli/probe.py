@@ -1,6 +1,7 @@
 """Find which concepts of a spreadsheet each cached layer encodes, and write a report."""
 
 import argparse
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._cli.options import (
-    READER_OPTIONS,
     SEVERAL,
+    add_out_options,
     add_reader_options,
+    check_free,
     column_of,
-    flags_of,
     reader_options,
     with_value,
 )
@@ -30,44 +31,16 @@ from skanycbm._probing.transfer.study import probe_transfer
 SUFFIXES = ".csv", ".png", ".html"
 
 
-def _types_as_flags(options: argparse.Namespace, types: Parameter) -> str:
-    if not isinstance(types.value, dict):
-        return types.text
-    return " ".join(with_value(f"--{kind}", column) for column, kind in types.value.items())
-
-
-def _text_column_as_flag(options: argparse.Namespace, column: Parameter) -> str:
-    """The flag that already names the column, and else the one that makes it text."""
-    roles = (flag for flag, columns in _roles(options).items() if column.value in columns)
-    return with_value(next(roles, "--categorical"), column.value)
-
-
-FLAGS = flags_of([*READER_OPTIONS, "decimal", "na_values", "groups", "domains", "layers"]) | {
-    "cv": "--folds",
-    "n_jobs": "--jobs",
-    "random_state": "--seed",
-    "text_columns": _text_column_as_flag,
-    "concept_types": _types_as_flags,
-    "concepts": lambda *_: "skip it with --ignore (for ids, --id-column)",
-}
-"""The flag that sets each of the library's parameters."""
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "stack",
-        metavar="LAYERS",
-        help="a folder of .npy files, or a .npz, .safetensors, .pt or Parquet file",
-    )
+    add("stack", metavar="LAYERS", help="a folder of .npy files; .npz, .safetensors, .pt, Parquet")
     add(
         "concepts",
         metavar="CONCEPTS",
         nargs="?",
         help="a CSV, TSV, xlsx or Parquet file with a column per concept (default: LAYERS' own)",
     )
-    add("--out", type=Path, required=True, metavar="DIR", help="gets probing.csv, .png and .html")
-    add("--overwrite", action="store_true", help="replace those files if they exist")
+    add_out_options(parser, "DIR", "the folder of probing.csv, .png and .html")
     add("--id-column", metavar="COLUMN", help="match rows to the layers' ids, not by position")
     add("--groups", metavar="COLUMN", help="marks related rows, such as one patient's")
     add("--domains", metavar="COLUMN", help="names each row's data set; writes transfer.* instead")
@@ -83,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_reader_options(parser, "CONCEPTS")
     add("--decimal", metavar="CHAR", help="the decimal mark: . or ,")
     add("--na-values", metavar="TEXT", help="cells that mean 'not labelled'", **SEVERAL)
+    wordings = {
+        "text_columns": _text_column_as_flag,
+        "concept_types": _types_as_flags,
+        "concepts": lambda *_: "skip it with --ignore (for ids, --id-column)",
+    }
+    parser.set_defaults(wordings=wordings)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -90,8 +69,7 @@ def run(options: argparse.Namespace) -> None:
     csv, figure, page = paths = [stem.with_suffix(suffix) for suffix in SUFFIXES]
     if options.out.exists() and not options.out.is_dir():
         raise NotADirectoryError(f"--out '{options.out}' is a file. Name a folder.")
-    if not options.overwrite and (taken := [path for path in paths if path.exists()]):
-        raise FileExistsError(f"'{taken[0]}' exists. Choose another --out, or pass --overwrite.")
+    check_free(paths, options.overwrite)
     if options.domains is not None and options.baseline is not None:
         raise ValueError("--domains compares data sets, and takes no --baseline. Leave one out.")
     result = _study(options)
@@ -147,47 +125,37 @@ def _open(options: argparse.Namespace) -> LayerStack:
 
 def _roles(options: argparse.Namespace) -> dict[str, list[str]]:
     """The columns that each flag names."""
-    groups = [] if options.groups in (None, options.id_column) else [options.groups]
-    domains, flags = [] if options.domains is None else [options.domains], ("ignore", *KINDS)
-    return {"--groups": groups, "--domains": domains} | {
-        f"--{flag}": getattr(options, flag) for flag in flags
+    return {
+        "--groups": [] if options.groups in (None, options.id_column) else [options.groups],
+        "--domains": [] if options.domains is None else [options.domains],
+        **{f"--{role}": getattr(options, role) for role in ("ignore", *KINDS)},
     }
 
 
 def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
     by_id, roles = options.id_column is not None, _roles(options)
     others = [*roles["--groups"], *roles["--domains"], *options.ignore]
-    named = [column for columns in roles.values() for column in columns]
-    if twice := [column for column in named if named.count(column) > 1]:
+    named = [(column, flag) for flag, columns in roles.items() for column in columns]
+    counts = Counter(column for column, _ in named)
+    if twice := [column for column, count in counts.items() if count > 1]:
         raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
-    if options.concepts is None:
-        return _own_table(stack, roles)
-    table = read_concepts(
-        options.concepts,
-        ids=pd.unique(stack.ids) if by_id and stack.ids is not None else None,
-        text_columns=[*others, *options.categorical],
-        decimal=options.decimal,
-        na_values=options.na_values,
-        unescape=True,
-        **reader_options(options),
-    )
-    _check_columns(table, roles)
-    if by_id and stack.ids is None:
+    if options.concepts is not None:
+        table = read_concepts(
+            options.concepts,
+            ids=pd.unique(stack.ids) if by_id and stack.ids is not None else None,
+            text_columns=[*others, *options.categorical],
+            decimal=options.decimal,
+            na_values=options.na_values,
+            unescape=True,
+            **reader_options(options),
+        )
+    elif (table := stack.concepts) is None:
+        raise ValueError("LAYERS was saved without a concept table. Pass CONCEPTS after it.")
+    for column, flag in named:
+        column_of(table, column, flag)
+    if by_id and stack.ids is None and options.concepts is not None:
         warn("LAYERS has no ids, so rows are matched by position.")
     return table
-
-
-def _own_table(stack: LayerStack, roles: dict[str, list[str]]) -> pd.DataFrame:
-    if (table := stack.concepts) is None:
-        raise ValueError("LAYERS was saved without a concept table. Pass CONCEPTS after it.")
-    _check_columns(table, roles)
-    return table
-
-
-def _check_columns(table: pd.DataFrame, roles: dict[str, list[str]]) -> None:
-    for flag, columns in roles.items():
-        for column in columns:
-            column_of(table, column, flag)
 
 
 def _read_baseline(path: str | None, stack: LayerStack) -> Any:
@@ -202,3 +170,15 @@ def _read_baseline(path: str | None, stack: LayerStack) -> Any:
             "--baseline has other ids than LAYERS. Extract the same rows in one order."
         )
     return baseline[baseline.names[0]]
+
+
+def _types_as_flags(options: argparse.Namespace, types: Parameter) -> str:
+    if not isinstance(types.value, dict):
+        return types.text
+    return " ".join(with_value(f"--{kind}", column) for column, kind in types.value.items())
+
+
+def _text_column_as_flag(options: argparse.Namespace, column: Parameter) -> str:
+    """The flag that already names the column, and else the one that makes it text."""
+    roles = (flag for flag, columns in _roles(options).items() if column.value in columns)
+    return with_value(next(roles, "--categorical"), column.value)

@@ -9,46 +9,31 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._anycbm.estimator import find_anycbm
-from skanycbm._cli.material import (
-    add_material_arguments,
-    add_server_options,
-    named_column,
-    read_files,
-    serve,
-)
-from skanycbm._cli.options import READER_OPTIONS, add_reader_options, flags_of
+from skanycbm._cli.material import add_page_options, named_column, read_files, serve
 from skanycbm._data.stack import LayerStack
 from skanycbm._messages.wording import brief, choices, shortened
 from skanycbm._pages.review.session import review
 
-FLAGS = flags_of([*READER_OPTIONS, "text_column", "port", "images", "residual"]) | {
-    "path": "--store"
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "model", metavar="MODEL", help="from joblib.dump; a pickle runs code, so it must be trusted"
-    )
+    add("model", metavar="MODEL", help="from joblib.dump; it can run code, so must be trusted")
     add("stack", metavar="LAYERS", help="the cases' embeddings, as probe takes them")
-    add_material_arguments(parser)
+    add_page_options(parser)
     add("--concepts", metavar="FILE", help="a table of further columns to sort and filter by")
     add("--y-column", metavar="COLUMN", help="of --table or --texts: the true class or quantity")
     add("--store", default="corrections.db", metavar="FILE", help="default: %(default)s")
     add("--residual", choices=["keep", "drop"], default="keep", help="default: %(default)s")
     add("--no-realign", action="store_true", help="let an answer change only its own concept")
-    add_server_options(parser)
-    add_reader_options(parser, "a FILE")
 
 
 def run(options: argparse.Namespace) -> None:
     model, stack = _load(options.model), LayerStack.open(options.stack)
-    files, y = read_files(options, stack, options.y_column), None
+    arguments, named = read_files(options, stack, options.y_column)
     if options.y_column is not None:
-        y = _targets(model, named_column(files.named, options.y_column, "--y-column"))
-    how = {"residual": options.residual, "realign": not options.no_realign}
-    serve(review, options, model, stack, y=y, path=options.store, **files.arguments, **how)
+        arguments["y"] = _targets(model, named_column(named, options.y_column, "--y-column"))
+    arguments |= {"residual": options.residual, "realign": not options.no_realign}
+    serve(review, options, model, stack, path=options.store, **arguments)
 
 
 def _load(path: str) -> Any:
@@ -68,14 +53,14 @@ def _targets(model: Any, cells: pd.Series) -> np.ndarray:
     """The model's own classes, or numbers, for cells of text; NaN for a blank."""
     numbers = pd.to_numeric(cells, errors="coerce")
     if (classes := getattr(model, "classes_", None)) is None:
-        found, remedy = numbers, "Write numbers, with a decimal point."
+        targets, remedy = numbers, "Write numbers, with a decimal point."
     else:
         labels = classes.tolist()
-        found = cells.map({str(label): label for label in labels}).astype(object)
-        found = found.where(found.notna(), numbers.where(numbers.isin(labels)))
+        targets = cells.map({str(label): label for label in labels}).astype(object)
+        targets = targets.where(targets.notna(), numbers.where(numbers.isin(labels)))
         remedy = choices("", labels)
-    if (unread := found.isna() & (cells != "")).any():
+    if (unread := targets.isna() & (cells != "")).any():
         raise ValueError(
             f"--y-column has {brief(cells[unread].iloc[0])}, which is no target. {remedy}"
         )
-    return found.to_numpy()
+    return targets.to_numpy()

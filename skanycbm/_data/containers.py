@@ -30,17 +30,17 @@ def plain(values: Any) -> Any:
     arrow = sys.modules.get("pyarrow")
     if arrow is not None and isinstance(values, arrow.RecordBatch):
         values = arrow.Table.from_batches([values])
-    found = narwhals.from_native(values, pass_through=True, allow_series=True)
-    if isinstance(found, narwhals.LazyFrame):
+    wrapped = narwhals.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(wrapped, narwhals.LazyFrame):
         raise TypeError(f"A {type(values).__name__} has no rows yet. Collect it first.")
     # Column by column, since `to_pandas` would need pyarrow.
-    if isinstance(found, narwhals.DataFrame):
-        columns = {name: found[name] for name in _without_index(found.columns, values)}
+    if isinstance(wrapped, narwhals.DataFrame):
+        columns = {name: wrapped[name] for name in _without_index(wrapped.columns, values)}
         if len(columns) == 1 and _holds_vectors(*columns.values()):
             return _matrix(*columns.values())
         return pd.DataFrame({name: _series(column) for name, column in columns.items()})
-    if isinstance(found, narwhals.Series):
-        return _matrix(found) if _holds_vectors(found) else _series(found)
+    if isinstance(wrapped, narwhals.Series):
+        return _matrix(wrapped) if _holds_vectors(wrapped) else _series(wrapped)
     return values
 
 

@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from skanycbm._data.embeddings import Embeddings
+from skanycbm._data.folds import units_of
 from skanycbm._messages.wording import parameter
 
 ROWS_PER_FOLD = 10
@@ -16,7 +17,6 @@ ROWS_PER_FOLD = 10
 
 COMMON = 0.05
 """A row that makes up more than this share of the data is a common value, such as an empty text."""
-
 
 GLANCE = 32
 """Features that are compared first. They tell most rows apart, and those are read no further."""
@@ -44,17 +44,18 @@ def related_rows(
 ) -> tuple[np.ndarray | None, str | None]:
     """The `groups` joined wherever they share a copy, and a caution if that cannot be done."""
     n_samples = len(copies)
-    own = np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
-    if not is_shared(copies, own).any():
+    units = units_of(n_samples, groups)
+    if not is_shared(copies, units).any():
         return groups, None
     common = np.bincount(copies)[copies] > max(COMMON * n_samples, 2)
     links = np.where(common, n_samples + np.arange(n_samples), copies) + n_samples
-    graph = coo_array((np.ones(n_samples), (own, links)), shape=(3 * n_samples,) * 2)
-    joined = np.unique(connected_components(graph, directed=False)[1][own], return_inverse=True)[1]
+    graph = coo_array((np.ones(n_samples), (units, links)), shape=(3 * n_samples,) * 2)
+    _, components = connected_components(graph, directed=False)
+    joined = units_of(n_samples, components[units])
     n_joined = joined.max() + 1
-    too_few = n_joined < max(min(ROWS_PER_FOLD * n_folds, (own.max() + 1) / 2), n_folds)
-    if too_few or copies.max() + 1 < 2 * n_folds or n_joined == own.max() + 1:
-        return groups, caution(copies, own)
+    too_few = n_joined < max(min(ROWS_PER_FOLD * n_folds, (units.max() + 1) / 2), n_folds)
+    if too_few or copies.max() + 1 < 2 * n_folds or n_joined == units.max() + 1:
+        return groups, caution(copies, units)
     return joined, caution(copies, joined) if is_shared(copies, joined).any() else None
 
 

@@ -12,21 +12,29 @@ from skanycbm._messages.wording import parameter
 from skanycbm._numerics.linear.problem import Split
 
 
+def _gives_folds(cv: Any) -> bool:
+    if isinstance(cv, Integral):
+        return int(cv) >= 2
+    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+
+
+CV = Rule(_gives_folds, "a number of folds from 2, a splitter, or (train, test) pairs")
+
+
 def make_rng(random_state: Any) -> np.random.Generator:
-    """A generator of our own: even None leaves NumPy's global state alone."""
+    """A separate generator: even None leaves NumPy's global state alone."""
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
     try:
         return np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            parameter("random_state", random_state)
-            + " cannot seed a generator. Pass an integer from 0, a "
-            "RandomState, a Generator or None."
+            parameter("random_state", random_state) + " cannot seed a generator. Pass an integer "
+            "from 0, a RandomState, a Generator or None."
         ) from error
 
 
-def _units(n_samples: int, groups: np.ndarray | None) -> np.ndarray:
+def units_of(n_samples: int, groups: np.ndarray | None) -> np.ndarray:
     """What moves as one between folds, as codes from 0 without gaps: a group, or else a row."""
     return np.arange(n_samples) if groups is None else np.unique(groups, return_inverse=True)[1]
 
@@ -44,7 +52,7 @@ def deal_folds(
     strata: np.ndarray | None = None,
 ) -> np.ndarray:
     """A random fold for each row: whole groups go together, else `strata` are spread evenly."""
-    units = _units(n_samples, groups)
+    units = units_of(n_samples, groups)
     order = rng.permutation(units.max() + 1)
     if groups is not None:
         order = order[np.argsort(-np.bincount(units)[order], kind="stable")]
@@ -59,19 +67,10 @@ def hold_out(
     n_samples: int, fraction: float, groups: np.ndarray | None, rng: np.random.Generator
 ) -> Split:
     """Set aside about `fraction` of the groups, or rows: at least one, if there are two."""
-    units = _units(n_samples, groups)
+    units = units_of(n_samples, groups)
     n_units = units.max() + 1
     held = rng.permutation(n_units)[units] < min(max(round(fraction * n_units), 1), n_units - 1)
     return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def _gives_folds(cv: Any) -> bool:
-    if isinstance(cv, Integral):
-        return int(cv) >= 2
-    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
-
-
-CV = Rule(_gives_folds, "a number of folds from 2, a splitter, or (train, test) pairs")
 
 
 def make_splits(

@@ -1,6 +1,7 @@
 """What a stack is built from: a user's arrays, or the rows of several stacks."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,10 @@ def split_cube(layers: Any, names: Sequence[str] | None) -> dict[str, np.ndarray
     cube = plain(layers)
     # A list of arrays could run over layers or over samples, so it is not guessed at.
     if not isinstance(cube, np.ndarray) or cube.ndim != 3:
-        found = f"shape {cube.shape}" if hasattr(cube, "shape") else f"a {type(cube).__name__}"
+        given = f"shape {cube.shape}" if hasattr(cube, "shape") else f"a {type(cube).__name__}"
         raise ValueError(
             "layers must be a dict of (n_samples, n_features) arrays or one (n_samples, n_layers, "
-            f"n_features) array, but got {found}. For files, use LayerStack.open(path)."
+            f"n_features) array, but got {given}. For files, use LayerStack.open(path)."
         )
     if names is None:
         names = [f"layer{index}" for index in range(cube.shape[1])]
@@ -72,6 +73,9 @@ def _check_layer(name: object, values: Any) -> Any:
             "or positions into one vector per sample, as extract_layers does."
         )
     return array
+
+
+# Joining stacks
 
 
 def join(parts: Sequence[Contents]) -> Contents:
@@ -116,11 +120,11 @@ def _form(part: Contents) -> dict[str, Any]:
 
 def _layer(layers: Sequence[Any]) -> np.ndarray:
     dtype = np.result_type(*(layer.array.dtype for layer in layers))
-    joined, start = np.empty((sum(map(len, layers)), layers[0].width), dtype), 0
-    for layer in layers:
-        own, start = joined[start : start + len(layer)], start + len(layer)
+    joined = np.empty((sum(map(len, layers)), layers[0].width), dtype)
+    ends = np.cumsum([len(layer) for layer in layers])
+    for layer, section in zip(layers, np.split(joined, ends[:-1]), strict=True):
         for rows in row_blocks(*layer.shape):
-            own[rows] = layer.raw(rows)
+            section[rows] = layer.raw(rows)
     return joined
 
 
@@ -140,13 +144,13 @@ def _column(parts: Sequence[pd.Series]) -> pd.Series:
     if not levels:
         return pd.concat([part.astype(float) if part.dtype.kind == "b" else part for part in parts])
     values = pd.concat([part.astype(object) for part in parts])
-    found = dict.fromkeys([*(level for own in levels for level in own), *values.dropna().unique()])
-    is_one_list = any(list(own) == list(found) for own in levels)
-    if not is_one_list and len({str(level).casefold() for level in found}) < len(found):
+    union = dict.fromkeys([*chain(*levels), *values.dropna().unique()])
+    is_one_list = any(list(listed) == list(union) for listed in levels)
+    if not is_one_list and len({str(level).casefold() for level in union}) < len(union):
         # As plain text, "Red" beside "red" meets the check that it would meet in one table.
         return values
     is_ordered = is_one_list and all(getattr(part.dtype, "ordered", False) for part in parts)
-    return values.astype(pd.CategoricalDtype(list(found), is_ordered))
+    return values.astype(pd.CategoricalDtype(list(union), is_ordered))
 
 
 def _tokens(parts: Sequence[Tokens]) -> Tokens:
@@ -155,10 +159,10 @@ def _tokens(parts: Sequence[Tokens]) -> Tokens:
     places, texts, n_samples = [], list[str](), 0
     width = max(len(part.columns) for part in parts)
     for part in parts:
-        own = np.full((len(part.places), width), UNKNOWN, dtype=np.int64)
-        own[:, : len(part.columns)] = part.places
-        own[:, 0] += n_samples
-        own[own[:, 2] >= 0, 2] += len(texts)
-        places.append(own)
+        shifted = np.full((len(part.places), width), UNKNOWN, dtype=np.int64)
+        shifted[:, : len(part.columns)] = part.places
+        shifted[:, 0] += n_samples
+        shifted[shifted[:, 2] >= 0, 2] += len(texts)
+        places.append(shifted)
         texts, n_samples = texts + part.texts, n_samples + part.n_samples
     return Tokens(np.vstack(places), texts, n_samples)

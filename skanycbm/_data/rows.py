@@ -23,7 +23,7 @@ class Labels(NamedTuple):
 
     @property
     def are_positions(self) -> bool:
-        return _is_default(self.index)
+        return is_default_index(self.index)
 
 
 class Samples(NamedTuple):
@@ -79,7 +79,7 @@ class Rows:
         if isinstance(values, np.ndarray):
             return values[places]
         repeated = values.iloc[places]
-        return repeated.reset_index(drop=True) if _is_default(values.index) else repeated
+        return repeated.reset_index(drop=True) if is_default_index(values.index) else repeated
 
     def check(
         self, values: Any, argument: str, *, is_layer: bool = False, is_table: bool = False
@@ -130,7 +130,7 @@ class Rows:
         if all(index.equals(indexes[0]) for index in indexes):
             return columns
         complete = [index for index in indexes if len(index) == (self.n_samples or len(indexes[0]))]
-        if len(complete) == len(indexes) and any(map(_is_default, indexes)):
+        if len(complete) == len(indexes) and any(map(is_default_index, indexes)):
             warn(
                 f"The Series in {argument} have different indexes, one of them just 0, 1, 2, …, so "
                 "their rows are matched by position. Give them one index, or pass plain arrays."
@@ -147,11 +147,15 @@ class Rows:
 
     def _in_order(self, table: pd.DataFrame, indexes: list[pd.Index]) -> pd.DataFrame:
         """Undo pandas' sorting: go by X's labels, else by a Series that has every row."""
-        own = _as_text(table.index)
+        labels = _as_text(table.index)
         named = [] if self.labels is None or self.labels.are_positions else [self.labels.index]
         for order in named if self.ids is None else [pd.Index(self.ids), *named]:
-            if len(order) == len(own) and own.is_unique and set(_as_text(order)) == set(own):
-                return table.iloc[own.get_indexer(_as_text(order))]
+            if (
+                len(order) == len(labels)
+                and labels.is_unique
+                and set(_as_text(order)) == set(labels)
+            ):
+                return table.iloc[labels.get_indexer(_as_text(order))]
         whole = [index for index in indexes if len(index) == len(table)]
         if whole and not any(map(table.index.equals, [*whole, pd.RangeIndex(len(table))])):
             return table.loc[whole[0]]
@@ -171,7 +175,7 @@ class Rows:
         raise ValueError(message)
 
 
-def _is_default(index: pd.Index) -> bool:
+def is_default_index(index: pd.Index) -> bool:
     return pd.api.types.is_integer_dtype(index) and index.equals(pd.RangeIndex(len(index)))
 
 
@@ -202,13 +206,13 @@ def check_ids(ids: Any, rows: Rows | None = None) -> np.ndarray:
     if (blank := pd.isna(values)).any():
         raise ValueError(f"ids is blank in row {blank.argmax()}. Give each row its own id.")
     text = pd.Index([str(value) for value in values], dtype=object)
-    owned = text
+    per_sample = text
     if rows.samples is not None:
-        owned = text[~pd.MultiIndex.from_arrays([text, rows.samples.of_rows]).duplicated()]
-    if owned.has_duplicates:
+        per_sample = text[~pd.MultiIndex.from_arrays([text, rows.samples.of_rows]).duplicated()]
+    if len(repeated := per_sample[per_sample.duplicated()].unique()):
         raise ValueError(
-            f"ids repeats {listing(owned[owned.duplicated()].unique())}. Give each row its own id; "
-            "related rows are marked with groups= instead. For token rows, pass one id per sample."
+            f"ids repeats {listing(repeated)}. Give each row its own id; related rows are marked "
+            "with groups= instead. For token rows, pass one id per sample."
         )
     return text.to_numpy()
 
@@ -254,10 +258,10 @@ def _codes(ids: Any, argument: str, rows: Rows, labels: np.ndarray | None = None
             f"{argument} has shape {values.shape}, but X has {rows}. Give one label per "
             "row, equal for related rows."
         )
-    codes, found = pd.factorize(values)
-    empty = [code for code, name in enumerate(found) if isinstance(name, str) and not name.strip()]
+    codes, names = pd.factorize(values)
+    empty = [code for code, name in enumerate(names) if isinstance(name, str) and not name.strip()]
     blank = np.isin(codes, [-1, *empty])
-    codes[blank] = len(found) + np.arange(blank.sum())
+    codes[blank] = len(names) + np.arange(blank.sum())
     if labels is not None and blank.any():
         blank &= ~np.isnan(labels).all(axis=1)
     if blank.any():

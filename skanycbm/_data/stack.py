@@ -226,7 +226,8 @@ class LayerStack:
     @property
     def groups(self) -> np.ndarray | None:
         """The number of each token row's sample, or None. It is the default of every `groups`."""
-        return None if self._tokens is None else np.array(self._tokens[0][:, 0], dtype=np.int64)
+        tokens = tokens_of(self)
+        return None if tokens is None else tokens.column("sample").astype(np.int64)
 
     @property
     def tokens(self) -> pd.DataFrame | None:
@@ -311,14 +312,13 @@ class LayerStack:
             concepts=self._concepts,
             ids=self._ids,
             columns=self._columns,
-            outputs=self._own_outputs(),
+            outputs=self._selected_outputs(),
             labels=self._labels and (self._labels[0], self._labels[2]),
             origins=self._extracted,
-            tokens=self._tokens and Tokens(*self._tokens),
+            tokens=tokens_of(self),
         )
 
-    def _own_outputs(self) -> ModelOutputs | None:
-        """Those of the selected rows."""
+    def _selected_outputs(self) -> ModelOutputs | None:
         outputs = None if self._outputs is None else ModelOutputs(*self._outputs)
         return outputs if outputs is None or self._rows is None else outputs.take(self._rows)
 
@@ -326,7 +326,7 @@ class LayerStack:
         if self._origin is not None and not self._given_out:
             state = {key: value for key, value in vars(self).items() if key not in self._stored}
             return state | {"_arrays": dict.fromkeys(self.names)}
-        arrays, outputs = self._arrays, self._own_outputs()
+        arrays, outputs = self._arrays, self._selected_outputs()
         if self._rows is not None:
             arrays = {name: array[self._rows] for name, array in arrays.items()}
         state = vars(self) | {"_arrays": arrays, "_outputs": outputs and tuple(outputs)}
@@ -411,7 +411,8 @@ def rows_of(X: Any, n_samples: int) -> Rows:
         if labels and X._concepts is not None and not labels.are_positions:
             # The stack's own table is numbered afresh, so beside one 0, 1, 2, … names no rows.
             labels = labels._replace(is_layer=False)
-        samples = X._tokens and Samples(X._tokens[0][:, 0], X._tokens[2])
+        tokens = tokens_of(X)
+        samples = None if tokens is None else Samples(tokens.column("sample"), tokens.n_samples)
         return Rows(n_samples, X._ids, labels, samples)
     return Rows(
         n_samples, labels=Labels(X.index, "X", True) if isinstance(X, pd.DataFrame) else None
@@ -438,5 +439,5 @@ def tokens_of(X: Any) -> Tokens | None:
 def side_by_side(first: LayerStack, second: LayerStack) -> LayerStack:
     """The layers of two stacks from one pass, with all else from the second."""
     ours, theirs = first._contents(), second._contents()
-    layers = {name: own.raw() for name, own in {**ours.layers, **theirs.layers}.items()}
+    layers = {name: layer.raw() for name, layer in {**ours.layers, **theirs.layers}.items()}
     return stack_of(theirs._replace(layers=layers, origins={**ours.origins, **theirs.origins}))

@@ -105,12 +105,9 @@ def guess_task(values: np.ndarray | None, hints: HeadHints) -> str:
         return "regression"
     n_values = len(np.unique(values))
     if n_values > max(FEW_VALUES, min(MOST_VALUES, len(values) // ROWS_PER_VALUE)):
+        either = parameter("task", "classification") + " or " + parameter("task", "regression")
         raise ValueError(
             f"y has {n_values} different whole numbers in {len(values)} rows, which is ambiguous: "
-            "they may be classes or a quantity. Pass "
-            + parameter("task", "classification")
-            + " or "
-            + parameter("task", "regression")
-            + "."
+            "they may be classes or a quantity. Pass " + either + "."
         )
     return "classification"

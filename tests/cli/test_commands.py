@@ -49,6 +49,7 @@ def folder(reviews, tmp_path, monkeypatch):
 GOOD = "probe layers labels.csv --out out --id-column id --groups author --continuous length"
 
 
+@pytest.mark.filterwarnings("always:10 of 200 ids")
 def test_probe_goes_from_files_to_a_report(folder, capsys):
     assert main(f"{GOOD} --baseline inputs --seed 1".split()) == 0
     printed = capsys.readouterr()
@@ -126,9 +127,9 @@ def test_extract_writes_what_the_library_gives(pretrained, tmp_path, monkeypatch
     assert main(command.split()) == 1
     assert "Name one with --text-column" in capsys.readouterr().err
     assert main(f"{command} --text-column review --layers hidden_states.2".split()) == 0
-    found = LayerStack.open("layers")
+    stack = LayerStack.open("layers")
     expected = extract_layers(net, texts, "encoder.layer.1", tokenizer=tokenizer, pool="first")
-    assert (found.names, found.ids.tolist()) == (["hidden_states.2"], IDS[:3])
-    np.testing.assert_allclose(found["hidden_states.2"], expected["encoder.layer.1"], atol=1e-5)
+    assert (stack.names, stack.ids.tolist()) == (["hidden_states.2"], IDS[:3])
+    np.testing.assert_allclose(stack["hidden_states.2"], expected["encoder.layer.1"], atol=1e-5)
     assert main(f"{command} --text-column review".split()) == 1
     assert "--overwrite" in capsys.readouterr().err

@@ -76,16 +76,16 @@ def test_texts_and_chats_give_what_the_library_gives(run, bert, tokenizer):
     for file, inputs in ("texts.txt", TEXTS), ("chats.jsonl", chats):
         assert run(f"extract net {file} --out layers --overwrite") == ""
         expected = extract_layers(bert, inputs, "hidden_states.1", tokenizer=tokenizer)
-        found = LayerStack.open("layers")
-        assert_allclose(found["hidden_states.1"], expected["hidden_states.1"], atol=1e-5)
+        stack = LayerStack.open("layers")
+        assert_allclose(stack["hidden_states.1"], expected["hidden_states.1"], atol=1e-5)
 
 
 def test_a_folder_of_pictures_has_ids_and_classes_that_probe_reads(run, photos):
     assert run("extract net photos --out layers") == ""
-    found = LayerStack.open("layers")
-    assert found.ids.tolist() == photos.ids.tolist()
-    assert found.concepts["class"].tolist() == ["cat"] * 12 + ["dog"] * 12
-    assert_allclose(found["hidden_states.1"], photos["hidden_states.1"], atol=1e-5)
+    stack = LayerStack.open("layers")
+    assert stack.ids.tolist() == photos.ids.tolist()
+    assert stack.concepts["class"].tolist() == ["cat"] * 12 + ["dog"] * 12
+    assert_allclose(stack["hidden_states.1"], photos["hidden_states.1"], atol=1e-5)
     assert "error" not in run("probe layers --out study")
     assert "class::dog" in Path("study/probing.csv").read_text()
 

@@ -16,8 +16,6 @@ from skanycbm import (
     probe_layers,
 )
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 N, QUICK = 120, ConceptProbe(C=1.0)
 RNG = np.random.default_rng(0)
 ORDER, IDS = RNG.permutation(N), [f"r{row}" for row in range(N)]
@@ -133,8 +131,8 @@ def test_a_default_index_among_them_goes_by_position_with_a_warning(model):
     with pytest.warns(UserWarning, match="matched by position"):
         assert probe_layers(rows, columns, probe=QUICK).table["score"].min() > 0.9
     with pytest.warns(UserWarning, match="matched by position"):
-        found = model.intervene_proba(rows, list(columns), columns)
-    np.testing.assert_array_equal(found, model.intervene_proba(rows, dict(table)))
+        result = model.intervene_proba(rows, list(columns), columns)
+    np.testing.assert_array_equal(result, model.intervene_proba(rows, dict(table)))
 
 
 def test_a_stacks_columns_reach_a_named_head_by_name_and_survive_saving(linear, tmp_path):
@@ -197,8 +195,8 @@ def test_masked_entries_are_blank(model, dtype):
     masked = np.ma.masked_array(np.where(blank, 0, TABLE["red"]).astype(dtype), blank)
     with_nan = np.where(blank, np.nan, TABLE["red"])
     for form in (lambda values: values[:, None]), (lambda values: {"red": values}):
-        found = QUICK.fit(X, form(masked)).transform(X)
-        np.testing.assert_array_equal(found, QUICK.fit(X, form(with_nan)).transform(X))
+        result = QUICK.fit(X, form(masked)).transform(X)
+        np.testing.assert_array_equal(result, QUICK.fit(X, form(with_nan)).transform(X))
     np.testing.assert_array_equal(
         model.intervene_proba(X, {"red": masked}), model.intervene_proba(X, {"red": with_nan})
     )

@@ -85,7 +85,7 @@ def seen_combinations(
 
     Rows with blanks count only if none is complete, with `mean` in place of the blanks.
     """
-    found = {}
+    commonest = {}
     for group, members in schema.groups.items():
         if group in schema.categories or len(members) == 1:
             continue
@@ -98,8 +98,8 @@ def seen_combinations(
             rows.view((np.void, rows[0].nbytes)), return_index=True, return_counts=True
         )
         # Rows with quantities are all distinct, so ties go by position and not by value.
-        found[group] = rows[first[np.lexsort((first, -counts))[:MAX_COMBINATIONS]]]
-    return found
+        commonest[group] = rows[first[np.lexsort((first, -counts))[:MAX_COMBINATIONS]]]
+    return commonest
 
 
 def possible_answers(

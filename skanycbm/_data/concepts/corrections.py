@@ -27,11 +27,7 @@ class Corrections(NamedTuple):
 
 
 def read_corrections(
-    schema: Schema,
-    rows: Rows,
-    concept_mask: Any,
-    values: Any,
-    argument: str = "concept_mask",
+    schema: Schema, rows: Rows, concept_mask: Any, values: Any, argument: str = "concept_mask"
 ) -> Corrections:
     """`argument` names `concept_mask` in messages."""
     shape = len(rows), len(schema.names)
@@ -47,10 +43,10 @@ def read_corrections(
         mask = (
             _mask(schema, mask_rows, concept_mask) if names is None else _named_mask(schema, names)
         )
-        numbers = _from_values(schema, shape, rows, names, mask, values)
+        numbers = _from_values(schema, rows, names, mask, values)
     given = np.atleast_2d(np.where(mask, numbers, np.nan))
-    if found := schema.find_invalid(given):
-        name, value = found
+    if invalid := schema.find_invalid(given):
+        name, value = invalid
         valid = "a finite number" if np.isinf(value) else "a probability from 0 to 1"
         raise ValueError(
             f"{argument} has {value:g} for {name!r}. Give {valid}, or NaN to leave the concept as "
@@ -122,12 +118,7 @@ def _from_mapping(
 
 
 def _from_values(
-    schema: Schema,
-    shape: tuple[int, int],
-    rows: Rows,
-    names: list[str] | None,
-    mask: np.ndarray,
-    values: Any,
+    schema: Schema, rows: Rows, names: list[str] | None, mask: np.ndarray, values: Any
 ) -> np.ndarray:
     if not mask.any():
         return np.array(np.nan)
@@ -150,8 +141,9 @@ def _from_values(
     elif _is_by_name(values, schema):
         values = values.to_frame().T.reset_index(drop=True)
     if isinstance(values, pd.DataFrame):
-        return _from_table(schema, shape, rows, mask, values)
+        return _from_table(schema, rows, mask, values)
     rows.check(values, "values")
+    shape = len(rows), len(schema.names)
     if names is not None and (entries := _per_name(schema, shape, names, values)) is not None:
         return _from_answers(schema, rows, dict(zip(names, entries, strict=True)), "values")
     return _from_array(shape, values)
@@ -212,19 +204,13 @@ def _mask(schema: Schema, rows: Rows, concept_mask: Any) -> np.ndarray:
     return mask
 
 
-def _from_table(
-    schema: Schema,
-    shape: tuple[int, int],
-    rows: Rows,
-    mask: np.ndarray,
-    values: pd.DataFrame,
-) -> np.ndarray:
+def _from_table(schema: Schema, rows: Rows, mask: np.ndarray, values: pd.DataFrame) -> np.ndarray:
     table, _ = as_table(values, "values")
     if len(table) != 1:
         table = rows.table(table, "values")
     if isinstance(values.columns, pd.RangeIndex):
         return rows.spread(schema.read(values, "values"))
-    mask, numbers = np.atleast_2d(mask), np.full((len(table), shape[1]), np.nan)
+    mask, numbers = np.atleast_2d(mask), np.full((len(table), len(schema.names)), np.nan)
     for column, span in zip(schema.columns, schema.spans, strict=True):
         asked = mask[:, span].any(axis=1)
         if not asked.any():
@@ -249,9 +235,9 @@ def _from_table(
 
 def _per_name(schema: Schema, shape: tuple[int, int], names: list[str], values: Any) -> Any:
     """One entry per name, or None if `values` is an array laid out by concept."""
-    if isinstance(values, list | tuple) and len(values) == len(names):
-        return values
     is_list = isinstance(values, list | tuple)
+    if is_list and len(values) == len(names):
+        return values
     array = np.asarray(values, dtype=object if is_list else None)
     if array.ndim == 0:
         return [values] * len(names)

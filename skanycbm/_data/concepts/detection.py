@@ -46,8 +46,8 @@ def _signs(entries: pd.Series) -> list[Any]:
     """A column's own spellings of -1 and 1, if it has the first and nothing else."""
     if tables.is_numeric(entries.dtype) and not (entries == -1).any():
         return []
-    own = {tables.as_number(level): level for level in tables.factorize(entries)[1]}
-    return [own[-1], own.get(1, 1)] if {-1} <= set(own) <= {-1, 1} else []
+    spellings = {tables.as_number(level): level for level in tables.factorize(entries)[1]}
+    return [spellings[-1], spellings.get(1, 1)] if {-1} <= set(spellings) <= {-1, 1} else []
 
 
 def _infer_column(entries: pd.Series, kind: str | None, one_d: bool, argument: str) -> Column:
@@ -56,8 +56,8 @@ def _infer_column(entries: pd.Series, kind: str | None, one_d: bool, argument: s
     fixed = kind == "categorical" or isinstance(entries.dtype, pd.CategoricalDtype)
     declare = "pass " + parameter("concept_types", {name: "categorical"})
     if not levels or (kind != "categorical" and set(numbers) <= {0, 1}):
-        own = dict(zip(numbers, levels, strict=True))
-        labels = [own[0], own[1]] if len(own) == 2 else [0, 1]
+        spellings = dict(zip(numbers, levels, strict=True))
+        labels = [spellings[0], spellings[1]] if len(spellings) == 2 else [0, 1]
         return Column(name=name, kind="binary", labels=labels)
     if "nan" in levels and kind != "categorical":
         raise ValueError(

@@ -15,7 +15,22 @@ from skanycbm._data.concepts import tables
 from skanycbm._messages.wording import brief, choices, parameter
 from skanycbm._numerics.backend import Array, library_of
 
+SEPARATOR = "::"
+
+NEGLIGIBLE = 0.01
+"""An answer less probable than this is not worth simulating."""
+
+DROP_IDS = parameter("concepts", text="drop it if it holds ids")
+
 DECILES = np.linspace(0, 1, 11)
+
+
+class Column(TypedDict):
+    """`labels` are a categorical column's levels, or a binary column's own no and yes."""
+
+    name: str
+    kind: str
+    labels: list[Any]
 
 
 class Profile(NamedTuple):
@@ -47,22 +62,6 @@ def deciles_of(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return np.interp(DECILES * positions[-1], positions, values[order].repeat(2))
 
 
-SEPARATOR = "::"
-
-NEGLIGIBLE = 0.01
-"""An answer less probable than this is not worth simulating."""
-
-DROP_IDS = parameter("concepts", text="drop it if it holds ids")
-
-
-class Column(TypedDict):
-    """`labels` are a categorical column's levels, or a binary column's own no and yes."""
-
-    name: str
-    kind: str
-    labels: list[Any]
-
-
 class Kind(ABC):
     """The defaults are those of one concept per column, with a probability as its value."""
 
@@ -76,14 +75,14 @@ class Kind(ABC):
         """A column's ``(n_samples, n_concepts)`` numbers, NaN where it is blank."""
         if tables.is_numeric(entries.dtype):
             return entries.to_numpy(float, na_value=np.nan)[:, None]
-        codes, found = tables.factorize(entries)
-        if words := [value for value in _used(codes, found) if tables.as_number(value) is None]:
+        codes, distinct = tables.factorize(entries)
+        if words := [value for value in _used(codes, distinct) if tables.as_number(value) is None]:
             raise ValueError(
                 f"{argument} has {brief(words[0])} for the {column['kind']} concept "
                 f"{column['name']!r}. Use numbers, booleans or yes/no, and leave unlabelled cells "
                 "blank."
             )
-        return np.array([*map(tables.as_number, found), None], dtype=float)[codes, None]
+        return np.array([*map(tables.as_number, distinct), None], dtype=float)[codes, None]
 
     def labels(self, column: Column, values: np.ndarray) -> np.ndarray:
         """The column's own labels for these values: the reverse of `encode`."""
@@ -143,15 +142,15 @@ class Categorical(Kind):
         return [f"{column['name']}{SEPARATOR}{level}" for level in column["labels"]]
 
     def encode(self, column: Column, entries: pd.Series, argument: str) -> np.ndarray:
-        codes, found = tables.factorize(entries)
+        codes, distinct = tables.factorize(entries)
         position = {str(level): index for index, level in enumerate(column["labels"])}
-        if unknown := [value for value in _used(codes, found) if str(value) not in position]:
+        if unknown := [value for value in _used(codes, distinct) if str(value) not in position]:
             raise ValueError(
                 f"{argument} has the level {brief(unknown[0])} for {column['name']!r}, which the "
                 f"training table did not. {choices(unknown[0], column['labels'])} A pd.Categorical "
                 "or a LayerStack keeps rare levels in every fold."
             )
-        levels = np.array([position.get(str(value), -1) for value in found] + [-1])[codes, None]
+        levels = np.array([position.get(str(value), -1) for value in distinct] + [-1])[codes, None]
         return np.where(levels < 0, np.float32("nan"), levels == np.arange(len(position)))
 
     def link(self, scores: Array, against_rest: bool) -> Array:
@@ -229,5 +228,5 @@ def encode_column(column: Column, entries: pd.Series, argument: str) -> np.ndarr
     return KINDS[column["kind"]].encode(column, entries, argument)
 
 
-def _used(codes: np.ndarray, found: list[Any]) -> list[Any]:
-    return [found[code] for code in np.unique(codes[codes >= 0])]
+def _used(codes: np.ndarray, distinct: list[Any]) -> list[Any]:
+    return [distinct[code] for code in np.unique(codes[codes >= 0])]

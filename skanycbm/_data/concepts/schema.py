@@ -146,11 +146,8 @@ class Schema:
         numeric = {name: tables.is_numeric(kind) for name, kind in table.dtypes.items()}
         simple = {}
         for column, span in zip(self.columns, self.spans, strict=True):
-            if (
-                numeric[column["name"]]
-                and column["kind"] != "categorical"
-                and not is_signed(column)
-            ):
+            is_number = numeric[column["name"]] and column["kind"] != "categorical"
+            if is_number and not is_signed(column):
                 simple[column["name"]] = span.start
             else:
                 values[span] = encode_column(column, table[column["name"]], argument).T
@@ -158,8 +155,8 @@ class Schema:
             # One conversion for all numeric columns: pandas is slow column by column.
             block = table if list(simple) == list(numeric) else table[list(simple)]
             values[list(simple.values())] = block.to_numpy(dtype, na_value=np.nan).T
-        if found := self.find_invalid(values.T):
-            name, value = found
+        if invalid := self.find_invalid(values.T):
+            name, value = invalid
             raise ValueError(
                 f"{argument} has the value {value:g} in column {name!r}. " + _remedy(name, value)
             )
@@ -183,19 +180,21 @@ class Schema:
         The table is laid out like the training table or, as `transform` gives it, by concept.
         """
         table, _ = tables.as_table(concepts := plain(concepts), argument)
-        own, given = [column["name"] for column in self.columns], list(table.columns)
+        trained, given = [column["name"] for column in self.columns], list(table.columns)
         if given == tables.default_names(len(given)) and not (
-            isinstance(concepts, pd.DataFrame) and set(given) <= set(own) & set(concepts.columns)
+            isinstance(concepts, pd.DataFrame)
+            and set(given) <= set(trained) & set(concepts.columns)
         ):
-            if len(given) not in (len(own), len(self.names)):
+            if len(given) not in (len(trained), len(self.names)):
                 raise ValueError(
-                    f"{argument} has {len(given)} columns, but the model was fitted on {len(own)} "
-                    f"({listing(own)}). Pass those columns, in that order or in a DataFrame."
+                    f"{argument} has {len(given)} columns, but the model was fitted on "
+                    f"{len(trained)} ({listing(trained)}). Pass those columns, in that order or in "
+                    "a DataFrame."
                 )
-            given = own if len(given) == len(own) else self.names
+            given = trained if len(given) == len(trained) else self.names
             table = table.set_axis(given, axis=1)
-        expanded = not set(given) <= set(own) and set(given) <= set(self.names)
-        expected = self.names if expanded else own
+        expanded = not set(given) <= set(trained) and set(given) <= set(self.names)
+        expected = self.names if expanded else trained
         if unknown := [name for name in given if name not in set(expected)]:
             raise ValueError(
                 f"{argument} has the column {brief(unknown[0])}, which the model was not fitted "
@@ -212,8 +211,8 @@ class Schema:
     def labels(self, values: np.ndarray) -> np.ndarray:
         """Each column's own labels for these values; objects where their types differ."""
         pairs = zip(self.columns, self.spans, strict=True)
-        found = [KINDS[column["kind"]].labels(column, values[:, span]) for column, span in pairs]
-        return found[0] if self.one_d else np.stack(found, axis=1)
+        labels = [KINDS[column["kind"]].labels(column, values[:, span]) for column, span in pairs]
+        return labels[0] if self.one_d else np.stack(labels, axis=1)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """The first column's classes, -1 where it has none: what a splitter gets as its y."""
@@ -236,22 +235,11 @@ def _remedy(name: str, value: float) -> str:
     """For a value that a binary concept cannot have."""
     if np.isinf(value):
         return "Leave such cells blank (NaN)."
+    declare = {kind: parameter("concept_types", {name: kind}) for kind in KINDS}
     if value == -1:
-        return (
-            "Write NaN for no label, as "
-            + parameter("na_values", [-1])
-            + " does when a file is read. If the column is just -1 and 1, for no and yes, pass "
-            + parameter("concept_types", {name: "binary"})
-            + "; for classes, "
-            + parameter("concept_types", {name: "categorical"})
-            + "."
-        )
-    return (
-        "Binary concepts lie in [0, 1], with NaN for no label. For classes or quantities, pass "
-        + parameter("concept_types", {name: "categorical"})
-        + " or "
-        + parameter("concept_types", {name: "continuous"})
-        + "; or "
-        + DROP_IDS
-        + "."
-    )
+        blank = "Write NaN for no label, as " + parameter("na_values", [-1])
+        signs = "If the column is just -1 and 1, for no and yes, pass " + declare["binary"]
+        classes = "; for classes, " + declare["categorical"] + "."
+        return blank + " does when a file is read. " + signs + classes
+    rule = "Binary concepts lie in [0, 1], with NaN for no label. For classes or quantities, pass "
+    return rule + declare["categorical"] + " or " + declare["continuous"] + "; or " + DROP_IDS + "."

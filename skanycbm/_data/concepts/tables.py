@@ -76,13 +76,13 @@ def is_numeric(dtype: Any) -> bool:
 def factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Codes and distinct values of a column, in the order of its levels; blanks get code -1."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        codes, found = column.cat.codes.to_numpy(), column.cat.categories
+        codes, distinct = column.cat.codes.to_numpy(), column.cat.categories
     else:
         kinds = set(map(type, column.to_numpy())) if column.dtype.kind == "O" else set()
         if any(issubclass(kind, list | Set | dict | np.ndarray) for kind in kinds):
             raise ValueError(f"The column {column.name!r} holds {ONE_VALUE_PER_CELL}")
-        codes, found = pd.factorize(column)
-    cleaned = [_plain(value) for value in found]
+        codes, distinct = pd.factorize(column)
+    cleaned = [_plain(value) for value in distinct]
     levels = [value for value in dict.fromkeys(cleaned) if value != ""]
     if not isinstance(column.dtype, pd.CategoricalDtype):
         levels.sort(key=lambda value: (isinstance(value, str), value))

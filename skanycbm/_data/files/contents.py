@@ -54,7 +54,7 @@ NUMBERS = "sample", "position", "text"
 SPAN = "special", "start", "end"
 CELL = "special", "row", "column", "left", "top", "right", "bottom"
 
-PLACE_COLUMNS = {len(own): own for own in (NUMBERS, NUMBERS + SPAN, NUMBERS + CELL)}
+PLACE_COLUMNS = {len(names): names for names in (NUMBERS, NUMBERS + SPAN, NUMBERS + CELL)}
 """What the places of token rows hold, by their width."""
 
 UNKNOWN = -1

@@ -4,7 +4,7 @@ In format 1, ``stack.json`` holds ``format_version``, a random ``token`` that te
 the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or null) and
 ``concepts`` (null, or a description of each column, whose values are in ``concepts.npz``).
 Format 2 adds each layer's ``columns`` (names or null) and ``origin`` (an `Origin` or null);
-``outputs``: whether ``outputs.npz`` holds the model's own outputs for some rows; ``index``: null,
+``outputs``: whether ``outputs.npz`` holds the model's outputs for some rows; ``index``: null,
 or the rows' pandas index, with its ``labels`` (null for 0, 1, 2, …) and whether it is that
 ``of_layer`` or of the table; and ``tokens``: null, or the ``texts`` and ``n_samples`` of `Tokens`
 whose places are in ``tokens.npy``. With tokens, ids and concepts are per row or per sample.
@@ -36,6 +36,7 @@ from skanycbm._data.files.contents import (
 )
 from skanycbm._data.files.npy import LazyLayer, NpyWriter, file_token, map_layer
 from skanycbm._data.files.staging import is_vacant, staged_folder
+from skanycbm._data.rows import is_default_index
 from skanycbm._messages.wording import listing, parameter, warn
 
 FORMAT_VERSION = 3
@@ -95,21 +96,18 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
     if not path.is_dir():
         raise FileExistsError(f"path '{path}' is a file, not a layer folder. Choose another path.")
     if not overwrite:
-        raise FileExistsError(
-            f"path '{path}' already exists. Choose another path, or pass "
-            + parameter("overwrite", True)
-            + "."
-        )
-    own = _own_files(path) | CLUTTER
-    own |= {SIDECAR + name for name in own}
-    if foreign := sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in own):
+        remedy = "Choose another path, or pass " + parameter("overwrite", True) + "."
+        raise FileExistsError(f"path '{path}' already exists. " + remedy)
+    replaceable = _layer_files(path) | CLUTTER
+    replaceable |= {SIDECAR + name for name in replaceable}
+    if foreign := sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in replaceable):
         raise FileExistsError(
             f"path '{path}' holds {listing(foreign)}, which is no part of a layer folder that "
             "opens, and would be lost. Move it away, or choose another path."
         )
 
 
-def _own_files(folder: Path) -> set[str]:
+def _layer_files(folder: Path) -> set[str]:
     """The files that make up the layers in a folder; none if it does not open as layers."""
     try:
         contents = read_folder(folder)
@@ -160,8 +158,7 @@ def write_manifest(folder: Path, contents: Contents) -> None:
 def _describe_index(index: pd.Index, of_layer: bool) -> dict[str, Any]:
     """Labels other than integers are compared as text, so that is how they are kept."""
     whole = pd.api.types.is_integer_dtype(index) and not index.hasnans
-    counts = whole and index.equals(pd.RangeIndex(len(index)))
-    labels = None if counts else list(map(int if whole else str, index))
+    labels = None if whole and is_default_index(index) else list(map(int if whole else str, index))
     return {"labels": labels, "of_layer": of_layer}
 
 
@@ -237,22 +234,22 @@ def _map_all(files: Mapping[str, Path]) -> dict[str, Any]:
 
 
 def _read_plain(folder: Path) -> Contents:
-    found = {
+    by_stem = {
         file.stem: file
         for file in folder.iterdir()
         if file.suffix.lower() == ".npy" and not file.name.startswith(".")
     }
-    if len(found) > 1 and (folder / TOKENS).is_file() and _are_places(map_layer(folder / TOKENS)):
-        del found[Path(TOKENS).stem]
+    if len(by_stem) > 1 and (folder / TOKENS).is_file() and _are_places(map_layer(folder / TOKENS)):
+        del by_stem[Path(TOKENS).stem]
         warn(
             f"'{folder}' has lost its {MANIFEST}, so its token rows no longer know their samples, "
             f"and {TOKENS} is left out. Copy the whole folder again, or pass groups= to each fit."
         )
-    if not found:
+    if not by_stem:
         raise ValueError(
             f"path '{folder}' holds no .npy file. Pass the folder that has one file per layer."
         )
-    files = {name: found[name] for name in natural_order(found)}
+    files = {name: by_stem[name] for name in natural_order(by_stem)}
     token, names = "".join(map(file_token, files.values())), [file.name for file in files.values()]
     return Contents(_map_all(files), token=token, files=names)
 

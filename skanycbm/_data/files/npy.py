@@ -6,6 +6,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+_UNREADABLE = OSError, ValueError, EOFError, OverflowError, SyntaxError, tokenize.TokenError
+
 
 class NpyWriter:
     """Writes rows to a file, which is complete after `finish`.
@@ -52,14 +54,7 @@ def map_layer(file: Path) -> np.ndarray:
     """Memory-map one ``.npy`` file, read-only."""
     try:
         return np.lib.format.open_memmap(file, mode="r")
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        OverflowError,
-        SyntaxError,
-        tokenize.TokenError,
-    ) as error:
+    except _UNREADABLE as error:
         raise ValueError(
             f"'{file}' is missing, cut short, or not a plain array of numbers ({error}). Save it "
             "again with numpy.save, as floats of shape (n_samples, n_features). Pickled arrays "

@@ -70,8 +70,13 @@ def write_text(file: Path, text: str) -> None:
 
 def set_aside(path: Path) -> Path | None:
     """Where `path` is, if a process was killed between the two renames that replace it."""
-    found = path.parent.glob(f"{glob.escape(path.name)}.*.previous")
-    return max(found, key=os.path.getmtime, default=None)
+    previous = path.parent.glob(f"{glob.escape(path.name)}.*.previous")
+    return max(previous, key=os.path.getmtime, default=None)
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether a folder can be written there without replacing anything."""
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
 def _new_stage(parent: Path) -> Path:
@@ -119,8 +124,3 @@ def _fsync(path: Path, mode: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def is_vacant(path: Path) -> bool:
-    """Whether a folder can be written there without replacing anything."""
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))

@@ -56,9 +56,9 @@ class PictureList:
         if pd.isna(entry) is True:
             return None
         if (pixels := _channels_last(entry)) is None:
-            found = f"shape {entry.shape}" if hasattr(entry, "shape") else brief(entry, 60)
+            given = f"shape {entry.shape}" if hasattr(entry, "shape") else brief(entry, 60)
             raise ValueError(
-                f"{self.argument} has {found} in row {row}. Give a path, a PIL image, or numbers "
+                f"{self.argument} has {given} in row {row}. Give a path, a PIL image, or numbers "
                 "of shape (height, width), with 1, 3 or 4 channels first or last."
             )
         return pixels
@@ -161,13 +161,16 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
     return picture
 
 
+# Folders of pictures
+
+
 def find_pictures(folder: Path) -> list[str]:
     """Their paths inside the folder, with forward slashes, in natural order."""
-    endings, found, unsupported = picture_endings(), [], []
+    endings, pictures, unsupported = picture_endings(), [], []
     for file in _visible_files(folder, ()):
         path = file.relative_to(folder).as_posix()
         if file.suffix.lower() in endings:
-            found.append(path)
+            pictures.append(path)
         elif (mimetypes.guess_type(file.name)[0] or "").startswith("image/"):
             unsupported.append(path)
     if unsupported:
@@ -175,7 +178,7 @@ def find_pictures(folder: Path) -> list[str]:
             f"'{folder}' holds pictures of a kind that Pillow does not read, which are left out: "
             f"{listing(sorted(unsupported), 3)}. Convert them to JPEG or PNG."
         )
-    return natural_order(sorted(found))
+    return natural_order(sorted(pictures))
 
 
 def classes_of(paths: list[str]) -> pd.Categorical:

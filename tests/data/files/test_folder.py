@@ -168,13 +168,13 @@ def test_a_kill_between_an_overwrites_renames_leaves_a_folder_that_is_named(save
             with pytest.raises(FileNotFoundError, match=r"\.previous") as caught:
                 LayerStack.open(saved)
             (aside,) = (path for path in saved.parent.iterdir() if path.name in str(caught.value))
-            found.append(np.array(LayerStack.open(aside)["a"]))
+            recovered.append(np.array(LayerStack.open(aside)["a"]))
         rename(source, target)
 
-    found = []
+    recovered = []
     monkeypatch.setattr(os, "rename", rename_and_open)
     LayerStack({"a": -A}).save(saved, overwrite=True)
-    assert_array_equal(found, [A])
+    assert_array_equal(recovered, [A])
 
 
 def test_a_folder_with_macos_sidecar_files_can_be_overwritten(saved):

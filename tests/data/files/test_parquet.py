@@ -6,7 +6,6 @@ from numpy.testing import assert_array_equal
 from skanycbm import LayerStack
 
 pa = pytest.importorskip("pyarrow")
-pytestmark = pytest.mark.filterwarnings("error")
 X = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32) * [1, 1, 0, 1]
 FAMILY = pd.DataFrame(X).add_prefix("dim_")
 

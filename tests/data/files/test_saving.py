@@ -128,8 +128,8 @@ def test_extension_columns_survive_saving(tmp_path, dtype):
         pytest.importorskip("pyarrow")
     column = pd.Series([1, 0, None, 1], dtype="Float64" if "Sparse" not in dtype else float)
     LayerStack({"a": A}, concepts={"on": column.astype(dtype)}).save(tmp_path / "layers")
-    found = LayerStack.open(tmp_path / "layers").concepts["on"]
-    assert_array_equal(found.to_numpy(float, na_value=np.nan), [1, 0, np.nan, 1])
+    column = LayerStack.open(tmp_path / "layers").concepts["on"]
+    assert_array_equal(column.to_numpy(float, na_value=np.nan), [1, 0, np.nan, 1])
 
 
 def test_more_layers_than_open_files(tmp_path):

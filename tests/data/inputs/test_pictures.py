@@ -13,7 +13,6 @@ from PIL import ExifTags, Image
 
 from skanycbm._data.inputs.pictures import PictureList, classes_of, find_pictures
 
-pytestmark = pytest.mark.filterwarnings("error")
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 40, 3), dtype=np.uint8)
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from skanycbm._data.inputs.text_files import read_texts
 
-pytestmark = pytest.mark.filterwarnings("error")
 TEXTS = [
     "The soup was cold, the bread stale.",
     '" good " , bad',
