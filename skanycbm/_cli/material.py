@@ -19,9 +19,15 @@ from skanycbm._messages.wording import warn
 
 def add_page_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--images", type=Path, metavar="DIR", help="pictures named by id, or in --image-column")
+    add(
+        "--images", type=Path, metavar="DIR", help="pictures named as the ids, or by --image-column"
+    )
     add("--texts", metavar="FILE", help="a file of texts or chats, as extract takes it")
-    add("--table", metavar="FILE", help="a CSV, TSV, xlsx or Parquet file of facts about each case")
+    add(
+        "--table",
+        metavar="FILE",
+        help="a CSV, TSV, xlsx or Parquet file of facts to show beside each case",
+    )
     add("--id-column", metavar="COLUMN", help="match the files to the ids, not by position")
     add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
     add("--image-column", metavar="COLUMN", help="of --table or --texts: each picture's path")

@@ -33,7 +33,11 @@ SUFFIXES = ".csv", ".png", ".html"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("stack", metavar="LAYERS", help="a folder of .npy files; .npz, .safetensors, .pt, Parquet")
+    add(
+        "stack",
+        metavar="LAYERS",
+        help="a folder of .npy files, or a .npz, .safetensors, .pt or Parquet file",
+    )
     add(
         "concepts",
         metavar="CONCEPTS",

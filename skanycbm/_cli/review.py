@@ -17,7 +17,9 @@ from skanycbm._pages.review.session import review
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="from joblib.dump; it can run code, so must be trusted")
+    add(
+        "model", metavar="MODEL", help="from joblib.dump; a pickle runs code, so it must be trusted"
+    )
     add("stack", metavar="LAYERS", help="the cases' embeddings, as probe takes them")
     add_page_options(parser)
     add("--concepts", metavar="FILE", help="a table of further columns to sort and filter by")
