@@ -36,7 +36,8 @@ def test_joined_tokens_keep_their_samples_apart_and_can_be_attached(tmp_path):
     joined = LayerStack.open(tmp_path / "joined")
     assert_array_equal(joined.groups, np.arange(12).repeat(5))
     assert_array_equal(joined.ids, np.repeat([*"abcdefghijkl"], 5))
-    eraser = ConceptEraser(keep_task=False).fit(joined)
+    with pytest.warns(UserWarning, match="effect of 'flag' remains"):
+        eraser = ConceptEraser(keep_task=False, shrinkage=0.1).fit(joined)
     with eraser.attach(NET), torch.no_grad():
         np.testing.assert_allclose(NET(inputs).reshape(60, 4), eraser.transform(joined), atol=1e-5)
 

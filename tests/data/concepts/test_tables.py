@@ -100,9 +100,9 @@ def test_columns_are_matched_by_name_after_fit():
 
 def test_a_continuous_concept_keeps_its_units():
     table = pd.DataFrame({"length": 100 + 30 * X[:, 2], "high": HIGH})
-    for hidden in (), (16,):
+    for form in {"C": 100}, {"hidden_layer_sizes": (16,)}:
         types = {"length": "continuous"}
-        probe = fit(table, concept_types=types, hidden_layer_sizes=hidden, random_state=0)
+        probe = ConceptProbe(concept_types=types, random_state=0, **form).fit(X, table)
         assert np.abs(probe.transform(X)[:, 0] - table["length"]).mean() < 3
         assert probe.score(X, table) > 0.97
     with pytest.raises(ValueError, match="no probability: 'length'"):
