@@ -60,6 +60,7 @@ def curve(species, concepts, trust, **options):
     return result.table["score"].to_numpy()
 
 
+@pytest.mark.filterwarnings("ignore:2 of 14 concepts have at most one observed value")
 def test_corrections_help_where_concepts_do_not_determine_the_class(species):
     plain, realigned = (curve(species, species[1], "full", realign=flag) for flag in (False, True))
     assert plain[-1] > plain[0] + 0.08
@@ -67,6 +68,7 @@ def test_corrections_help_where_concepts_do_not_determine_the_class(species):
     assert realigned[2] > plain[2] + 0.02
 
 
+@pytest.mark.filterwarnings("ignore:2 of 14 concepts have at most one observed value")
 def test_automatic_trust_follows_clean_labels_and_shrugs_off_noisy_ones(species):
     clean = curve(species, species[1], "auto", realign=True)
     assert clean[3] > clean[0] + 0.08
