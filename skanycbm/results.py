@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from skanycbm._anycbm.audit.study import Audit
-from skanycbm._anycbm.curve.study import InterventionCurve
+from skanycbm._anycbm.audit.result import Audit
+from skanycbm._anycbm.curve.result import InterventionCurve
 from skanycbm._anycbm.rules.result import Rules
 from skanycbm._discovery.dictionary.gallery import Gallery
 from skanycbm._explain.result import ExplainedCase, Explanation, Findings, Mistake
@@ -11,6 +11,7 @@ from skanycbm._probing.layers.result import ProbingResult
 from skanycbm._probing.locating.result import Locations
 from skanycbm._probing.transfer.result import TransferResult
 from skanycbm._report.marks import Bar, Card, MarkedPicture, MarkedText, Thumbnail
+from skanycbm._report.result import Result
 from skanycbm._shortcuts.finding.result import Shortcuts
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "InterventionCurve",
     "Locations",
     "ProbingResult",
+    "Result",
     "Rules",
     "Shortcuts",
     "TransferResult",

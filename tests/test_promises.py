@@ -19,22 +19,13 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import skanycbm
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets
-from skanycbm._anycbm.audit.study import Audit
-from skanycbm._anycbm.curve.study import InterventionCurve
-from skanycbm._anycbm.rules.result import Rules
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets, results
 from skanycbm._blackbox.live.edit import Edit
 from skanycbm._cli.main import main
 from skanycbm._data.files.layer_folder import FORMAT_VERSION
-from skanycbm._discovery.dictionary.gallery import Gallery
-from skanycbm._explain.result import Explanation
 from skanycbm._fitting.saved import MODEL_FORMAT
 from skanycbm._pages.review.session import Review
 from skanycbm._pages.teach.session import Teaching
-from skanycbm._probing.layers.result import ProbingResult
-from skanycbm._probing.locating.result import Locations
-from skanycbm._probing.transfer.result import TransferResult
-from skanycbm._shortcuts.finding.result import Shortcuts
 from tests.fixtures import record, record_pickles
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -49,13 +40,12 @@ def public_interface():
         return f"{name}{inspect.Signature(bare)}"
 
     exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
-    kinds = Audit, InterventionCurve, ProbingResult, Shortcuts, TransferResult, Edit, Review
-    kinds += Gallery, Locations, Rules, Explanation, Teaching
-    results = {kind.__name__: kind for kind in kinds}
-    for name, thing in (exported | results).items():
+    returned = {name: getattr(results, name) for name in results.__all__}
+    returned |= {kind.__name__: kind for kind in (Edit, Review, Teaching)}
+    for name, thing in (exported | returned).items():
         if name in exported:
             yield line(name, thing)
-        fields = getattr(thing, "__dataclass_fields__", {}) if name in results else {}
+        fields = getattr(thing, "__dataclass_fields__", {}) if name in returned else {}
         yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
         for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else []:
             code = inspect.unwrap(getattr(value, "fget", value))
@@ -64,12 +54,12 @@ def public_interface():
                 yield f"{name}.{member}" if is_property else line(f"{name}.{member}", value)
 
 
-def assert_recorded(found, recorded):
+def assert_recorded(actual, recorded):
     for key, expected in recorded.items():
         if np.array(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found[key], expected, atol=1e-4)
+            np.testing.assert_allclose(actual[key], expected, atol=1e-4)
         else:
-            assert found[key] == expected
+            assert actual[key] == expected
 
 
 def test_public_names_and_signatures_are_pinned():
@@ -79,18 +69,18 @@ def test_public_names_and_signatures_are_pinned():
 
 def parsed(lines):
     """Each name's positional parameters in order, and the default of each parameter."""
-    found = {}
+    signatures = {}
     for line in lines:
         name, bracket, rest = line.partition("(")
         spec = ast.parse(f"def f({rest if bracket else ')'}: pass").body[0].args
         positional = [parameter.arg for parameter in spec.args]
         defaults = dict(zip(positional[::-1], spec.defaults[::-1], strict=False))
         defaults |= dict(zip([p.arg for p in spec.kwonlyargs], spec.kw_defaults, strict=True))
-        found[name] = (
+        signatures[name] = (
             positional,
             {key: value and ast.unparse(value) for key, value in defaults.items()},
         )
-    return found
+    return signatures
 
 
 @pytest.mark.parametrize("release", ["0.1", "0.2", "0.3"])
@@ -207,7 +197,8 @@ def test_pickles_of_each_release_give_their_recorded_results(path, tmp_path):
     thing, recorded = record_pickles.load(path), json.loads(path.with_suffix(".json").read_text())
     assert_recorded(record_pickles.results(thing), recorded)
     assert_recorded(record_pickles.results(pickle.loads(pickle.dumps(thing))), recorded)
-    if hasattr(thing, "to_html"):
+    if isinstance(thing, results.Result):
+        assert isinstance(thing.cautions, tuple)
         thing.to_html(tmp_path / "report.html")
         assert re.search("<img|<svg|<li><div|<mark", (tmp_path / "report.html").read_text("utf-8"))
 
@@ -228,6 +219,7 @@ def test_a_model_of_format_1_has_the_new_methods():
     assert model.labeler_ is None
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_what_is_stored_now_names_public_modules_alone():
     named = set()
 
@@ -267,19 +259,19 @@ def test_a_saved_net_predicts_the_same_in_a_fresh_process_without_torch(reviews,
     script = """
 import sys, joblib, numpy
 model, X = joblib.load("saved.joblib")
-numpy.save("found.npy", model.intervene_proba(X, ["loud"], [1], realign=True))
+numpy.save("steered.npy", model.intervene_proba(X, ["loud"], [1], realign=True))
 assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     expected = model.intervene_proba(reviews.X, ["loud"], [1], realign=True)
-    np.testing.assert_allclose(np.load(tmp_path / "found.npy"), expected, rtol=1e-12)
+    np.testing.assert_allclose(np.load(tmp_path / "steered.npy"), expected, rtol=1e-12)
 
 
 def test_skops_needs_to_trust_only_the_estimators_own_class(reviews):
     head = LogisticRegression().fit(reviews.X, reviews.y)
     for model in ConceptProbe(), *(AnyCBMClassifier(h, max_iter=2) for h in (head, reviews.head)):
         saved = skops.io.dumps(model.fit(reviews.stack))
-        own = [f"{type(model).__module__}.{type(model).__name__}"]
-        assert skops.io.get_untrusted_types(data=saved) == own
-        found = skops.io.loads(saved, trusted=own).predict_proba(reviews.X)
-        np.testing.assert_array_equal(found, model.predict_proba(reviews.X))
+        trusted = [f"{type(model).__module__}.{type(model).__name__}"]
+        assert skops.io.get_untrusted_types(data=saved) == trusted
+        loaded = skops.io.loads(saved, trusted=trusted).predict_proba(reviews.X)
+        np.testing.assert_array_equal(loaded, model.predict_proba(reviews.X))

@@ -109,12 +109,9 @@ def _study(options: argparse.Namespace) -> Any:
 
 
 def _draw(result: Any) -> Any:
-    from skanycbm._probing.layers import plots
-    from skanycbm._probing.transfer import report
-    from skanycbm._report import style
+    from skanycbm._report.style import report_axes
 
-    size = report.matrix_size if "verdict" in result.table else plots.heatmap_size
-    return result.plot(style.report_axes(size(result.table))).figure
+    return result.plot(report_axes()).figure
 
 
 def _open(options: argparse.Namespace) -> LayerStack:

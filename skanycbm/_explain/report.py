@@ -1,6 +1,6 @@
 """The report of `explain_model`. It opens on its findings, and says what it does not know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from skanycbm._anycbm.rules import report as rules_report
 from skanycbm._discovery.dictionary.report import HOW_TO_READ
 from skanycbm._explain.result import ExplainedCase, Findings
 from skanycbm._report.marks import Bar, Card, MarkedPicture
-from skanycbm._report.page import Section, render
+from skanycbm._report.page import Page, Section
 
 N_LEADING, MOST_RULES = 6, 30
 
@@ -31,7 +31,7 @@ MISTAKES = (
 )
 NO_MISTAKES = "No concept was found to go with them, which does not show that none does."
 NO_TRUTH = "The true answers were not given. With them, this part shows where the model goes wrong."
-FOUND = (
+DISCOVERED = (
     "The concepts and their names are model-labelled. No person has checked them, and a name may "
     "not be what the concept means, so trust the examples over the name."
 )
@@ -49,38 +49,38 @@ LIMITS = (
 )
 
 
-def page(found: Findings) -> str:
-    cards = _with_readings(found)
-    verdict = rules_report.verdict(found.rules.summary, found.rules.metric, found.rules.n_held_out)
+def page(findings: Findings, cautions: Sequence[str]) -> Page:
+    cards = _with_readings(findings)
+    verdict = rules_report.verdict(findings.rules)
 
     def bar(concept: str, weight: float) -> Bar:
         examples = cards[concept].examples if concept in cards else ()
         first = examples[0][1][0] if examples else None
         return Bar(concept, weight, first if isinstance(first, MarkedPicture) else None, concept)
 
-    limits = [GIVEN if found.n_left_out is None else FOUND, *LIMITS, *found.cautions]
+    limits = [GIVEN if findings.n_left_out is None else DISCOVERED, *LIMITS, *cautions]
     sections = [
-        Section("What it leans on most", [LEANS], cards=leading(found)),
-        rules_report.section(found.rules.table, found.rules.classes, [verdict], MOST_RULES, bar),
-        Section("A few cases", [CASES], cards=[*map(_case, found.cases)]),
-        _mistakes(found),
+        Section("What it leans on most", [LEANS], cards=leading(findings)),
+        rules_report.section(findings.rules, [verdict], MOST_RULES, bar),
+        Section("A few cases", [CASES], cards=[*map(_case, findings.cases)]),
+        _mistakes(findings),
         Section("What this report does not know", items=limits),
-        Section("Next steps", commands=found.commands),
-        Section("All concepts", _about_concepts(found), cards=list(cards.values())),
+        Section("Next steps", commands=findings.commands),
+        Section("All concepts", _about_concepts(findings), cards=list(cards.values())),
     ]
-    title = f"What does {found.model_name} base its answers on?"
-    return render(title, _lead(found), sections, (), has_contents=True)
+    title = f"What does {findings.model_name} base its answers on?"
+    return Page(title, _lead(findings), sections, has_contents=True)
 
 
-def _lead(found: Findings) -> str:
-    first = found.concepts.query("importance > 0").head(3)
+def _lead(findings: Findings) -> str:
+    first = findings.concepts.query("importance > 0").head(3)
     names = [f"“{line['concept']}” ({_side(line)})" for line in first.to_dict("records")]
-    lead = f"On {found.inputs}, no concept was found that its answers go with."
+    lead = f"On {findings.inputs}, no concept was found that its answers go with."
     if names:
-        lead = f"On {found.inputs}, its answers go most with {'; '.join(names)}."
+        lead = f"On {findings.inputs}, its answers go most with {'; '.join(names)}."
     return (
-        f"{lead} Short rules of concepts give its answer {found.rules.fidelity:.0%} of the time, "
-        f"and rules of random directions {found.rules.random_fidelity:.0%}."
+        f"{lead} Short rules of concepts give its answer {findings.rules.fidelity:.0%} of the "
+        f"time, and rules of random directions {findings.rules.random_fidelity:.0%}."
     )
 
 
@@ -88,41 +88,39 @@ def _side(line: Mapping[str, Any]) -> str:
     return f"{'for' if line['weight'] > 0 else 'against'} {line['class']}"
 
 
-def leading(found: Findings) -> list[Card]:
-    cards = []
-    for rank, line in enumerate(found.concepts.query("importance > 0").to_dict("records"), 1):
-        if rank > N_LEADING:
-            break
-        own = found.cards[line["concept"]]
+def leading(findings: Findings) -> list[Card]:
+    cards, first = [], findings.concepts.query("importance > 0").head(N_LEADING)
+    for rank, line in enumerate(first.to_dict("records"), 1):
+        card = findings.cards[line["concept"]]
         moves = f"Speaks {_side(line)}, and shifts the rules by {line['importance']:.0%}."
-        cards.append(replace(own, title=f"{rank}. {own.title}", facts=f"{moves} {own.facts}"))
+        cards.append(replace(card, title=f"{rank}. {card.title}", facts=f"{moves} {card.facts}"))
     return cards
 
 
-def _with_readings(found: Findings) -> dict[str, Card]:
+def _with_readings(findings: Findings) -> dict[str, Card]:
     """The concepts that matter most come first."""
     cards = {}
-    for name, auc in zip(found.concepts["concept"], found.concepts["read_auc"], strict=True):
-        if own := found.cards.get(name):
+    for name, auc in zip(findings.concepts["concept"], findings.concepts["read_auc"], strict=True):
+        if card := findings.cards.get(name):
             read = "reading unchecked" if pd.isna(auc) else f"read at {auc:.2f}"
-            cards[name] = replace(own, facts=f"{own.facts} · {read}", anchor=name)
+            cards[name] = replace(card, facts=f"{card.facts} · {read}", anchor=name)
     return cards
 
 
-def _about_concepts(found: Findings) -> list[str]:
-    told = [] if found.n_left_out is None else list(HOW_TO_READ[:2])
+def _about_concepts(findings: Findings) -> list[str]:
+    told = [] if findings.n_left_out is None else list(HOW_TO_READ[:2])
     told.append(
-        f"Rules and cases read each concept from the mean of the layer {found.layer}. “Read at” "
+        f"Rules and cases read each concept from the mean of the layer {findings.layer}. “Read at” "
         "says how well, on held-out inputs: it is a ROC AUC, for which 0.5 is chance and 1 is "
-        f"perfect. The median is {found.concepts['read_auc'].median():.2f}."
+        f"perfect. The median is {findings.concepts['read_auc'].median():.2f}."
     )
-    if found.n_left_out:
+    if findings.n_left_out:
         told.append(
-            f"Left out are {found.n_left_out} more, which are too rare to check, repeat another "
+            f"Left out are {findings.n_left_out} more, which are too rare to check, repeat another "
             "concept, or are only punctuation or a position."
         )
-    if len(found.cards) < len(found.concepts):
-        told.append(f"Shown are {len(found.cards)} of the {len(found.concepts):,} concepts.")
+    if len(findings.cards) < len(findings.concepts):
+        told.append(f"Shown are {len(findings.cards)} of the {len(findings.concepts):,} concepts.")
     return told
 
 
@@ -140,20 +138,22 @@ def _case(case: ExplainedCase) -> Card:
     return Card(f"{case.kind}: {case.answer}", facts, shown, note, text_length=500, bars=bars)
 
 
-def _mistakes(found: Findings) -> Section:
+def _mistakes(findings: Findings) -> Section:
     heading = "What goes with its mistakes"
-    if pd.isna(found.accuracy):
+    if pd.isna(findings.accuracy):
         return Section(heading, [NO_TRUTH])
-    right = f"The model is right for {found.accuracy:.1%} of the inputs whose true answer is known."
-    if not found.mistakes:
-        return Section(heading, [right if found.accuracy == 1 else f"{right} {NO_MISTAKES}"])
+    right = (
+        f"The model is right for {findings.accuracy:.1%} of the inputs whose true answer is known."
+    )
+    if not findings.mistakes:
+        return Section(heading, [right if findings.accuracy == 1 else f"{right} {NO_MISTAKES}"])
     cards = []
-    for own in found.mistakes:
-        side, other = ("with", "without") if own.value else ("without", "with")
+    for mistake in findings.mistakes:
+        side, other = ("with", "without") if mistake.value else ("without", "with")
         facts = (
-            f"Right for {own.accuracy:.0%} of {own.n:,} such inputs, and for "
-            f"{own.other_accuracy:.0%} of the {own.other_n:,} {other} it."
+            f"Right for {mistake.accuracy:.0%} of {mistake.n:,} such inputs, and for "
+            f"{mistake.other_accuracy:.0%} of the {mistake.other_n:,} {other} it."
         )
-        title = f"Truly {own.label}, {side} “{own.concept}”"
-        cards.append(Card(title, facts, [("Mistakes", own.shown)], text_length=200))
+        title = f"Truly {mistake.label}, {side} “{mistake.concept}”"
+        cards.append(Card(title, facts, [("Mistakes", mistake.shown)], text_length=200))
     return Section(heading, [f"{right} {MISTAKES}"], cards=cards)

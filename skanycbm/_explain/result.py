@@ -1,6 +1,5 @@
 """The result of `explain_model`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +10,9 @@ from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.rules.result import Rules
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
-from skanycbm._report.marks import Bar, Card, Marked, MarkedText
+from skanycbm._report.marks import Bar, Card, Marked
+from skanycbm._report.page import Page
+from skanycbm._report.result import Overview, Result
 from skanycbm._shortcuts.finding.result import Shortcuts
 
 if TYPE_CHECKING:
@@ -69,8 +70,8 @@ class Findings:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Explanation:
-    """What `explain_model` made. In a notebook it shows as its report.
+class Explanation(Result):
+    """What `explain_model` made.
 
     Attributes
     ----------
@@ -92,7 +93,6 @@ class Explanation:
         From `find_shortcuts`, on the inputs whose true class is known.
     """
 
-    table: pd.DataFrame
     stack: LayerStack
     tokens: LayerStack | None
     dictionary: ConceptDictionary | None
@@ -101,35 +101,23 @@ class Explanation:
     shortcuts: Shortcuts | None
     _findings: Findings
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A result that an earlier release pickled has its cautions in its findings alone."""
+        vars(self).update({"cautions": tuple(state["_findings"].cautions)} | state)
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the strongest examples of the concepts that weigh most, on `ax` or a new figure."""
         from skanycbm._explain.report import leading
-        from skanycbm._report.marks_plot import MOST_TEXTS, plot_rows
+        from skanycbm._report.marks_plot import plot_strongest
 
-        rows = []
-        for card in leading(self._findings):
-            shown = card.examples[0][1] if card.examples else []
-            has_texts = any(isinstance(own, MarkedText) for own in shown)
-            rows.append((card.title, shown[:MOST_TEXTS] if has_texts else shown))
-        return plot_rows(ax, rows)
+        return plot_strongest(ax, leading(self._findings))
 
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the self-contained report. Any file but an earlier report needs `overwrite`."""
-        from skanycbm._explain.report import page
-        from skanycbm._report.page import write_page
+    def _page(self) -> Page:
+        from skanycbm._explain import report
 
-        write_page(path, page(self._findings), overwrite)
+        return report.page(self._findings, self.cautions)
 
-    def _repr_html_(self) -> str:
-        from skanycbm._explain.report import page
-        from skanycbm._report.page import framed
-
-        return framed(page(self._findings))
-
-    def __repr__(self) -> str:
-        first = self.table.head(SHOWN).to_string(
-            index=False, float_format="{:.2f}".format, na_rep="–", max_colwidth=36
-        )
+    def _overview(self) -> Overview:
         rules = repr(self.rules).partition("\n")[0]
         size = f"{len(self.table)} concepts in {self._findings.layer!r}, on {self._findings.inputs}"
-        return f"Explanation: {size}\n{first}\n{rules}"
+        return Overview(f"Explanation: {size}", self.table.head(SHOWN), notes=[rules], digits=2)

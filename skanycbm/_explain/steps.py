@@ -88,7 +88,17 @@ def _explain(plan: ExplanationPlan, stage: Path | None) -> Explanation:
         told = _findings(plan, stack, model, concepts, labels, ranked, rules, shortcuts, stage)
         bar.update()
     dictionary = None if found is None else found.dictionary
-    return Explanation(ranked, stack, tokens, dictionary, model, rules, shortcuts, told)
+    return Explanation(
+        ranked,
+        stack,
+        tokens,
+        dictionary,
+        model,
+        rules,
+        shortcuts,
+        told,
+        cautions=tuple(told.cautions),
+    )
 
 
 def _advance(bar: ProgressBar) -> None:

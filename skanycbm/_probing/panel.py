@@ -36,7 +36,7 @@ def inches(names: Sequence[object], longest: int = LONGEST_LABEL) -> float:
 def depths(layers: Sequence[str]) -> np.ndarray | None:
     """The numbers of layers whose names differ only in one number, which rises."""
     parts = [re.split(r"(\d+)", name) for name in layers]
-    if len(parts) < 3 or len({len(own) for own in parts}) > 1:
+    if len(parts) < 3 or len({len(pieces) for pieces in parts}) > 1:
         return None
     varying = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
     if len(varying) != 1 or not all(map(str.isdecimal, varying[0])):

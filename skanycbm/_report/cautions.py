@@ -1,4 +1,4 @@
-"""What the audit and the curve say when an interval cannot be given or trusted."""
+"""What a study says when an interval cannot be given or trusted."""
 
 import numpy as np
 import pandas as pd

@@ -109,7 +109,7 @@ class Pictures:
 
     def _thumbnail(self, entry: int, side: int) -> Thumbnail:
         picture = self.pictures.open(entry, side)
-        width, height = (round(own * picture.info.get(REDUCED, 1)) for own in picture.size)
+        width, height = (round(length * picture.info.get(REDUCED, 1)) for length in picture.size)
         picture = picture.convert("RGBA").convert("RGB")
         if (zoom := SMALLEST // max(picture.size)) > 1:
             picture = picture.resize((zoom * width, zoom * height), Image.Resampling.NEAREST)

@@ -26,8 +26,8 @@ class MarkedText:
         first, last = self._window(length)
         strengths = np.zeros(last - first)
         for start, end, strength in self.marks:
-            own = strengths[max(start - first, 0) : max(end - first, 0)]
-            np.maximum(own, strength, out=own)
+            stretch = strengths[max(start - first, 0) : max(end - first, 0)]
+            np.maximum(stretch, strength, out=stretch)
         cuts = [0, *(np.flatnonzero(np.diff(strengths)) + 1), len(strengths)]
         pieces = [
             (self.text[first + start : first + end], float(strengths[start]))
@@ -121,6 +121,6 @@ class Card:
     anchor: str | None = None
 
     def pictures(self) -> list[MarkedPicture]:
-        shown = [own for _, examples in self.examples for own in examples]
+        shown = [marked for _, examples in self.examples for marked in examples]
         shown += [bar.picture for bar in self.bars if bar.picture is not None]
-        return [own for own in shown if isinstance(own, MarkedPicture)]
+        return [marked for marked in shown if isinstance(marked, MarkedPicture)]

@@ -9,28 +9,43 @@ from matplotlib.collections import LineCollection
 from PIL import Image
 
 from skanycbm._report import style
-from skanycbm._report.marks import Marked, MarkedPicture, MarkedText
+from skanycbm._report.marks import Card, Marked, MarkedPicture, MarkedText
 
 YELLOW = 1.0, 0.84, 0.0
 MOST_TEXTS, LINE_LENGTH = 3, 70
 
 
+def plot_strongest(ax: Axes | None, cards: Sequence[Card]) -> Axes:
+    """Each card's first row of examples, or the first few of them if they are texts."""
+    rows = []
+    for card in cards:
+        examples = card.examples[0][1] if card.examples else []
+        has_texts = any(isinstance(marked, MarkedText) for marked in examples)
+        rows.append((card.title, examples[:MOST_TEXTS] if has_texts else examples))
+    return plot_rows(ax, rows)
+
+
 def plot_rows(ax: Axes | None, rows: Sequence[tuple[str, Sequence[Marked]]]) -> Axes:
     """A row of pictures, or a few lines of text, beside each name."""
-    names, n_columns = [name for name, _ in rows], max([1, *(len(own) for _, own in rows)])
-    has_pictures = any(isinstance(one, MarkedPicture) for _, own in rows for one in own)
+    names, n_columns = (
+        [name for name, _ in rows],
+        max([1, *(len(examples) for _, examples in rows)]),
+    )
+    has_pictures = any(
+        isinstance(marked, MarkedPicture) for _, examples in rows for marked in examples
+    )
     margin = 0.6 + 0.08 * max((len(style.label(name)) for name in names), default=0)
     if has_pictures:
         side = 3 if len(rows) == n_columns == 1 else 1.3
-        ax = style.user_axes(ax, (margin + side * n_columns, side * len(rows) + 0.1))
+        ax = style.sized_axes(ax, (margin + side * n_columns, side * len(rows) + 0.1))
     else:
-        ax = style.user_axes(ax, (margin + 5.6, 0.22 * (n_columns + 1) * len(rows) + 0.2))
-    for row, (_, own) in enumerate(rows):
-        for place, one in enumerate(own):
-            if isinstance(one, MarkedPicture):
-                _draw_picture(ax, one, place, row)
+        ax = style.sized_axes(ax, (margin + 5.6, 0.22 * (n_columns + 1) * len(rows) + 0.2))
+    for row, (_, examples) in enumerate(rows):
+        for place, marked in enumerate(examples):
+            if isinstance(marked, MarkedPicture):
+                _draw_picture(ax, marked, place, row)
             else:
-                _draw_text(ax, one, row - 0.5 + (place + 1) / (n_columns + 1))
+                _draw_text(ax, marked, row - 0.5 + (place + 1) / (n_columns + 1))
     style.name_ticks(ax.yaxis, names)
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(max(len(rows), 1) - 0.5, -0.5), xticks=[])
     ax.set_aspect("equal" if has_pictures else "auto")
@@ -71,9 +86,8 @@ def _draw_text(ax: Axes, text: MarkedText, y: float) -> None:
     """Each stretch begins where the one before it ends."""
     previous: Any = ax.annotate("", (0.01, y), xycoords=ax.get_yaxis_transform())
     for stretch, strength in text.pieces(LINE_LENGTH):
-        printable = "".join(c if c.isprintable() else " " for c in stretch)
         previous = ax.annotate(
-            printable,
+            style.printable(stretch),
             (1, y),
             xycoords=(previous, "data"),
             verticalalignment="center_baseline",

@@ -1,20 +1,17 @@
-"""One self-contained HTML page of sentences, plots and tables."""
+"""A report: one self-contained HTML page of sentences, plots and tables."""
 
 import base64
 import html
 import io
 import os
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
-import jinja2
-import matplotlib
 import pandas as pd
-from matplotlib.axes import Axes
 
 from skanycbm._data.files.staging import write_text
 from skanycbm._report.marks import Card
@@ -27,6 +24,10 @@ FEW = 5
 LONG = 20
 """A table or a plot with more rows than this is folded away."""
 
+NOTEBOOK_BYTES = 3_000_000
+NOTEBOOK_ROWS = 100, 30, 10, 3, 0
+"""A notebook stores what it shows, so each section gets the most rows with which the page fits."""
+
 _SETTINGS_LOCK = Lock()
 """Matplotlib's settings and the warning filters belong to the process, so reports take turns."""
 
@@ -37,7 +38,8 @@ class Section:
 
     heading: str
     paragraphs: Sequence[str] = ()
-    plot: Axes | None = None
+    plot: Callable[..., Any] | None = None
+    """Draws on the Axes that it is given and returns them, as a result's `plot` does."""
     table: pd.DataFrame | None = None
     items: Sequence[str] = ()
     plot_rows: int = 0
@@ -46,65 +48,46 @@ class Section:
     commands: Sequence[tuple[str, str]] = ()
     """What each is for, and its code."""
 
+    @property
+    def n_rows(self) -> int:
+        return max(0 if self.table is None else len(self.table), len(self.cards), self.plot_rows)
 
-def write_report(
-    path: str | os.PathLike[str],
-    title: str,
-    lead: str,
-    sections: Sequence[Section],
-    cautions: Sequence[str],
-    *,
-    overwrite: bool = False,
-) -> None:
-    check_replaceable(Path(path).expanduser(), overwrite)
-    write_page(path, render(title, lead, sections, cautions), overwrite)
+    def abridged(self, n_rows: int) -> "Section":
+        plot = self.plot if n_rows and self.plot_rows <= n_rows else None
+        table = None if self.table is None else self.table.head(n_rows)
+        return replace(self, plot=plot, table=table, cards=self.cards[:n_rows])
 
 
-def write_page(path: str | os.PathLike[str], page: str, overwrite: bool) -> None:
+@dataclass(frozen=True)
+class Page:
+    """A title, the findings in a sentence or two, any cautions, and then the sections."""
+
+    title: str
+    lead: str
+    sections: Sequence[Section]
+    cautions: Sequence[str] = ()
+    has_contents: bool = False
+
+
+def write_report(page: Page, path: str | os.PathLike[str], overwrite: bool) -> None:
     """Write it whole or not at all. Only an earlier report is replaced unasked."""
     file = Path(path).expanduser()
     check_replaceable(file, overwrite)
-    write_text(file, page)
+    write_text(file, _render(page))
 
 
-def render(
-    title: str,
-    lead: str,
-    sections: Sequence[Section],
-    cautions: Sequence[str],
-    *,
-    has_contents: bool = False,
-) -> str:
-    if cautions:
-        sections = [Section("Cautions", cautions), *sections]
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    pages.filters.update(
-        image=_image,
-        cell=_cell,
-        is_number=pd.api.types.is_numeric_dtype,
-        base64=_base64,
-        signed=_signed,
-    )
-    cards = [card for section in sections for card in section.cards]
-    return pages.get_template("report.html").render(
-        title=title,
-        lead=lead,
-        sections=sections,
-        long=LONG,
-        has_contents=has_contents,
-        pictures=_numbered(own.thumbnail for card in cards for own in card.pictures()),
-        anchors=_numbered(card.anchor for card in cards if card.anchor is not None),
-    )
-
-
-def framed(page: str) -> str:
-    """For a notebook. A frame keeps the page's styles and ids apart from the notebook's."""
+def for_notebook(page: Page) -> str:
+    """In a frame, which keeps the page's styles and ids apart from the notebook's."""
+    for n_rows in NOTEBOOK_ROWS:
+        shown = replace(page, sections=[section.abridged(n_rows) for section in page.sections])
+        if any(section.n_rows > n_rows for section in page.sections):
+            shown = replace(
+                shown, lead=f"{page.lead} This view is abridged; to_html writes it all."
+            )
+        if len(source := html.escape(_render(shown))) <= NOTEBOOK_BYTES:
+            break
     look = "width: 100%; height: 44rem; border: 1px solid #ddd"
-    return f'<iframe title="Report" sandbox style="{look}" srcdoc="{html.escape(page)}"></iframe>'
-
-
-def _numbered(things: Iterable[Any]) -> dict[Any, int]:
-    return {thing: number for number, thing in enumerate(dict.fromkeys(things))}
+    return f'<iframe title="Report" sandbox style="{look}" srcdoc="{source}"></iframe>'
 
 
 def check_replaceable(file: Path, overwrite: bool) -> None:
@@ -119,9 +102,35 @@ def check_replaceable(file: Path, overwrite: bool) -> None:
                 )
 
 
-def _image(plot: Axes) -> str:
-    stream = io.BytesIO()
-    figure: Any = plot.figure
+def _render(page: Page) -> str:
+    import jinja2
+
+    cautions = [Section("Cautions", page.cautions)] if page.cautions else []
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    is_number = pd.api.types.is_numeric_dtype
+    templates.filters.update(
+        image=_image, cell=_cell, is_number=is_number, base64=_base64, signed=_signed
+    )
+    cards = [card for section in page.sections for card in section.cards]
+    return templates.get_template("report.html").render(
+        page=page,
+        sections=[*cautions, *page.sections],
+        long=LONG,
+        pictures=_numbered(picture.thumbnail for card in cards for picture in card.pictures()),
+        anchors=_numbered(card.anchor for card in cards if card.anchor is not None),
+    )
+
+
+def _numbered(things: Iterable[Any]) -> dict[Any, int]:
+    return {thing: number for number, thing in enumerate(dict.fromkeys(things))}
+
+
+def _image(plot: Callable[..., Any]) -> str:
+    import matplotlib
+
+    from skanycbm._report.style import report_axes
+
+    figure, stream = plot(report_axes()).figure, io.BytesIO()
     # Text is left to the browser, whose fonts cover scripts that matplotlib's do not.
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "skanycbm"}
     with _SETTINGS_LOCK, matplotlib.rc_context(settings), warnings.catch_warnings():

@@ -22,13 +22,13 @@ def select(table: pd.DataFrame, column: str, argument: str, asked: Any) -> pd.Da
         raise ValueError(f"{argument} is empty. Name at least one, or leave {argument}=None.")
     known, chosen = table[column].unique().tolist(), []
     for name in map(str, names):
-        members = [own for own in known if f"{own}{SEPARATOR}".startswith(name + SEPARATOR)]
+        members = [label for label in known if f"{label}{SEPARATOR}".startswith(name + SEPARATOR)]
         if not members:
             raise ValueError(
                 f"{argument} has {name!r}, which was not probed. {choices(name, known)}"
             )
         chosen += members
-    return pd.concat([table[table[column] == own] for own in dict.fromkeys(chosen)])
+    return pd.concat([table[table[column] == name] for name in dict.fromkeys(chosen)])
 
 
 def renamed(table: pd.DataFrame, names: Any) -> pd.DataFrame:
@@ -42,7 +42,7 @@ def renamed(table: pd.DataFrame, names: Any) -> pd.DataFrame:
         shown = table[column].map(lambda name: names.get(name, name))
         if shown.nunique() < table[column].nunique():
             raise ValueError(
-                f"names would show two of the {column}s alike. Give each its own name."
+                f"names would show two of the {column}s alike. Give each its name name."
             )
         table[column] = shown
     return table

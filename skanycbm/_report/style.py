@@ -15,23 +15,32 @@ GREY = "#6b6b6b"
 LONGEST_LABEL = 56
 
 
-def user_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
-    """The caller's Axes or, by default, those of a new pyplot figure of `size` inches."""
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(figsize=size, layout="constrained")[1]
+class ReportFigure(Figure):
+    """Pyplot never hears of it, so writing a report shows nothing. Its plot sets its size."""
 
 
-def report_axes(size: tuple[float, float]) -> Axes:
-    """Axes of a figure that pyplot never hears of, so that writing a report shows nothing."""
-    return Figure(figsize=size, layout="constrained").subplots()
+def report_axes() -> Axes:
+    return ReportFigure(layout="constrained").subplots()
+
+
+def sized_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """A user's Axes as they are. A report's, or by default a new figure's, get `size` inches."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=size, layout="constrained")[1]
+    if isinstance(ax.figure, ReportFigure):
+        ax.figure.set_size_inches(size)
+    return ax
+
+
+def printable(text: object) -> str:
+    return "".join(sign if sign.isprintable() else " " for sign in str(text))
 
 
 def label(name: object, longest: int = LONGEST_LABEL) -> str:
     """A user's name for a plot: one line, shortened in the middle, and never read as maths."""
-    text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
+    text = " ".join(printable(name).split())
     if len(text) > longest:
         text = f"{text[: longest // 2 - 1]}…{text[-longest // 2 :]}"
     return text.replace("$", r"\$")
@@ -50,6 +59,13 @@ def percent(share: float) -> str:
 def name_ticks(axis: Axis, names: Sequence[object], **text_properties: Any) -> None:
     """Put users' names at positions 0, 1, … of an axis."""
     axis.set_ticks(range(len(names)), [label(name) for name in names], **text_properties)
+
+
+def name_rows(ax: Axes, names: Sequence[object], meaning: str, **text_properties: Any) -> None:
+    """Finish a plot that has a row for each name, from the top down."""
+    name_ticks(ax.yaxis, names, **text_properties)
+    ax.set(xlabel=meaning, ylim=(max(len(names), 1) - 0.4, -0.6))
+    tidy(ax, "x")
 
 
 def tidy(ax: Axes, grid: str = "y") -> None:

@@ -42,9 +42,9 @@ def test_concept_checks_match_scikit_learn_and_expose_a_fake(reviews, linear):
     table = pd.DataFrame({"loud": reviews.table["loud"], "fake": rng.integers(2, size=900)})
     model = AnyCBMRegressor(**linear | {"C": 10}).fit(X[:150], concepts=table[:150])
     X, table = X[150:], table[150:].mask(rng.random((750, 2)) < 0.2)
-    found, known = findings(model, X, table), table["loud"].notna()
+    checks, known = findings(model, X, table), table["loud"].notna()
     truth, read = table["loud"][known], model.transform(X)[known, 0]
-    auc, brier = found.loc["concept_auc"], found.loc["concept_brier"]
+    auc, brier = checks.loc["concept_auc"], checks.loc["concept_brier"]
     assert auc.loc["loud", "score"] == pytest.approx(roc_auc_score(truth, read))
     assert brier.loc["loud", "score"] == pytest.approx(brier_score_loss(truth, read))
     assert auc.loc["fake", "low"] < 0.5 < auc.loc["fake", "high"] < 0.9 < auc.loc["loud", "low"]
@@ -55,9 +55,9 @@ def test_concept_checks_match_scikit_learn_and_expose_a_fake(reviews, linear):
 @KINDS
 def test_influence_separates_a_used_concept_from_one_that_is_only_encoded(reviews, linear, kind):
     model, X = kind(reviews.head, **linear).fit(reviews.stack[:600]), reviews.X[600:]
-    found = findings(model, reviews.stack[600:])
-    used, ignored = found.loc["influence", "loud"], found.loc["influence", "view::sea"]
-    assert found.loc["concept_auc", "view::sea"]["low"] > 0.95
+    checks = findings(model, reviews.stack[600:])
+    used, ignored = checks.loc["influence", "loud"], checks.loc["influence", "view::sea"]
+    assert checks.loc["concept_auc", "view::sea"]["low"] > 0.95
     assert used["low"] > 2 * used["baseline"]
     assert ignored["high"] < ignored["baseline"] / 2
     steer = getattr(model, "intervene_proba", model.intervene)
@@ -114,9 +114,8 @@ def test_a_regressors_errors_fall_and_rise(reviews, linear):
 def test_options_touch_only_fixed_and_broken_and_blocks_nothing(reviews, model, monkeypatch):
     expected = findings(model, reviews.stack, y=reviews.y)
     other = findings(model, reviews.stack, y=reviews.y, residual="keep", realign=True)
-    pd.testing.assert_frame_equal(
-        other.drop(["fixed", "broken"]), expected.drop(["fixed", "broken"])
-    )
+    untouched = ~expected.index.isin(["fixed", "broken"], level="check")
+    pd.testing.assert_frame_equal(other[untouched], expected[untouched])
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 100 * 1024)
     pd.testing.assert_frame_equal(findings(model, reviews.stack, y=reviews.y), expected)
 

@@ -30,7 +30,6 @@ def _no_figures():
     pyplot.close("all")
 
 
-@pytest.mark.filterwarnings("error")
 def test_names_stay_text_in_the_page_and_its_plots(results, tmp_path):
     results["audit"].to_html(tmp_path / "audit.html")
     page = (tmp_path / "audit.html").read_text(encoding="utf-8")

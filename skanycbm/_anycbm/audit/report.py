@@ -1,14 +1,15 @@
 """The plots and the report of an audit."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
+from skanycbm._anycbm.audit.result import Audit
 from skanycbm._report import style
-from skanycbm._report.page import FEW, LONG, Section, write_report
+from skanycbm._report.page import FEW, LONG, Page, Section
 
 RESIDUAL_SHARE = (
     "Residual share: the concepts leave {score:.1%} of the variation in the model's inner "
@@ -88,68 +89,8 @@ OF_CONCEPTS = {
 }
 
 
-def _selection(table: pd.DataFrame, check: str | None) -> tuple[pd.DataFrame, str, str]:
-    """The rows to draw, the column that names them and the axis label."""
-    whole = table[table["check"].isin(OF_MODEL) if check is None else table["check"] == check]
-    if check in OF_MODEL or (check is None and len(whole)):
-        return whole, "check", "score"
-    check = check or "influence"
-    rows = table[table["check"] == check].sort_values("score", ascending=check == "concept_brier")
-    return rows, "concept", OF_CONCEPTS[check][1]
-
-
-def _size(table: pd.DataFrame, check: str | None) -> tuple[float, float]:
-    rows, names, _ = _selection(table, check)
-    longest = min(rows[names].str.len().max(), style.LONGEST_LABEL)
-    return 5 + 0.075 * longest, 1.3 + len(rows) * (0.3 if len(rows) < 15 else 0.17)
-
-
-def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
-    ax = style.user_axes(ax, _size(table, check))
-    rows, names, meaning = _selection(table, check)
-    places, colour = range(len(rows)), style.PALETTE[0]
-    ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
-    ax.plot(rows["score"], places, "o", color=colour, markersize=4, label="score, 95% interval")
-    ax.plot(rows["baseline"], places, "|", color=style.PALETTE[1], mew=1.8, label="baseline")
-    style.name_ticks(ax.yaxis, list(rows[names]), fontsize=10 if len(rows) < 15 else 8)
-    ax.set(xlabel=meaning, ylim=(len(rows) - 0.4, -0.6))
-    style.tidy(ax, "x")
-    ax.grid(axis="y", color="#f1f1f1", linewidth=0.6)
-    tall = len(rows) > 30
-    ax.tick_params(axis="x", labeltop=tall)
-    ax.legend(
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=2,
-        frameon=False,
-        borderaxespad=1.6 * tall,
-    )
-    return ax
-
-
-def _highlights(rows: pd.DataFrame, check: str) -> list[str]:
-    """`rows` run from the best, or the most influential, down."""
-    if rows.empty:
-        return []
-    is_move = check in ("influence", "reliance")
-    lines = (rows if is_move else rows[::-1]).head(FEW).itertuples()
-    named = "; ".join(f"“{line.concept}” ({line.score:.3f})" for line in lines)
-    return [
-        f"Over {len(rows)} concepts, the median is {rows['score'].median():.3f}. The "
-        f"{'largest' if is_move else 'worst'}: {named}."
-    ]
-
-
-def write(
-    path: str | os.PathLike[str],
-    table: pd.DataFrame,
-    facts: Mapping[str, Any],
-    cautions: Sequence[str],
-    overwrite: bool,
-) -> None:
-    def drawn(check: str | None) -> Axes:
-        return plot(style.report_axes(_size(table, check)), table, check)
-
+def page(audit: Audit, facts: Mapping[str, Any]) -> Page:
+    table = audit.table
     lead = (
         f"A model was made to predict through named concepts, and checked on "
         f"{facts['n_samples']:,} cases. There is no single verdict: each check answers one "
@@ -167,19 +108,59 @@ def write(
             f"For fixed and broken, what the concepts do not explain was {kept}"
             + (", and corrections also updated related concepts." if facts["realign"] else ".")
         )
-    sections = [Section("The whole model", sentences, plot=drawn(None))] if sentences else []
+    sections = [Section("The whole model", sentences, audit.plot)] if sentences else []
     for check, (question, _, explanation) in OF_CONCEPTS.items():
         if check in set(table["check"]):
             rows = _selection(table, check)[0]
             told = _highlights(rows.dropna(subset="score"), check) if len(rows) > LONG else []
-            sections.append(
-                Section(question, [explanation, *told], drawn(check), plot_rows=len(rows))
-            )
+            draw = partial(audit.plot, check=check)
+            sections.append(Section(question, [explanation, *told], draw, plot_rows=len(rows)))
     if facts["not_run"]:
         reasons = [f"{check} needs {need}." for check, need in facts["not_run"].items()]
         sections.append(Section("Checks that were not run", reasons))
     note = "low and high bound the 95% interval. A dash means that the score is not defined."
     sections.append(Section("Table", [note], table=table))
-    write_report(
-        path, "Can these concepts be trusted?", lead, sections, cautions, overwrite=overwrite
+    return Page("Can these concepts be trusted?", lead, sections, audit.cautions)
+
+
+def _highlights(rows: pd.DataFrame, check: str) -> list[str]:
+    """`rows` run from the best, or the most influential, down."""
+    if rows.empty:
+        return []
+    is_move = check in ("influence", "reliance")
+    lines = (rows if is_move else rows[::-1]).head(FEW).itertuples()
+    named = "; ".join(f"“{line.concept}” ({line.score:.3f})" for line in lines)
+    return [
+        f"Over {len(rows)} concepts, the median is {rows['score'].median():.3f}. The "
+        f"{'largest' if is_move else 'worst'}: {named}."
+    ]
+
+
+def _selection(table: pd.DataFrame, check: str | None) -> tuple[pd.DataFrame, str, str]:
+    """The rows to draw, the column that names them and the axis label."""
+    whole = table[table["check"].isin(OF_MODEL) if check is None else table["check"] == check]
+    if check in OF_MODEL or (check is None and len(whole)):
+        return whole, "check", "score"
+    check = check or "influence"
+    rows = table[table["check"] == check].sort_values("score", ascending=check == "concept_brier")
+    return rows, "concept", OF_CONCEPTS[check][1]
+
+
+def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
+    rows, names, meaning = _selection(table, check)
+    longest = min(rows[names].str.len().max(), style.LONGEST_LABEL)
+    row_height, font_size = (0.3, 10) if len(rows) < 15 else (0.17, 8)
+    ax = style.sized_axes(ax, (5 + 0.075 * longest, 1.3 + len(rows) * row_height))
+    places, colour = range(len(rows)), style.PALETTE[0]
+    ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
+    ax.plot(rows["score"], places, "o", color=colour, markersize=4, label="score, 95% interval")
+    ax.plot(rows["baseline"], places, "|", color=style.PALETTE[1], mew=1.8, label="baseline")
+    style.name_rows(ax, list(rows[names]), meaning, fontsize=font_size)
+    ax.grid(axis="y", color="#f1f1f1", linewidth=0.6)
+    is_tall = len(rows) > 30
+    ax.tick_params(axis="x", labeltop=is_tall)
+    gap = 1.6 if is_tall else 0
+    ax.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderaxespad=gap
     )
+    return ax

@@ -1,13 +1,13 @@
 """Checks of whether a concept bottleneck, and corrections to it, deserve trust."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from skanycbm._anycbm.audit.result import Audit
 from skanycbm._anycbm.engine.detour import RESIDUALS, Block, Detour, Inputs
 from skanycbm._anycbm.estimator import detour_of, find_anycbm
 from skanycbm._blackbox.head.reliance import Reliance
@@ -22,101 +22,6 @@ from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.intervals import Estimate
 from skanycbm._numerics.stats.ranking import pair_counts
 from skanycbm._report.cautions import interval_cautions
-from skanycbm._report.selection import renamed
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-Terms = dict[str, np.ndarray]
-
-
-@dataclass
-class AuditTerms:
-    """Without `labels`, `y` or a target layer, the terms that need it are left out."""
-
-    inputs: Inputs
-    labels: np.ndarray | None
-    y: np.ndarray | None
-    keep: bool
-    realign: bool
-    rng: np.random.Generator
-
-    def collect(self) -> Terms:
-        """Arrays with one entry per row, or per row and concept."""
-        n_samples, output_mean = len(self.inputs), 0.0
-        for block in self.inputs.blocks():
-            output_mean += block.outputs(block.predicted).sum(axis=0, dtype=float) / n_samples
-        scaling = self._target_scaling()
-        terms: Terms = {}
-        for block in self.inputs.blocks():
-            found = self._faithfulness(block, scaling.mean.astype(float), output_mean)
-            found |= self._influence(block, scaling) | self._corrections(block)
-            for name, values in found.items():
-                if name not in terms:
-                    terms[name] = np.empty((n_samples, *values.shape[1:]), values.dtype, order="F")
-                terms[name][block.rows] = values
-        return terms
-
-    def _target_scaling(self) -> Scaling:
-        """The first block's decodings stand in for a missing target layer."""
-        if self.inputs.target is not None:
-            return fit_scaling(self.inputs.target, None)
-        block = next(self.inputs.blocks())
-        return fit_scaling(block.embed(block.predicted), None)
-
-    def _errors(self, block: Block, concepts: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        head = block.detour.head
-        return head.errors(head.predictions(block.embed(concepts)), truth)
-
-    def _faithfulness(self, block: Block, embedding_mean: np.ndarray, output_mean: float) -> Terms:
-        deviations = np.square(block.outputs(block.predicted) - output_mean)
-        terms = {"output_variance": deviations.mean(axis=1)}
-        if block.target is None:
-            return terms
-        head, bottleneck = block.detour.head, block.without_residual()
-        own = head.predictions(block.target)
-        hard = true = block.detour.schema.harden(block.predicted)
-        if self.labels is not None:
-            true = np.where(np.isnan(self.labels[block.rows]), hard, self.labels[block.rows])
-        terms |= {"black_box": own} if head.classifies else {"total": deviations.sum(axis=1)}
-        return terms | {
-            "soft_error": self._errors(bottleneck, block.predicted, own),
-            "hard_error": self._errors(bottleneck, hard, own),
-            "true_error": self._errors(bottleneck, true, own),
-            "residual": np.square(block.target - block.decoded, dtype=float).sum(axis=1),
-            "variance": np.square(block.target - embedding_mean).sum(axis=1),
-        }
-
-    def _influence(self, block: Block, scaling: Scaling) -> Terms:
-        """Moves are measured in each feature's standard deviations, so units do not matter."""
-        detour, head = block.detour, block.detour.head
-        moved, by_chance = np.empty((2, *block.predicted.shape), np.float32)
-        directions = self.rng.standard_normal((len(block), detour.decoder.n_outputs), np.float32)
-        gain = scaling.gain.astype(np.float32)
-        directions *= np.sqrt(scaling.variance) / np.linalg.norm(
-            directions * (gain > 0), axis=1, keepdims=True
-        ).clip(min=1e-30)
-        for concept, values in enumerate(detour.contrasts.T):
-            low, high = (block.embed(block.with_value(concept, value)) for value in values)
-            start = head.outputs(low)
-            moved[:, concept] = head.distance(head.outputs(high), start)
-            high -= low
-            high *= gain
-            low += np.sqrt(np.einsum("ij,ij->i", high, high))[:, None] * directions
-            by_chance[:, concept] = head.distance(head.outputs(low), start)
-        return {"moved": moved, "moved_by_chance": by_chance}
-
-    def _corrections(self, block: Block) -> Terms:
-        if self.labels is None:
-            return {}
-        terms = {"predicted": block.predicted}
-        if self.y is not None:
-            block, truth = block if self.keep else block.without_residual(), self.y[block.rows]
-            corrected = block.correct(self.labels[block.rows], self.realign)
-            terms["error_before"] = self._errors(block, block.predicted, truth)
-            terms["error_after"] = self._errors(block, corrected, truth)
-        return terms
-
 
 NEEDS = {
     "fidelity": "the target layer in X",
@@ -134,65 +39,7 @@ NEEDS = {
 """The checks in the table's order, and what each needs."""
 
 Finding = tuple[str, str, Estimate, float]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Audit:
-    """The result of `audit`.
-
-    Attributes
-    ----------
-    table : DataFrame
-        One row per `check` and `concept` ("" for the whole model), with `score`, its 95% interval
-        from `low` to `high`, and the `baseline` to read it against.
-    cautions : tuple of str
-        The study's warnings, which the report repeats.
-    """
-
-    table: pd.DataFrame
-    _facts: dict[str, Any]
-    cautions: tuple[str, ...] = ()
-
-    def plot(
-        self,
-        ax: "Axes | None" = None,
-        *,
-        check: str | None = None,
-        names: Mapping[str, str] | None = None,
-    ) -> "Axes":
-        """Draw scores with their intervals and baselines, and return the Axes.
-
-        By default the checks of the whole model are drawn. With `check`, such as "influence", that
-        check is drawn for each concept. `names` maps concepts to what is shown for them.
-        """
-        from skanycbm._anycbm.audit import report
-
-        if check is not None:
-            check_option("check", check, list(self.table["check"].unique()))
-        return report.plot(ax, renamed(self.table, names), check)
-
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
-        from skanycbm._anycbm.audit import report
-
-        report.write(path, self.table, self._facts, self.cautions, overwrite)
-
-    def __repr__(self) -> str:
-        lines = [f"Audit of {self._facts['n_samples']} rows"]
-        for check, rows in self.table.groupby("check", sort=False):
-            first, scores = rows.iloc[0], rows["score"]
-            detail = f"95% interval {first['low']:.3f} to {first['high']:.3f}"
-            if len(rows) > 1:
-                detail = f"mean of {scores.count()}, from {scores.min():.3f} to {scores.max():.3f}"
-            if check == "reliance" and scores.isna().all():
-                lines.append(f"{check:15}not defined: y determines every concept")
-                continue
-            baseline = f"baseline {rows['baseline'].mean():.3f}"
-            lines.append(f"{check:15}{scores.mean():6.3f}   {baseline:17}{detail}")
-        lines += [
-            f"{check:15}not run: needs {need}" for check, need in self._facts["not_run"].items()
-        ]
-        return "\n".join([*lines, "Each concept's own scores are in .table."])
+Terms = dict[str, np.ndarray]
 
 
 def audit(
@@ -285,7 +132,95 @@ def audit(
         "realign": realign,
         "not_run": {check: need for check, need in NEEDS.items() if check not in done},
     }
-    return Audit(table, facts, tuple(interval_cautions(table, len(inputs), units)))
+    return Audit(table, facts, cautions=tuple(interval_cautions(table, len(inputs), units)))
+
+
+@dataclass
+class AuditTerms:
+    """Without `labels`, `y` or a target layer, the terms that need it are left out."""
+
+    inputs: Inputs
+    labels: np.ndarray | None
+    y: np.ndarray | None
+    keep: bool
+    realign: bool
+    rng: np.random.Generator
+
+    def collect(self) -> Terms:
+        """Arrays with one entry per row, or per row and concept."""
+        n_samples, output_mean = len(self.inputs), 0.0
+        for block in self.inputs.blocks():
+            output_mean += block.outputs(block.predicted).sum(axis=0, dtype=float) / n_samples
+        scaling = self._target_scaling()
+        terms: Terms = {}
+        for block in self.inputs.blocks():
+            block_terms = self._faithfulness(block, scaling.mean.astype(float), output_mean)
+            block_terms |= self._influence(block, scaling) | self._corrections(block)
+            for name, values in block_terms.items():
+                if name not in terms:
+                    terms[name] = np.empty((n_samples, *values.shape[1:]), values.dtype, order="F")
+                terms[name][block.rows] = values
+        return terms
+
+    def _target_scaling(self) -> Scaling:
+        """The first block's decodings stand in for a missing target layer."""
+        if self.inputs.target is not None:
+            return fit_scaling(self.inputs.target, None)
+        block = next(self.inputs.blocks())
+        return fit_scaling(block.embed(block.predicted), None)
+
+    def _errors(self, block: Block, concepts: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        head = block.detour.head
+        return head.errors(head.predictions(block.embed(concepts)), truth)
+
+    def _faithfulness(self, block: Block, embedding_mean: np.ndarray, output_mean: float) -> Terms:
+        deviations = np.square(block.outputs(block.predicted) - output_mean)
+        terms = {"output_variance": deviations.mean(axis=1)}
+        if block.target is None:
+            return terms
+        head, bottleneck = block.detour.head, block.without_residual()
+        answers = head.predictions(block.target)
+        hard = true = block.detour.schema.harden(block.predicted)
+        if self.labels is not None:
+            true = np.where(np.isnan(self.labels[block.rows]), hard, self.labels[block.rows])
+        terms |= {"black_box": answers} if head.classifies else {"total": deviations.sum(axis=1)}
+        return terms | {
+            "soft_error": self._errors(bottleneck, block.predicted, answers),
+            "hard_error": self._errors(bottleneck, hard, answers),
+            "true_error": self._errors(bottleneck, true, answers),
+            "residual": np.square(block.target - block.decoded, dtype=float).sum(axis=1),
+            "variance": np.square(block.target - embedding_mean).sum(axis=1),
+        }
+
+    def _influence(self, block: Block, scaling: Scaling) -> Terms:
+        """Moves are measured in each feature's standard deviations, so units do not matter."""
+        detour, head = block.detour, block.detour.head
+        moved, by_chance = np.empty((2, *block.predicted.shape), np.float32)
+        directions = self.rng.standard_normal((len(block), detour.decoder.n_outputs), np.float32)
+        gain = scaling.gain.astype(np.float32)
+        directions *= np.sqrt(scaling.variance) / np.linalg.norm(
+            directions * (gain > 0), axis=1, keepdims=True
+        ).clip(min=1e-30)
+        for concept, values in enumerate(detour.contrasts.T):
+            low, high = (block.embed(block.with_value(concept, value)) for value in values)
+            start = head.outputs(low)
+            moved[:, concept] = head.distance(head.outputs(high), start)
+            high -= low
+            high *= gain
+            low += np.sqrt(np.einsum("ij,ij->i", high, high))[:, None] * directions
+            by_chance[:, concept] = head.distance(head.outputs(low), start)
+        return {"moved": moved, "moved_by_chance": by_chance}
+
+    def _corrections(self, block: Block) -> Terms:
+        if self.labels is None:
+            return {}
+        terms = {"predicted": block.predicted}
+        if self.y is not None:
+            block, truth = block if self.keep else block.without_residual(), self.y[block.rows]
+            corrected = block.correct(self.labels[block.rows], self.realign)
+            terms["error_before"] = self._errors(block, block.predicted, truth)
+            terms["error_after"] = self._errors(block, corrected, truth)
+        return terms
 
 
 def _of_model(terms: Terms, units: np.ndarray | None) -> Iterator[Finding]:
@@ -317,8 +252,8 @@ def _influences(detour: Detour, terms: Terms, units: np.ndarray | None) -> Itera
             score, baseline = intervals.share(moved, None, units), by_chance.mean(dtype=float)
         else:
             variance = terms["output_variance"]
-            own, other = (intervals.positive(d**2, variance, units) for d in (moved, by_chance))
-            score, baseline = Estimate(*np.sqrt(own)), np.sqrt(other.score)
+            real, random = (intervals.positive(d**2, variance, units) for d in (moved, by_chance))
+            score, baseline = Estimate(*np.sqrt(real)), np.sqrt(random.score)
         yield "influence", name, score, baseline
 
 

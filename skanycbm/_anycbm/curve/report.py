@@ -1,17 +1,15 @@
 """The plot and the report of an intervention curve."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from skanycbm._anycbm.curve.result import InterventionCurve
 from skanycbm._report import style
-from skanycbm._report.page import Section, write_report
-
-SIZE = (6.4, 4.0)
+from skanycbm._report.page import Page, Section
 
 QUESTIONS = {
     "uncertainty": "the one that the model was least sure of",
@@ -20,56 +18,14 @@ QUESTIONS = {
 }
 
 
-def describe(settings: Mapping[str, Any]) -> str:
-    parts = [settings["policy"].replace("_", " ")]
-    parts += ["residual kept" if settings["residual"] == "keep" else "residual dropped"]
-    if settings["realign"]:
-        parts.append("realigned")
-    if settings["trust"] == "auto":
-        parts.append("automatic trust")
-    return ", ".join(parts)
-
-
-def plot(
-    ax: Axes | None,
-    table: pd.DataFrame,
-    metric: str,
-    black_box: float,
-    label: str,
-    properties: Mapping[str, Any],
-) -> Axes:
-    ax = style.user_axes(ax, SIZE)
-    drawn = [line.get_gid() for line in ax.lines]
-    turn = drawn.count("curve") % len(style.PALETTE)
-    steps, colour, marker = table["n_corrected"], style.PALETTE[turn], style.MARKERS[turn]
-    (line,) = ax.plot(steps, table["score"], color=colour, marker=marker, markersize=3.5)
-    line.set(gid="curve", label=style.label(label), **properties)
-    ax.fill_between(steps, table["low"], table["high"], color=line.get_color(), alpha=0.13, lw=0)
-    if pd.notna(black_box) and "black box" not in drawn:
-        ax.axhline(black_box, color=style.GREY, linestyle=":", label="black box", gid="black box")
-    ax.set(xlabel="concept groups corrected", ylabel=style.label(metric))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(frameon=False, fontsize="small")
-    style.tidy(ax)
-    return ax
-
-
-def write(
-    path: str | os.PathLike[str],
-    table: pd.DataFrame,
-    metric: str,
-    black_box: float,
-    settings: Mapping[str, Any],
-    cautions: Sequence[str],
-    overwrite: bool,
-) -> None:
-    first, last = table["score"].iloc[0], table["score"].iloc[-1]
+def page(curve: InterventionCurve, settings: Mapping[str, Any]) -> Page:
+    first, last = curve.table["score"].iloc[[0, -1]]
     lead = (
-        f"The score ({metric}) is {first:.3f} with no correction, and {last:.3f} with every "
+        f"The score ({curve.metric}) is {first:.3f} with no correction, and {last:.3f} with every "
         "concept group corrected."
     )
-    if pd.notna(black_box):
-        lead += f" The original model, the black box, scores {black_box:.3f}."
+    if pd.notna(curve.black_box):
+        lead += f" The original model, the black box, scores {curve.black_box:.3f}."
     method = [
         "The model reads concepts from each case and predicts from them. A simulated person gave "
         "it the true values of one concept group (a family of concepts, such as a colour) at a "
@@ -87,11 +43,37 @@ def write(
         "means that true answers mislead the model, as noisy labels can. The band is a 95% "
         "interval: the range in which the score on many more such cases is likely to lie."
     ]
-    ax = plot(style.report_axes(SIZE), table, metric, black_box, describe(settings), {})
     columns = "n_corrected counts the corrected concept groups; low and high bound the interval."
     sections = [
         Section("What was done", method),
-        Section("Score by number of corrections", reading, plot=ax),
-        Section("Table", [columns], table=table),
+        Section("Score by number of corrections", reading, curve.plot),
+        Section("Table", [columns], table=curve.table),
     ]
-    write_report(path, "Do corrections pay off?", lead, sections, cautions, overwrite=overwrite)
+    return Page("Do corrections pay off?", lead, sections, curve.cautions)
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    parts = [settings["policy"].replace("_", " ")]
+    parts += ["residual kept" if settings["residual"] == "keep" else "residual dropped"]
+    if settings["realign"]:
+        parts.append("realigned")
+    if settings["trust"] == "auto":
+        parts.append("automatic trust")
+    return ", ".join(parts)
+
+
+def plot(ax: Axes | None, curve: InterventionCurve, label: str, look: Mapping[str, Any]) -> Axes:
+    ax, table, black_box = style.sized_axes(ax, (6.4, 4.0)), curve.table, curve.black_box
+    drawn = [line.get_gid() for line in ax.lines]
+    turn = drawn.count("curve") % len(style.PALETTE)
+    steps, colour, marker = table["n_corrected"], style.PALETTE[turn], style.MARKERS[turn]
+    (line,) = ax.plot(steps, table["score"], color=colour, marker=marker, markersize=3.5)
+    line.set(gid="curve", label=style.label(label), **look)
+    ax.fill_between(steps, table["low"], table["high"], color=line.get_color(), alpha=0.13, lw=0)
+    if pd.notna(black_box) and "black box" not in drawn:
+        ax.axhline(black_box, color=style.GREY, linestyle=":", label="black box", gid="black box")
+    ax.set(xlabel="concept groups corrected", ylabel=style.label(curve.metric))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(frameon=False, fontsize="small")
+    style.tidy(ax)
+    return ax

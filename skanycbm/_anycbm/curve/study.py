@@ -1,17 +1,17 @@
 """How a model's score changes as a person corrects one concept group after another."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from skanycbm._anycbm.curve.result import InterventionCurve
 from skanycbm._anycbm.engine import suggestions
 from skanycbm._anycbm.engine.detour import Block, Inputs
 from skanycbm._anycbm.estimator import detour_of, find_anycbm
@@ -24,141 +24,8 @@ from skanycbm._messages.arguments import FLAG, check_option, check_value
 from skanycbm._numerics.stats import intervals
 from skanycbm._report.cautions import interval_cautions
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 SURPRISE = 2
 """How many times the usual error a regressor makes on a surprising unit."""
-
-
-@dataclass(frozen=True)
-class StepScorer:
-    """`units` are the groups of related rows, and `blocks` the jackknife's."""
-
-    scoring: Any
-    truth: np.ndarray
-    realign: bool
-    units: np.ndarray | None
-    blocks: np.ndarray
-
-    def __call__(self, inputs: Inputs, corrections: Corrections) -> intervals.Estimate:
-        head, truth = inputs.detour.head, self.truth
-        predictions = cache(lambda: inputs.steer(head.predictions, corrections, self.realign))
-        if self.scoring not in (None, "accuracy" if head.classifies else None):
-            answers: _Answers = _Numbers(predictions)
-            if isinstance(head, ClassifierHead):
-                outputs = cache(lambda: inputs.steer(head.outputs, corrections, self.realign))
-                answers = _Classes(predictions, outputs, head.classes)
-            scorer = get_scorer(self.scoring)
-            everything, surprises = np.arange(len(truth)), []
-            for other in self._other_truths(head.classifies, predictions()):
-                with suppress(ValueError):  # A class may have lost its only row.
-                    surprises.append(scorer(answers, everything, other))
-            return intervals.jackknife(
-                lambda rows: scorer(answers, rows, truth[rows]), self.blocks, surprises
-            )
-        errors = head.errors(predictions(), truth)
-        if head.classifies:
-            return intervals.share(~errors, None, self.units)
-        mean = np.broadcast_to(truth.mean(axis=0, dtype=float), truth.shape)
-        return intervals.r_squared(errors, head.errors(mean, truth), self.units)
-
-    def _other_truths(self, classifies: bool, predictions: np.ndarray) -> Iterator[np.ndarray]:
-        """The truth with one of the largest units turned out otherwise."""
-        truth = self.truth
-        units = np.arange(len(truth)) if self.units is None else self.units
-        sizes = np.bincount(units)[units]
-        if not classifies:
-            errors = truth - predictions.reshape(truth.shape).astype(float)
-            rows, other = units == units[sizes.argmax()], truth.astype(float)
-            other[rows] += SURPRISE * np.sqrt(np.square(errors).mean(axis=0)) - errors[rows]
-            yield other
-            return
-        labels, counts = np.unique(np.r_[truth, predictions], return_counts=True)
-        rarest, commonest = labels[np.argsort(counts)[[0, -1]]]
-        # A rare row that is missed, and a row that is taken for a rare one.
-        for predicted, actual in (commonest, rarest), (rarest, commonest):
-            right = (truth == predicted) & (predictions == predicted)
-            unit = units[(sizes * right).argmax()]
-            yield np.where(right & (units == unit), actual, truth)
-
-
-class _Answers(BaseEstimator):
-    """A scikit-learn scorer takes an estimator and no predictions. This one's X is row numbers."""
-
-    def __init__(self, predictions: Callable[[], np.ndarray]) -> None:
-        self.predictions = predictions
-
-    def predict(self, rows: np.ndarray) -> np.ndarray:
-        return self.predictions()[rows]
-
-
-class _Numbers(RegressorMixin, _Answers):
-    pass
-
-
-class _Classes(ClassifierMixin, _Answers):
-    def __init__(
-        self,
-        predictions: Callable[[], np.ndarray],
-        outputs: Callable[[], np.ndarray],
-        classes: np.ndarray,
-    ) -> None:
-        self.predictions, self.outputs, self.classes = predictions, outputs, classes
-        # Scorers take the columns of probabilities to be in sorted order.
-        self.classes_, self.order = np.unique(classes, return_index=True)
-
-    def predict_proba(self, rows: np.ndarray) -> np.ndarray:
-        return self.outputs()[rows][:, self.order]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class InterventionCurve:
-    """The result of `intervention_curve`.
-
-    Attributes
-    ----------
-    table : DataFrame
-        One row per `n_corrected`, with `score` and its 95% interval from `low` to `high`.
-    metric : str
-        What `score` measures.
-    black_box : float
-        The black box's own score on the same rows; NaN if X lacks the target layer.
-    cautions : tuple of str
-        The study's warnings, which the report repeats.
-    """
-
-    table: pd.DataFrame
-    metric: str
-    black_box: float
-    _settings: dict[str, Any]
-    cautions: tuple[str, ...] = ()
-
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None, **style: Any) -> "Axes":
-        """Draw the curve and its band, and return the Axes. Curves may share one `ax`.
-
-        `label` names the curve in the legend, and `style` goes to `Axes.plot`.
-        """
-        from skanycbm._anycbm.curve import report
-
-        label = report.describe(self._settings) if label is None else label
-        return report.plot(ax, self.table, self.metric, self.black_box, label, style)
-
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
-        from skanycbm._anycbm.curve import report
-
-        report.write(
-            path, self.table, self.metric, self.black_box, self._settings, self.cautions, overwrite
-        )
-
-    def __repr__(self) -> str:
-        last = len(self.table) - 1
-        shown = self.table.iloc[sorted({min(step, last) for step in (0, 1, 2, 3, 5, 10, 20, last)})]
-        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
-        own = "" if np.isnan(self.black_box) else f"; the black box has {self.black_box:.3f}"
-        body = shown.to_string(index=False, float_format="{:.3f}".format)
-        return f"InterventionCurve({settings})\nscore is {self.metric}{own}\n{body}"
 
 
 def intervention_curve(
@@ -249,7 +116,7 @@ def intervention_curve(
         metric if y is not None else f"{metric} against the black box",
         black_box,
         {"policy": policy, "residual": residual, "realign": realign, "trust": model.trust},
-        tuple(interval_cautions(scores, len(inputs), units)),
+        cautions=tuple(interval_cautions(scores, len(inputs), units)),
     )
 
 
@@ -269,3 +136,84 @@ def _turns(
         rows = np.flatnonzero(chosen >= 0)
         turns[rows, chosen[rows]] = step
     return turns
+
+
+@dataclass(frozen=True)
+class StepScorer:
+    """`units` are the groups of related rows, and `blocks` the jackknife's."""
+
+    scoring: Any
+    truth: np.ndarray
+    realign: bool
+    units: np.ndarray | None
+    blocks: np.ndarray
+
+    def __call__(self, inputs: Inputs, corrections: Corrections) -> intervals.Estimate:
+        head, truth = inputs.detour.head, self.truth
+        predictions = cache(lambda: inputs.steer(head.predictions, corrections, self.realign))
+        if self.scoring not in (None, "accuracy" if head.classifies else None):
+            answers: _Answers = _Numbers(predictions)
+            if isinstance(head, ClassifierHead):
+                outputs = cache(lambda: inputs.steer(head.outputs, corrections, self.realign))
+                answers = _Classes(predictions, outputs, head.classes)
+            scorer = get_scorer(self.scoring)
+            everything, surprises = np.arange(len(truth)), []
+            for other in self._other_truths(head.classifies, predictions()):
+                with suppress(ValueError):  # A class may have lost its only row.
+                    surprises.append(scorer(answers, everything, other))
+            return intervals.jackknife(
+                lambda rows: scorer(answers, rows, truth[rows]), self.blocks, surprises
+            )
+        errors = head.errors(predictions(), truth)
+        if head.classifies:
+            return intervals.share(~errors, None, self.units)
+        mean = np.broadcast_to(truth.mean(axis=0, dtype=float), truth.shape)
+        return intervals.r_squared(errors, head.errors(mean, truth), self.units)
+
+    def _other_truths(self, classifies: bool, predictions: np.ndarray) -> Iterator[np.ndarray]:
+        """The truth with one of the largest units turned out otherwise."""
+        truth = self.truth
+        units = np.arange(len(truth)) if self.units is None else self.units
+        sizes = np.bincount(units)[units]
+        if not classifies:
+            errors = truth - predictions.reshape(truth.shape).astype(float)
+            rows, other = units == units[sizes.argmax()], truth.astype(float)
+            other[rows] += SURPRISE * np.sqrt(np.square(errors).mean(axis=0)) - errors[rows]
+            yield other
+            return
+        labels, counts = np.unique(np.r_[truth, predictions], return_counts=True)
+        rarest, commonest = labels[np.argsort(counts)[[0, -1]]]
+        # A rare row that is missed, and a row that is taken for a rare one.
+        for predicted, actual in (commonest, rarest), (rarest, commonest):
+            right = (truth == predicted) & (predictions == predicted)
+            unit = units[(sizes * right).argmax()]
+            yield np.where(right & (units == unit), actual, truth)
+
+
+class _Answers(BaseEstimator):
+    """A scikit-learn scorer takes an estimator and no predictions. This one's X is row numbers."""
+
+    def __init__(self, predictions: Callable[[], np.ndarray]) -> None:
+        self.predictions = predictions
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self.predictions()[rows]
+
+
+class _Numbers(RegressorMixin, _Answers):
+    pass
+
+
+class _Classes(ClassifierMixin, _Answers):
+    def __init__(
+        self,
+        predictions: Callable[[], np.ndarray],
+        outputs: Callable[[], np.ndarray],
+        classes: np.ndarray,
+    ) -> None:
+        self.predictions, self.outputs, self.classes = predictions, outputs, classes
+        # Scorers take the columns of probabilities to be in sorted order.
+        self.classes_, self.order = np.unique(classes, return_index=True)
+
+    def predict_proba(self, rows: np.ndarray) -> np.ndarray:
+        return self.outputs()[rows][:, self.order]

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from skanycbm._anycbm.rules.result import Rules
 from skanycbm._report import style
 from skanycbm._report.marks import Bar, Card
-from skanycbm._report.page import Section
+from skanycbm._report.page import Page, Section
 
 HOW_TO_READ = (
     "A rule adds up a few concepts: blue speaks for its answer, and orange against. It was fitted "
@@ -21,6 +22,11 @@ CONTROL = (
 )
 
 
+def page(rules: Rules) -> Page:
+    sections = [section(rules, [], len(rules.classes))]
+    return Page("What makes each answer?", verdict(rules), sections, rules.cautions)
+
+
 def commonest_first(classes: pd.DataFrame) -> pd.DataFrame:
     return classes.sort_values(
         "share" if "share" in classes else "n", ascending=False, kind="stable"
@@ -30,20 +36,19 @@ def commonest_first(classes: pd.DataFrame) -> pd.DataFrame:
 def plot_rules(ax: Axes | None, table: pd.DataFrame, labels: Sequence[Any], title: str) -> Axes:
     rows = pd.concat([table[table["class"] == label] for label in labels])
     names = [f"{a}: {b}" for a, b in zip(rows["class"], rows["concept"], strict=True)]
-    ax = style.user_axes(ax, style.size_for(names))
+    ax = style.sized_axes(ax, style.size_for(names))
     colours = np.where(rows["weight"] > 0, style.PALETTE[0], style.PALETTE[1]).tolist()
     ax.barh(range(len(rows)), rows["weight"], color=colours or None)
     for end in np.flatnonzero(np.diff(pd.factorize(rows["class"])[0])):
         ax.axhline(end + 0.5, color=style.GREY, linewidth=0.6)
-    style.name_ticks(ax.yaxis, names)
-    ax.set(xlabel="weight in the rule", ylim=(max(len(rows), 1) - 0.4, -0.6))
+    style.name_rows(ax, names, "weight in the rule")
     ax.set_title(title, fontsize=10)
-    style.tidy(ax, "x")
     return ax
 
 
-def verdict(summary: pd.DataFrame, metric: str, n_held_out: int) -> str:
-    if metric != "agreement":
+def verdict(rules: Rules) -> str:
+    summary, n_held_out = rules.summary, rules.n_held_out
+    if rules.metric != "agreement":
         ours, control = (f"{s:.2f} ({low:.2f} to {high:.2f})" for _, s, low, high in summary.values)
         return (
             f"On {n_held_out:,} held-out inputs, the rules imitate the model with an R² of {ours}. "
@@ -58,17 +63,14 @@ def verdict(summary: pd.DataFrame, metric: str, n_held_out: int) -> str:
 
 
 def section(
-    table: pd.DataFrame,
-    classes: pd.DataFrame,
-    paragraphs: Sequence[str],
-    most: int,
-    bar: Callable[[str, float], Bar] = Bar,
+    rules: Rules, paragraphs: Sequence[str], most: int, bar: Callable[[str, float], Bar] = Bar
 ) -> Section:
     """A card for each of the `most` commonest classes. `bar` shows a concept with its weight."""
+    table, classes = rules.table, rules.classes
     cards, terms = [], dict(list(table.groupby("class", sort=False)))
     for line in commonest_first(classes).head(most).to_dict("records"):
-        own = terms.get(line["class"], table[:0])
-        bars = [*map(bar, own["concept"], own["weight"])]
+        rule = terms.get(line["class"], table[:0])
+        bars = [*map(bar, rule["concept"], rule["weight"])]
         title = str(line["class"]) if "recall" in line else f"Output {line['class']}"
         cards.append(Card(title, _facts(line), note="" if bars else "No concept helps", bars=bars))
     told = [*paragraphs, HOW_TO_READ, CONTROL]

@@ -1,6 +1,5 @@
 """The result of `class_rules`."""
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._messages.wording import brief, choices, counted
+from skanycbm._report.page import Page
+from skanycbm._report.result import Overview, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ SHOWN, MOST_DRAWN = 10, 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Rules:
+class Rules(Result):
     """What `class_rules` found.
 
     A class's score is its ``intercept`` plus each ``weight`` times the concept's value, as the
@@ -48,7 +49,6 @@ class Rules:
         The rows that it was measured on.
     """
 
-    table: pd.DataFrame
     classes: pd.DataFrame
     concepts: pd.DataFrame
     summary: pd.DataFrame
@@ -74,10 +74,6 @@ class Rules:
             Where to draw; by default a new figure, sized to fit.
         classes : class label or list of them, default=None
             By default the four commonest.
-
-        Returns
-        -------
-        matplotlib Axes
         """
         from skanycbm._anycbm.rules import report
 
@@ -90,26 +86,20 @@ class Rules:
                 )
         return report.plot_rules(ax, self.table, wanted, self._headline())
 
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a self-contained report. Any file but an earlier report needs `overwrite`."""
+    def _page(self) -> Page:
         from skanycbm._anycbm.rules import report
-        from skanycbm._report.page import write_report
 
-        lead = report.verdict(self.summary, self.metric, self.n_held_out)
-        sections = [report.section(self.table, self.classes, [], len(self.classes))]
-        write_report(path, "What makes each answer?", lead, sections, (), overwrite=overwrite)
+        return report.page(self)
 
     def _headline(self) -> str:
         ours, control = self.fidelity, self.random_fidelity
         return f"{self.metric} {ours:.2f}, and {control:.2f} with random directions"
 
-    def __repr__(self) -> str:
-        lines = [f"Rules: {self._headline()}, on {counted(self.n_held_out, 'held-out row')}"]
-        shown = self.classes.sort_values("n", ascending=False, kind="stable")["class"][:SHOWN]
-        for label in shown:
-            own = self.table[self.table["class"] == label]
-            terms = map("{:+.3g} [{}]".format, own["weight"], own["concept"])
+    def _overview(self) -> Overview:
+        lines = []
+        for label in self.classes.sort_values("n", ascending=False, kind="stable")["class"][:SHOWN]:
+            rule = self.table[self.table["class"] == label]
+            terms = map("{:+.3g} [{}]".format, rule["weight"], rule["concept"])
             lines.append(f"{label}: {' '.join(terms) or 'no concept'}")
-        if len(self.classes) > SHOWN:
-            lines.append(f"… {len(self.classes) - SHOWN} more in .table")
-        return "\n".join(lines)
+        headline = f"Rules: {self._headline()}, on {counted(self.n_held_out, 'held-out row')}"
+        return Overview(headline, lines, len(self.classes))

@@ -1,8 +1,7 @@
 """A dictionary's concepts, each with its examples."""
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,8 @@ from skanycbm._messages.arguments import check_option
 from skanycbm._messages.wording import counted
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 from skanycbm._report.marks import Card, Marked, MarkedText
+from skanycbm._report.page import Page
+from skanycbm._report.result import Overview, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,8 +27,8 @@ SHOWN = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Gallery:
-    """What `ConceptDictionary.gallery` found. In a notebook it shows as its page.
+class Gallery(Result):
+    """What `ConceptDictionary.gallery` found.
 
     Attributes
     ----------
@@ -44,10 +45,9 @@ class Gallery:
         The number of samples that were searched.
     """
 
-    table: pd.DataFrame
     examples: pd.DataFrame
     n_samples: int
-    _shown: Sequence[Marked] = field(default=())
+    _shown: Sequence[Marked] = ()
     """One for each of `examples`."""
 
     def plot(self, ax: "Axes | None" = None, *, concepts: Any = None) -> "Axes":
@@ -59,48 +59,25 @@ class Gallery:
             Where to draw; by default a new figure, sized to fit.
         concepts : str or list of str, default=None
             By default the first six.
-
-        Returns
-        -------
-        matplotlib Axes
         """
-        from skanycbm._report.marks_plot import MOST_TEXTS, plot_rows
+        from skanycbm._report.marks_plot import plot_strongest
 
         cards = cards_of(self)
         wanted = [concepts] if isinstance(concepts, str) else concepts
         wanted = list(islice(cards, 6) if wanted is None else wanted)
         for name in wanted:
             check_option("concepts", name, list(cards))
-        most = MOST_TEXTS if any(isinstance(own, MarkedText) for own in self._shown) else None
-        strongest = [dict(cards[name].examples).get("Strongest", [])[:most] for name in wanted]
-        return plot_rows(ax, list(zip(wanted, strongest, strict=True)))
+        return plot_strongest(ax, [cards[name] for name in wanted])
 
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a self-contained page. Any file but an earlier report needs `overwrite`."""
-        from skanycbm._report.page import write_page
-
-        write_page(path, self._page(), overwrite)
-
-    def _page(self) -> str:
+    def _page(self) -> Page:
         from skanycbm._discovery.dictionary import report
 
-        return report.page(self.table, cards_of(self), self.n_samples)
+        return report.page(self, cards_of(self))
 
-    def _repr_html_(self) -> str:
-        from skanycbm._report.page import framed
-
-        return framed(self._page())
-
-    def __repr__(self) -> str:
-        n_named, first = self.table["name_score"].count(), self.table.iloc[:SHOWN, :4]
-        lines = [
-            f"Gallery: {counted(len(self.table), 'concept')} in "
-            f"{counted(self.n_samples, 'sample')}; {n_named} with a scored name",
-            first.to_string(index=False, float_format="{:.2f}".format, na_rep="–", max_colwidth=40),
-        ]
-        if len(self.table) > SHOWN:
-            lines.append(f"… {len(self.table) - SHOWN} more in .table")
-        return "\n".join(lines)
+    def _overview(self) -> Overview:
+        size = f"{counted(len(self.table), 'concept')} in {counted(self.n_samples, 'sample')}"
+        headline = f"Gallery: {size}; {self.table['name_score'].count()} with a scored name"
+        return Overview(headline, self.table.iloc[:SHOWN, :4], len(self.table), digits=2)
 
 
 def cards_of(gallery: Gallery) -> dict[str, Card]:

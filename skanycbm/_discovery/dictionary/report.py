@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from skanycbm._discovery.dictionary.gallery import Gallery
 from skanycbm._report.marks import Card, Marked
-from skanycbm._report.page import Section, render
+from skanycbm._report.page import Page, Section
 from skanycbm._report.style import percent
 
 HOW_TO_READ = (
@@ -39,13 +40,14 @@ def card(line: Any, examples: Mapping[str, Sequence[Marked]]) -> Card:
     return Card(line.concept, " · ".join(facts), list(examples.items()), note)
 
 
-def page(table: pd.DataFrame, cards: Mapping[str, Card], n_samples: int) -> str:
+def page(gallery: Gallery, cards: Mapping[str, Card]) -> Page:
+    table, n_samples = gallery.table, gallery.n_samples
     lead = f"A search of {n_samples:,} inputs, without any labels, found {len(table):,} concepts."
     if n_named := table["name_score"].count():
         lead += f" A name fits {n_named:,} of them."
-    main = [own for own in cards.values() if not own.note]
-    minor = [own for own in cards.values() if own.note]
+    main = [shown for shown in cards.values() if not shown.note]
+    minor = [shown for shown in cards.values() if shown.note]
     sections = [Section("How to read this page", HOW_TO_READ), Section("Concepts", cards=main)]
     if minor:
         sections.append(Section("Less telling concepts", [MINOR], cards=minor))
-    return render("What has the model learnt?", lead, sections, ())
+    return Page("What has the model learnt?", lead, sections, gallery.cautions)

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from skanycbm._probing.panel import NARROW, Limits, Panel, depths, edges, inches
-from skanycbm._report.style import GREY, MARKERS, PALETTE, label, tidy
+from skanycbm._report.style import GREY, MARKERS, PALETTE, label, sized_axes, tidy
 
 FAINT = "#ececec"
 ROW_HEIGHT = 0.19
@@ -55,8 +55,7 @@ def _label_height(layers: list[str]) -> float:
     return 0.7 * inches(layers) if depths(layers) is None else 0.2
 
 
-def heatmap_size(table: pd.DataFrame) -> tuple[float, float]:
-    concepts, layers = _names(table)
+def _heatmap_size(concepts: list[str], layers: list[str]) -> tuple[float, float]:
     cells = float(np.clip(0.7 * len(layers), 3.4, max(7, 0.12 * len(layers))))
     rows = max(ROW_HEIGHT * min(len(concepts), MAX_NAMES), min(0.4 * len(concepts), 3), 1.4)
     width = max(inches(concepts) + cells + 1.2, 2.5 * inches(concepts))
@@ -72,14 +71,16 @@ def _unstretch(values: np.ndarray) -> np.ndarray:
 
 
 def heatmap(
-    ax: Axes,
+    ax: Axes | None,
     table: pd.DataFrame,
     best: Mapping[str, str | None],
     legend: bool,
-    limits: Limits = (None, None),
+    limits: Limits,
 ) -> Axes:
     """Concepts by layers, coloured where detected."""
-    (concepts, layers), panel = _names(table), Panel(ax)
+    concepts, layers = _names(table)
+    ax = sized_axes(ax, _heatmap_size(concepts, layers))
+    panel = Panel(ax)
     scores, encoded = grid(table, "score"), grid(table, "encoded").astype(bool)
     width = max(panel.width - inches(concepts, panel.longest) - 0.2 - 0.75 * legend, 0.8)
     places = panel.layers_across(layers, width)
@@ -97,11 +98,8 @@ def heatmap(
     if not panel.write_cells(places, score_texts(scores, encoded), inks, room):
         rows, columns = np.nonzero(~encoded)
         ax.plot(places[columns], rows, "x", color=GREY, markersize=min(3.5, points / 2), mew=0.6)
-    outline: dict[str, Any] = {
-        "fill": False,
-        "edgecolor": PALETTE[1],
-        "linewidth": min(1.6, points / 5),
-    }
+    thickness = min(1.6, points / 5)
+    outline: dict[str, Any] = {"fill": False, "edgecolor": PALETTE[1], "linewidth": thickness}
     for row, concept in enumerate(concepts):
         if (layer := best[concept]) in layers:
             left, right = sides[layers.index(str(layer)) :][:2]
@@ -124,22 +122,18 @@ def linear(limits: Limits, low: float, high: float) -> Normalize:
     return Normalize(min(low, vmax - 0.01) if vmin is None else vmin, vmax)
 
 
-def lines_size(table: pd.DataFrame) -> tuple[float, float]:
-    concepts, layers = _names(table)
-    width = max(5, 0.12 * len(layers)) + max(inches(concepts), 1.2) + 1
+def lines_size(names: list[str], layers: list[str]) -> tuple[float, float]:
+    width = max(5, 0.12 * len(layers)) + max(inches(names), 1.2) + 1
     return width, 3.4 + _label_height(layers)
 
 
 def lines(
-    ax: Axes,
-    table: pd.DataFrame,
-    legend: bool,
-    limits: Limits = (None, None),
-    *,
-    gain: bool = False,
+    ax: Axes | None, table: pd.DataFrame, legend: bool, limits: Limits, *, gain: bool
 ) -> Axes:
     """Scores or gains over depth. Past the palette's end, five from best to worst stand out."""
-    (concepts, layers), panel = _names(table), Panel(ax)
+    concepts, layers = _names(table)
+    ax = sized_axes(ax, lines_size(concepts, layers))
+    panel = Panel(ax)
     columns = ("gain", "gain_low", "gain_high") if gain else ("score", "low", "high")
     score, low, high = (grid(table, column) for column in columns)
     clear = (low > 0) | (high < 0) if gain else grid(table, "encoded").astype(bool)
@@ -205,13 +199,13 @@ def hollow(name: str) -> Line2D:
     return Line2D([], [], color=GREY, marker="o", markersize=4, mfc="white", ls="", label=name)
 
 
-def cosines_size(names: list[str]) -> tuple[float, float]:
+def _cosines_size(names: list[str]) -> tuple[float, float]:
     side = float(np.clip(0.45 * len(names), 2.4, max(5, 0.14 * min(len(names), 120))))
     return max(side + inches(names) + 1.1, 2.5 * inches(names)), side + inches(names) + 0.5
 
 
 def cosines(
-    ax: Axes,
+    ax: Axes | None,
     names: list[str],
     vectors: np.ndarray,
     where: str,
@@ -220,6 +214,7 @@ def cosines(
     limits: Limits,
 ) -> Axes:
     """The cosine between each pair of `vectors`; blank for one that has no length."""
+    ax = sized_axes(ax, _cosines_size(names))
     panel, lengths = Panel(ax), np.linalg.norm(vectors, axis=1, keepdims=True)
     units = vectors / np.where(lengths > 0, lengths, np.nan)
     values, places = units @ units.T, np.arange(len(names), dtype=float)

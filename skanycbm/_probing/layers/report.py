@@ -1,13 +1,11 @@
 """The HTML report of a probing study."""
 
-import os
-from collections.abc import Sequence
+from functools import partial
 
 import pandas as pd
 
-from skanycbm._probing.layers import plots
-from skanycbm._report.page import FEW, LONG, Section, write_report
-from skanycbm._report.style import report_axes
+from skanycbm._probing.layers.result import ProbingResult
+from skanycbm._report.page import FEW, LONG, Page, Section
 
 SCORE = (
     "For each layer, a small model (a probe) was trained to read each concept, and was then tried "
@@ -50,53 +48,33 @@ COLUMNS = (
 )
 
 
-def write_probing_report(
-    path: str | os.PathLike[str],
-    table: pd.DataFrame,
-    by_concept: pd.DataFrame,
-    categories: pd.DataFrame,
-    design: str,
-    alpha: float,
-    correction: str | None,
-    cautions: Sequence[str],
-    *,
-    overwrite: bool,
-) -> None:
-    found = by_concept.dropna(subset="score")
-    best = dict.fromkeys(by_concept["concept"]) | dict(
-        zip(found["concept"], found["best layer"], strict=True)
-    )
-    heatmap = plots.heatmap(report_axes(plots.heatmap_size(table)), table, best, True)
-    lines = plots.lines(report_axes(plots.lines_size(table)), table, True)
+def page(result: ProbingResult, by_concept: pd.DataFrame, design: str) -> Page:
+    """`by_concept` has each concept's row at its best layer."""
+    table, categories = result.table, result.category_scores
     about_lines = [LINES, BASELINE] if "gain" in table else [LINES]
     sections = []
     if len(by_concept) > LONG:
         sections.append(Section("What stands out", items=_highlights(by_concept)))
     sections += [
-        Section("How to read this", [SCORE, LIMITS, error_rate(alpha, correction)]),
-        Section("Scores from layer to layer", about_lines, lines),
-        Section("Where each concept is found", [HEATMAP], heatmap, plot_rows=len(by_concept)),
+        Section("How to read this", [SCORE, LIMITS, error_rate(result.alpha, result.correction)]),
+        Section("Scores from layer to layer", about_lines, partial(result.plot, kind="lines")),
+        Section("Where each concept is found", [HEATMAP], result.plot, plot_rows=len(by_concept)),
         Section("Each concept's best layer", [BEST], table=by_concept),
     ]
     if len(categories):
         sections.append(Section("Whole categories", [CATEGORIES], table=categories))
     sections.append(Section("All results", [COLUMNS], table=table.dropna(axis=1, how="all")))
     lead = (
-        f"{len(found)} of {len(by_concept)} concepts were detected in at least one layer. The "
-        f"study covers {design}."
+        f"{by_concept['score'].count()} of {len(by_concept)} concepts were detected in at least "
+        f"one layer. The study covers {design}."
     )
-    write_report(
-        path,
-        "Which concepts does each layer encode?",
-        lead,
-        sections,
-        cautions,
-        overwrite=overwrite,
-    )
+    return Page("Which concepts does each layer encode?", lead, sections, result.cautions)
 
 
 def _highlights(by_concept: pd.DataFrame) -> list[str]:
-    found = by_concept.dropna(subset="score").sort_values("score", ascending=False, kind="stable")
+    detected = by_concept.dropna(subset="score").sort_values(
+        "score", ascending=False, kind="stable"
+    )
     missed = by_concept.loc[by_concept["score"].isna(), "concept"]
 
     def named(rows: pd.DataFrame, column: str = "score") -> str:
@@ -104,13 +82,13 @@ def _highlights(by_concept: pd.DataFrame) -> list[str]:
         return "; ".join(f"“{r['concept']}” ({r[column]:.3f} in {r['best layer']})" for r in lines)
 
     told = []
-    if len(found):
-        layers = found["best layer"].value_counts()
+    if len(detected):
+        layers = detected["best layer"].value_counts()
         told.append(f"The best layer of {layers.iloc[0]} concepts is {layers.index[0]}.")
-        told.append(f"Read best: {named(found)}.")
-    if len(found) > FEW:
-        told.append(f"Detected, but read worst: {named(found[: FEW - 1 : -1])}.")
-    if "gain" in found and len(above := found[found["gain_low"] > 0]):
+        told.append(f"Read best: {named(detected)}.")
+    if len(detected) > FEW:
+        told.append(f"Detected, but read worst: {named(detected[: FEW - 1 : -1])}.")
+    if "gain" in detected and len(above := detected[detected["gain_low"] > 0]):
         most = named(above.sort_values("gain", ascending=False), "gain")
         told.append(f"{len(above)} are read better than from the baseline, most of all: {most}.")
     if len(missed):

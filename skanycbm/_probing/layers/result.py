@@ -1,6 +1,5 @@
 """The result of a probing study."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,8 @@ from skanycbm._messages.arguments import check_option
 from skanycbm._messages.wording import counted, listing
 from skanycbm._probing import latex
 from skanycbm._probing.sweep.fits import CATEGORY_COLUMNS
+from skanycbm._report.page import Page
+from skanycbm._report.result import Overview, Result
 from skanycbm._report.selection import check_range, renamed, select
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ SHOWN = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ProbingResult:
+class ProbingResult(Result):
     """What `probe_layers` found.
 
     Attributes
@@ -47,8 +48,6 @@ class ProbingResult:
         The rows that have a label.
     n_groups : int or None
         Their groups, if any were given.
-    cautions : tuple of str
-        The study's warnings, which the report repeats.
     directions : dict of str to ndarray of shape (n_concepts, n_features) or None
         For each layer, the folds' mean ``coef_``, in the embedding's own units. It is None for a
         probe without one, and NaN for a concept that no fold could learn.
@@ -59,14 +58,12 @@ class ProbingResult:
         ``baseline_macro_f1``.
     """
 
-    table: pd.DataFrame
     best_layer: dict[str, str | None]
     fold_scores: pd.DataFrame
     alpha: float
     correction: str | None
     n_samples: int
     n_groups: int | None
-    cautions: tuple[str, ...]
     directions: dict[str, np.ndarray | None]
     category_scores: pd.DataFrame
 
@@ -112,10 +109,6 @@ class ProbingResult:
             1, stretched towards 1.
         names : dict, default=None
             What to show in place of the names of concepts and layers.
-
-        Returns
-        -------
-        matplotlib Axes
         """
         check_option("kind", kind, ("heatmap", "lines", "gain", "cosine"))
         check_range(vmin, vmax)
@@ -125,23 +118,17 @@ class ProbingResult:
         if layer is not None and kind != "cosine":
             raise ValueError(f"layer is for kind='cosine'; {kind!r} draws all. Leave layer=None.")
         from skanycbm._probing.layers import plots
-        from skanycbm._report import style
 
         shown, show = renamed(table, names), dict(names or {}).get
         if kind == "cosine":
             compared, vectors, where = self._vectors(table, layer)
             are_layers, labels = compared[0] in self.directions, [show(n, n) for n in compared]
-            ax = style.user_axes(ax, plots.cosines_size(labels))
             return plots.cosines(
                 ax, labels, vectors, show(where, where), are_layers, legend, limits
             )
         if kind == "heatmap":
-            best = {
-                show(own, own): name and show(name, name) for own, name in self.best_layer.items()
-            }
-            ax = style.user_axes(ax, plots.heatmap_size(shown))
+            best = {show(c, c): name and show(name, name) for c, name in self.best_layer.items()}
             return plots.heatmap(ax, shown, best, legend, limits)
-        ax = style.user_axes(ax, plots.lines_size(shown))
         return plots.lines(ax, shown, legend, limits, gain=kind == "gain")
 
     def to_latex(
@@ -169,49 +156,26 @@ class ProbingResult:
         names : dict, default=None
             What to show in place of the names of concepts and layers.
         """
-        table = select(
-            select(self.table, "layer", "layers", layers), "concept", "concepts", concepts
-        )
+        table = select(self.table, "layer", "layers", layers)
+        table = select(table, "concept", "concepts", concepts)
         is_best = table["layer"] == table["concept"].map(self.best_layer)
         marks = pd.Series(np.select([is_best, ~table["encoded"]], [latex.BOLD, latex.DAGGER], "%s"))
         rows, columns = sorted(["concept", "layer"], key=lambda name: -table[name].nunique())
         return latex.tabular(renamed(table, names), marks, [rows], columns, digits, intervals)
 
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write one self-contained page that explains the plots and holds the table.
+    def _page(self) -> Page:
+        from skanycbm._probing.layers import report
 
-        Parameters
-        ----------
-        path : path-like
-            The file to write.
-        overwrite : bool, default=False
-            Replace a file that is not an earlier report.
-        """
-        from skanycbm._probing.layers.report import write_probing_report
+        return report.page(self, self._by_concept(), self._design())
 
-        write_probing_report(
-            path,
-            self.table,
-            self._by_concept(),
-            self.category_scores,
-            self._design(),
-            self.alpha,
-            self.correction,
-            self.cautions,
-            overwrite=overwrite,
-        )
-
-    def __repr__(self) -> str:
+    def _overview(self) -> Overview:
         summary = self._by_concept().drop(columns="tied layers")
-        n_found = sum(layer is not None for layer in self.best_layer.values())
-        text = summary.head(SHOWN).to_string(
-            index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=44
+        n_detected = sum(layer is not None for layer in self.best_layer.values())
+        headline = (
+            f"ProbingResult: {n_detected} of {len(summary)} concepts detected "
+            f"(alpha={self.alpha:g}, correction={self.correction!r})\n{self._design()}"
         )
-        rest = f"\n… {len(summary) - SHOWN} more in .table" if len(summary) > SHOWN else ""
-        return (
-            f"ProbingResult: {n_found} of {len(summary)} concepts detected (alpha={self.alpha:g}, "
-            f"correction={self.correction!r})\n{self._design()}\n{text}{rest}"
-        )
+        return Overview(headline, summary.head(SHOWN), len(summary))
 
     def _design(self) -> str:
         n_layers = self.table["layer"].nunique()
@@ -235,7 +199,7 @@ class ProbingResult:
 
     def _vectors(self, table: pd.DataFrame, layer: str | None) -> tuple[list[str], np.ndarray, str]:
         """The directions to compare, with their names and what they have in common."""
-        known = {name: found for name, found in self.directions.items() if found is not None}
+        known = {name: coef for name, coef in self.directions.items() if coef is not None}
         if not known:
             raise ValueError(
                 "kind='cosine' needs directions, but the study's probe has no coef_. Run it with a "
@@ -244,12 +208,12 @@ class ProbingResult:
         concepts = table["concept"].unique().tolist()
         places = pd.Index(list(self.best_layer)).get_indexer(concepts)
         if len(concepts) == 1 and layer is None:
-            if len({found.shape[1] for found in known.values()}) > 1:
+            if len({coef.shape[1] for coef in known.values()}) > 1:
                 raise ValueError(
                     f"The layers {listing(known, 4)} differ in width, so their directions cannot "
                     "be compared. Study layers of one width, or compare several concepts."
                 )
-            return list(known), np.vstack([found[places] for found in known.values()]), concepts[0]
+            return list(known), np.vstack([coef[places] for coef in known.values()]), concepts[0]
         table = table[table["layer"].isin(known)]
         means = select(table, "layer", "layer", layer).groupby("layer", sort=False)["score"].mean()
         best = means.fillna(0).idxmax()

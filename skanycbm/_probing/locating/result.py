@@ -1,17 +1,17 @@
 """The result of `locate`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from skanycbm._data.inputs.texts import word_spans
 from skanycbm._messages.arguments import check_option
 from skanycbm._messages.wording import brief, counted
 from skanycbm._report.marks import Card, Marked, MarkedPicture
+from skanycbm._report.page import Page, Section
+from skanycbm._report.result import Overview, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ HOW_TO_READ = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Locations:
+class Locations(Result):
     """What `locate` found.
 
     Attributes
@@ -48,7 +48,6 @@ class Locations:
         Each text's words; None for pictures.
     """
 
-    table: pd.DataFrame
     maps: list[dict[str, np.ndarray]]
     words: list[list[str]] | None
     _inputs: Sequence[Marked]
@@ -65,10 +64,6 @@ class Locations:
             By default the first six pictures, or three texts.
         concepts : str or list of str, default=None
             By default the six that those inputs have most of.
-
-        Returns
-        -------
-        matplotlib Axes
         """
         from skanycbm._report.marks_plot import MOST_TEXTS, plot_rows
 
@@ -78,19 +73,14 @@ class Locations:
         if not rows or not all(row in every for row in rows):
             raise ValueError(f"inputs={brief(inputs)} is not valid. Pass 0 to {len(every) - 1}.")
         if concepts is None:
-            own = self.table[self.table["input"].isin(rows)]
-            concepts = (
-                own.groupby("concept", sort=False)["reading"].max().nlargest(MOST_DRAWN).index
-            )
+            readings = self.table[self.table["input"].isin(rows)].groupby("concept", sort=False)
+            concepts = readings["reading"].max().nlargest(MOST_DRAWN).index
         names = [concepts] if isinstance(concepts, str) else list(concepts)
         for name in names:
             check_option("concepts", name, list(self.maps[0]))
         return plot_rows(ax, [(name, [marked(self, row, name) for row in rows]) for name in names])
 
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a self-contained page. Any file but an earlier report needs `overwrite`."""
-        from skanycbm._report.page import Section, write_report
-
+    def _page(self) -> Page:
         shown = self.table.nlargest(MOST_IN_REPORT, "fall")
         sections = [Section("How to read this page", HOW_TO_READ)]
         for name in [name for name in self.maps[0] if name in set(shown["concept"])]:
@@ -99,40 +89,28 @@ class Locations:
         lead = f"{self._size()}, with the greatest fall first."
         if len(shown) < len(self.table):
             lead += f" Of the {len(self.table):,} maps, the {len(shown)} strongest are shown."
-        write_report(path, "Where is each concept?", lead, sections, (), overwrite=overwrite)
+        return Page("Where is each concept?", lead, sections, self.cautions)
 
     def _card(self, line: Any) -> Card:
-        own = marked(self, line.input, line.concept)
+        shown = marked(self, line.input, line.concept)
         facts = f"Read as {line.reading:.2f} · greatest fall {line.fall:.2f}"
-        return Card(own.caption, facts, [("", [own])], text_length=600)
+        return Card(shown.caption, facts, [("", [shown])], text_length=600)
 
     def _size(self) -> str:
         inputs = counted(len(self.maps), "picture" if self.words is None else "text")
         return f"{counted(len(self.maps[0]), 'concept')} in {inputs}"
 
-    def __repr__(self) -> str:
-        columns = [
-            "input",
-            "concept",
-            "reading",
-            "fall",
-            "word" if "word" in self.table else "place",
-        ]
-        first = self.table.nlargest(SHOWN, "fall")[columns]
-        lines = [
-            f"Locations: {self._size()}",
-            first.to_string(index=False, float_format="{:.2f}".format, max_colwidth=40),
-        ]
-        if len(self.table) > SHOWN:
-            lines.append(f"… {len(self.table) - SHOWN} more in .table")
-        return "\n".join(lines)
+    def _overview(self) -> Overview:
+        place = "word" if "word" in self.table else "place"
+        first = self.table.nlargest(SHOWN, "fall")[["input", "concept", "reading", "fall", place]]
+        return Overview(f"Locations: {self._size()}", first, len(self.table), digits=2)
 
 
-def marked(found: Locations, row: int, concept: str) -> Marked:
+def marked(locations: Locations, row: int, concept: str) -> Marked:
     """An input, marked where the concept falls most."""
-    own, falls = found._inputs[row], found.maps[row][concept]  # noqa: SLF001
+    plain, falls = locations._inputs[row], locations.maps[row][concept]  # noqa: SLF001
     shares = falls / greatest if (greatest := falls.max(initial=0)) > 0 else np.zeros_like(falls)
-    if isinstance(own, MarkedPicture):
-        return replace(own, strengths=shares)
-    spans = zip(word_spans(own.text).tolist(), shares.tolist(), strict=True)
-    return replace(own, marks=[(*span, share) for span, share in spans if share >= FAINTEST])
+    if isinstance(plain, MarkedPicture):
+        return replace(plain, strengths=shares)
+    spans = zip(word_spans(plain.text).tolist(), shares.tolist(), strict=True)
+    return replace(plain, marks=[(*span, share) for span, share in spans if share >= FAINTEST])

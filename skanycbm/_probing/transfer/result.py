@@ -1,6 +1,5 @@
 """The result of a transfer study."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,8 @@ import pandas as pd
 
 from skanycbm._messages.arguments import check_option
 from skanycbm._probing import latex
+from skanycbm._report.page import Page
+from skanycbm._report.result import Overview, Result
 from skanycbm._report.selection import check_range, renamed, select
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ SHOWN = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TransferResult:
+class TransferResult(Result):
     """What `probe_transfer` found.
 
     Attributes
@@ -36,15 +37,11 @@ class TransferResult:
         How the p-values were adjusted.
     n_samples : dict
         Each domain's number of labelled rows.
-    cautions : tuple of str
-        The study's warnings, which the report repeats.
     """
 
-    table: pd.DataFrame
     alpha: float
     correction: str | None
     n_samples: dict[Any, int]
-    cautions: tuple[str, ...]
 
     def plot(
         self,
@@ -80,10 +77,6 @@ class TransferResult:
             Draw the legend or the colour bar.
         names : dict, default=None
             What to show in place of the names of concepts, layers and domains.
-
-        Returns
-        -------
-        matplotlib Axes
         """
         check_option("kind", kind, ("matrix", "lines"))
         check_range(vmin, vmax)
@@ -91,37 +84,15 @@ class TransferResult:
         table = select(self.table, "concept", "concept", [first if concept is None else concept])
         if table["concept"].nunique() > 1:
             raise ValueError(f"concept={concept!r} is a concept group. Name one of its members.")
-        if kind == "matrix":
-            table = (
-                _at_best_layer(table) if layer is None else select(table, "layer", "layer", [layer])
-            )
+        if kind == "matrix" and layer is None:
+            table = _at_best_layer(table)
+        elif kind == "matrix":
+            table = select(table, "layer", "layer", [layer])
         table = select(select(table, "source", "sources", sources), "target", "targets", targets)
-        table = renamed(table, names)
         from skanycbm._probing.transfer import report
-        from skanycbm._report import style
 
-        if kind == "lines":
-            return report.lines(
-                style.user_axes(ax, report.lines_size(table)), table, legend, (vmin, vmax)
-            )
-        return report.matrix(
-            style.user_axes(ax, report.matrix_size(table)), table, legend, (vmin, vmax)
-        )
-
-    def to_html(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write one self-contained page that explains the plots and holds the table.
-
-        Parameters
-        ----------
-        path : path-like
-            The file to write.
-        overwrite : bool, default=False
-            Replace a file that is not an earlier report.
-        """
-        from skanycbm._probing.transfer.report import write_transfer_report
-
-        facts = self._summary(), self.alpha, self.correction, self.cautions
-        write_transfer_report(path, self.table, _at_best_layer(self.table), *facts, overwrite)
+        draw = report.lines if kind == "lines" else report.matrix
+        return draw(ax, renamed(table, names), legend, (vmin, vmax))
 
     def to_latex(
         self,
@@ -147,29 +118,21 @@ class TransferResult:
         names : dict, default=None
             What to show in place of the names of concepts, layers and domains.
         """
-        table = select(
-            select(self.table, "concept", "concepts", concepts), "layer", "layers", layers
-        )
+        table = select(self.table, "concept", "concepts", concepts)
+        table = select(table, "layer", "layers", layers)
         marks = table["verdict"].map({"not detected": latex.DAGGER, "inverted": latex.ITALIC})
-        return latex.tabular(
-            renamed(table, names),
-            marks,
-            ["layer", "concept", "source"],
-            "target",
-            digits,
-            intervals,
-        )
+        rows = ["layer", "concept", "source"]
+        return latex.tabular(renamed(table, names), marks, rows, "target", digits, intervals)
 
-    def __repr__(self) -> str:
-        best = _at_best_layer(self.table)
-        shown = best[["concept", "layer", "source", "target", "score", "low", "high", "verdict"]]
-        text = shown.head(SHOWN).to_string(
-            index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=32
-        )
-        lines = [f"TransferResult: {self._summary()}", text]
-        if more := len(self.table) - min(len(shown), SHOWN):
-            lines.append(f"… {more} more in .table")
-        return "\n".join(lines)
+    def _page(self) -> Page:
+        from skanycbm._probing.transfer import report
+
+        return report.page(self, _at_best_layer(self.table), self._summary())
+
+    def _overview(self) -> Overview:
+        columns = ["concept", "layer", "source", "target", "score", "low", "high", "verdict"]
+        first = _at_best_layer(self.table).head(SHOWN)[columns]
+        return Overview(f"TransferResult: {self._summary()}", first, len(self.table))
 
     def _summary(self) -> str:
         best = _at_best_layer(self.table)

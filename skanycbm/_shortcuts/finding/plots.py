@@ -31,9 +31,7 @@ def _dots(ax: Axes, rows: pd.DataFrame, score: str, chosen: Any, **look: Any) ->
 
 
 def _finish(ax: Axes, names: Sequence[Any], meaning: str) -> Axes:
-    style.name_ticks(ax.yaxis, names)
-    ax.set(xlabel=meaning, ylim=(max(len(names), 1) - 0.4, -0.6))
-    style.tidy(ax, "x")
+    style.name_rows(ax, names, meaning)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=9)
     return ax
@@ -41,7 +39,10 @@ def _finish(ax: Axes, names: Sequence[Any], meaning: str) -> Axes:
 
 def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes:
     rows = by_reliance(table).head(MOST_DRAWN)
-    ax, tested = style.user_axes(ax, style.size_for(list(rows["concept"]))), rows["p_value"].notna()
+    ax, tested = (
+        style.sized_axes(ax, style.size_for(list(rows["concept"]))),
+        rows["p_value"].notna(),
+    )
     undecided = tested & ~rows["relied_on"] & (rows["note"] != "")
     look = {"color": style.PALETTE[1], "marker": "o"}
     finding = "moves it one way" if has_pairs else "goes with the output"
@@ -60,38 +61,30 @@ def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes
     return _finish(ax, list(rows["concept"]), meaning)
 
 
-def slice_names(slices: pd.DataFrame) -> list[str]:
-    columns = (slices[name] for name in ("class", "concept", "value", "n"))
-    return [
-        f"{label}, {name} = {value} ({n})" for label, name, value, n in zip(*columns, strict=True)
-    ]
-
-
 def plot_slices(ax: Axes | None, slices: pd.DataFrame, metric: str, overall: float) -> Axes:
     rows = worst_first(slices, metric).head(MOST_DRAWN)
-    ax = style.user_axes(ax, style.size_for(names := slice_names(rows)))
+    names = ["{class}, {concept} = {value} ({n})".format(**row) for row in rows.to_dict("records")]
+    ax = style.sized_axes(ax, style.size_for(names))
     look = {"color": style.PALETTE[0], "marker": "o", "label": "slice (cases)"}
     _dots(ax, rows, "score", np.ones(len(rows), dtype=bool), **look)
     ax.axvline(overall, color=style.GREY, linestyle=":", label="all cases")
     return _finish(ax, names, f"{metric}, with its 95% interval")
 
 
-def strongest_output(effects: pd.DataFrame) -> pd.DataFrame:
-    """One concept's effects on the output that it raises most."""
-    return effects[effects["output"] == effects["output"].loc[effects["effect"].idxmax()]]
-
-
 def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str) -> Axes:
-    """One concept's values, by their effect on one output. Of very many, those at either end."""
-    rows = strongest_output(effects).sort_values("effect", ascending=False, kind="stable")
+    """One concept's values, by their effect on the output that it raises most."""
+    strongest = effects["output"].loc[effects["effect"].idxmax()]
+    rows = effects[effects["output"] == strongest].sort_values(
+        "effect", ascending=False, kind="stable"
+    )
     title = style.label(rows["concept"].iloc[0])
     if len(rows) > MOST_DRAWN:
         rows = pd.concat([rows.head(MOST_DRAWN // 2), rows.tail(MOST_DRAWN // 2)])
         title += f": the {MOST_DRAWN // 2} highest and lowest"
-    ax = style.user_axes(ax, style.size_for(names := list(rows["value"])))
+    ax = style.sized_axes(ax, style.size_for(names := list(rows["value"])))
     _dots(ax, rows, "effect", np.ones(len(rows), dtype=bool), color=style.PALETTE[0], marker="o")
     ax.axvline(0, color=style.GREY, linestyle=":")
     ax.set_title(title, fontsize=10)
-    output = style.label(rows["output"].iloc[0])
+    output = style.label(strongest)
     changed = f"the probability of {output}" if metric == "accuracy" else f"output {output}"
     return _finish(ax, names, f"change in {changed}, with its 95% interval")

@@ -1,16 +1,16 @@
 """The report of a shortcut study. Only that of edited inputs speaks of causes."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from skanycbm._messages.wording import counted
 from skanycbm._report.marks import Card, Marked
-from skanycbm._report.page import Section, write_report
-from skanycbm._report.style import report_axes, size_for
+from skanycbm._report.page import Page, Section
 from skanycbm._shortcuts.finding import plots
+from skanycbm._shortcuts.finding.result import Shortcuts
 
 MOST_TOLD, MOST_EFFECTS = 8, 3
 
@@ -45,36 +45,26 @@ REMEDY = (
 )
 
 
-def write(
-    path: str | os.PathLike[str],
-    table: pd.DataFrame,
-    slices: pd.DataFrame,
-    examples: pd.DataFrame,
-    effects: pd.DataFrame,
-    shown: Sequence[Marked],
-    metric: str,
-    overall: float,
-    n_sets: int | None,
-    cautions: Sequence[str],
-    overwrite: bool,
-) -> None:
-    """`shown` has the input of each of `examples`, or nothing."""
-    ranked, has_pairs = plots.by_reliance(table), n_sets is not None
+def page(study: Shortcuts, shown: Sequence[Marked]) -> Page:
+    """`shown` has the input of each of the study's `examples`, or nothing."""
+    table, metric, has_pairs = study.table, study.metric, study.n_sets is not None
     sections = []
-    if len(ranked):
+    if len(ranked := plots.by_reliance(table)):
         told = [_about_concept(row, metric, has_pairs) for row in ranked[:MOST_TOLD].itertuples()]
-        ax = report_axes(size_for(list(ranked["concept"][: plots.MOST_DRAWN])))
         heading = "What changes the output" if has_pairs else "What the output goes with"
-        plot = plots.plot_reliance(ax, table, has_pairs)
-        sections.append(Section(heading, [EDITED if has_pairs else UNEDITED], plot, items=told))
-    sections += _effect_sections(effects, metric)
-    if len(worst := plots.worst_first(slices, metric).head(MOST_TOLD)):
+        sections.append(
+            Section(heading, [EDITED if has_pairs else UNEDITED], study.plot, items=told)
+        )
+    largest = study.effects["effect"].astype(float).abs().groupby(study.effects["concept"]).max()
+    for concept in largest.nlargest(MOST_EFFECTS).index:
+        draw = partial(study.plot, concept=concept)
+        sections.append(Section(f"Which way “{concept}” moves it", [EFFECTS], draw))
+    if len(worst := plots.worst_first(study.slices, metric).head(MOST_TOLD)):
         told = [_about_slice(row, metric) for row in worst.to_dict("records")]
-        ax = report_axes(size_for(plots.slice_names(worst)))
-        plot = plots.plot_slices(ax, worst, metric, overall)
-        sections.append(Section("Where it does worst", [SLICES], plot, items=told))
-    if len(examples):
-        sections.append(_candidates(examples, shown))
+        draw = partial(plots.plot_slices, slices=worst, metric=metric, overall=study.score)
+        sections.append(Section("Where it does worst", [SLICES], draw, items=told))
+    if len(study.examples):
+        sections.append(_candidates(study.examples, shown))
     if len(noted := table[table["note"] != ""]):
         by_note = noted.groupby("note")["concept"].agg(list)
         reasons = [f"{_some(names)}: {note}." for note, names in by_note.items()]
@@ -85,47 +75,40 @@ def write(
     if steps:
         sections.append(Section("What to do", steps))
     sections.append(Section("All concepts", table=_everything(table)))
-    lead = _lead(table, metric, overall, n_sets)
-    write_report(
-        path, "What does the model lean on?", lead, sections, cautions, overwrite=overwrite
-    )
+    return Page("What does the model lean on?", _lead(study), sections, study.cautions)
 
 
 def _candidates(examples: pd.DataFrame, shown: Sequence[Marked]) -> Section:
     sides = examples.reset_index(drop=True).groupby(["concept", "side"], sort=False)
     if not shown:
-        rows = sides["row"].agg(lambda own: ", ".join(map(str, own)))
+        rows = sides["row"].agg(lambda numbers: ", ".join(map(str, numbers)))
         typical = rows.rename("most typical rows").reset_index()
         return Section("Candidates to judge", [CANDIDATES], table=typical)
     cards = [
         Card(
             f"{name} is {'present' if side else 'absent'}",
             "The most typical cases, from each class in turn",
-            [("", [shown[line] for line in own.index])],
+            [("", [shown[line] for line in lines.index])],
             text_length=300,
         )
-        for (name, side), own in sides
+        for (name, side), lines in sides
     ]
     return Section("Candidates to judge", [CANDIDATES], cards=cards)
 
 
-def _lead(table: pd.DataFrame, metric: str, overall: float, n_sets: int | None) -> str:
-    sentences = []
-    if n_sets is not None:
-        sentences.append(f"The study compares versions of {n_sets:,} inputs.")
-    if not np.isnan(overall):
-        level = (
-            f"is right in {overall:.1%} of"
-            if metric == "accuracy"
-            else f"has an RMSE of {overall:.3g} on"
-        )
-        sentences.append(f"The model {level} all cases.")
-    found, n_tested = plots.by_reliance(table).query("relied_on"), table["p_value"].count()
-    if len(found):
+def _lead(study: Shortcuts) -> str:
+    table, n_sets = study.table, study.n_sets
+    sentences = [] if n_sets is None else [f"The study compares versions of {n_sets:,} inputs."]
+    if pd.notna(study.score) and study.metric == "accuracy":
+        sentences.append(f"The model is right in {study.score:.1%} of all cases.")
+    elif pd.notna(study.score):
+        sentences.append(f"The model has an RMSE of {study.score:.3g} on all cases.")
+    relied, n_tested = plots.by_reliance(table).query("relied_on"), table["p_value"].count()
+    if len(relied):
         verb = "goes with" if n_sets is None else "is moved one way by"
         sentences.append(
-            f"The output {verb} {len(found)} of {n_tested} tested concepts. The strongest is "
-            f"“{found['concept'].iloc[0]}”."
+            f"The output {verb} {len(relied)} of {n_tested} tested concepts. The strongest is "
+            f"“{relied['concept'].iloc[0]}”."
         )
     elif n_tested:
         sentences.append("No concept passed the tests, which does not show that none is used.")
@@ -153,19 +136,9 @@ def _about_concept(row: Any, metric: str, has_pairs: bool) -> str:
     return f"Given the true answer, “{row.concept}” goes with a shift of {amount}. {verdict}"
 
 
-def _effect_sections(effects: pd.DataFrame, metric: str) -> Iterator[Section]:
-    """For the concepts with the largest effects."""
-    largest = effects["effect"].astype(float).abs().groupby(effects["concept"]).max()
-    for concept in largest.nlargest(MOST_EFFECTS).index:
-        own = plots.strongest_output(effects[effects["concept"] == concept])
-        ax = report_axes(size_for(list(own["value"][: plots.MOST_DRAWN])))
-        plot = plots.plot_effects(ax, own, metric)
-        yield Section(f"Which way “{concept}” moves it", [EFFECTS], plot)
-
-
 def _about_slice(row: dict[str, Any], metric: str) -> str:
     value = {0: "absent", 1: "present"}.get(row["value"], row["value"])
-    cases = "1 case" if row["n"] == 1 else f"{row['n']:,} cases"
+    cases = counted(row["n"], "case")
     where = f"Where the true answer is {row['class']} and “{row['concept']}” is {value}"
     if metric == "accuracy":
         return f"{where}, the model is right in {row['score']:.0%} of {cases}."
@@ -181,11 +154,6 @@ def _everything(table: pd.DataFrame) -> pd.DataFrame:
     """What was not tested or is undecided gets a blank for a verdict, and not a no."""
     is_decided = table["relied_on"] | (table["note"] == "")
     worst = table["worst_slice"].map(lambda pair: ", ".join(map(str, pair)), na_action="ignore")
-    shown = table.assign(
-        worst_slice=worst, relied_on=table["relied_on"].astype(object).where(is_decided)
-    )
-    return (
-        shown.sort_values("reliance", ascending=False)
-        .drop(columns="note")
-        .dropna(axis=1, how="all")
-    )
+    verdicts = table["relied_on"].astype(object).where(is_decided)
+    shown = table.assign(worst_slice=worst, relied_on=verdicts).drop(columns="note")
+    return shown.sort_values("reliance", ascending=False).dropna(axis=1, how="all")

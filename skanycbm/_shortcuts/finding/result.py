@@ -1,7 +1,7 @@
 """The result of a shortcut study."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,9 @@ from skanycbm._data.rows import Rows
 from skanycbm._messages.arguments import check_option
 from skanycbm._messages.wording import brief, choices, counted, warn
 from skanycbm._report.exhibits import Pictures, read_exhibits
+from skanycbm._report.marks import Marked
+from skanycbm._report.page import Page, write_report
+from skanycbm._report.result import Overview, Result
 from skanycbm._report.selection import renamed
 from skanycbm._shortcuts.finding.edited import no_effects
 
@@ -23,7 +26,7 @@ SHOWN = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Shortcuts:
+class Shortcuts(Result):
     """What `find_shortcuts` found.
 
     Attributes
@@ -57,20 +60,16 @@ class Shortcuts:
         The model's score on all rows; NaN without `y`.
     alpha : float
         The threshold for ``relied_on``.
-    cautions : tuple of str
-        The study's warnings, which the report repeats.
     n_sets : int or None
         The number of sets of versions; None without pairs.
     """
 
-    table: pd.DataFrame
     slices: pd.DataFrame
     discovered: pd.DataFrame
     examples: pd.DataFrame
     metric: str
     score: float
     alpha: float
-    cautions: tuple[str, ...]
     effects: pd.DataFrame
     n_sets: int | None
 
@@ -98,10 +97,6 @@ class Shortcuts:
             The output whose effects are drawn; by default the one that moves most.
         names : dict, default=None
             What to show in place of the names of concepts, levels or classes.
-
-        Returns
-        -------
-        matplotlib Axes
         """
         from skanycbm._shortcuts.finding import plots
 
@@ -113,14 +108,14 @@ class Shortcuts:
             return plots.plot_reliance(ax, renamed(self.table, names), self.n_sets is not None)
         table = self.slices if self.n_sets is None else self.effects
         check_option("concept", concept, list(table["concept"].unique()))
-        own = table[table["concept"] == concept]
+        rows = table[table["concept"] == concept]
         if self.n_sets is None:
-            return plots.plot_slices(ax, renamed(own, names), self.metric, self.score)
+            return plots.plot_slices(ax, renamed(rows, names), self.metric, self.score)
         if output is not None:
-            if output not in (known := own["output"].unique().tolist()):
+            if output not in (known := rows["output"].unique().tolist()):
                 raise ValueError(f"output={brief(output)} is no output. {choices(output, known)}")
-            own = own[own["output"] == output]
-        return plots.plot_effects(ax, renamed(own, names), self.metric)
+            rows = rows[rows["output"] == output]
+        return plots.plot_effects(ax, renamed(rows, names), self.metric)
 
     def to_html(
         self,
@@ -130,7 +125,7 @@ class Shortcuts:
         texts: Any = None,
         images: Any = None,
     ) -> None:
-        """Write a self-contained report.
+        """Write the report as one self-contained page.
 
         Parameters
         ----------
@@ -138,37 +133,32 @@ class Shortcuts:
             The HTML file.
         overwrite : bool, default=False
             Replace a file that is no earlier report.
-        texts : list of str, default=None
+        texts, images : list of str, or of paths, PIL images or arrays, default=None
             One for each row of X. The report then shows both sides of each candidate.
-        images : list of paths, PIL images or arrays, default=None
-            The same for pictures.
         """
-        from skanycbm._shortcuts.finding import report
-
         exhibits = read_exhibits(texts, images, Rows(len(self.discovered)))
         if exhibits is not None and self.examples.empty:
             warn("The study has no candidates to show. Propose some with discover=1.")
         if isinstance(exhibits, Pictures):
             exhibits.prepare(self.examples["row"].to_numpy())
         shown = [] if exhibits is None else [exhibits.show(row) for row in self.examples["row"]]
-        tables = self.table, self.slices, self.examples, self.effects
-        facts = self.metric, self.score, self.n_sets
-        report.write(path, *tables, shown, *facts, self.cautions, overwrite)
+        write_report(self._page(examples=shown), path, overwrite)
 
-    def __repr__(self) -> str:
+    def _page(self, examples: Sequence[Marked] = ()) -> Page:
+        from skanycbm._shortcuts.finding import report
+
+        return report.page(self, examples)
+
+    def _overview(self) -> Overview:
         table = self.table.sort_values("reliance", ascending=False, kind="stable")
         tested = table["p_value"].notna()
-        verdicts = np.select(
-            [table["relied_on"], ~tested, table["note"] != ""],
-            ["yes", "untested", "undecided"],
-            "no",
-        )
+        cases = [table["relied_on"], ~tested, table["note"] != ""]
+        verdicts = np.select(cases, ["yes", "untested", "undecided"], "no")
         shown = ["concept", "association", "reliance", "relied_on", "worst_slice", "worst_score"]
-        facts = [
+        relied = (
             f"{table['relied_on'].sum()} of {counted(tested.sum(), 'tested concept')} relied on"
-        ]
-        if not tested.any():
-            facts = ["no concept was tested"]
+        )
+        facts = [relied if tested.any() else "no concept was tested"]
         if self.n_sets is not None:
             facts[0] += f", within {counted(self.n_sets, 'set')} of versions"
         if np.isnan(self.score):
@@ -176,11 +166,6 @@ class Shortcuts:
         else:
             facts.append(f"{self.metric} {self.score:.3f} on {len(self.discovered):,} rows")
         first = table.assign(relied_on=verdicts)[shown].head(SHOWN)
-        lines = [
-            f"Shortcuts: {'; '.join(facts)}",
-            first.to_string(index=False, float_format="{:.3f}".format, na_rep="–", max_colwidth=40),
-        ]
-        if len(table) > SHOWN:
-            lines.append(f"… {len(table) - SHOWN} more in .table")
-        notes = table.loc[table["note"] != "", "note"].value_counts()
-        return "\n".join([*lines, *(f"{n} of them: {note}" for note, n in notes.items())])
+        counts = table.loc[table["note"] != "", "note"].value_counts()
+        notes = [f"{n} of them: {note}" for note, n in counts.items()]
+        return Overview(f"Shortcuts: {'; '.join(facts)}", first, len(table), notes)

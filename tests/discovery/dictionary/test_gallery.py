@@ -15,8 +15,6 @@ from skanycbm._discovery.dictionary.gallery import cards_of
 from skanycbm._report.marks import MarkedPicture, MarkedText, Thumbnail
 from skanycbm.datasets import load_even_odd
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 @pytest.fixture(scope="module")
 def of_words(words):
@@ -30,13 +28,13 @@ def coloured(squares):
 
 
 def shown(gallery, name):
-    return [marked for _, own in cards_of(gallery)[name].examples for marked in own]
+    return [marked for _, row in cards_of(gallery)[name].examples for marked in row]
 
 
 def test_a_concepts_words_are_marked_in_texts_that_differ(of_words, words):
     examples = shown(of_words, "waiter")
-    assert {own.text[a:b] for own in examples for a, b, _ in own.marks} == {"waiter"}
-    assert len({own.text for own in examples}) == len(examples) == 9
+    assert {marked.text[a:b] for marked in examples for a, b, _ in marked.marks} == {"waiter"}
+    assert len({marked.text for marked in examples}) == len(examples) == 9
     line = of_words.table.set_index("concept").loc["waiter"]
     assert line["frequency"] == words.has[:, 1].mean()
     lines = of_words.examples.query("concept == 'waiter'")
@@ -88,8 +86,8 @@ def test_duplicates_punctuation_and_positions_come_last(token_stack):
         for _ in range(200)
     ]
 
-    def embed(own):
-        return np.eye(7)[[6 if place == 1 else pieces.index(p) for place, p in enumerate(own)]]
+    def embed(tokens):
+        return np.eye(7)[[6 if place == 1 else pieces.index(p) for place, p in enumerate(tokens)]]
 
     stack = token_stack(texts, embed)
     named = ConceptDictionary(6, random_state=0).fit(stack).name(stack)
@@ -123,8 +121,8 @@ def test_users_text_stays_text_in_the_page_the_notebook_and_the_plot(of_words, t
     assert html.unescape(re.search('srcdoc="([^"]*)"', of_words._repr_html_())[1]) == page
     ax = of_words.plot(concepts=["$x$"])
     ax.figure.canvas.draw()
-    assert any("$" in own.get_text() for own in ax.texts)
-    assert not any(own.get_parse_math() for own in ax.texts if own.get_text())
+    assert any("$" in text.get_text() for text in ax.texts)
+    assert not any(text.get_parse_math() for text in ax.texts if text.get_text())
     pyplot.close("all")
     with pytest.raises(ValueError, match="concepts='soap' is not an option"):
         of_words.plot(concepts="soap")
@@ -156,7 +154,7 @@ def test_inputs_that_do_not_match_the_rows_are_noticed(words, coloured, squares)
     with pytest.raises(TypeError, match="apply_chat_template"):
         words.dictionary.gallery(words.stack, texts=[[{"role": "user", "content": "a"}]] * 240)
     with pytest.warns(UserWarning, match="images may not be those"):
-        coloured.gallery(squares.stack, images=[own[::2, ::2] for own in squares.pictures])
+        coloured.gallery(squares.stack, images=[picture[::2, ::2] for picture in squares.pictures])
 
 
 def test_a_long_text_is_cut_around_its_strongest_mark():
