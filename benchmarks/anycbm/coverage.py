@@ -87,7 +87,7 @@ def coverage(kind, regime, n_repeats, pass_groups=True):
             estimated = estimates(model, *data, groups if max(sizes) > 1 and pass_groups else None)
         hit = truth["score"].between(estimated["low"], estimated["high"])
         hits.append(np.where(estimated["score"].isna(), np.nan, hit))
-    return pd.Series(np.nanmean(hits, axis=0)).groupby(truth["check"], sort=False).min()
+    return pd.DataFrame(hits).mean().groupby(truth["check"], sort=False).min()
 
 
 def main(argv=None):
