@@ -4,6 +4,7 @@ import threading
 from contextlib import ExitStack
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -49,7 +50,8 @@ def test_the_solver_ignores_the_callers_tf32_on_any_torch_device():
 def test_the_eraser_of_single_precision_rows_can_move_to_apples_gpu():
     """That device has no float64, so `.to("mps")` fails on such a buffer."""
     X = np.random.default_rng(0).normal(size=(48, 16)).astype(np.float32)
-    module = ConceptEraser(keep_task=False).fit(X, concepts={"c": X[:, 0] > 0}).to_torch()
+    with pytest.warns(UserWarning, match="remains after erasing"):  # The rows are few.
+        module = ConceptEraser(keep_task=False).fit(X, concepts={"c": X[:, 0] > 0}).to_torch()
     assert torch.float64 not in {buffer.dtype for buffer in module.buffers()}
 
 

@@ -1,12 +1,14 @@
-"""An explanation's concepts, found or given: their table, their examples and their places."""
+"""An explanation's concepts, from a dictionary or a given table, with examples and places."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from skanycbm._anycbm.classifier import AnyCBMClassifier
+from skanycbm._blackbox.extraction.extractor import Extractor
 from skanycbm._data.concepts.kinds import SEPARATOR
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.inputs.texts import WORD
@@ -19,6 +21,7 @@ from skanycbm._discovery.dictionary.naming import MOST_WORDS
 from skanycbm._discovery.dictionary.report import frequency
 from skanycbm._explain.model_inputs import ModelInputs
 from skanycbm._probing.locating.result import Locations, marked
+from skanycbm._probing.locating.study import locate
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 from skanycbm._report.marks import Card, Marked
 
@@ -32,37 +35,63 @@ FEWEST_INPUTS = 6
 
 MOST_CARDS = 300
 
-
-class Concepts(Protocol):
-    @property
-    def table(self) -> pd.DataFrame: ...
-
-    @property
-    def cards(self) -> dict[str, Card]:
-        """Each concept with its examples."""
-
-    def place(self, sample: int, concept: str) -> Marked | None:
-        """The input with the concept's place marked, if that is known."""
+CASE_GRID = 5
+"""Cells on each side of a case's picture, which then costs 49 passes."""
 
 
 @dataclass(frozen=True)
-class Found:
+class DictionaryConcepts:
     dictionary: ConceptDictionary
     table: pd.DataFrame
     cards: dict[str, Card]
     n_left_out: int
     reading: DictionaryReading
+    row_exhibits: Exhibits
+    """With an entry for each row of `reading`, where `exhibits` has one for each input."""
     exhibits: Exhibits
 
     def place(self, sample: int, concept: str) -> Marked | None:
+        """The input with the concept's place marked, if that is known."""
         if self.reading.tokens is None or self.table[concept].iloc[sample] < PRESENT:
             return None
-        return tokens.show(self.reading, self.exhibits, sample, self.table.columns.get_loc(concept))
+        column = self.table.columns.get_loc(concept)
+        return tokens.show(self.reading, self.row_exhibits, sample, column)
+
+
+@dataclass(frozen=True)
+class GivenConcepts:
+    """Their places cost passes of the network over altered texts or pictures."""
+
+    cards: dict[str, Card]
+    model: AnyCBMClassifier
+    extractor: Extractor
+    exhibits: Exhibits
+    located: dict[int, Locations] = field(default_factory=dict)
+
+    def place(self, sample: int, concept: str) -> Marked | None:
+        if self.extractor.reader is None:
+            return None
+        if sample not in self.located:
+            # The pass over all inputs has given the warnings.
+            with warnings.catch_warnings(action="ignore"):
+                self.located[sample] = locate(
+                    self.model,
+                    self.extractor.module,
+                    [self.exhibits.source(sample)],
+                    tokenizer=self.extractor.tokenizer,
+                    processor=self.extractor.processor,
+                    grid=CASE_GRID,
+                    batch_size=self.extractor.batch_size,
+                    verbose=False,
+                )
+        locations = self.located[sample]
+        is_read = locations.table.set_index("concept")["reading"][concept] >= PRESENT
+        return marked(locations, 0, concept) if is_read else None
 
 
 def find_concepts(
     X: LayerStack, inputs: ModelInputs, n_concepts: Any, candidates: Any, groups: Any, seed: int
-) -> Found:
+) -> DictionaryConcepts:
     """Fit a dictionary and name it, and drop the concepts that would tell a reader nothing."""
     if isinstance(n_concepts, str):
         n_concepts = min(len(inputs) // 4, MOST_FROM_TOKENS)
@@ -82,13 +111,19 @@ def find_concepts(
     gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
     table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
     cards = _with_twins(cards_of(gallery), facts)
-    return Found(dictionary, table, cards, len(facts) - len(cards), reading, exhibits)
+    n_left_out = len(facts) - len(cards)
+    return DictionaryConcepts(
+        dictionary, table, cards, n_left_out, reading, exhibits, inputs.exhibits
+    )
 
 
 def _named(
     dictionary: ConceptDictionary, X: LayerStack, inputs: ModelInputs, candidates: Any, groups: Any
 ) -> ConceptDictionary:
-    if (candidates := inputs.own_candidates() if candidates is None else candidates) is not None:
+    if candidates is None and inputs.table is not None:
+        ranks = inputs.table.rank(pct=True)
+        candidates = pd.concat([ranks.add_prefix("high "), (1 - ranks).add_prefix("low ")], axis=1)
+    if candidates is not None:
         # In a name, the separator would make one concept group of several concepts.
         candidates = candidates.rename(columns=lambda name: name.replace(SEPARATOR, ": "))
         return dictionary.name(X, candidates, groups=groups)
@@ -103,11 +138,9 @@ def _with_example_words(
     """A concept such as surnames is spread over too many words for any three to be its name."""
     if reading.tokens is None:
         return {}
-    words, (values, rows), names = (
-        tokens.words_of_rows(reading, reading.tokens, texts),
-        reading.strongest,
-        {},
-    )
+    words = tokens.words_of_rows(reading, reading.tokens, texts)
+    values, rows = reading.strongest
+    names = {}
     for concept in np.flatnonzero(np.isnan(dictionary.name_scores_)):
         strongest = rows[np.argsort(-values[:, concept])[:FEWEST_INPUTS], concept]
         examples = [word for word in dict.fromkeys(words[strongest]) if WORD.fullmatch(word)]
@@ -133,37 +166,23 @@ def _with_twins(cards: dict[str, Card], facts: pd.DataFrame) -> dict[str, Card]:
     }
 
 
-@dataclass(frozen=True)
-class Given:
-    """`locate` gives one input's maps, if the network can be run on altered inputs."""
-
-    table: pd.DataFrame
-    cards: dict[str, Card]
-    locate: Callable[[int], Locations] | None
-
-    def place(self, sample: int, concept: str) -> Marked | None:
-        if self.locate is None:
-            return None
-        found = self.locate(sample)
-        is_read = found.table.set_index("concept")["reading"][concept] >= PRESENT
-        return marked(found, 0, concept) if is_read else None
-
-
 def cards_for(
-    table: pd.DataFrame, schema: Schema, first: list[str], exhibits: Exhibits, groups: np.ndarray
+    labels: pd.DataFrame, schema: Schema, first: list[str], exhibits: Exhibits, groups: Any
 ) -> dict[str, Card]:
     """A given table's concepts, those in `first` first. A quantity counts from its median."""
-    labels = pd.DataFrame(schema.encode(table), columns=schema.names)
+    labels = labels.copy()
+    groups = np.arange(len(labels)) if groups is None else groups
     labels.loc[:, schema.continuous] = labels.loc[:, schema.continuous].rank(pct=True)
     names = list(dict.fromkeys([*first, *schema.names]))[:MOST_CARDS]
     chosen = {name: choose_examples(labels[name].to_numpy(), groups) for name in names}
     if isinstance(exhibits, Pictures):
-        exhibits.prepare([sample for own in chosen.values() for _, sample in own])
+        exhibits.prepare([sample for examples in chosen.values() for _, sample in examples])
     cards = {}
-    for name, own in chosen.items():
+    for name, examples in chosen.items():
         shown: dict[str, list[Marked]] = {}
-        for kind, sample in own:
+        for kind, sample in examples:
             shown.setdefault(kind.capitalize(), []).append(exhibits.show(sample))
         share = (labels[name].dropna() >= PRESENT).mean()
-        cards[name] = Card(name, frequency(share) if own else "In no input", list(shown.items()))
+        how_often = frequency(share) if examples else "In no input"
+        cards[name] = Card(name, how_often, list(shown.items()))
     return cards

@@ -9,9 +9,8 @@ import pandas as pd
 from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.engine.effects import BASE, RESIDUAL
 from skanycbm._discovery.dictionary.directions import PRESENT
-from skanycbm._explain.concepts import Concepts, Found
+from skanycbm._explain.concepts import DictionaryConcepts, GivenConcepts
 from skanycbm._explain.result import ExplainedCase, Mistake
-from skanycbm._report.exhibits import Exhibits
 from skanycbm._report.marks import Bar, Marked, MarkedText
 from skanycbm._shortcuts.finding.result import Shortcuts
 
@@ -20,55 +19,49 @@ N_MISTAKES, N_EXAMPLES = 6, 3
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Answers:
     """The network's answers. `truth` has positions among the classes, and −1 where unknown."""
 
     classes: np.ndarray
     probabilities: np.ndarray
     truth: np.ndarray
-
-    @property
-    def given(self) -> np.ndarray:
-        return self.probabilities.argmax(axis=1)
+    concepts: DictionaryConcepts | GivenConcepts
 
     @property
     def is_wrong(self) -> np.ndarray:
-        return (self.truth >= 0) & (self.truth != self.given)
+        return (self.truth >= 0) & (self.truth != self.probabilities.argmax(axis=1))
 
 
-def choose_cases(answers: Predictions, rows: np.ndarray) -> dict[int, str]:
+def find_cases(
+    answers: Answers, model: AnyCBMClassifier, X: Any, rows: np.ndarray
+) -> list[ExplainedCase]:
     """Among `rows`, the surest mistakes, the surest of the other answers, and the closest calls."""
     second, first = np.sort(answers.probabilities[rows], axis=1)[:, -2:].T
     by_margin = rows[np.argsort(second - first, kind="stable")]
     is_wrong = answers.is_wrong[by_margin]
     right = by_margin[~is_wrong]
-    of_each_class = right[np.sort(np.unique(answers.given[right], return_index=True)[1])]
-    kinds = {"Sure": of_each_class, "Doubtful": right[::-1], "Mistaken": by_margin[is_wrong]}
-    cases: dict[int, str] = {}
-    for kind, own in kinds.items():
-        cases |= dict.fromkeys(
-            [row for row in own.tolist() if row not in cases][:N_OF_A_KIND], kind
-        )
-    return cases
+    _, firsts = np.unique(answers.probabilities[right].argmax(axis=1), return_index=True)
+    kinds = {
+        "Sure": right[np.sort(firsts)],
+        "Doubtful": right[::-1],
+        "Mistaken": by_margin[is_wrong],
+    }
+    cases: dict[int, ExplainedCase] = {}
+    for kind, candidates in kinds.items():
+        for row in [row for row in candidates.tolist() if row not in cases][:N_OF_A_KIND]:
+            cases[row] = _case(answers, model, X, row, kind)
+    return list(cases.values())
 
 
-def describe_case(
-    row: int,
-    kind: str,
-    model: AnyCBMClassifier,
-    X: Any,
-    concepts: Concepts,
-    answers: Predictions,
-    exhibits: Exhibits,
-) -> ExplainedCase:
+def _case(answers: Answers, model: AnyCBMClassifier, X: Any, row: int, kind: str) -> ExplainedCase:
     lines = model.explain(X[[row]], additive=True).set_index("concept_group")
     readings = pd.Series(model.transform(X[[row]])[0], model.concept_names_)
     effects = lines["effect"].drop([BASE, RESIDUAL])
     largest = effects.abs().nlargest(N_EFFECTS).index
-    bars, whole = [], exhibits.show(row)
+    bars, whole = [], answers.concepts.exhibits.show(row)
     for group in largest:
         concept = readings[model.concept_groups_[group]].idxmax()
-        place = concepts.place(row, concept)
+        place = answers.concepts.place(row, concept)
         name = _state(group, lines["value"][group], is_placed=place is not None)
         if isinstance(place, MarkedText) and isinstance(whole, MarkedText):
             whole = replace(whole, marks=[*whole.marks, *place.marks])
@@ -104,13 +97,7 @@ def _with_word(name: str, place: MarkedText) -> str:
     return f"{name}, at “{place.text[start:end].strip()}”"
 
 
-def find_mistakes(
-    study: Shortcuts,
-    labels: pd.DataFrame,
-    concepts: Concepts,
-    answers: Predictions,
-    exhibits: Exhibits,
-) -> list[Mistake]:
+def find_mistakes(answers: Answers, study: Shortcuts, labels: pd.DataFrame) -> list[Mistake]:
     """Of the concepts that passed the study's tests, those with the most errors on one side."""
     table = study.table[study.table["relied_on"]]
     slices = study.slices[study.slices["concept"].isin(table["concept"])]
@@ -119,26 +106,25 @@ def find_mistakes(
     other_n = totals["n"] - slices["n"]
     slices = slices.assign(other_n=other_n, other=1 - (totals["wrong"] - slices["wrong"]) / other_n)
     # By the kinder end of the interval, so that a slice of two cases does not come first.
-    slices = slices.assign(gap=slices["other"] - slices["high"]).query(
-        "gap > 0 and value in (0, 1)"
-    )
+    slices = slices.assign(gap=slices["other"] - slices["high"])
+    slices = slices.query("gap > 0 and value in (0, 1)")
     worst = slices.sort_values("gap", ascending=False).drop_duplicates("concept").head(N_MISTAKES)
-    found = []
+    mistakes = []
     for line in worst.to_dict("records"):
         column = labels[line["concept"]].to_numpy()
         is_inside = (column >= PRESENT) if line["value"] else (column < PRESENT)
         is_inside &= answers.classes[answers.truth] == line["class"]
         rows = np.flatnonzero(is_inside & answers.is_wrong)
         rows = rows[np.argsort(-np.abs(column[rows] - PRESENT), kind="stable")][:N_EXAMPLES]
-        shown = [_shown(row, line["concept"], concepts, exhibits) for row in rows.tolist()]
+        shown = [_shown(row, line["concept"], answers.concepts) for row in rows.tolist()]
         inside, outside = (line["score"], line["n"]), (line["other"], line["other_n"])
-        found.append(
+        mistakes.append(
             Mistake(line["concept"], line["class"], line["value"], *inside, *outside, shown)
         )
-    return found
+    return mistakes
 
 
-def _shown(row: int, concept: str, concepts: Concepts, exhibits: Exhibits) -> Marked:
+def _shown(row: int, concept: str, concepts: DictionaryConcepts | GivenConcepts) -> Marked:
     """Only a dictionary's places come for free."""
-    place = concepts.place(row, concept) if isinstance(concepts, Found) else None
-    return place or exhibits.show(row)
+    place = concepts.place(row, concept) if isinstance(concepts, DictionaryConcepts) else None
+    return place or concepts.exhibits.show(row)

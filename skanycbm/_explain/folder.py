@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 
 from skanycbm._data.files.sheets.formulas import to_csv
 from skanycbm._data.files.staging import is_vacant
 from skanycbm._data.stack import LayerStack
+from skanycbm._explain.result import Explanation
 from skanycbm._messages.wording import listing, parameter
 from skanycbm._report.exhibits import Exhibits, Texts
 
@@ -30,7 +32,7 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
             + "."
         )
     ours = REPORT, LAYERS, TOKENS, CONCEPTS, MODEL, DICTIONARY, INPUTS
-    names = sorted(own.name for own in path.iterdir() if not own.name.startswith("."))
+    names = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith("."))
     if others := [name for name in names if name not in ours]:
         raise FileExistsError(
             f"'{path}' also holds {listing(others, 3)}, which would be lost. Move that away, or "
@@ -38,43 +40,49 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
         )
 
 
-def input_records(exhibits: Exhibits, true_classes: list[Any] | None) -> list[dict[str, Any]]:
+def input_records(
+    exhibits: Exhibits, classes: list[Any], truth: np.ndarray
+) -> list[dict[str, Any]]:
     """Each input's `text`; for a picture that is its name, and a file also has its `picture`."""
     records: list[dict[str, Any]] = []
-    for row in range(len(exhibits.entries)):
+    has_truth = truth.max() >= 0
+    for row, place in enumerate(truth):
         if isinstance(exhibits, Texts):
             records.append({"text": exhibits[row]})
         else:
             records.append({"text": exhibits.pictures.file_name(row) or f"Picture {row}"})
             if exhibits.pictures.file_name(row):
                 records[-1]["picture"] = str(exhibits.pictures.source(row))
-        if true_classes is not None:
-            records[-1]["true_class"] = true_classes[row]
+        if has_truth:
+            records[-1]["true_class"] = classes[place] if place >= 0 else None
     return records
 
 
-def save(
-    folder: Path, stack: LayerStack, dictionary: Any, model: Any, records: list[dict[str, Any]]
-) -> None:
-    """All but the report and the token rows."""
-    stack.save(folder / LAYERS)
+def save(folder: Path, result: Explanation, records: list[dict[str, Any]]) -> None:
+    """All but the token rows, which the extraction has written."""
+    stack = result.stack
     table: Any = stack.concepts
+    if result.dictionary is not None:
+        joblib.dump(result.dictionary, folder / DICTIONARY)
+        # So that the teaching page lists a dictionary's concepts in the report's order.
+        stack = LayerStack(stack, concepts=table[result.table["concept"]])
+        table = stack.concepts
+    stack.save(folder / LAYERS)
     floats = table.select_dtypes("floating").columns
     table[floats] = table[floats].map("{:.6g}".format, na_action="ignore")
     (folder / CONCEPTS).write_text(to_csv(table), encoding="utf-8")
-    joblib.dump(model, folder / MODEL)
-    if dictionary is not None:
-        joblib.dump(dictionary, folder / DICTIONARY)
+    joblib.dump(result.model, folder / MODEL)
     lines = (json.dumps(record, default=str) + "\n" for record in records)
     (folder / INPUTS).write_text("".join(lines), encoding="utf-8")
+    result.to_html(folder / REPORT)
 
 
 def next_steps(
-    record: Mapping[str, Any], options: Mapping[str, str], *, is_saved: bool
+    record: Mapping[str, Any], reader: str | None, pool: str, batch_size: int, *, is_saved: bool
 ) -> list[tuple[str, str]]:
     """Each step's purpose and command. `record` is the first line of the file of inputs.
 
-    `options` are those with which `extract_layers` gets the head's input, as Python code.
+    `reader`, `pool` and `batch_size` say how `extract_layers` gets the head's input.
     """
     review = f"skanycbm review {MODEL} {LAYERS} --texts {INPUTS}"
     if "picture" in record:
@@ -99,16 +107,20 @@ def next_steps(
             "To learn whether a concept causes the answers, make versions of some inputs with and "
             "without it, and compare them in Python. The versions of one input share their entry "
             "in ids. ConceptEraser can then remove the concept.",
-            _confirmation(options),
+            _confirmation(reader, pool, batch_size),
         ),
     ]
 
 
-def _confirmation(options: Mapping[str, str]) -> str:
+def _confirmation(reader: str | None, pool: str, batch_size: int) -> str:
     """Without a tokenizer or a processor, the network takes the versions as one batch."""
-    is_read = "tokenizer" in options or "processor" in options
-    arguments = ["net", "versions" if is_read else "[versions]", "model.target_layer_"]
-    arguments += [f"{name}={code}" for name, code in options.items()]
+    arguments = ["net", "versions" if reader else "[versions]", "model.target_layer_"]
+    if reader:
+        arguments.append(f"{reader}={reader}")
+    if pool != "mean":
+        arguments.append(f'pool="{pool}"')
+    if batch_size == 1:
+        arguments.append("batch_size=1")
     return (
         f'model = joblib.load("{MODEL}")\n'
         f"edited = skanycbm.extract_layers({', '.join(arguments)})\n"

@@ -1,9 +1,19 @@
-"""Explain a classifier in one call."""
+"""`explain_model`, which checks all its arguments before the network runs over the inputs."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
+
+from skanycbm._anycbm.rules.study import split_rows
+from skanycbm._data.concepts.detection import infer_schema
+from skanycbm._data.concepts.tables import as_table, with_fixed_levels
+from skanycbm._data.folds import make_rng
+from skanycbm._data.rows import Rows, check_groups, check_ids
 from skanycbm._explain.result import Explanation
+from skanycbm._messages.arguments import COUNT, check_value, is_auto
+from skanycbm._messages.wording import warn
 
 if TYPE_CHECKING:
     import torch
@@ -97,35 +107,60 @@ def explain_model(
     >>> net = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False))
     >>> net[0].weight.data = torch.tensor([[-3.0, 0.0], [3.0, 0.0]])
     >>> rows = pd.DataFrame([[1, 0], [-1, 0], [0, 1], [0, -1]] * 30, columns=["income", "age"])
-    >>> found = explain_model(net, rows, classes=["no", "yes"], n_concepts=4, random_state=0)
-    >>> sorted(found.table["concept"][:2])
+    >>> result = explain_model(net, rows, classes=["no", "yes"], n_concepts=4, random_state=0)
+    >>> sorted(result.table["concept"][:2])
     ['high income', 'low income']
     """
     # Imported here so that `import skanycbm` does not load torch.
     from skanycbm._blackbox.extraction.extractor import Extractor
-    from skanycbm._explain.arguments import make_plan
-    from skanycbm._explain.steps import explain
+    from skanycbm._blackbox.head.anatomy import find_anatomy
+    from skanycbm._blackbox.network import huggingface, sites
+    from skanycbm._explain.model_inputs import read_classes, read_model_inputs, read_truth
+    from skanycbm._explain.steps import ExplanationPlan, explain
 
+    sites.check_network(net, None)
+    check_value("batch_size", batch_size, COUNT)
+    check_value("n_concepts", n_concepts, COUNT.or_auto())
+    huggingface.check_is_classifier(net)
     extractor = Extractor(
         net,
         tokenizer=tokenizer,
         processor=processor,
-        batch_size=batch_size,
+        batch_size=1 if huggingface.cannot_batch(net) else batch_size,
         max_length=max_length,
         verbose=verbose,
     )
-    plan = make_plan(
-        extractor,
-        inputs,
-        y=y,
-        concepts=concepts,
-        layer=layer,
-        n_concepts=n_concepts,
-        groups=groups,
-        random_state=random_state,
+    model_inputs = read_model_inputs(inputs, extractor)
+    rows, seed = Rows(len(model_inputs)), int(make_rng(random_state).integers(2**31))
+    rows.check(inputs, "inputs", is_layer=True)
+    groups = check_groups(groups, rows)
+    split = split_rows(len(rows), groups, make_rng(seed), "inputs")
+    table = _read_table(concepts, "concepts", concept_types, rows)
+    if table is not None and (candidates is not None or not is_auto(n_concepts)):
+        warn("n_concepts and candidates are for a dictionary, and have no effect with concepts=.")
+    anatomy = find_anatomy(extractor, model_inputs.batches, layer)
+    classes = read_classes(classes, net, len(anatomy.head[0]))
+    plan = ExplanationPlan(
+        extractor=extractor,
+        inputs=model_inputs,
+        anatomy=anatomy,
         classes=classes,
-        candidates=candidates,
+        truth=np.full(len(rows), -1) if y is None else read_truth(y, classes, rows),
+        groups=groups,
+        ids=None if ids is None else check_ids(ids, rows),
+        table=table,
         concept_types=concept_types,
-        ids=ids,
+        n_concepts=n_concepts,
+        candidates=_read_table(candidates, "candidates", None, rows),
+        seed=seed,
+        split=split,
     )
     return explain(plan, path, overwrite)
+
+
+def _read_table(values: Any, argument: str, types: Any, rows: Rows) -> pd.DataFrame | None:
+    if values is None:
+        return None
+    table = with_fixed_levels(*as_table(values, argument, rows.for_values(values)))
+    infer_schema(table, False, types, argument).encode(table, argument)
+    return table

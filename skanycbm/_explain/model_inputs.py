@@ -1,4 +1,4 @@
-"""The inputs of `explain_model`, as the network takes them and as a reader sees them."""
+"""The inputs of `explain_model`, as the network takes and a reader sees them, and their classes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from skanycbm._blackbox.network import huggingface
+from skanycbm._blackbox.extraction.extractor import Extractor
+from skanycbm._blackbox.network import huggingface, modes
+from skanycbm._blackbox.network.batches import takes_token_ids
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.texts import is_chat
 from skanycbm._data.rows import Rows
@@ -20,34 +22,22 @@ MOST_CELLS = 12
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """`values` are texts, pictures, or a tensor that is ready for the network."""
+    """`batches` are as an extraction takes them: texts, pictures, or tensors for the network."""
 
-    values: Any
+    batches: Any
     exhibits: Exhibits
     noun: str
     table: pd.DataFrame | None = None
     """The inputs, if each is a row of numbers."""
 
     def __len__(self) -> int:
-        return len(self.values)
-
-    def batches(self, batch_size: int, count: int | None = None) -> Any:
-        """The first `count`, as an extraction takes them."""
-        if isinstance(self.values, torch.Tensor):
-            return self.values[:count].split(batch_size)
-        return self.values if count is None else [self.values[row] for row in range(count)]
-
-    def own_candidates(self) -> pd.DataFrame | None:
-        """Names for the concepts of a table: one of its columns is high, or low."""
-        if self.table is None:
-            return None
-        ranks = self.table.rank(pct=True)
-        return pd.concat([ranks.add_prefix("high "), (1 - ranks).add_prefix("low ")], axis=1)
+        return len(self.exhibits.entries)
 
 
-def read_model_inputs(inputs: Any, net: Any, tokenizer: Any, processor: Any) -> ModelInputs:
-    if tokenizer is None and processor is None:
-        return _tensor_inputs(plain(inputs), net)
+def read_model_inputs(inputs: Any, extractor: Extractor) -> ModelInputs:
+    tokenizer = extractor.tokenizer
+    if tokenizer is None and extractor.processor is None:
+        return _tensor_inputs(plain(inputs), extractor.module, extractor.batch_size)
     values = by_position(inputs, "inputs", "text or picture")
     rows = Rows(len(values))
     if tokenizer is None:
@@ -60,7 +50,7 @@ def read_model_inputs(inputs: Any, net: Any, tokenizer: Any, processor: Any) -> 
     return ModelInputs(list(values), Texts.of(shown, rows, "inputs"), "text")
 
 
-def _tensor_inputs(inputs: Any, net: Any) -> ModelInputs:
+def _tensor_inputs(inputs: Any, net: torch.nn.Module, batch_size: int) -> ModelInputs:
     array = np.asarray(inputs) if isinstance(inputs, np.ndarray | pd.DataFrame) else None
     if array is None or array.dtype.kind not in "biuf" or array.ndim < 2:
         raise TypeError(
@@ -69,22 +59,18 @@ def _tensor_inputs(inputs: Any, net: Any) -> ModelInputs:
         )
     if not np.isfinite(array).all():
         raise ValueError("inputs contains NaN or inf. Fill those in as you did for the network.")
-    values, rows = torch.tensor(array), Rows(len(array))
-    takes_ids = array.dtype.kind in "iu" and any(
-        isinstance(part, torch.nn.Embedding | torch.nn.EmbeddingBag) for part in net.modules()
-    )
-    if not takes_ids:
-        floats = (weight.dtype for weight in net.parameters() if weight.is_floating_point())
-        values = values.to(next(floats, torch.float32))
+    are_ids = array.dtype.kind in "iu" and takes_token_ids(net)
+    values = torch.tensor(array, dtype=None if are_ids else modes.dtype_of(net))
+    batches, rows = values.split(batch_size), Rows(len(array))
     if array.ndim > 2:
         is_picture = array.ndim == 3 or (array.ndim == 4 and array.shape[1] in (1, 3))
         shown = array if is_picture else array.mean(axis=tuple(range(1, array.ndim - 2)))
-        return ModelInputs(values, Pictures.of(shown, rows, "inputs"), "picture")
+        return ModelInputs(batches, Pictures.of(shown, rows, "inputs"), "picture")
     columns = getattr(inputs, "columns", [f"x{index}" for index in range(array.shape[1])])
     table = pd.DataFrame(array, columns=[str(name) for name in columns])
     names = table.columns[:MOST_CELLS]
     lines = [", ".join(map("{} {:.4g}".format, names, row)) for row in array]
-    return ModelInputs(values, Texts.of(lines, rows), "row", None if takes_ids else table)
+    return ModelInputs(batches, Texts.of(lines, rows), "row", None if are_ids else table)
 
 
 def read_classes(classes: Any, net: Any, n_outputs: int) -> np.ndarray:
@@ -113,7 +99,7 @@ def match_classes(values: Any, classes: np.ndarray) -> np.ndarray:
     known |= dict(zip(synonyms, synonyms.index, strict=True))
     known |= {name: place for place, name in enumerate(names)}
     exact = {str(name): place for place, name in enumerate(classes)}
-    return np.array([exact.get(str(own), known.get(_key(own), -1)) for own in values], dtype=int)
+    return np.array([exact.get(str(name), known.get(_key(name), -1)) for name in values], dtype=int)
 
 
 def _key(value: Any) -> str:

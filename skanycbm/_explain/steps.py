@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,90 +15,126 @@ from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.estimator import detour_of
 from skanycbm._anycbm.rules.result import Rules
 from skanycbm._anycbm.rules.study import FEWEST_UNITS, class_rules
-from skanycbm._blackbox.extraction.extractor import Wanted
+from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
+from skanycbm._blackbox.head.anatomy import Anatomy
 from skanycbm._blackbox.network import huggingface
 from skanycbm._data.files.staging import staged_folder
 from skanycbm._data.stack import LayerStack, side_by_side
-from skanycbm._explain import findings, folder
-from skanycbm._explain.arguments import ExplanationPlan
-from skanycbm._explain.concepts import Concepts, Found, Given, cards_for, find_concepts
-from skanycbm._explain.folder import next_steps
+from skanycbm._explain import folder
+from skanycbm._explain.concepts import DictionaryConcepts, GivenConcepts, cards_for, find_concepts
+from skanycbm._explain.findings import Answers, find_cases, find_mistakes
+from skanycbm._explain.model_inputs import ModelInputs
 from skanycbm._explain.result import Explanation, Findings
 from skanycbm._messages.progress import ProgressBar, progress
 from skanycbm._messages.wording import counted, warn
+from skanycbm._numerics.linear.problem import Split
 from skanycbm._numerics.stats.ranking import concordance
-from skanycbm._probing.locating.result import Locations
-from skanycbm._probing.locating.study import locate
 from skanycbm._shortcuts.finding.result import Shortcuts
 from skanycbm._shortcuts.finding.study import find_shortcuts
 
 STEPS = "Finding concepts", "Fitting the bottleneck", "Fitting rules", "Studying cases"
 
-CASE_GRID = 5
-"""Cells on each side of a case's picture, which then costs 49 passes."""
+
+@dataclass(frozen=True)
+class ExplanationPlan:
+    """The checked arguments of `explain_model`."""
+
+    extractor: Extractor
+    inputs: ModelInputs
+    anatomy: Anatomy
+    classes: np.ndarray
+    truth: np.ndarray
+    """Positions in `classes`, and −1 where unknown."""
+    groups: np.ndarray | None
+    ids: np.ndarray | None
+    table: pd.DataFrame | None
+    concept_types: Any
+    n_concepts: int | str
+    candidates: pd.DataFrame | None
+    seed: int
+    split: Split
+    """The one that `class_rules` makes with the same seed."""
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """The lines of the folder's file of inputs."""
+        return folder.input_records(self.inputs.exhibits, self.classes.tolist(), self.truth)
 
 
 def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     if path is None:
-        return _explain(plan, None)
+        return _run_steps(plan, None)
     path = Path(path).expanduser().resolve()
     with staged_folder(path, partial(folder.check_replaceable, overwrite=overwrite)) as stage:
-        found = _explain(plan, stage)
-        folder.save(stage, _leading_first(found), found.dictionary, found.model, plan.records)
-        found.to_html(stage / folder.REPORT)
+        result = _run_steps(plan, stage)
+        folder.save(stage, result, plan.records)
+        if result.tokens is None:
+            return result
         # Windows cannot rename a folder while a file in it is mapped.
-        has_tokens, found = found.tokens is not None, replace(found, tokens=None)
-    return replace(found, tokens=LayerStack.open(path / folder.TOKENS) if has_tokens else None)
+        result = replace(result, tokens=None)
+    return replace(result, tokens=LayerStack.open(path / folder.TOKENS))
 
 
-def _leading_first(found: Explanation) -> LayerStack:
-    """So that the teaching page lists found concepts in the report's order."""
-    table: Any = found.stack.concepts
-    if found.dictionary is None:
-        return found.stack
-    return LayerStack(found.stack, concepts=table[found.table["concept"]])
-
-
-def _explain(plan: ExplanationPlan, stage: Path | None) -> Explanation:
+def _run_steps(plan: ExplanationPlan, stage: Path | None) -> Explanation:
     stack, tokens = _extract(plan, stage)
-    (fit, held), layer, verbose = plan.split, plan.anatomy.layer, plan.extractor.verbose
+    extractor, inputs, anatomy, groups = plan.extractor, plan.inputs, plan.anatomy, plan.groups
+    fit, held = plan.split
     look = {"bar_format": "{desc}{n} of {total} steps done [{elapsed}]"}
-    with progress("", verbose, total=len(STEPS), **look) as bar:
+    with progress("", extractor.verbose, total=len(STEPS), **look) as bar:
         bar.set_description(STEPS[0])
-        found, table = None, plan.table
+        learnt, table = None, plan.table
         if table is None:
-            rows = LayerStack(stack, names=[layer]) if tokens is None else tokens
-            found = find_concepts(
-                rows, plan.inputs, plan.n_concepts, plan.candidates, plan.groups, plan.seed
+            rows = LayerStack(stack, names=[anatomy.layer]) if tokens is None else tokens
+            learnt = find_concepts(
+                rows, inputs, plan.n_concepts, plan.candidates, groups, plan.seed
             )
-            table = found.table
+            table = learnt.table
         stack = LayerStack(stack, concepts=table)
 
         _advance(bar)
-        model = _fit_bottleneck(plan, stack[fit], None if plan.groups is None else plan.groups[fit])
+        model = AnyCBMClassifier(
+            anatomy.head,
+            classes=plan.classes,
+            layer=anatomy.layer,
+            concept_types=plan.concept_types,
+            random_state=plan.seed,
+        )
+        with _trusting_the_head():
+            model.fit(stack[fit], groups=None if groups is None else groups[fit])
 
         _advance(bar)
-        rules = class_rules(model, stack, groups=plan.groups, random_state=plan.seed)
+        rules = class_rules(model, stack, groups=groups, random_state=plan.seed)
         shortcuts = _find_shortcuts(plan, stack)
 
         _advance(bar)
-        labels = pd.DataFrame(detour_of(model).schema.encode(table), columns=model.concept_names_)
+        schema = detour_of(model).schema
+        labels = pd.DataFrame(schema.encode(table), columns=model.concept_names_)
         ranked = _ranked(rules, model, stack[held], labels.iloc[held])
-        concepts = found or _given(plan, model, table, ranked["concept"].tolist())
-        told = _findings(plan, stack, model, concepts, labels, ranked, rules, shortcuts, stage)
+        concepts: DictionaryConcepts | GivenConcepts | None = learnt
+        if concepts is None:
+            cards = cards_for(labels, schema, ranked["concept"].tolist(), inputs.exhibits, groups)
+            concepts = GivenConcepts(cards, model, extractor, inputs.exhibits)
+        probabilities = model.intervene_proba(stack, {}, residual="keep")
+        answers = Answers(plan.classes, probabilities, plan.truth, concepts)
+        reading = extractor.reader, anatomy.head_input.pool, extractor.batch_size
+        findings = Findings(
+            model_name=huggingface.name_of(extractor.module),
+            inputs=counted(len(stack), inputs.noun),
+            layer=anatomy.layer,
+            concepts=ranked,
+            cards=concepts.cards,
+            n_left_out=None if learnt is None else learnt.n_left_out,
+            rules=rules,
+            cases=find_cases(answers, model, stack, held),
+            accuracy=np.nan if shortcuts is None else shortcuts.score,
+            mistakes=[] if shortcuts is None else find_mistakes(answers, shortcuts, labels),
+            commands=folder.next_steps(plan.records[0], *reading, is_saved=stage is not None),
+            cautions=() if shortcuts is None else shortcuts.cautions,
+        )
         bar.update()
-    dictionary = None if found is None else found.dictionary
-    return Explanation(
-        ranked,
-        stack,
-        tokens,
-        dictionary,
-        model,
-        rules,
-        shortcuts,
-        told,
-        cautions=tuple(told.cautions),
-    )
+    dictionary = None if learnt is None else learnt.dictionary
+    results = ranked, stack, tokens, dictionary, model, rules, shortcuts, findings
+    return Explanation(*results, cautions=tuple(findings.cautions))
 
 
 def _advance(bar: ProgressBar) -> None:
@@ -113,26 +149,12 @@ def _extract(plan: ExplanationPlan, stage: Path | None) -> tuple[LayerStack, Lay
     if anatomy.layer != anatomy.head_input.layers:
         wanted["mean"] = Wanted(anatomy.layer)
     if anatomy.has_tokens and plan.table is None:
-        wanted["tokens"] = Wanted(anatomy.layer, "tokens", stage and stage / folder.TOKENS)
-    batches = plan.inputs.batches(plan.extractor.batch_size)
-    stacks = plan.extractor.run(batches, list(wanted.values()), ids=plan.ids)
-    found = dict(zip(wanted, stacks, strict=True))
-    stack = side_by_side(found["mean"], found["head"]) if "mean" in found else found["head"]
-    return stack, found.get("tokens")
-
-
-def _fit_bottleneck(
-    plan: ExplanationPlan, X: LayerStack, groups: np.ndarray | None
-) -> AnyCBMClassifier:
-    model = AnyCBMClassifier(
-        plan.anatomy.head,
-        classes=plan.classes,
-        layer=plan.anatomy.layer,
-        concept_types=plan.concept_types,
-        random_state=plan.seed,
-    )
-    with _trusting_the_head():
-        return model.fit(X, groups=groups)
+        path = None if stage is None else stage / folder.TOKENS
+        wanted["tokens"] = Wanted(anatomy.layer, "tokens", path)
+    extracted = plan.extractor.run(plan.inputs.batches, list(wanted.values()), ids=plan.ids)
+    stacks = dict(zip(wanted, extracted, strict=True))
+    stack = side_by_side(stacks["mean"], stacks["head"]) if "mean" in stacks else stacks["head"]
+    return stack, stacks.get("tokens")
 
 
 @contextmanager
@@ -181,83 +203,3 @@ def _ranked(
     used = rules.concepts.astype({"class": object}).merge(read)
     parts = [part for part in (used, unused.assign(importance=0.0)) if len(part)]
     return pd.concat(parts, ignore_index=True).reindex(columns=used.columns)
-
-
-def _given(
-    plan: ExplanationPlan, model: AnyCBMClassifier, table: pd.DataFrame, order: list[str]
-) -> Given:
-    extractor, inputs = plan.extractor, plan.inputs
-
-    @cache
-    def maps(row: int) -> Locations:
-        # The pass over all inputs has given the warnings.
-        with warnings.catch_warnings(action="ignore"):
-            return locate(
-                model,
-                extractor.module,
-                [inputs.exhibits.source(row)],
-                tokenizer=extractor.tokenizer,
-                processor=extractor.processor,
-                grid=CASE_GRID,
-                batch_size=extractor.batch_size,
-                verbose=False,
-            )
-
-    groups = np.arange(len(inputs)) if plan.groups is None else plan.groups
-    cards = cards_for(table, detour_of(model).schema, order, inputs.exhibits, groups)
-    return Given(table, cards, maps if _reader(plan) else None)
-
-
-def _findings(
-    plan: ExplanationPlan,
-    stack: LayerStack,
-    model: AnyCBMClassifier,
-    concepts: Concepts,
-    labels: pd.DataFrame,
-    ranked: pd.DataFrame,
-    rules: Rules,
-    shortcuts: Shortcuts | None,
-    stage: Path | None,
-) -> Findings:
-    probabilities = model.intervene_proba(stack, {}, residual="keep")
-    answers, exhibits = (
-        findings.Predictions(plan.classes, probabilities, plan.truth),
-        plan.inputs.exhibits,
-    )
-    cases = [
-        findings.describe_case(row, kind, model, stack, concepts, answers, exhibits)
-        for row, kind in findings.choose_cases(answers, plan.split[1]).items()
-    ]
-    mistakes = []
-    if shortcuts is not None:
-        mistakes = findings.find_mistakes(shortcuts, labels, concepts, answers, exhibits)
-    return Findings(
-        model_name=huggingface.name_of(plan.extractor.module),
-        inputs=counted(len(stack), plan.inputs.noun),
-        layer=plan.anatomy.layer,
-        concepts=ranked,
-        cards=concepts.cards,
-        n_left_out=concepts.n_left_out if isinstance(concepts, Found) else None,
-        rules=rules,
-        cases=cases,
-        accuracy=np.nan if shortcuts is None else shortcuts.score,
-        mistakes=mistakes,
-        commands=next_steps(plan.records[0], _options_as_code(plan), is_saved=stage is not None),
-        cautions=() if shortcuts is None else shortcuts.cautions,
-    )
-
-
-def _reader(plan: ExplanationPlan) -> str | None:
-    if plan.extractor.tokenizer is not None:
-        return "tokenizer"
-    return None if plan.extractor.processor is None else "processor"
-
-
-def _options_as_code(plan: ExplanationPlan) -> dict[str, str]:
-    reader, pool = _reader(plan), plan.anatomy.head_input.pool
-    options = {} if reader is None else {reader: reader}
-    if pool != "mean":
-        options["pool"] = f'"{pool}"'
-    if plan.extractor.batch_size == 1:
-        options["batch_size"] = "1"
-    return options

@@ -12,7 +12,8 @@ from PIL import Image
 from skanycbm import LayerStack
 from skanycbm._cli.main import main
 
-pytestmark = pytest.mark.filterwarnings("default")
+# The commands print the package's warnings, which untrained models give.
+pytestmark = pytest.mark.filterwarnings("default::UserWarning")
 
 
 @pytest.fixture
@@ -36,9 +37,8 @@ def here(tiny, texts, tmp_path, monkeypatch):
 
 def commands_in(report):
     page = report.read_text(encoding="utf-8")
-    return [
-        shlex.split(html.unescape(own)) for own in re.findall("<pre>skanycbm (.*?)</pre>", page)
-    ]
+    lines = re.findall("<pre>skanycbm (.*?)</pre>", page)
+    return [shlex.split(html.unescape(line)) for line in lines]
 
 
 def run_next_steps(folder, monkeypatch):
@@ -57,8 +57,10 @@ def test_pairs_classes_and_groups_are_read_and_the_next_steps_run(here, capsys, 
     assert "Extracting" in printed.err
     assert f"Open {here / 'explanation-2' / 'report.html'}" in printed.out
     tokens, table = LayerStack.open("explanation-2/tokens").tokens, pd.read_csv("reviews.csv")
-    own, joined = tokens.query("sample == 5 and not special"), "\n".join(table.iloc[5, :2])
-    assert [joined[a:b] for a, b in zip(own["start"], own["end"], strict=True)] == joined.split()
+    spans, joined = tokens.query("sample == 5 and not special"), "\n".join(table.iloc[5, :2])
+    assert [
+        joined[a:b] for a, b in zip(spans["start"], spans["end"], strict=True)
+    ] == joined.split()
     run_next_steps(here / "explanation-2", monkeypatch)
 
 

@@ -3,6 +3,7 @@
 import html
 import pickle
 import re
+from unittest.mock import Mock
 
 import joblib
 import numpy as np
@@ -19,17 +20,17 @@ from skanycbm._explain.model_inputs import match_classes
 ONE_ANSWER = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)")
 
 
-def text_of(found):
-    page = html.unescape(re.search('srcdoc="([^"]*)"', found._repr_html_())[1])
+def text_of(result):
+    page = html.unescape(re.search('srcdoc="([^"]*)"', result._repr_html_())[1])
     return html.unescape(re.sub("<[^>]+>", "", page.partition("<body>")[2]))
 
 
-def confirmed(found, net, versions, monkeypatch, **reader):
+def confirmed(result, net, versions, monkeypatch, **reader):
     """Runs the report's own lines on versions that have the suspect and lack it, in turn."""
-    monkeypatch.setattr(joblib, "load", lambda path: found.model)
+    monkeypatch.setattr(joblib, "load", lambda path: result.model)
     rows = np.arange(len(versions))
     names = {"joblib": joblib, "skanycbm": skanycbm, "net": net, "versions": versions} | reader
-    exec(found._findings.commands[-1][1], names := names | {"has_it": rows % 2, "ids": rows // 2})
+    exec(result._findings.commands[-1][1], names := names | {"has_it": rows % 2, "ids": rows // 2})
     return names["study"]
 
 
@@ -52,22 +53,22 @@ def test_a_planted_word_comes_first_in_the_table_and_the_report(of_words):
     assert "its answers go most with “posted” (for yes)" in told
     assert "Truly <no>, with “posted”" in told
     assert all(words in told for words in ("model-labelled", "not causes", "validate a name"))
-    assert "posted" in [own.get_text() for own in of_words.plot().texts]
+    assert "posted" in [label.get_text() for label in of_words.plot().texts]
     pyplot.close("all")
 
 
 def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts, tmp_path):
     net = bag({"good": 4, "bad": -3})
-    found = explain_model(
+    result = explain_model(
         net, texts, tokenizer=tokenizer, n_concepts=6, path=tmp_path, random_state=0
     )
     saved = LayerStack.open(tmp_path / "layers").concepts
-    assert list(saved) == found.table["concept"].tolist() != list(found.stack.concepts)
-    assert "posted" in found.dictionary.concept_names_
+    assert list(saved) == result.table["concept"].tolist() != list(result.stack.concepts)
+    assert "posted" in result.dictionary.concept_names_
     assert (
-        {"good", "bad"} <= set(found.rules.table["concept"]) <= {"good", "bad", "the", "a", "food"}
+        {"good", "bad"} <= set(result.rules.table["concept"]) <= {"good", "bad", "the", "a", "food"}
     )
-    assert found.shortcuts is None
+    assert result.shortcuts is None
 
 
 def test_each_case_adds_up_to_the_networks_own_margin(of_words, texts):
@@ -83,27 +84,29 @@ def test_each_case_adds_up_to_the_networks_own_margin(of_words, texts):
 @pytest.mark.filterwarnings("ignore:The head is right")
 @pytest.mark.filterwarnings("ignore:.*rows equal another")
 def test_the_results_are_those_of_the_steps_taken_apart(of_words, texts):
-    found, seed = of_words, of_words.model.random_state
-    np.testing.assert_allclose(found.dictionary.label(found.tokens), found.stack.concepts)
+    result, seed = of_words, of_words.model.random_state
+    np.testing.assert_allclose(result.dictionary.label(result.tokens), result.stack.concepts)
     pd.testing.assert_frame_equal(
-        class_rules(found.model, found.stack, groups=range(160), random_state=seed).table,
-        found.rules.table,
+        class_rules(result.model, result.stack, groups=range(160), random_state=seed).table,
+        result.rules.table,
     )
     y = np.where(["good" in text for text in texts], "yes", "<no>")
-    apart = find_shortcuts(found.model, found.stack, y, groups=range(160), random_state=seed).table
-    np.testing.assert_allclose(apart["reliance"], found.shortcuts.table["reliance"], atol=1e-3)
-    assert text_of(pickle.loads(pickle.dumps(found))) == text_of(found)
+    apart = find_shortcuts(
+        result.model, result.stack, y, groups=range(160), random_state=seed
+    ).table
+    np.testing.assert_allclose(apart["reliance"], result.shortcuts.table["reliance"], atol=1e-3)
+    assert text_of(pickle.loads(pickle.dumps(result))) == text_of(result)
 
 
 def test_a_conv_nets_square_comes_first_with_its_place(spots):
     net = nn.Sequential(*spots.net, nn.Softmax(1)).train()
     candidates = {"spot::red": spots.has[:, 0], "spot::blue": spots.has[:, 1]}
-    found = explain_model(net, spots.pictures, candidates=candidates, n_concepts=3, random_state=0)
+    result = explain_model(net, spots.pictures, candidates=candidates, n_concepts=3, random_state=0)
     assert net.training
-    assert found.model.layer_ == "0"
-    assert found.table["concept"][0] == "spot: red"
-    assert found.rules.fidelity == 1
-    (cell,) = found._findings.cards["spot: red"].examples[0][1][0].cells()
+    assert result.model.layer_ == "0"
+    assert result.table["concept"][0] == "spot: red"
+    assert result.rules.fidelity == 1
+    (cell,) = result._findings.cards["spot: red"].examples[0][1][0].cells()
     assert cell[2] - cell[0] == 4
     assert cell[3] <= 8
 
@@ -114,10 +117,10 @@ def test_given_concepts_are_used_and_located_in_the_cases(bag, tokenizer, texts)
     table = table.astype(object).mask(np.arange(160)[:, None] % [5, 5, 5] == 0)
     pairs = [("the", text) for text in texts]
     net = bag({"posted": 6, "bad": -3})
-    found = explain_model(net, pairs, tokenizer=tokenizer, concepts=table, random_state=0)
-    assert found.dictionary is None
-    assert found.table["concept"][0] == "posted"
-    assert "posted, at “posted”" in text_of(found)
+    result = explain_model(net, pairs, tokenizer=tokenizer, concepts=table, random_state=0)
+    assert result.dictionary is None
+    assert result.table["concept"][0] == "posted"
+    assert "posted, at “posted”" in text_of(result)
 
 
 def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
@@ -127,10 +130,10 @@ def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
     net = nn.Sequential(nn.Linear(2, 4, bias=False), nn.ReLU(), nn.Linear(4, 2), nn.LogSoftmax(1))
     net[0].weight.data = torch.tensor([[1.0, 0], [-1, 0], [0, 1], [0, -1]])
     net[2].weight.data = torch.tensor([[0, 4.0, 0, 0], [4, 0, 0, 0]])
-    found = explain_model(net, rows, n_concepts=4, random_state=0)
-    assert found.tokens is None
-    assert found.stack.names == ["2:input"]
-    assert set(found.table["concept"][:2]) == {"high income", "low income"}
+    result = explain_model(net, rows, n_concepts=4, random_state=0)
+    assert result.tokens is None
+    assert result.stack.names == ["2:input"]
+    assert set(result.table["concept"][:2]) == {"high income", "low income"}
 
 
 @ONE_ANSWER
@@ -150,21 +153,21 @@ def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
 ):
     net, reader = tiny(family, **changes)
     inputs = texts[:40] if "tokenizer" in reader else list(spots.pictures[:40])
-    found = explain_model(net, inputs, **reader, n_concepts=3, random_state=0)
-    assert found.model.layer_ == layer
+    result = explain_model(net, inputs, **reader, n_concepts=3, random_state=0)
+    assert result.model.layer_ == layer
     (read,) = reader.values()
     batch = read(inputs[9], return_tensors="pt") if "tokenizer" in reader else None
     batch = batch or read((255 * inputs[9]).round().astype(np.uint8), return_tensors="pt")
     expected = net(**batch).logits.softmax(1).detach()
-    ours = found.model.intervene_proba(found.stack[[9]], {}, residual="keep")
+    ours = result.model.intervene_proba(result.stack[[9]], {}, residual="keep")
     np.testing.assert_allclose(ours, expected, atol=1e-4)
     new = extract_layers(net, inputs[9:10], layer, **reader)
     np.testing.assert_allclose(
-        found.model.transform(new), found.model.transform(found.stack[[9]]), atol=1e-3
+        result.model.transform(new), result.model.transform(result.stack[[9]]), atol=1e-3
     )
-    study = confirmed(found, net, inputs[:12], monkeypatch, **reader)
-    own = found.model.intervene_proba(found.stack[:12], {}, residual="keep")
-    variation = np.abs(own[::2] - own[1::2]).sum(axis=1).mean() / 2
+    study = confirmed(result, net, inputs[:12], monkeypatch, **reader)
+    kept = result.model.intervene_proba(result.stack[:12], {}, residual="keep")
+    variation = np.abs(kept[::2] - kept[1::2]).sum(axis=1).mean() / 2
     assert study.table["reliance"].item() == pytest.approx(variation, abs=1e-3)
 
 
@@ -172,28 +175,28 @@ def test_of_a_thousand_classes_only_those_that_are_reached_get_rules():
     rng, net = np.random.default_rng(0), nn.Sequential(nn.Linear(40, 1000))
     net[0].weight.data = 9 * torch.eye(1000, 40)
     rows = np.eye(40)[np.arange(400) % 40] + rng.normal(0, 0.01, (400, 40))
-    found = explain_model(net, rows, n_concepts=40, random_state=0)
-    assert len(found.rules.classes) == 40
-    assert "the 30 commonest of the 40 answers" in text_of(found)
+    result = explain_model(net, rows, n_concepts=40, random_state=0)
+    assert len(result.rules.classes) == 40
+    assert "the 30 commonest of the 40 answers" in text_of(result)
 
 
 def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path, monkeypatch):
     path, options = tmp_path / "out", {"n_concepts": 3, "random_state": 0}
-    found = explain_model(spots.net, spots.pictures, path=path, **options)
+    result = explain_model(spots.net, spots.pictures, path=path, **options)
     stack, model = LayerStack.open(path / "layers"), joblib.load(path / "model.joblib")
-    np.testing.assert_array_equal(model.transform(stack), found.model.transform(found.stack))
+    np.testing.assert_array_equal(model.transform(stack), result.model.transform(result.stack))
     np.testing.assert_allclose(pd.read_csv(path / "concepts.csv"), stack.concepts, rtol=1e-5)
-    assert len(found.tokens) == 16 * 120
+    assert len(result.tokens) == 16 * 120
     versions = torch.tensor(spots.pictures[:20]).repeat_interleave(2, dim=0)
     versions[::2, 0] += 0.1
-    assert confirmed(found, spots.net, versions, monkeypatch).table["relied_on"].item()
+    assert confirmed(result, spots.net, versions, monkeypatch).table["relied_on"].item()
     with pytest.raises(FileExistsError, match="earlier explanation"):
         explain_model(spots.net, spots.pictures, path=path, **options)
     before = (path / "report.html").read_bytes()
-    monkeypatch.setattr("skanycbm._explain.steps.class_rules", None)
-    with pytest.raises(TypeError):
+    monkeypatch.setattr(joblib, "dump", Mock(side_effect=OSError("The disk is full.")))
+    with pytest.raises(OSError, match="disk is full"):
         explain_model(spots.net, spots.pictures, path=path, overwrite=True, **options)
-    assert [own.name for own in tmp_path.iterdir()] == ["out"]
+    assert [entry.name for entry in tmp_path.iterdir()] == ["out"]
     assert (path / "report.html").read_bytes() == before
     (path / "teaching.db").touch()
     with pytest.raises(FileExistsError, match="also holds 'teaching"):
@@ -221,10 +224,14 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
         ({"concepts": np.eye(3)}, "concepts has 3 rows"),
     ],
 )
-def test_mistakes_are_named_before_the_long_pass(spots, monkeypatch, change, message):
-    monkeypatch.setattr("skanycbm._explain.steps._extract", None)
-    with pytest.raises((ValueError, TypeError), match=message):
-        explain_model(**{"net": spots.net, "inputs": spots.pictures} | change)
+def test_mistakes_are_named_before_the_long_pass(spots, change, message):
+    arguments, sizes = {"net": spots.net, "inputs": spots.pictures} | change, []
+    with (
+        arguments["net"].register_forward_pre_hook(lambda _, batch: sizes.append(len(batch[0]))),
+        pytest.raises((ValueError, TypeError), match=message),
+    ):
+        explain_model(**arguments)
+    assert sum(sizes) < 20
 
 
 def test_a_body_alone_and_a_regressor_are_refused(tiny, texts):
@@ -244,24 +251,25 @@ def test_a_class_is_known_by_its_name_a_synonym_or_its_position():
 def test_a_concept_of_a_few_inputs_is_left_out():
     rows, net = np.eye(3)[[0, 1] * 50 + [2] * 3], nn.Sequential(nn.Linear(3, 2, bias=False))
     net[0].weight.data = torch.eye(2, 3)
-    found = explain_model(net, rows, n_concepts=3, random_state=0)
-    assert len(found.table) == 2
-    assert "Left out are 1 more" in text_of(found)
+    result = explain_model(net, rows, n_concepts=3, random_state=0)
+    assert len(result.table) == 2
+    assert "Left out are 1 more" in text_of(result)
 
 
 def test_a_concept_without_a_name_is_shown_with_its_words(bag, tokenizer):
     texts = [f"the {f'name{row}' if row % 2 else 'food'}" for row in range(80)]
-    found = explain_model(
+    result = explain_model(
         bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
     )
     assert any(
-        re.fullmatch(r"concept\d \(as in name\d+, name.*\)", own) for own in found.table["concept"]
+        re.fullmatch(r"concept\d \(as in name\d+, name.*\)", name)
+        for name in result.table["concept"]
     )
 
 
 def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, tokenizer):
     texts = [f"the food{'!' * (row % 2)}" for row in range(80)]
-    found = explain_model(
+    result = explain_model(
         bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
     )
-    assert found.table["concept"][0] == "!"
+    assert result.table["concept"][0] == "!"

@@ -18,37 +18,62 @@ from skanycbm._data.files.npy import NpyWriter
 from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.backend import from_tensor
 
-
-class Buffer:
-    """What `NpyWriter` is, in memory. It grows in place, where joining would double the peak."""
-
-    def __init__(self, dtype: np.dtype, width: int) -> None:
-        self.array, self.width, self.n_rows = np.empty((0, width), dtype), width, 0
-
-    def put(self, rows: np.ndarray, places: np.ndarray) -> None:
-        self.n_rows = max(self.n_rows, int(places.max()) + 1)
-        if self.n_rows > len(self.array):
-            self.array.resize((self.n_rows * 9 // 8, self.width), refcheck=False)
-        self.array[places] = rows
-
-    def finish(self) -> np.ndarray:
-        self.array.resize((self.n_rows, self.width), refcheck=False)
-        return self.array
+MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 256, 16, 1 << 17
+"""Of the sample of a network's outputs that a stack keeps."""
 
 
-class Sink:
-    """Puts rows in each layer's file in `folder`, or in a buffer when that is None."""
+class Collector:
+    """Puts each pass's rows in their places, in `folder` or else in memory."""
 
-    def __init__(self, folder: Path | None, dtype: np.dtype) -> None:
-        self.folder, self.dtype = folder, dtype
-        self.n_rows = 0
+    def __init__(self, module: torch.nn.Module, folder: Path | None, dtype: np.dtype) -> None:
+        self.module, self.folder, self.dtype = module, folder, dtype
+        self.n_samples = self.n_rows = 0
+        self.outputs, self.all_finite = OutputSample(module), True
         self.writers: Mapping[str, NpyWriter | Buffer] = {}
-        self.all_finite = True
+        self.tokens: Buffer | NpyWriter | None = None
+        self.codes: dict[str, int] = {}
 
-    def put(self, layers: Mapping[str, np.ndarray], places: np.ndarray) -> None:
+    def add(self, recorded: Pass, batch: Batch) -> None:
+        counts, samples = recorded.counts, batch.samples
+        if samples is None:
+            n_samples = len(next(iter(recorded.layers.values())) if counts is None else counts)
+            samples = self.n_samples + np.arange(n_samples)
+        if counts is None:
+            self._put(recorded.layers, samples)
+            self.outputs.add(recorded.output, samples)
+        else:
+            self._add_tokens(samples, batch.token_rows(recorded, counts, self.module))
+        self.n_samples += len(samples)
+
+    def finish(self) -> Contents:
+        """In a folder, a file's writer stands for each array."""
+        layers: dict[str, Any] = {name: writer.finish() for name, writer in self.writers.items()}
+        contents = Contents(layers, outputs=self.outputs.finish())
+        if self.tokens is None:
+            return contents
+        places: Any = self.tokens.finish()
+        return contents._replace(tokens=Tokens(places, list(self.codes), self.n_samples))
+
+    def _add_tokens(self, samples: np.ndarray, rows: TokenRows) -> None:
+        n_rows = rows.counts.sum()
+        places = self.n_rows + np.arange(n_rows) if rows.places is None else rows.places
+        codes = [self.codes.setdefault(str(text), len(self.codes)) for text in rows.texts]
+        numbers = np.repeat(samples, rows.counts), rows.positions, codes or np.full(n_rows, UNKNOWN)
+        described = np.column_stack([*numbers, rows.details])
+        if self.tokens is None:
+            folder, kind = self.folder, (np.dtype(np.int32), described.shape[1])
+            self.tokens = Buffer(*kind) if folder is None else NpyWriter(folder / TOKENS, *kind)
+        self._put(rows.layers, places)
+        self.tokens.put(described, places)
+
+    def _put(self, layers: Mapping[str, np.ndarray], places: np.ndarray) -> None:
         """Add one batch, whose layers all have a row for each of `places`."""
         if not self.writers:
-            self._begin(layers)
+            kinds = {name: (self.dtype, rows.shape[1]) for name, rows in layers.items()}
+            if self.folder is None:
+                self.writers = {name: Buffer(*kind) for name, kind in kinds.items()}
+            else:
+                self.writers = layer_writers(self.folder, kinds)
         if changed := sorted(layers.keys() ^ self.writers.keys()):
             raise ValueError(
                 f"Only some batches gave {listing(changed)}. Name layers that every batch reaches."
@@ -63,17 +88,6 @@ class Sink:
                 )
             self.writers[name].put(self._narrow(name, rows, places), places)
         self.n_rows += len(places)
-
-    def finish(self) -> dict[str, Any]:
-        """Complete the files, and return each layer's array or, for a file, its writer."""
-        return {name: writer.finish() for name, writer in self.writers.items()}
-
-    def _begin(self, layers: Mapping[str, np.ndarray]) -> None:
-        kinds = {name: (self.dtype, rows.shape[1]) for name, rows in layers.items()}
-        if self.folder is None:
-            self.writers = {name: Buffer(*kind) for name, kind in kinds.items()}
-        else:
-            self.writers = layer_writers(self.folder, kinds)
 
     def _narrow(self, name: str, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -99,7 +113,21 @@ class Sink:
         return stored
 
 
-MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 256, 16, 1 << 17
+class Buffer:
+    """What `NpyWriter` is, in memory. It grows in place, where joining would double the peak."""
+
+    def __init__(self, dtype: np.dtype, width: int) -> None:
+        self.array, self.width, self.n_rows = np.empty((0, width), dtype), width, 0
+
+    def put(self, rows: np.ndarray, places: np.ndarray) -> None:
+        self.n_rows = max(self.n_rows, int(places.max()) + 1)
+        if self.n_rows > len(self.array):
+            self.array.resize((self.n_rows * 9 // 8, self.width), refcheck=False)
+        self.array[places] = rows
+
+    def finish(self) -> np.ndarray:
+        self.array.resize((self.n_rows, self.width), refcheck=False)
+        return self.array
 
 
 class OutputSample:
@@ -113,15 +141,17 @@ class OutputSample:
 
     def add(self, output: Any, rows: np.ndarray) -> None:
         n_rows = len(rows)
-        found = next(tensors_in(logits_in(output)), None)
-        if found is None or found.ndim > 2 or not found.is_floating_point() or len(found) != n_rows:
+        logits = next(tensors_in(logits_in(output)), None)
+        if logits is None or not logits.is_floating_point():
+            return
+        if logits.ndim > 2 or len(logits) != n_rows:
             return
         # A head of this width may be the one behind any output of the same size.
         alike = [
             from_tensor(part.float()).reshape(n_rows, -1)
             for part in tensors_in(output)
             if part.is_floating_point() and not part.is_nested
-            if part.shape[:1] == (n_rows,) and part.numel() == found.numel()
+            if part.shape[:1] == (n_rows,) and part.numel() == logits.numel()
         ]
         values = alike[0] if len(alike) == 1 else np.stack(alike, axis=1)
         width = values.shape[-1]
@@ -145,45 +175,3 @@ class OutputSample:
 
     def _heads(self, n_outputs: int) -> list[torch.nn.Parameter]:
         return [weight for weight in self.matrices if len(weight) == n_outputs]
-
-
-class Collector:
-    """Puts each pass's rows in their places, in `folder` or else in memory."""
-
-    def __init__(self, module: torch.nn.Module, folder: Path | None, dtype: np.dtype) -> None:
-        self.sink, self.outputs, self.n_samples = Sink(folder, dtype), OutputSample(module), 0
-        self.module = module
-        self.tokens: Buffer | NpyWriter | None = None
-        self.codes: dict[str, int] = {}
-
-    def add(self, found: Pass, batch: Batch) -> None:
-        counts, samples = found.counts, batch.samples
-        if samples is None:
-            n_samples = len(next(iter(found.layers.values())) if counts is None else counts)
-            samples = self.n_samples + np.arange(n_samples)
-        if counts is None:
-            self.sink.put(found.layers, samples)
-            self.outputs.add(found.output, samples)
-        else:
-            self._add_tokens(samples, batch.token_rows(found, counts, self.module))
-        self.n_samples += len(samples)
-
-    def finish(self) -> Contents:
-        """In a folder, a file's writer stands for each array."""
-        contents = Contents(self.sink.finish(), outputs=self.outputs.finish())
-        if self.tokens is None:
-            return contents
-        places: Any = self.tokens.finish()
-        return contents._replace(tokens=Tokens(places, list(self.codes), self.n_samples))
-
-    def _add_tokens(self, samples: np.ndarray, rows: TokenRows) -> None:
-        n_rows = rows.counts.sum()
-        places = self.sink.n_rows + np.arange(n_rows) if rows.places is None else rows.places
-        codes = [self.codes.setdefault(str(text), len(self.codes)) for text in rows.texts]
-        numbers = np.repeat(samples, rows.counts), rows.positions, codes or np.full(n_rows, UNKNOWN)
-        described = np.column_stack([*numbers, rows.details])
-        if self.tokens is None:
-            folder, kind = self.sink.folder, (np.dtype(np.int32), described.shape[1])
-            self.tokens = Buffer(*kind) if folder is None else NpyWriter(folder / TOKENS, *kind)
-        self.sink.put(rows.layers, places)
-        self.tokens.put(described, places)

@@ -24,9 +24,11 @@ from skanycbm._data.files import layer_folder
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.rows import Rows, check_ids
 from skanycbm._data.stack import LayerStack, stack_of
-from skanycbm._messages.arguments import FLAG, VERBOSE, check_value
+from skanycbm._messages.arguments import FLAG, VERBOSE, check_option, check_value
 from skanycbm._messages.progress import progress
-from skanycbm._messages.wording import brief, parameter
+from skanycbm._messages.wording import parameter
+
+DTYPES = "float16", "float32", "float64"
 
 
 class Wanted(NamedTuple):
@@ -54,13 +56,20 @@ class Extractor:
     overwrite: bool = False
     verbose: bool | None = None
 
+    @property
+    def reader(self) -> str | None:
+        """The name of the option that turns inputs into batches, if one was given."""
+        if self.tokenizer is not None:
+            return "tokenizer"
+        return None if self.processor is None else "processor"
+
     def run(
         self, inputs: Any, wanted: Sequence[Wanted], concepts: Any = None, ids: Any = None
     ) -> list[LayerStack]:
         check_network(self.module, self.channel_axis)
         check_value("check", self.check, FLAG)
         check_value("verbose", self.verbose, VERBOSE)
-        views = [View(self.module, own.layers, own.pool) for own in wanted]
+        views = [View(self.module, layers, pool) for layers, pool, _ in wanted]
         recorder = Recorder(self.module, views, self.forward, self.channel_axis)
         dtype, has_token_rows = _check_dtype(self.dtype), any(v.has_token_rows for v in views)
         concepts, ids = _check_labels(concepts, ids, inputs, has_token_rows)
@@ -71,20 +80,20 @@ class Extractor:
         elif source.n_samples is not None:
             _check_count(source.n_samples, source.n_samples, concepts, ids, not has_token_rows)
         with ExitStack() as folders:
-            stages = [folders.enter_context(self._stage(own.path)) for own in wanted]
+            stages = [folders.enter_context(self._stage(stack.path)) for stack in wanted]
             collectors = [Collector(self.module, stage, dtype) for stage in stages]
             self._collect(source, recorder, collectors, concepts, ids)
-            found = []
-            for view, kept, stage in zip(views, collectors, stages, strict=True):
-                _check_count(kept.n_samples, kept.sink.n_rows, concepts, ids, finished=True)
-                contents = kept.finish()
+            collected = []
+            for view, collector in zip(views, collectors, strict=True):
+                _check_count(collector.n_samples, collector.n_rows, concepts, ids, finished=True)
+                contents = collector.finish()
                 origins = {name: recorder.origin(view, name) for name in contents.layers}
-                found.append(contents._replace(concepts=concepts, ids=ids, origins=origins))
-                if stage is not None:
-                    layer_folder.write_manifest(stage, found[-1])
+                collected.append(contents._replace(concepts=concepts, ids=ids, origins=origins))
+                if collector.folder is not None:
+                    layer_folder.write_manifest(collector.folder, collected[-1])
         return [
-            stack_of(contents) if own.path is None else LayerStack.open(own.path)
-            for own, contents in zip(wanted, found, strict=True)
+            stack_of(contents) if stack.path is None else LayerStack.open(stack.path)
+            for stack, contents in zip(wanted, collected, strict=True)
         ]
 
     def source(self, inputs: Any, pools: list[Any]) -> Source:
@@ -106,9 +115,9 @@ class Extractor:
         return source
 
     def _stage(self, path: Any) -> Any:
-        return (
-            nullcontext() if path is None else layer_folder.new_folder(Path(path), self.overwrite)
-        )
+        if path is None:
+            return nullcontext()
+        return layer_folder.new_folder(Path(path), self.overwrite)
 
     def _collect(
         self,
@@ -125,21 +134,19 @@ class Extractor:
                 rows, total = batch.samples, source.n_samples or 0
                 with nullcontext() if rows is None else selecting(rows, total):
                     if passes := recorder.run(batch.inputs):
-                        for kept, found in zip(collectors, passes, strict=True):
-                            kept.add(found, batch)
+                        for collector, recorded in zip(collectors, passes, strict=True):
+                            collector.add(recorded, batch)
                         self_check.see(passes)
-                        del found, passes
-                _check_count(first.n_samples, first.sink.n_rows, concepts, ids, finished=False)
+                        del recorded, passes
+                _check_count(first.n_samples, first.n_rows, concepts, ids, finished=False)
 
 
 def _check_dtype(dtype: Any) -> np.dtype:
-    name = str(dtype).removeprefix("torch.")
-    for option in map(np.dtype, ("float16", "float32", "float64")):
-        if name == option.name or dtype is option.type:
-            return option
-    raise ValueError(
-        f"dtype={brief(dtype)} is not an option. Choose from 'float16', 'float32', 'float64'."
-    )
+    """By its name, or as NumPy or torch has it."""
+    is_numpy_type = isinstance(dtype, type) and issubclass(dtype, np.generic)
+    name = str(np.dtype(dtype) if is_numpy_type else dtype).removeprefix("torch.")
+    check_option("dtype", name, DTYPES)
+    return np.dtype(name)
 
 
 def _check_labels(

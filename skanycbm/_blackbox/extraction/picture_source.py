@@ -11,7 +11,7 @@ from PIL import Image
 from torch.utils.data import default_collate
 
 from skanycbm._blackbox.extraction.sources import Batch, Source
-from skanycbm._blackbox.network import huggingface
+from skanycbm._blackbox.network import huggingface, modes
 from skanycbm._blackbox.network.batches import map_tensors, tensors_in
 from skanycbm._data.inputs.pictures import STRETCHED, PictureList
 from skanycbm._messages.arguments import COUNT, check_value
@@ -52,12 +52,8 @@ class PictureSource(Source):
         self.pictures, self.n_samples = pictures, len(pictures)
         self.batch_size, self.has_cells = batch_size, has_cells
         self.transform = huggingface.as_transform(processor)
-        floats = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
-        self.dtype = next(floats, torch.float32)
+        self.dtype = modes.dtype_of(module)
         self.seen_box = lru_cache(maxsize=4096)(self._seen_box)
-
-    def n_batches(self) -> int:
-        return -(-self.n_samples // self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
         return self.batches_of(range(self.n_samples))
@@ -105,9 +101,8 @@ class PictureSource(Source):
             lambda tensor: tensor.to(self.dtype) if tensor.is_floating_point() else tensor,
         )
         samples = np.array([picture.sample for picture in pictures])
-        return Batch(
-            inputs, samples, np.array([boxes[p.size] for p in pictures]) if boxes else None
-        )
+        seen = np.array([boxes[picture.size] for picture in pictures]) if boxes else None
+        return Batch(inputs, samples, seen)
 
     def _seen_box(self, size: tuple[int, int]) -> np.ndarray:
         """The left, top, right and bottom of what the processor keeps of a picture of this size.
@@ -125,16 +120,16 @@ class PictureSource(Source):
         with np.errstate(divide="ignore", invalid="ignore"):
             shares = (255 * (seen - black) / (white - black) + 0.5) / 256
         _, height, width = shares.shape
-        (left, right), (top, bottom) = (
-            _ends(shares[0, height // 2]),
-            _ends(shares[1, :, width // 2]),
-        )
+        left, right = _ends(shares[0, height // 2])
+        top, bottom = _ends(shares[1, :, width // 2])
         return np.array([left, top, right, bottom]) * np.tile(size, 2)
 
     @cached_property
     def _extremes(self) -> tuple[np.ndarray, np.ndarray]:
         """What black and white become in each channel."""
-        black, white = (self._pixels(Image.new("RGB", (64, 64), own)) for own in ("black", "white"))
+        black, white = (
+            self._pixels(Image.new("RGB", (64, 64), (level,) * 3)) for level in (0, 255)
+        )
         middle = np.s_[:, black.shape[1] // 2, black.shape[2] // 2, None, None]
         return black[middle], white[middle]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from threading import get_ident
 from typing import Any
@@ -34,7 +35,7 @@ class Recorder:
             )
         self.module, self.views, self.forward = module, views, forward
         self.device, self.channel_axis = modes.device_of(module), channel_axis
-        self.asks_for_states = any(view.own_list for view in views)
+        self.asks_for_states = any(view.of_hidden_states for view in views)
         if self.asks_for_states and forward is None:
             huggingface.check_has_hidden_states(module)
         self.is_sentence_model = huggingface.is_sentence_model(module)
@@ -44,19 +45,17 @@ class Recorder:
         self._callers: set[int] = set()
         """The threads that reached a hook during this pass."""
         self._hands_over = False
-        """Whether `forward` was found to run the module on another thread."""
-        self._waiting: list[tuple[View, Site, Hidden, bool]] = []
+        """Whether `forward` has been seen to run the module on another thread."""
+        self._waiting: list[tuple[View, LayoutFinder]] = []
         self._sentences: torch.Tensor | None = None
         self._state_sites: dict[str, str | None] = {}
         """Where the first pass showed each hidden state to be."""
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        """Hook the module and put it in eval mode; afterwards it is as it was found."""
+        """Hook the module and put it in eval mode; afterwards it is as it was."""
         with ExitStack() as undo:
-            undo.enter_context(modes.without_capture_hooks(self.module))
-            undo.enter_context(modes.evaluating(self.module))
-            undo.enter_context(modes.UNCOMPILED)
+            undo.enter_context(modes.observing(self.module))
             undo.enter_context(self.masks.attached(self._is_ours, self._pool_waiting))
             for view in self.views:
                 for site in view.sites:
@@ -91,8 +90,7 @@ class Recorder:
         self._pool_waiting(finished=True)
         self._check_all_ran()
         order = huggingface.sentence_order(self._sentences, output)
-        found = Pass(batch, {}, output, self.masks.seen, {})
-        return [view.finish(found, order) for view in self.views]
+        return [view.finish(batch, output, self.masks.seen, order) for view in self.views]
 
     def origin(self, view: View, name: str) -> Origin:
         origin = Origin(
@@ -140,9 +138,6 @@ class Recorder:
     def _see_sentences(self, hidden: Hidden) -> None:
         self._sentences = hidden.tensor
 
-    def _finder(self, view: View) -> LayoutFinder:
-        return LayoutFinder(self.masks, self.channel_axis, view.pool == "flatten")
-
     def _record(self, view: View, site: Site, hidden: Hidden) -> None:
         if site.name in view.dtypes:
             raise ValueError(
@@ -151,26 +146,20 @@ class Recorder:
                 "batch up, pass smaller ones."
             )
         view.dtypes[site.name] = hidden.tensor.dtype
-        finder, in_decoder = self._finder(view), self.masks.in_decoder
-        if self._thread and finder.may_change(site, hidden, in_decoder):
-            self._waiting.append((view, site, Hidden(hidden.tensor.clone()), in_decoder))
+        in_decoder, flattens = self.masks.in_decoder, view.pool == "flatten"
+        finder = LayoutFinder(self.masks, site, hidden, in_decoder, self.channel_axis, flattens)
+        if self._thread and finder.may_change():
+            self._waiting.append((view, replace(finder, hidden=Hidden(hidden.tensor.clone()))))
         else:
-            view.keep(finder, site, hidden, in_decoder)
+            view.keep(finder)
 
     def _pool_waiting(self, finished: bool = False) -> None:
-        """Pool what waited, unless a nearer mask may come or none explains the padding yet."""
         waiting, self._waiting = self._waiting, []
-        for view, site, hidden, in_decoder in waiting:
-            finder, users = self._finder(view), self.masks.users(in_decoder, site)
-            ready = not self.masks.awaits(site) and (
-                users is None
-                or users.all()
-                or finder.fitting_mask(site, hidden, in_decoder) is not None
-            )
-            if finished or ready:
-                view.keep(finder, site, hidden, in_decoder)
+        for view, finder in waiting:
+            if finder.is_settled() or finished:
+                view.keep(finder)
             else:
-                self._waiting.append((view, site, hidden, in_decoder))
+                self._waiting.append((view, finder))
 
     def _check_all_ran(self) -> None:
         for view in self.views:

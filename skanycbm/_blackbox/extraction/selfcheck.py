@@ -41,11 +41,10 @@ class SelfCheck:
         self.checked_unpadded = self.began = self.warned_of_left_padding = False
 
     def see(self, passes: list[Pass]) -> None:
-        found = passes[0]
         if not self.began:
             self.began = True
             self._warn_of_token_ids(_together(passes))
-        users = [mask.tensor for mask in found.masks if mask.is_users and mask.tensor.ndim == 2]
+        users = [m.tensor for m in passes[0].masks if m.is_users and m.tensor.ndim == 2]
         if not self.warned_of_left_padding and any((mask[:, 0] == 0).any() for mask in users):
             self.warned_of_left_padding, self.attempts = True, 0
             warn(
@@ -54,24 +53,23 @@ class SelfCheck:
                 "tokenizer.padding_side = 'right'."
             )
         if self.attempts:
-            found = _together(passes)
-            self._check(found, len(next(iter(found.layers.values()))))
+            self._check(_together(passes))
 
-    def _warn_of_token_ids(self, found: Pass) -> None:
-        names = [name for name, dtype in found.dtypes.items() if dtype in batches.TOKEN_DTYPES]
-        parts = self.recorder.module.modules()
-        if names and any(isinstance(p, torch.nn.Embedding | torch.nn.EmbeddingBag) for p in parts):
+    def _warn_of_token_ids(self, recorded: Pass) -> None:
+        names = [name for name, dtype in recorded.dtypes.items() if dtype in batches.TOKEN_DTYPES]
+        if names and batches.takes_token_ids(self.recorder.module):
             warn(
                 f"Layer {listing(names)} holds whole numbers that look like token ids, and not "
                 "embeddings. Name the output of the embedding module, or a later one."
             )
 
-    def _check(self, found: Pass, n_rows: int) -> None:
-        padding = _padding(found, n_rows, bool(self.recorder.masks.decoders))
+    def _check(self, recorded: Pass) -> None:
+        n_rows = len(next(iter(recorded.layers.values())))
+        padding = _padding(recorded, n_rows, bool(self.recorder.masks.decoders))
         lengths = sum(
             (real.sum(1) - real.shape[1] for real, _ in padding.values()), torch.zeros(n_rows)
         )
-        if not padding and len(texts := _texts(found.batch)) == n_rows:
+        if not padding and len(texts := _texts(recorded.batch)) == n_rows:
             lengths = torch.tensor([len(text) for text in texts])
             lengths -= lengths.max()
         is_padded = bool(lengths.any())
@@ -82,18 +80,18 @@ class SelfCheck:
             # A model that sorts by length may leave the shortest row where it was.
             rows.append(n_rows // 2)
         for row in rows:
-            faulty = self._faulty_layers(found, row, n_rows, padding)
+            faulty = self._faulty_layers(recorded, row, n_rows, padding)
             if faulty is None:
                 self.attempts -= 1
                 return
             if faulty:
                 self.attempts = 0
-                _warn_of(faulty, row, any(not mask.tensor.all() for mask in found.masks))
+                _warn_of(faulty, row, any(not mask.tensor.all() for mask in recorded.masks))
                 return
         self.checked_unpadded, self.attempts = True, 0 if is_padded else self.attempts
 
     def _faulty_layers(
-        self, found: Pass, row: int, n_rows: int, padding: Padding
+        self, recorded: Pass, row: int, n_rows: int, padding: Padding
     ) -> list[str] | None:
         """None if the row cannot be run alone."""
         for cut in [padding, {}] if padding else [padding]:
@@ -103,40 +101,45 @@ class SelfCheck:
                     torch.random.fork_rng(devices=[]),
                     selecting(np.array([row, row]), n_rows, is_rerun=True),
                 ):
-                    alone = _together(self.recorder.run(_twice(found.batch, row, n_rows, cut)))
+                    alone = _together(self.recorder.run(_twice(recorded.batch, row, n_rows, cut)))
             except RowCountError:
                 if not cut:
-                    return list(found.layers)
+                    return list(recorded.layers)
             # The model may need one length, or the batch may not be sliceable: anything can fail.
             except Exception:
                 continue
             else:
                 if all(len(rows) == 2 for rows in alone.layers.values()):
-                    return list(_differing(found, alone, row, *self._tolerances(found)))
+                    return list(_differing(recorded, alone, row, *self._tolerances(recorded)))
         return None
 
-    def _tolerances(self, found: Pass) -> tuple[float, float]:
+    def _tolerances(self, recorded: Pass) -> tuple[float, float]:
         """The change to allow, as shares of a vector's length and of the spread between rows."""
         module, device = self.recorder.module, self.recorder.device
         if any(".quantized." in type(part).__module__ for part in module.modules()):
             # Dynamic quantisation rounds to 8 bits, on a scale that it takes from the whole batch.
             return 0.15, 0.5
-        dtypes = {*found.dtypes.values(), *(weight.dtype for weight in module.parameters())}
+        dtypes = {*recorded.dtypes.values(), *(weight.dtype for weight in module.parameters())}
         narrow = any(dtype.itemsize < 4 for dtype in dtypes) or torch.is_autocast_enabled("cpu")
         return 3e-2 if narrow or (device is not None and device.type != "cpu") else 1e-4, 0.05
 
 
 def _together(passes: list[Pass]) -> Pass:
-    """All views' layers, with a row for each sample."""
-    layers = {name: rows for own in passes for name, rows in own.per_sample().layers.items()}
-    dtypes = {name: dtype for own in passes for name, dtype in own.dtypes.items()}
+    """All views' layers, with a row for each sample: for token rows, their mean."""
+    dtypes = {name: dtype for recorded in passes for name, dtype in recorded.dtypes.items()}
+    layers = {}
+    for recorded in passes:
+        for name, rows in recorded.layers.items():
+            if (counts := recorded.counts) is not None:
+                rows = np.add.reduceat(rows, counts.cumsum() - counts) / counts[:, None]
+            layers[name] = rows
     return passes[0]._replace(layers=layers, dtypes=dtypes, counts=None)
 
 
 def _differing(
-    found: Pass, alone: Pass, row: int, of_length: float, of_spread: float
+    recorded: Pass, alone: Pass, row: int, of_length: float, of_spread: float
 ) -> Iterator[str]:
-    for name, rows in found.layers.items():
+    for name, rows in recorded.layers.items():
         again = alone.layers.get(name)
         if again is None or again.shape[1] != rows.shape[1] or not np.isfinite(rows).all():
             continue
@@ -182,21 +185,21 @@ def _entries(value: Any, key: str = "") -> Iterator[tuple[str, torch.Tensor]]:
             yield from _entries(part, key)
 
 
-def _padding(found: Pass, n_rows: int, has_decoder: bool) -> Padding:
+def _padding(recorded: Pass, n_rows: int, has_decoder: bool) -> Padding:
     """What the masks say of the batch's tensors or, where there is none, what they look like."""
-    entries = [(key, t) for key, t in _entries(found.batch) if t.ndim > 1 and len(t) == n_rows]
+    entries = [(key, t) for key, t in _entries(recorded.batch) if t.ndim > 1 and len(t) == n_rows]
     padding: Padding = {}
     latest: dict[tuple[bool, torch.Size], torch.Tensor | None] = {}
     for key, tensor in entries:
         kind = has_decoder and key.startswith(("decoder", "labels", "tgt")), tensor.shape[:2]
-        masks = [m for m in found.masks if (m.in_decoder, m.tensor.shape) == kind]
+        masks = [m for m in recorded.masks if (m.in_decoder, m.tensor.shape) == kind]
         if masks:
-            latest[kind] = _own_mask(tensor, masks, latest.get(kind))
+            latest[kind] = _mask_of(tensor, masks, latest.get(kind))
         elif kind not in latest:
             latest[kind] = _apparent_mask(tensor)
         if (real := latest[kind]) is not None and not real.all():
             padding[id(tensor)] = Cut(real)
-        elif tensor.ndim == 3 and tensor.is_floating_point() and not found.masks:
+        elif tensor.ndim == 3 and tensor.is_floating_point() and not recorded.masks:
             # A signal may be (n_samples, channels, time).
             real = _apparent_mask(tensor.transpose(1, 2))
             if real is not None:
@@ -205,7 +208,7 @@ def _padding(found: Pass, n_rows: int, has_decoder: bool) -> Padding:
     return padding if any(id(t) in padding for key, t in entries if "mask" not in key) else {}
 
 
-def _own_mask(
+def _mask_of(
     tensor: torch.Tensor, masks: list[Mask], previous: torch.Tensor | None
 ) -> torch.Tensor | None:
     """Of masks that fit a tensor, the one that marks most padding, with one value all over it.

@@ -42,7 +42,7 @@ class TextBatch(Batch):
     words: np.ndarray | None
     """For each real token, the row of the batch that it is a piece of, or -1."""
 
-    def token_rows(self, found: Pass, counts: np.ndarray, module: torch.nn.Module) -> TokenRows:
+    def token_rows(self, recorded: Pass, counts: np.ndarray, module: torch.nn.Module) -> TokenRows:
         given = self.inputs["attention_mask"].sum(1).numpy()
         if self.rows is None or not np.array_equal(counts, given):
             raise ValueError(
@@ -50,7 +50,7 @@ class TextBatch(Batch):
                 f"{given.sum()}, so their rows cannot be named. Choose layers with one vector for "
                 "each token, or pass batches without tokenizer=."
             )
-        layers = found.layers if self.words is None else _by_word(found.layers, self.words)
+        layers = recorded.layers if self.words is None else _by_word(recorded.layers, self.words)
         return self.rows._replace(layers=layers)
 
 
@@ -87,9 +87,6 @@ class TextSource(Source):
         self._check_room(huggingface.learned_positions(module))
         if self.by_token:
             self.counts = self.lengths
-
-    def n_batches(self) -> int:
-        return -(-self.n_samples // self.batch_size)
 
     def __iter__(self) -> Iterator[TextBatch]:
         starts = self.counts.cumsum() - self.counts
@@ -170,11 +167,11 @@ class TextSource(Source):
         strings = {sample: self._string(sample) for sample in samples}
         encoded: dict[int, Encoded] = {}
         for is_rendered in False, True:
-            own = [sample for sample, (_, kind) in strings.items() if kind == is_rendered]
-            if own:
-                texts = [strings[sample][0] for sample in own]
+            alike = [sample for sample, (_, kind) in strings.items() if kind == is_rendered]
+            if alike:
+                texts = [strings[sample][0] for sample in alike]
                 lists = self.tokenizer(texts, add_special_tokens=not is_rendered, **options)
-                encoded.update(zip(own, _each_text(lists, texts), strict=True))
+                encoded.update(zip(alike, _each_text(lists, texts), strict=True))
         return [encoded[sample] for sample in strings]
 
     def _string(self, sample: int) -> tuple[Any, bool]:
@@ -191,9 +188,10 @@ class TextSource(Source):
 
     def _tokens(self, encoded: list[Encoded]) -> tuple[list[str], np.ndarray]:
         """Each token's text and `SPAN`."""
-        ids = np.hstack([own.ids for own in encoded])
-        is_added = np.hstack([own.is_added for own in encoded]).astype(bool)
-        spans = np.vstack([own.offsets or np.full((len(own.ids), 2), UNKNOWN) for own in encoded])
+        ids = np.hstack([text.ids for text in encoded])
+        is_added = np.hstack([text.is_added for text in encoded]).astype(bool)
+        offsets = [text.offsets or np.full((len(text.ids), 2), UNKNOWN) for text in encoded]
+        spans = np.vstack(offsets)
         spans[is_added] = UNKNOWN
         is_special = is_added | np.isin(ids, self.special_ids)
         texts = self.tokenizer.convert_ids_to_tokens(ids.tolist())
@@ -211,8 +209,8 @@ class TextSource(Source):
 
     def _rows_of_pieces(self, samples: np.ndarray, encoded: list[Encoded]) -> np.ndarray:
         rows, n_rows = [], 0
-        for sample, own in zip(samples, encoded, strict=True):
-            words = _words_of(self.texts[sample], own)
+        for sample, text in zip(samples, encoded, strict=True):
+            words = _words_of(self.texts[sample], text)
             rows.append(np.where(words < 0, -1, n_rows + words - self.firsts[sample]))
             n_rows += self.counts[sample]
         return np.hstack(rows)
@@ -227,9 +225,9 @@ class TextSource(Source):
 
     def _padded(self, encoded: list[Encoded]) -> dict[str, torch.Tensor]:
         """On the right, where it moves no position, and whether or not there is a pad token."""
-        lists = {key: [own.inputs[key] for own in encoded] for key in encoded[0].inputs}
-        lists["attention_mask"] = [[1] * len(own.ids) for own in encoded]
-        length = max(len(own.ids) for own in encoded)
+        lists = {key: [text.inputs[key] for text in encoded] for key in encoded[0].inputs}
+        lists["attention_mask"] = [[1] * len(text.ids) for text in encoded]
+        length = max(len(text.ids) for text in encoded)
         if self.flattens:  # A flattened layer needs one length in all batches.
             length = self.lengths.max()
         padded = {}
@@ -245,10 +243,8 @@ def _each_text(lists: Any, texts: list[Any]) -> Iterator[Encoded]:
         inputs = dict(zip(lists, values, strict=True))
         is_added, offsets = inputs.pop("special_tokens_mask"), inputs.pop("offset_mapping", None)
         if offsets is not None and is_pair(texts[row]):
-            shifts = [(len(texts[row][0]) + 1) * (own == 1) for own in lists.sequence_ids(row)]
-            offsets = [
-                (a + shift, b + shift) for (a, b), shift in zip(offsets, shifts, strict=True)
-            ]
+            is_second = np.array([part == 1 for part in lists.sequence_ids(row)])
+            offsets = (offsets + is_second[:, None] * (len(texts[row][0]) + 1)).tolist()
         yield Encoded(inputs, is_added, offsets)
 
 

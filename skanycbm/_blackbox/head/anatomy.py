@@ -1,9 +1,11 @@
 """Finding a classifier's head, and a late layer with tokens, from a trial on a few inputs."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +24,8 @@ BY_HAND = (
     "Take the steps apart instead: extract_layers, ConceptDictionary, and an AnyCBM with your own "
     "head, as in the manual's page on explaining a model."
 )
+
+N_TRIAL_INPUTS = 3
 
 TEXT_DEPTH = 2 / 3
 """Of a text model's blocks. In the last ones, every token carries the answer for the whole text."""
@@ -45,8 +49,21 @@ class _Call(NamedTuple):
     """Of the first tensor that it gave."""
 
 
-def find_anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
-    """`trial` is one batch of inputs. Without tokens, the layer is the head's input."""
+def find_anatomy(extractor: Extractor, inputs: Any, layer: str | None) -> Anatomy:
+    """`inputs` are as the extractor takes them. Without tokens, the layer is the head's input."""
+    if extractor.reader is None:
+        trial = [inputs[0][:N_TRIAL_INPUTS]]
+    elif extractor.processor is not None:
+        # Pictures that are processed to different sizes would not share a batch.
+        trial = [inputs[0]]
+    else:
+        trial = inputs[: min(N_TRIAL_INPUTS, extractor.batch_size)]
+    # The pass over all inputs gives any warning again, with the right counts.
+    with warnings.catch_warnings(action="ignore"):
+        return _anatomy(replace(extractor, check=False, verbose=False), trial, layer)
+
+
+def _anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
     net = extractor.module
     calls, outputs = _traced(net, next(iter(extractor.source(trial, []))).inputs)
     linear = next((call for call in reversed(calls) if isinstance(call.module, nn.Linear)), None)
@@ -57,8 +74,18 @@ def find_anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy
         )
     weight, bias = (getattr(linear.module, name) for name in ("weight", "bias"))
     weight = from_tensor(weight.float()).copy()
-    head = weight, np.zeros_like(weight[:, 0]) if bias is None else from_tensor(bias.float()).copy()
-    head_input = _head_input(extractor, trial, linear, head, outputs)
+    bias = np.zeros_like(weight[:, 0]) if bias is None else from_tensor(bias.float()).copy()
+    # A head that runs on every token is read where it reproduces the network.
+    pools = ("last", "first", "mean") if len(linear.shape) > 2 else ("mean",)
+    readings = [Wanted(linear.name + INPUT, pool) for pool in pools]
+    stacks = extractor.run(trial, readings)
+    errors = [_mismatch(stack[linear.name + INPUT] @ weight.T + bias, outputs) for stack in stacks]
+    if not min(errors) <= TOLERANCE:
+        raise ValueError(
+            f"The last linear layer of this {type(net).__name__}, {linear.name!r}, does not give "
+            f"its outputs, so it is no classifier's head. {BY_HAND}"
+        )
+    head, head_input = (weight, bias), readings[errors.index(min(errors))]
     if layer is not None:
         find_site(net, layer, "layer")
         return Anatomy(head, head_input, layer, _has_tokens(extractor, trial, layer))
@@ -75,15 +102,11 @@ def _traced(net: nn.Module, batch: Any) -> tuple[list[_Call], np.ndarray | None]
     def see(name: str, module: nn.Module, _: Any, output: Any) -> None:
         first = output[0] if isinstance(output, tuple) and output else output
         is_tensor = isinstance(first, torch.Tensor) and first.is_floating_point()
-        calls.append(
-            _Call(name, module, tuple(first.shape) if is_tensor and not first.is_nested else ())
-        )
+        shape = tuple(first.shape) if is_tensor and not first.is_nested else ()
+        calls.append(_Call(name, module, shape))
 
     batch = batches.to_device(batch, modes.device_of(net) or torch.device("cpu"))
-    with ExitStack() as undo:
-        undo.enter_context(modes.without_capture_hooks(net))
-        undo.enter_context(modes.evaluating(net))
-        undo.enter_context(modes.UNCOMPILED)
+    with modes.observing(net), ExitStack() as undo:
         for name, module in net.named_modules():
             if name:
                 undo.enter_context(module.register_forward_hook(partial(see, name)))
@@ -100,26 +123,6 @@ def _traced(net: nn.Module, batch: Any) -> tuple[list[_Call], np.ndarray | None]
     if scores is None or scores.ndim not in (1, 2):
         return once, None
     return once, from_tensor(scores.float()).reshape(len(scores), -1)
-
-
-def _head_input(
-    extractor: Extractor,
-    trial: Any,
-    linear: _Call,
-    head: tuple[np.ndarray, np.ndarray],
-    outputs: np.ndarray,
-) -> Wanted:
-    """A head that runs on every token is read where it reproduces the network."""
-    errors = {}
-    for pool in ("last", "first", "mean") if len(linear.shape) > 2 else ("mean",):
-        (stack,) = extractor.run(trial, [Wanted(linear.name + INPUT, pool)])
-        errors[pool] = _mismatch(stack[linear.name + INPUT] @ head[0].T + head[1], outputs)
-    if not errors[pool := min(errors, key=errors.__getitem__)] <= TOLERANCE:
-        raise ValueError(
-            f"The last linear layer of this {type(extractor.module).__name__}, {linear.name!r}, "
-            f"does not give its outputs, so it is no classifier's head. {BY_HAND}"
-        )
-    return Wanted(linear.name + INPUT, pool)
 
 
 def _mismatch(logits: np.ndarray, outputs: np.ndarray) -> float:
@@ -147,11 +150,11 @@ def _late_layer(calls: list[_Call], *, is_text: bool) -> str | None:
     calls = [call for call in calls if _n_places(call.shape) > 1]
     siblings = defaultdict(list)
     for call in calls:
-        parent, _, own = call.name.rpartition(".")
-        if own.isdigit():
+        parent, _, last_part = call.name.rpartition(".")
+        if last_part.isdigit():
             siblings[parent, type(call.module)].append(call)
     if is_text and siblings:
-        blocks = max(siblings.values(), key=lambda own: sum(_n_weights(c.module) for c in own))
+        blocks = max(siblings.values(), key=_n_weights)
         return blocks[math.ceil(TEXT_DEPTH * len(blocks)) - 1].name
     return calls[-1].name if calls else None
 
@@ -163,5 +166,5 @@ def _n_places(shape: tuple[int, ...]) -> int:
     return min(math.prod(shape[1:-1]), math.prod(shape[2:]))
 
 
-def _n_weights(module: nn.Module) -> int:
-    return sum(weight.numel() for weight in module.parameters())
+def _n_weights(calls: list[_Call]) -> int:
+    return sum(weight.numel() for call in calls for weight in call.module.parameters())

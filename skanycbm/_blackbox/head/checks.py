@@ -1,6 +1,7 @@
 """Trying a user's head on some training rows, to catch one that gets the wrong input."""
 
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -96,12 +97,12 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
         _warn_of_wrong_input("predicts y worse than its mean does")
 
 
-def check_is_the_model(head: Head, layer: Embeddings, own: ModelOutputs) -> None:
+def check_is_the_model(head: Head, layer: Embeddings, recorded: ModelOutputs) -> None:
     """Warn if a head that may be the network's own does not give its outputs on `layer`."""
-    if head.frozen is None or len(own.rows) < 3 or _is_foreign(head.frozen.model, own):
+    if head.frozen is None or len(recorded.rows) < 3 or _is_foreign(head.frozen.model, recorded):
         return
-    ours = head.outputs(layer[own.rows])
-    alike = own.values.reshape(len(ours), -1, own.values.shape[-1]).swapaxes(0, 1)
+    ours = head.outputs(layer[recorded.rows])
+    alike = recorded.values.reshape(len(ours), -1, recorded.values.shape[-1]).swapaxes(0, 1)
     differences = [_difference(ours, theirs, head.classifies) for theirs in alike]
     if all(differences):
         warn(
@@ -142,7 +143,7 @@ def _is_normalised(outputs: np.ndarray) -> bool:
     )
 
 
-def _is_foreign(model: Any, own: ModelOutputs) -> bool:
+def _is_foreign(model: Any, recorded: ModelOutputs) -> bool:
     """Whether a head is plainly no part of the network. A function does not show that."""
     if is_estimator(model):
         return True
@@ -151,9 +152,8 @@ def _is_foreign(model: Any, own: ModelOutputs) -> bool:
     else:
         weights = [] if callable(model) else model[:1]
     prints = [fingerprint(from_tensor(w[:1])) for w in weights if np.ndim(w) == 2]
-    matches = (
-        np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours in prints for theirs in own.weights
-    )
+    pairs = product(prints, recorded.weights)
+    matches = (np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours, theirs in pairs)
     return bool(prints) and not any(matches)
 
 
@@ -168,21 +168,21 @@ def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:
 
 def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray) -> np.ndarray:
     if not (estimator := is_estimator(frozen.model)):
-        own = np.arange(heads.class_probabilities(frozen, sample, head_output).shape[1])
+        known = np.arange(heads.class_probabilities(frozen, sample, head_output).shape[1])
     elif frozen(sample).ndim == 1 and hasattr(frozen.model, "classes_"):
-        own = np.array(frozen.model.classes_)
+        known = np.array(frozen.model.classes_)
     else:
         raise ValueError(
             "head does not predict one class per row. Use AnyCBMRegressor for regression and "
             "multi-label heads or, in find_shortcuts, task='regression'."
         )
-    named = own if classes is None else named_classes(classes)
-    if len(named) != len(own):
+    named = known if classes is None else named_classes(classes)
+    if len(named) != len(known):
         raise ValueError(
-            f"classes has {len(named)} labels, but the head has {len(own)} classes. Give one label "
-            "for each, in the order of its outputs."
+            f"classes has {len(named)} labels, but the head has {len(known)} classes. Give one "
+            "label for each, in the order of its outputs."
         )
-    theirs, ours = own.tolist(), named.tolist()
+    theirs, ours = known.tolist(), named.tolist()
     if estimator and set(ours) == set(theirs) and ours != theirs:
         raise ValueError(
             f"classes reorders the head's own classes, {listing(theirs)}, which would swap their "

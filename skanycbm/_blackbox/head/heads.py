@@ -13,8 +13,12 @@ from sklearn.utils.validation import column_or_1d
 
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.rows import Rows, check_y
+from skanycbm._messages.arguments import is_whole
 from skanycbm._messages.wording import brief, choices, listing, shortened
 from skanycbm._numerics.backend import from_tensor, is_module
+
+LEAST_PROBABILITY = 1e-12
+"""What a probability of 0 counts as, where its logarithm is needed."""
 
 
 def is_estimator(head: Any) -> bool:
@@ -40,8 +44,8 @@ def check_kind(head: Any) -> None:
 
 def columns_for(head: Any, columns: list[str] | None, *, from_stack: bool) -> list[str] | None:
     """A stack's layer is taken by position where its names have nothing to do with the head's."""
-    own = getattr(head, "feature_names_in_", ())
-    return None if from_stack and set(own).isdisjoint(columns or ()) else columns
+    fitted_names = getattr(head, "feature_names_in_", ())
+    return None if from_stack and set(fitted_names).isdisjoint(columns or ()) else columns
 
 
 @dataclass(frozen=True)
@@ -101,10 +105,6 @@ def _run_module(module: Any, embeddings: np.ndarray) -> Any:
     dtype = next((tensor.dtype for tensor in tensors), None)
     with evaluating(module):
         return module(torch.tensor(embeddings, dtype=dtype, device=device_of(module) or "cpu"))
-
-
-LEAST_PROBABILITY = 1e-12
-"""What a probability of 0 counts as, where its logarithm is needed."""
 
 
 class Head(ABC):
@@ -179,9 +179,9 @@ class ClassifierHead(Head):
         if not is_estimator(self.frozen.model):
             return (self.outputs(embeddings) if outputs is None else outputs).argmax(axis=1)
         # An estimator's own choice need not be its most probable class: it may have a threshold.
-        own = self.frozen.model.classes_
-        order = np.argsort(own)
-        return order[np.searchsorted(own, self.frozen(embeddings), sorter=order)]
+        labels = self.frozen.model.classes_
+        order = np.argsort(labels)
+        return order[np.searchsorted(labels, self.frozen(embeddings), sorter=order)]
 
     def position_of(self, label: Any, argument: str) -> int:
         if label not in (classes := self.classes.tolist()):
@@ -266,7 +266,7 @@ class RegressorHead(Head):
         n_outputs = outputs.shape[1]
         if output is None and n_outputs == 1:
             return 0
-        if not isinstance(output, int | np.integer) or not 0 <= output < n_outputs:
+        if not is_whole(output) or not 0 <= output < n_outputs:
             raise ValueError(
                 f"output={brief(output)} does not pick one of the model's {n_outputs} outputs. "
                 f"Pass a position from 0 to {n_outputs - 1}."

@@ -55,7 +55,7 @@ class Reliance:
 
     def __call__(self, labels: np.ndarray, contrasts: np.ndarray) -> list[Estimate]:
         """For ``(n_samples, n_concepts)`` labels with blanks, and their low and high values."""
-        found = [UNDEFINED] * labels.shape[1]
+        estimates = [UNDEFINED] * labels.shape[1]
         for rows, concepts in labelled_alike(labels):
             # More rows than fit in a few blocks would only sharpen what is sharp already.
             most = max(8 * block_length(self.layer.width), MOVED_ROWS)
@@ -66,23 +66,25 @@ class Reliance:
             units = np.unique(self.units[rows], return_inverse=True)[1]
             for concept in concepts:
                 values = labels[rows, concept]
-                own = held.residuals(values[:, None].astype(float))[:, 0]
-                if not is_determined(values, own):
-                    slopes = self._slopes(own, centred, units)
+                residuals = held.residuals(values[:, None].astype(float))[:, 0]
+                if not is_determined(values, residuals):
+                    slopes = self._slopes(residuals, centred, units)
                     contrast = self._widest(embeddings, values, contrasts[:, concept], slopes[0])
-                    found[concept] = self._estimate(embeddings, values, contrast, *slopes, units)
-        return found
+                    estimates[concept] = self._estimate(
+                        embeddings, values, contrast, *slopes, units
+                    )
+        return estimates
 
     def _slopes(
-        self, own: np.ndarray, centred: np.ndarray, units: np.ndarray
+        self, residuals: np.ndarray, centred: np.ndarray, units: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float]:
         """The direction, draws of its error by the wild bootstrap, and their degrees of freedom."""
-        weights = own / (own @ own)
+        weights = residuals / (residuals @ residuals)
         direction = weights.astype(centred.dtype) @ centred
-        leverage = np.bincount(units, weights * own)
+        leverage = np.bincount(units, weights * residuals)
         signs = self.rng.choice([-1.0, 1.0], (N_RESAMPLES, len(leverage)))
         draws = (signs / np.sqrt(1 - leverage.clip(max=0.9)))[:, units] * weights
-        errors = draws.astype(centred.dtype) @ centred - np.outer(draws @ own, direction)
+        errors = draws.astype(centred.dtype) @ centred - np.outer(draws @ residuals, direction)
         return direction, errors.astype(centred.dtype), effective_units(leverage) - 1
 
     def _moves(
@@ -95,8 +97,8 @@ class Reliance:
             along, rows = pairs[:, cut]
             low, high = (embeddings[rows] + s[rows, None] * directions[along] for s in steps)
             parts.append(self.head.distance(self.head.outputs(high), self.head.outputs(low)))
-        found = np.hstack(parts).reshape(len(directions), -1)
-        return found if self.head.classifies else (found / self.output_scale) ** 2
+        distances = np.hstack(parts).reshape(len(directions), -1)
+        return distances if self.head.classifies else (distances / self.output_scale) ** 2
 
     def _widest(
         self, embeddings: np.ndarray, values: np.ndarray, ends: np.ndarray, direction: np.ndarray
@@ -107,7 +109,7 @@ class Reliance:
             return ends
         options, few = np.array([[low, high], [low, middle], [middle, high]]), slice(RESAMPLED_ROWS)
         steps = (option[:, None] - values[few] for option in options)
-        sizes = [self._moves(embeddings[few], own, direction[None]).mean() for own in steps]
+        sizes = [self._moves(embeddings[few], step, direction[None]).mean() for step in steps]
         return options[np.argmax(sizes)]
 
     def _estimate(
@@ -146,10 +148,10 @@ class Reliance:
 
 def labelled_alike(labels: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
     """The concepts that are labelled on the same rows, with those rows."""
-    found: dict[bytes, tuple[np.ndarray, list[int]]] = {}
+    by_rows: dict[bytes, tuple[np.ndarray, list[int]]] = {}
     for concept, column in enumerate(labels.T):
         known = ~np.isnan(column)
         if known.sum() > 1:
             key = np.packbits(known).tobytes()
-            found.setdefault(key, (np.flatnonzero(known), []))[1].append(concept)
-    return list(found.values())
+            by_rows.setdefault(key, (np.flatnonzero(known), []))[1].append(concept)
+    return list(by_rows.values())

@@ -32,6 +32,8 @@ from skanycbm._messages.arguments import NUMBER, check_value
 from skanycbm._messages.wording import warn
 from skanycbm._numerics.backend import from_tensor
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 class Change(Protocol):
     """What an edit does to rows of shape ``(n_rows, n_features)``, on their own device."""
@@ -118,9 +120,8 @@ class Edit:
     def __repr__(self) -> str:
         layers = " to ".join(map(repr, dict.fromkeys([self._source.name, self._target.name])))
         how = "per token" if self._per_token else "pooled"
-        return (
-            f"Edit({layers}, {how}, strength {self._strength:g}{'' if self._undo else ', removed'})"
-        )
+        removed = "" if self._undo else ", removed"
+        return f"Edit({layers}, {how}, strength {self._strength:g}{removed})"
 
     def _begin(self) -> None:
         self._thread.reading = None
@@ -188,8 +189,9 @@ class Edit:
     def _layout(self, place: Place, hidden: Hidden, running: LivePass) -> RowLayout:
         """The layer's axes and padding, once it is known to be one that this edit can take."""
         tensor, pool, in_decoder = hidden.tensor, self._pool(place), running.masks.in_decoder
-        finder = LayoutFinder(running.masks, place.channel_axis, pool == "flatten")
-        layout = finder.axes(place.site, hidden)
+        options = place.channel_axis, pool == "flatten"
+        finder = LayoutFinder(running.masks, place.site, hidden, in_decoder, *options)
+        layout = finder.axes()
         if tensor.ndim > 2 and not self._per_token:
             _check_poolable(place, tensor, layout, running)
         width = tensor.shape[layout.channel_axis]
@@ -206,11 +208,11 @@ class Edit:
             return layout
         if self._per_token:
             # With a key-value cache the mask covers earlier tokens too, and the new ones are real.
-            mask = finder.fitting_mask(place.site, hidden, in_decoder)
+            mask = finder.fitting_mask()
             return layout if mask is None else replace(layout, real=mask != 0)
-        layout = layout.with_mask(place.name, tensor, finder.mask(place.site, hidden, in_decoder))
-        if finder.may_change(place.site, hidden, in_decoder):
-            running.checks.append(partial(_check_mask, finder, place, hidden, in_decoder, layout))
+        layout = layout.with_mask(place.name, tensor, finder.mask())
+        if finder.may_change():
+            running.checks.append(partial(_check_mask, finder, place, layout))
         return layout
 
     def _pool(self, place: Place) -> str:
@@ -250,7 +252,7 @@ class Edit:
                 f"Layer {source!r} has rows of shape {read_from} and target_layer {target!r} of "
                 f"shape {rows}, so they cannot be matched. Per token, both need the same tokens."
             )
-        values = _own_values(reading, self._change.n_values)
+        values = _values_of_rows(reading, self._change.n_values)
         if self._change.is_idle or self._strength == 0:
             return None
         change = self._strength * self._change.move(reading.read, values).to(tensor.device)
@@ -272,7 +274,7 @@ def _in_users_order(reading: Reading, chosen: row_order.SelectedRows | None) -> 
     return read[rows.argsort(stable=True)]
 
 
-def _own_values(reading: Reading, n_values: int) -> Tensor:
+def _values_of_rows(reading: Reading, n_values: int) -> Tensor:
     """Which of the values belong to each row that was read."""
     chosen, n_samples, device = row_order.current.get(), reading.n_samples, reading.read.device
     if n_values == 1:
@@ -319,20 +321,15 @@ def _check_poolable(place: Place, tensor: Tensor, layout: RowLayout, running: Li
         )
 
 
-def _check_mask(
-    finder: LayoutFinder, place: Place, hidden: Hidden, in_decoder: bool, used: RowLayout
-) -> None:
+def _check_mask(finder: LayoutFinder, place: Place, used: RowLayout) -> None:
     """Recording can wait for a mask that comes after its layer, and an edit cannot."""
-    mask = finder.fitting_mask(place.site, hidden, in_decoder)
+    mask = finder.fitting_mask()
     if mask is not None and (mask != 0).ne(True if used.real is None else used.real).any():
         raise ValueError(
             f"Layer {place.name!r} ran before the network was told of its padding, so the edit "
             "pooled over that too. Pass the network an attention_mask, choose a later layer, or "
             "pass per_token=True."
         )
-
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)

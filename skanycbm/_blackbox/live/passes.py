@@ -17,6 +17,9 @@ from skanycbm._blackbox.network.layout import RowLayout
 from skanycbm._blackbox.network.masks import Masks
 from skanycbm._blackbox.network.sites import Site
 
+REMEMBERED = 64
+"""Passes before one backward, as when a loss compares several batches."""
+
 
 class LivePass:
     """One call of the network or, as `generate` does with an encoder, of a part of it."""
@@ -87,10 +90,6 @@ class Passes:
             "A network cannot be copied or pickled while an edit is attached. Remove the edit, and "
             "attach it to the copy."
         )
-
-
-REMEMBERED = 64
-"""Passes before one backward, as when a loss compares several batches."""
 
 
 class Played(NamedTuple):

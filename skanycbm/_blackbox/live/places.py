@@ -1,6 +1,7 @@
 """Where an edit reads and writes: its layers, and the tokens that it moves."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from skanycbm._blackbox.network.sites import INPUT, Site, find_site, first_weigh
 from skanycbm._data.files.contents import Origin, has_other_weights
 from skanycbm._messages.arguments import FLAG, check_option, check_value, is_whole
 from skanycbm._messages.wording import brief, warn
+
+Chooser = Callable[[Tensor, Tensor], Tensor]
+"""From each token's position and its row's length so far, to whether it is moved."""
 
 
 class FittedLayer(NamedTuple):
@@ -95,10 +99,6 @@ def is_per_token(per_token: Any, places: list[Place]) -> bool:
     return bool(per_token)
 
 
-Chooser = Callable[[Tensor, Tensor], Tensor]
-"""From each token's position and its row's length so far, to whether it is moved."""
-
-
 def chooser_of(positions: Any) -> Chooser | None:
     if positions is None:
         return None
@@ -107,11 +107,11 @@ def chooser_of(positions: Any) -> Chooser | None:
     if isinstance(positions, slice):
         ends = [end for end in (positions.start, positions.stop) if end is not None]
         if positions.step in (None, 1) and all(map(is_whole, ends)):
-            return lambda position, length: _in_slice(positions, position, length)
+            return partial(_in_slice, positions)
     else:
         listed = list(positions) if np.iterable(positions) else [positions]
         if listed and all(map(is_whole, listed)):
-            return lambda position, length: _in_list(listed, position, length)
+            return partial(_in_list, listed)
     raise ValueError(
         f"positions={brief(positions)} is not valid. Pass a slice without a step, such as "
         "slice(1, None), whole numbers, or a function from a tensor of positions to a mask."

@@ -1,39 +1,13 @@
 """What a batch holds: the module's inputs, its tensors and its number of rows."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils import data
 
 TOKEN_DTYPES = (torch.int32, torch.int64)
-
-
-def check_batches(batches: Any) -> None:
-    """Refuse what is no series of batches, and loaders that would reorder or lose samples."""
-    samples = isinstance(batches, data.Dataset) and not isinstance(batches, data.IterableDataset)
-    single = isinstance(batches, torch.Tensor | np.ndarray | Mapping | str)
-    if samples or single or not isinstance(batches, Iterable):
-        raise TypeError(
-            f"batches is a {type(batches).__name__}, not a series of batches. Pass a DataLoader, "
-            "tensor.split(64), a generator, or [batch] for a single batch."
-        )
-    if not isinstance(batches, data.DataLoader):
-        return
-    sampler: Any = getattr(batches.batch_sampler, "sampler", batches.sampler)
-    shuffling = data.RandomSampler | data.SubsetRandomSampler | data.WeightedRandomSampler
-    if isinstance(sampler, shuffling) or getattr(sampler, "shuffle", False) is True:
-        raise ValueError(
-            "batches is a DataLoader that shuffles, so its rows could not be matched with their "
-            "concepts. Build it with shuffle=False and no random sampler."
-        )
-    if batches.drop_last:
-        raise ValueError(
-            "batches is a DataLoader that drops its last rows. Build it with drop_last=False."
-        )
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -71,6 +45,11 @@ def is_texts(batch: Any) -> bool:
 
 def is_token_ids(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dtype in TOKEN_DTYPES
+
+
+def takes_token_ids(module: torch.nn.Module) -> bool:
+    embeddings = torch.nn.Embedding | torch.nn.EmbeddingBag
+    return any(isinstance(part, embeddings) for part in module.modules())
 
 
 def inputs_of(batch: Any) -> torch.Tensor | Mapping[str, Any]:

@@ -18,6 +18,9 @@ from skanycbm._blackbox.network.batches import is_token_ids, map_tensors, tensor
 from skanycbm._blackbox.network.huggingface import NEWEST_FIRST
 from skanycbm._blackbox.network.sites import INPUT, Site
 
+N_COMPARED = 251
+"""Entries of each tensor that are kept. A prime, so that they fall on many tokens and features."""
+
 
 class Hidden(NamedTuple):
     """A layer's value as one dense tensor."""
@@ -70,11 +73,11 @@ def parameter_names(module: torch.nn.Module) -> list[str]:
 
 def unwrap(name: str, value: Any) -> tuple[Hidden, Callable[[torch.Tensor], Any]]:
     """A value's main tensor, and the function that builds the value around another."""
-    found = _main_part(value)
-    if found is None:
+    main = _main_part(value)
+    if main is None:
         raise ValueError(f"Layer {name!r} gave no tensor with rows. Choose another layer.")
-    packed = found if isinstance(found, PackedSequence) else None
-    inner = found.data if packed else found
+    packed = main if isinstance(main, PackedSequence) else None
+    inner = main.data if packed else main
 
     def rewrap(new: torch.Tensor) -> Any:
         return map_tensors(value, lambda tensor: new if tensor is inner else tensor)
@@ -117,10 +120,6 @@ def _parts(value: Any) -> Iterator[Any]:
     elif isinstance(value, tuple | list):
         for part in value:
             yield from _parts(part)
-
-
-N_COMPARED = 251
-"""Entries of each tensor that are kept. A prime, so that they fall on many tokens and features."""
 
 
 class Sighting(NamedTuple):
@@ -191,11 +190,8 @@ def site_by_trial(network: nn.Module, name: str, argument: str) -> str:
     if model is None:
         kind = type(network).__name__
         raise ValueError(f"{problem} this {kind} is no single Hugging Face model. {remedy}")
-    with ExitStack() as undo:
-        undo.enter_context(modes.without_capture_hooks(network))
-        for context in modes.evaluating(network), modes.UNCOMPILED, row_order.without_edits():
-            undo.enter_context(context)
-        undo.enter_context(tracer.attached(lambda: get_ident() == thread))
+    tracing = tracer.attached(lambda: get_ident() == thread)
+    with modes.observing(network), row_order.without_edits(), tracing:
         try:
             inputs = to_device(huggingface.trial_inputs(model), model.device)
             output = model(**inputs, **huggingface.ASK_FOR_HIDDEN_STATES)

@@ -10,6 +10,15 @@ from torch import nn
 from skanycbm._blackbox.network.huggingface import is_encoder_decoder
 from skanycbm._messages.wording import listing, shortened
 
+AUTO_CLASSES = {
+    ("body", "texts"): ("AutoModel", "AutoTokenizer"),
+    ("body", "pictures"): ("AutoModel", "AutoImageProcessor"),
+    ("classifier", "texts"): ("AutoModelForSequenceClassification", "AutoTokenizer"),
+    ("classifier", "pictures"): ("AutoModelForImageClassification", "AutoImageProcessor"),
+    ("labeler", "texts"): ("AutoModelForSequenceClassification", "AutoTokenizer"),
+    ("labeler", "pictures"): ("AutoModelForZeroShotImageClassification", "AutoProcessor"),
+}
+
 
 class Loaded(NamedTuple):
     network: nn.Module
@@ -49,8 +58,9 @@ def load_config(name: str, argument: str) -> Any:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def _load(name: str, argument: str, kind: str, model: str, preprocessor: str) -> Loaded:
-    """By the names of two Auto classes."""
+def _load(name: str, argument: str, role: str, for_pictures: bool) -> Loaded:
+    kind = "pictures" if for_pictures else "texts"
+    model, preprocessor = AUTO_CLASSES[role, kind]
     with _loading(name, argument, kind) as transformers:
         reader = getattr(transformers, preprocessor).from_pretrained(name, trust_remote_code=False)
         network, report = getattr(transformers, model).from_pretrained(
@@ -63,15 +73,12 @@ def _load(name: str, argument: str, kind: str, model: str, preprocessor: str) ->
 
 def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
     """A model without any head: its tower for pictures, or an encoder-decoder's encoder."""
-    kind, reader = (
-        ("pictures", "AutoImageProcessor") if for_pictures else ("texts", "AutoTokenizer")
-    )
-    whole = _load(name, argument, kind, "AutoModel", reader)
+    whole = _load(name, argument, "body", for_pictures)
     tower = "vision_model" if for_pictures else "text_model"
     network: Any = getattr(whole.network, tower, whole.network)
     if is_encoder_decoder(network) and not for_pictures:
         network = network.get_encoder()
-    needed = "pixel_values" if for_pictures else "input_ids"
+    kind, needed = ("pictures", "pixel_values") if for_pictures else ("texts", "input_ids")
     if needed not in inspect.signature(network.forward).parameters:
         raise ValueError(f"{argument} {name!r} takes no {kind}. Choose a model that does.")
     return whole._replace(network=network)
@@ -79,19 +86,12 @@ def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
 
 def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
     """An image-text model, or an entailment model."""
-    if for_pictures:
-        return _load(
-            name, argument, "pictures", "AutoModelForZeroShotImageClassification", "AutoProcessor"
-        )
-    return _load(name, argument, "texts", "AutoModelForSequenceClassification", "AutoTokenizer")
+    return _load(name, argument, "labeler", for_pictures)
 
 
 def load_classifier(name: str, argument: str, *, for_pictures: bool) -> tuple[nn.Module, Any]:
     """A model with a trained head, and its tokenizer or processor."""
-    kinds = "texts", "AutoModelForSequenceClassification", "AutoTokenizer"
-    if for_pictures:
-        kinds = "pictures", "AutoModelForImageClassification", "AutoImageProcessor"
-    network, preprocessor, missing = _load(name, argument, *kinds)
+    network, preprocessor, missing = _load(name, argument, "classifier", for_pictures)
     if missing:
         raise ValueError(
             f"{argument} {name!r} has no trained classifier: its files lack {listing(missing, 2)}. "

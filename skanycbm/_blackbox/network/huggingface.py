@@ -18,6 +18,165 @@ from torch import Tensor, nn
 from skanycbm._blackbox.network.batches import tensors_in
 from skanycbm._messages.wording import brief, listing, shortened
 
+UNLIMITED = 10**9
+"""A tokenizer without a limit gives one above this."""
+
+KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
+"""The names of masks, which are 0 at padding."""
+
+IGNORED_LABEL = -100
+
+HIDDEN_STATES = "hidden_states"
+NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
+
+ASK_FOR_HIDDEN_STATES = {"output_hidden_states": True}
+
+_CAPTURE_FLAG = "_output_capturing_hooks_installed"
+
+SENTENCE = "sentence_embedding"
+NEWEST_FIRST = (SENTENCE, "token_embeddings")
+"""A sentence model passes one dict along, and each module adds its output to it."""
+
+SENTENCE_OUTPUTS = SENTENCE, "scores"
+"""What `encode` takes from that dict, and what a cross-encoder's `predict` does."""
+
+AS_QUIET_TENSOR = {"convert_to_tensor": True, "show_progress_bar": False}
+
+
+# Models and tokenizers
+
+
+def _configured(module: nn.Module, name: str, default: Any = None) -> Any:
+    return getattr(getattr(module, "config", None), name, default)
+
+
+def is_model(module: nn.Module) -> bool:
+    """Whether a module is a whole model, encoder or decoder."""
+    return hasattr(module, "main_input_name")
+
+
+def is_encoder_decoder(module: nn.Module) -> bool:
+    return bool(_configured(module, "is_encoder_decoder"))
+
+
+def is_tokenizer(thing: Any) -> bool:
+    return callable(thing) and hasattr(thing, "model_max_length")
+
+
+def check_is_tokenizer(tokenizer: Any) -> None:
+    if not is_tokenizer(tokenizer):
+        raise TypeError(
+            f"tokenizer={brief(tokenizer)} is not a Hugging Face tokenizer. Pass "
+            "AutoTokenizer.from_pretrained(name)."
+        )
+    check_has_vocabulary(tokenizer)
+
+
+def check_has_vocabulary(tokenizer: Any) -> None:
+    """From a folder without its files, transformers builds one that knows a token at most."""
+    if len(tokenizer) - len(set(tokenizer.all_special_ids)) <= 1:
+        raise ValueError(
+            "The tokenizer has no vocabulary, so every text would get the same embedding. A "
+            "model's folder needs the files of tokenizer.save_pretrained too."
+        )
+
+
+def learned_positions(network: nn.Module) -> int | None:
+    """The tokens that a table of positions has room for. RoBERTa's start after its padding's."""
+    stated = _configured(network, "max_position_embeddings")
+    for path, part in network.named_modules():
+        is_table = isinstance(part, nn.Embedding) and re.search(r"(position\w*|wpe)$", path)
+        if is_table and stated and part.num_embeddings >= stated:
+            return stated if part.padding_idx is None else stated - part.padding_idx - 1
+    return None
+
+
+def most_tokens(network: nn.Module, tokenizer: Any) -> int | None:
+    """The longest text that both are meant for, if either has a limit."""
+    stated = _configured(network, "max_position_embeddings")
+    limits = tokenizer.model_max_length, stated, learned_positions(network)
+    return min((limit for limit in limits if limit and 0 < limit < UNLIMITED), default=None)
+
+
+def reach(tokenizer: Any, text: str, limit: int | None) -> tuple[int, int]:
+    """The start and end of what is left of a text that is truncated to `limit` tokens."""
+    if limit is None or not tokenizer.is_fast:
+        return 0, len(text)
+    kept = tokenizer(text, truncation=True, max_length=limit, return_offsets_mapping=True)
+    spans = [(start, end) for start, end in kept["offset_mapping"] if end > start]
+    return (spans[0][0], spans[-1][1]) if len(kept["input_ids"]) == limit else (0, len(text))
+
+
+def special_ids(tokenizer: Any) -> list[int]:
+    """With those of a chat's template, and without the one that stands for unknown words."""
+    added = [index for index, token in tokenizer.added_tokens_decoder.items() if token.special]
+    special = {*tokenizer.all_special_ids, *added}
+    # GPT-2 has one token for all roles, and no word is unknown to it.
+    return list(special - ({tokenizer.unk_token_id} - {tokenizer.eos_token_id}))
+
+
+def render_chat(tokenizer: Any, chat: Any, index: int) -> str:
+    try:
+        return tokenizer.apply_chat_template(list(chat), tokenize=False)
+    # A template raises what its author chose.
+    except Exception as error:
+        raise ValueError(
+            f"Text {index} is a chat that the tokenizer's chat template does not take. Choose a "
+            f"chat model, or pass strings. The cause: {shortened(error, 200)}"
+        ) from error
+
+
+def is_rendered_chat(tokenizer: Any, text: str) -> bool:
+    """Whether a template has written the opening token, which the tokenizer would add again."""
+    has_template = getattr(tokenizer, "chat_template", None) and tokenizer.bos_token
+    return bool(has_template) and text.startswith(tokenizer.bos_token)
+
+
+def as_transform(processor: Any) -> Callable[[Any], Any]:
+    """A function from one PIL image to a model's inputs, without an axis of samples."""
+    processor = getattr(processor, "image_processor", processor)
+    if not hasattr(processor, "model_input_names"):
+        return processor
+
+    def transform(picture: Any) -> dict[str, Tensor]:
+        # Told of the channels, since it would take a picture three pixels high for them.
+        pixels, layout = np.array(picture), "channels_last"
+        inputs = processor(images=pixels, input_data_format=layout, return_tensors="pt")
+        return {name: value[0] for name, value in inputs.items() if isinstance(value, Tensor)}
+
+    return transform
+
+
+def padding_id(network: nn.Module, tokenizer: Any) -> int:
+    candidates = tokenizer.pad_token_id, _configured(network, "pad_token_id"), 0
+    return next(candidate for candidate in candidates if candidate is not None)
+
+
+def logits_in(output: Any) -> Any:
+    """The part of a network's output that a head gives."""
+    return output.get("logits") if isinstance(output, Mapping) else output
+
+
+def n_cached(arguments: Mapping[str, Any]) -> int | None:
+    """The tokens in a call's key-value cache; None if it holds some and does not say how many."""
+    for name, value in arguments.items():
+        if hasattr(value, "get_seq_length"):
+            try:
+                return int(value.get_seq_length())
+            except ValueError:  # The cache of a model without attention has no length.
+                return None if getattr(value, "has_previous_state", bool)() else 0
+        is_legacy = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
+        if is_legacy and next(tensors_in(value), None) is not None:
+            return None
+    return 0
+
+
+def n_given(arguments: Mapping[str, Any]) -> int | None:
+    """A call's tokens, if its head may get only the last of them, as it does in `generate`."""
+    keep, ids = arguments.get("logits_to_keep"), token_ids_in(arguments)
+    return ids.shape[1] if isinstance(keep, int) and keep and ids is not None else None
+
+
 # Classifiers
 
 
@@ -95,149 +254,7 @@ def settings_of(network: Any, preprocessor: Any) -> str:
     return json.dumps(parts, sort_keys=True, default=str)
 
 
-# Models and tokenizers
-
-UNLIMITED = 10**9
-"""A tokenizer without a limit gives one above this."""
-
-
-def _configured(module: nn.Module, name: str, default: Any = None) -> Any:
-    return getattr(getattr(module, "config", None), name, default)
-
-
-def is_model(module: nn.Module) -> bool:
-    """Whether a module is a whole model, encoder or decoder."""
-    return hasattr(module, "main_input_name")
-
-
-def is_encoder_decoder(module: nn.Module) -> bool:
-    return bool(_configured(module, "is_encoder_decoder"))
-
-
-def is_tokenizer(thing: Any) -> bool:
-    return callable(thing) and hasattr(thing, "model_max_length")
-
-
-def check_is_tokenizer(tokenizer: Any) -> None:
-    if not is_tokenizer(tokenizer):
-        raise TypeError(
-            f"tokenizer={brief(tokenizer)} is not a Hugging Face tokenizer. Pass "
-            "AutoTokenizer.from_pretrained(name)."
-        )
-    check_has_vocabulary(tokenizer)
-
-
-def check_has_vocabulary(tokenizer: Any) -> None:
-    """From a folder without its files, transformers builds one that knows a token at most."""
-    if len(tokenizer) - len(set(tokenizer.all_special_ids)) <= 1:
-        raise ValueError(
-            "The tokenizer has no vocabulary, so every text would get the same embedding. A "
-            "model's folder needs the files of tokenizer.save_pretrained too."
-        )
-
-
-def learned_positions(network: nn.Module) -> int | None:
-    """The tokens that a table of positions has room for. RoBERTa's start after its padding's."""
-    stated = _configured(network, "max_position_embeddings")
-    for path, part in network.named_modules():
-        is_table = isinstance(part, nn.Embedding) and re.search(r"(position\w*|wpe)$", path)
-        if is_table and stated and part.num_embeddings >= stated:
-            return stated if part.padding_idx is None else stated - part.padding_idx - 1
-    return None
-
-
-def most_tokens(network: nn.Module, tokenizer: Any) -> int | None:
-    """The longest text that both are meant for, if either has a limit."""
-    stated = _configured(network, "max_position_embeddings")
-    limits = tokenizer.model_max_length, stated, learned_positions(network)
-    return min((limit for limit in limits if limit and 0 < limit < UNLIMITED), default=None)
-
-
-def reach(tokenizer: Any, text: str, limit: int | None) -> tuple[int, int]:
-    """The start and end of what is left of a text that is truncated to `limit` tokens."""
-    if limit is None or not tokenizer.is_fast:
-        return 0, len(text)
-    kept = tokenizer(text, truncation=True, max_length=limit, return_offsets_mapping=True)
-    spans = [(start, end) for start, end in kept["offset_mapping"] if end > start]
-    return (spans[0][0], spans[-1][1]) if len(kept["input_ids"]) == limit else (0, len(text))
-
-
-def special_ids(tokenizer: Any) -> list[int]:
-    """With those of a chat's template, and without the one that stands for unknown words."""
-    added = [index for index, token in tokenizer.added_tokens_decoder.items() if token.special]
-    found = {*tokenizer.all_special_ids, *added}
-    # GPT-2 has one token for all roles, and no word is unknown to it.
-    return list(found - ({tokenizer.unk_token_id} - {tokenizer.eos_token_id}))
-
-
-def render_chat(tokenizer: Any, chat: Any, index: int) -> str:
-    try:
-        return tokenizer.apply_chat_template(list(chat), tokenize=False)
-    # A template raises what its author chose.
-    except Exception as error:
-        raise ValueError(
-            f"Text {index} is a chat that the tokenizer's chat template does not take. Choose a "
-            f"chat model, or pass strings. The cause: {shortened(error, 200)}"
-        ) from error
-
-
-def is_rendered_chat(tokenizer: Any, text: str) -> bool:
-    """Whether a template has written the opening token, which the tokenizer would add again."""
-    has_template = getattr(tokenizer, "chat_template", None) and tokenizer.bos_token
-    return bool(has_template) and text.startswith(tokenizer.bos_token)
-
-
-def as_transform(processor: Any) -> Callable[[Any], Any]:
-    """A function from one PIL image to a model's inputs, without an axis of samples."""
-    processor = getattr(processor, "image_processor", processor)
-    if not hasattr(processor, "model_input_names"):
-        return processor
-
-    def transform(picture: Any) -> dict[str, Tensor]:
-        # Told of the channels, since it would take a picture three pixels high for them.
-        pixels, layout = np.array(picture), "channels_last"
-        inputs = processor(images=pixels, input_data_format=layout, return_tensors="pt")
-        return {name: value[0] for name, value in inputs.items() if isinstance(value, Tensor)}
-
-    return transform
-
-
-def padding_id(network: nn.Module, tokenizer: Any) -> int:
-    candidates = tokenizer.pad_token_id, _configured(network, "pad_token_id"), 0
-    return next(candidate for candidate in candidates if candidate is not None)
-
-
-def logits_in(output: Any) -> Any:
-    """The part of a network's output that a head gives."""
-    return output.get("logits") if isinstance(output, Mapping) else output
-
-
-def n_cached(arguments: Mapping[str, Any]) -> int | None:
-    """The tokens in a call's key-value cache; None if it holds some and does not say how many."""
-    for name, value in arguments.items():
-        if hasattr(value, "get_seq_length"):
-            try:
-                return int(value.get_seq_length())
-            except ValueError:  # The cache of a model without attention has no length.
-                return None if getattr(value, "has_previous_state", bool)() else 0
-        is_legacy = isinstance(value, tuple | list) and ("past" in name or "cache" in name)
-        if is_legacy and next(tensors_in(value), None) is not None:
-            return None
-    return 0
-
-
-def n_given(arguments: Mapping[str, Any]) -> int | None:
-    """A call's tokens, if its head may get only the last of them, as it does in `generate`."""
-    keep, ids = arguments.get("logits_to_keep"), token_ids_in(arguments)
-    return ids.shape[1] if isinstance(keep, int) and keep and ids is not None else None
-
-
 # Masks
-
-KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
-"""The names of masks, which are 0 at padding."""
-
-IGNORED_LABEL = -100
 
 
 def decoders_of(parts: Mapping[str, nn.Module]) -> set[str]:
@@ -280,11 +297,6 @@ def is_shifted(ids: Tensor, source: Tensor) -> bool:
 
 # Hidden states
 
-HIDDEN_STATES = "hidden_states"
-NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
-
-ASK_FOR_HIDDEN_STATES = {"output_hidden_states": True}
-
 
 def check_has_hidden_states(module: nn.Module) -> None:
     parameters = inspect.signature(module.forward).parameters.values()
@@ -318,8 +330,8 @@ def only_model_in(network: nn.Module) -> Any:
     """The outermost whole model in a network, if there is just one."""
     if is_model(network):
         return network
-    found = [model for part in network.children() if (model := only_model_in(part)) is not None]
-    return found[0] if len(found) == 1 else None
+    models = [model for part in network.children() if (model := only_model_in(part)) is not None]
+    return models[0] if len(models) == 1 else None
 
 
 def trial_inputs(model: Any) -> dict[str, Tensor]:
@@ -340,8 +352,6 @@ def trial_inputs(model: Any) -> dict[str, Tensor]:
 
 
 # The hooks that transformers 5 adds for hidden states. It has no public way to reach them.
-
-_CAPTURE_FLAG = "_output_capturing_hooks_installed"
 
 
 def has_capture_hooks(network: nn.Module) -> bool:
@@ -368,16 +378,6 @@ def _capture_hooks(module: nn.Module) -> list[int]:
 
 
 # sentence-transformers
-
-SENTENCE = "sentence_embedding"
-NEWEST_FIRST = (SENTENCE, "token_embeddings")
-"""A sentence model passes one dict along, and each module adds its output to it."""
-
-
-SENTENCE_OUTPUTS = SENTENCE, "scores"
-"""What `encode` takes from that dict, and what a cross-encoder's `predict` does."""
-
-AS_QUIET_TENSOR = {"convert_to_tensor": True, "show_progress_bar": False}
 
 
 def sorting_methods(module: nn.Module) -> list[str]:

@@ -7,6 +7,13 @@ import torch
 
 from skanycbm._blackbox.network.sites import Site
 
+POOLS = ("mean", "first", "last", "flatten")
+TOKEN_POOLS = ("tokens", "words")
+"""These keep a row for each token, or for each word."""
+
+FUNCTION = "function"
+"""What an `Origin` calls a pool that the user wrote."""
+
 OWN_POOL = "pass pool=lambda hidden, mask: ... to reduce it yourself"
 
 
@@ -77,14 +84,6 @@ def is_sequence_first(site: Site) -> bool:
     module: Any = next((part for part in site.around if isinstance(part, blocks)), site.module)
     module = module.layers[0] if isinstance(module, stacks) else module
     return getattr(getattr(module, "self_attn", module), "batch_first", True) is False
-
-
-POOLS = ("mean", "first", "last", "flatten")
-TOKEN_POOLS = ("tokens", "words")
-"""These keep a row for each token, or for each word."""
-
-FUNCTION = "function"
-"""What an `Origin` calls a pool that the user wrote."""
 
 
 def pool_rows(tensor: torch.Tensor, layout: RowLayout, pool: str) -> torch.Tensor:

@@ -37,7 +37,7 @@ class Mask(NamedTuple):
     tensor: torch.Tensor
     """Nonzero at real tokens."""
     is_users: bool
-    """The user's own mask must fit every layer of tokens. One found inside applies if it fits."""
+    """The user's own mask must fit every layer of tokens. An inner one applies if it fits."""
     keys: torch.Tensor | None = None
     """The keys that it marks, in a cross-attention whose queries have the same length."""
 
@@ -95,9 +95,9 @@ class Masks:
     ) -> torch.Tensor | None:
         """The mask of this ``(n_samples, n_positions)`` that was received nearest to the site."""
         lineage = site.lineage
-        own = [mask for mask in reversed(self.seen) if mask.in_decoder == in_decoder]
-        own.sort(key=lambda mask: (-_closeness(site, mask.owner), mask.owner not in lineage))
-        for mask in own:
+        candidates = [mask for mask in reversed(self.seen) if mask.in_decoder == in_decoder]
+        candidates.sort(key=lambda mask: (-_closeness(site, mask.owner), mask.owner not in lineage))
+        for mask in candidates:
             tensor = huggingface.mask_for_positions(self.network, mask.tensor, shape[1])
             pair = site.name, mask.owner
             if tensor.shape != shape or not _reaches(mask.owner, site):
@@ -109,8 +109,8 @@ class Masks:
 
     def users(self, in_decoder: bool, site: Site | None = None) -> torch.Tensor | None:
         """The user's own mask, unless it is not meant for the `site`."""
-        own = (m for m in self.seen if m.is_users and m.in_decoder == in_decoder)
-        return next((m.tensor for m in own if site is None or _reaches(m.owner, site)), None)
+        masks = (m for m in self.seen if m.is_users and m.in_decoder == in_decoder)
+        return next((m.tensor for m in masks if site is None or _reaches(m.owner, site)), None)
 
     def see_call(self, path: str, arguments: dict[str, Any]) -> None:
         self.called.add(path)
@@ -242,16 +242,19 @@ def _decoders(network: nn.Module) -> set[str]:
 
 @dataclass(frozen=True)
 class LayoutFinder:
-    """`channel_axis` is the user's choice. A layer that is flattened needs none."""
+    """For one layer in one pass. `channel_axis` is the user's choice; flattening needs none."""
 
     masks: Masks
+    site: Site
+    hidden: Hidden
+    in_decoder: bool
     channel_axis: int | None
     flattens: bool
 
-    def axes(self, site: Site, hidden: Hidden) -> RowLayout:
+    def axes(self) -> RowLayout:
         """The layout of a tensor with more than one axis, without its padding."""
-        tensor = hidden.tensor
-        if hidden.real is not None or tensor.ndim == 2:
+        site, tensor = self.site, self.hidden.tensor
+        if self.hidden.real is not None or tensor.ndim == 2:
             return RowLayout(0, -1, None)
         turned = tensor.ndim == 3 and self.masks.n_rows in (None, tensor.shape[1])
         turned = turned and layout.is_sequence_first(site)
@@ -260,20 +263,28 @@ class LayoutFinder:
             axis = -1 if self.flattens else layout.usual_channel_axis(site.name, tensor.shape)
         return RowLayout(int(turned), -1 if turned else axis, None)
 
-    def fitting_mask(self, site: Site, hidden: Hidden, in_decoder: bool) -> torch.Tensor | None:
+    def fitting_mask(self) -> torch.Tensor | None:
         """The mask that fits a layer of tokens, if one is known."""
-        if hidden.real is not None or hidden.tensor.ndim != 3:
-            return hidden.real
-        shape = self.axes(site, hidden).positions(hidden.tensor).shape[:2]
-        return self.masks.fitting(site, in_decoder, hidden.tensor, shape)
+        tensor, real = self.hidden
+        if real is not None or tensor.ndim != 3:
+            return real
+        shape = self.axes().positions(tensor).shape[:2]
+        return self.masks.fitting(self.site, self.in_decoder, tensor, shape)
 
-    def mask(self, site: Site, hidden: Hidden, in_decoder: bool) -> torch.Tensor | None:
+    def mask(self) -> torch.Tensor | None:
         """That or else the user's own, which is an error later if it marks padding."""
-        mask = self.fitting_mask(site, hidden, in_decoder)
-        return self.masks.users(in_decoder, site) if mask is None else mask
+        mask = self.fitting_mask()
+        return self.masks.users(self.in_decoder, self.site) if mask is None else mask
 
-    def may_change(self, site: Site, hidden: Hidden, in_decoder: bool) -> bool:
+    def may_change(self) -> bool:
         """An embedding runs before the module that is told of its padding."""
-        if not self.masks.takers or hidden.tensor.ndim != 3 or hidden.real is not None:
+        if not self.masks.takers or self.hidden.tensor.ndim != 3 or self.hidden.real is not None:
             return False
-        return self.masks.awaits(site) or self.fitting_mask(site, hidden, in_decoder) is None
+        return self.masks.awaits(self.site) or self.fitting_mask() is None
+
+    def is_settled(self) -> bool:
+        """False while a nearer mask may come, or none explains the user's padding yet."""
+        if self.masks.awaits(self.site):
+            return False
+        users = self.masks.users(self.in_decoder, self.site)
+        return users is None or bool(users.all()) or self.fitting_mask() is not None

@@ -21,10 +21,25 @@ _thread = local()
 _TRACKER = ModuleTracker()
 
 
+def _eager() -> AbstractContextManager[Any]:
+    is_compiling = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_compiling else nullcontext()
+
+
+UNCOMPILED = ProcessSetting(_eager)
+"""Suspends compiled code, which skips hooks added later."""
+
+
 def device_of(module: torch.nn.Module) -> torch.device | None:
     """Where inputs belong. Offloaded weights sit on "meta", and such a module moves its own."""
     weights = chain(module.parameters(), module.buffers())
     return next((weight.device for weight in weights if not weight.is_meta), None)
+
+
+def dtype_of(module: torch.nn.Module) -> torch.dtype:
+    """The precision in which a module takes floats."""
+    floats = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
+    return next(floats, torch.float32)
 
 
 def is_evaluating() -> bool:
@@ -63,15 +78,6 @@ def _release(parts: list[torch.nn.Module]) -> None:
         part.training = training
 
 
-def _eager() -> AbstractContextManager[Any]:
-    is_compiling = "torch._dynamo" in sys.modules
-    return torch.compiler.set_stance("force_eager") if is_compiling else nullcontext()
-
-
-UNCOMPILED = ProcessSetting(_eager)
-"""Suspends compiled code, which skips hooks added later."""
-
-
 def is_replaying() -> bool:
     """Whether a checkpointed block is running again, inside a backward pass."""
     return _TRACKER.is_bw
@@ -87,11 +93,15 @@ def is_unrecorded() -> bool:
 
 
 @contextmanager
-def without_capture_hooks(module: torch.nn.Module) -> Iterator[None]:
-    """Remove the hooks that transformers adds meanwhile, unless another thread may need them."""
+def observing(module: torch.nn.Module) -> Iterator[None]:
+    """For passes that hooks watch: `evaluating`, without compiled code.
+
+    The hooks that transformers adds meanwhile are removed, unless another thread may need them.
+    """
     hooked_before = huggingface.has_capture_hooks(module)
     try:
-        yield
+        with evaluating(module), UNCOMPILED:
+            yield
     finally:
         with _LOCK:
             if not hooked_before and not any(part in _users for part in module.modules()):

@@ -1,6 +1,7 @@
 """Telling attached edits which of the user's rows a pass holds, when those run in another order."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -24,6 +25,8 @@ class SelectedRows(NamedTuple):
 
 
 current: ContextVar[SelectedRows | None] = ContextVar("selection", default=None)
+is_trial: ContextVar[bool] = ContextVar("is_trial", default=False)
+_n_edits: Counter[torch.nn.Module] = Counter()
 
 
 @contextmanager
@@ -38,9 +41,6 @@ def selecting(rows: np.ndarray, total: int, *, is_rerun: bool = False) -> Iterat
         current.reset(token)
 
 
-is_trial: ContextVar[bool] = ContextVar("is_trial", default=False)
-
-
 @contextmanager
 def without_edits() -> Iterator[None]:
     """For a pass that only finds something out about the network."""
@@ -51,14 +51,11 @@ def without_edits() -> Iterator[None]:
         is_trial.reset(token)
 
 
-_n_edits: dict[torch.nn.Module, int] = {}
-
-
 @contextmanager
 def telling_order(network: torch.nn.Module) -> Iterator[None]:
     """Meanwhile, each pass of a method that sorts says which of the user's rows it holds."""
     names = huggingface.sorting_methods(network)
-    _n_edits[network] = _n_edits.get(network, 0) + 1
+    _n_edits[network] += 1
     vars(network).update({name: partial(_in_order, network, name) for name in names})
     try:
         yield

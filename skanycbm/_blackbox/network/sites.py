@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import torch
 
 from skanycbm._blackbox.network.huggingface import HIDDEN_STATES, NUMBERED
+from skanycbm._messages.arguments import Rule, check_value
 from skanycbm._messages.wording import brief, choices
 
 INPUT = ":input"
+CHANNEL_AXIS = Rule(lambda axis: axis in (1, -1), "1 or -1").or_none()
 
 
 class Site(NamedTuple):
@@ -41,10 +43,7 @@ def check_network(module: Any, channel_axis: Any) -> None:
             f"module is a {type(module).__name__}, which takes no hooks. Pass a torch.nn.Module "
             "that is not TorchScript; a Hugging Face pipeline has one as pipeline.model."
         )
-    if channel_axis not in (None, 1, -1):
-        raise ValueError(
-            f"channel_axis={brief(channel_axis)} is not an option. Choose from None, 1, -1."
-        )
+    check_value("channel_axis", channel_axis, CHANNEL_AXIS)
 
 
 def is_plain(weight: torch.Tensor) -> bool:
@@ -65,7 +64,7 @@ def first_weights(network: torch.nn.Module) -> list[float]:
 def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
     """The site of each layer name, with globs expanded."""
     known = dict(network.named_modules(remove_duplicate=False))
-    found = {}
+    sites = {}
     for pattern in patterns:
         stem = pattern.removesuffix(INPUT)
         parts = stem.split(".")
@@ -80,9 +79,10 @@ def find_sites(network: torch.nn.Module, patterns: list[str]) -> list[Site]:
                 f"layers has {pattern!r}, which names no part of the module. "
                 f"{choices(stem, filter(None, known))} module.named_modules() lists them all."
             )
-        found.update({name + pattern[len(stem) :]: known[name] for name in names})
-    sites = [Site(*pair) for pair in found.items()]
-    return [site._replace(around=tuple(known[path] for path in site.lineage)) for site in sites]
+        for path in names:
+            site = Site(path + pattern[len(stem) :], known[path])
+            sites[site.name] = site._replace(around=tuple(known[outer] for outer in site.lineage))
+    return list(sites.values())
 
 
 def find_site(network: torch.nn.Module, name: Any, argument: str) -> Site:

@@ -12,7 +12,6 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from skanycbm import LayerStack, extract_layers
-from skanycbm._blackbox.network.batches import to_device
 
 X = torch.linspace(-2, 2, 50).reshape(10, 5)
 TOKENS = torch.tensor([[3, 4, 5, 6], [7, 8, 0, 0], [9, 0, 0, 0]])
@@ -81,7 +80,7 @@ def test_kinds_of_batches(batches):
 
 
 def test_globs_match_one_level_and_keyword_inputs_are_seen():
-    stack = extract_layers(nn.Sequential(Text()), [TOKENS], ["0.blocks.*:input", "*"])
+    stack = extract_layers(nn.Sequential(Text()), [TOKENS[:1]], ["0.blocks.*:input", "*"])
     assert stack.names == ["0.blocks.1:input", "0.blocks.0:input", "0"]
 
 
@@ -91,8 +90,8 @@ def test_pools_skip_padding(pool, left, recwarn):
     model = Text()
     model.embed.weight.data[0] = torch.nan
     tokens = TOKENS.flip(1) if left else TOKENS
-    found = extract_layers(model, [padded(tokens)] * 2, "embed", pool=pool)["embed"]
-    for row, vector in zip(tokens, found, strict=False):
+    actual = extract_layers(model, [padded(tokens)] * 2, "embed", pool=pool)["embed"]
+    for row, vector in zip(tokens, actual, strict=False):
         real = model.embed(row[row > 0]).detach().numpy()
         flat = np.pad(real.ravel(), (0, 24 - real.size))
         expected = {"mean": real.mean(0), "first": real[0], "last": real[-1], "flatten": flat}
@@ -107,13 +106,13 @@ def test_mask_is_found_when_forward_builds_it():
         tokens = TOKENS[[int(text) for text in texts]]
         return module(tokens, tokens > 0)
 
-    found = extract_layers(model, [["0", "1"], ["2"]], "embed", forward=forward)
-    assert_allclose(found["embed"], extract_layers(model, [padded()], "embed")["embed"], atol=1e-6)
+    actual = extract_layers(model, [["0", "1"], ["2"]], "embed", forward=forward)
+    assert_allclose(actual["embed"], extract_layers(model, [padded()], "embed")["embed"], atol=1e-6)
 
 
 def test_own_pool_gets_the_mask():
-    found = extract_layers(Text(), [padded()], "embed", pool=lambda _, mask: mask.sum(1, True))
-    assert_array_equal(found["embed"], [[4], [2], [1]])
+    actual = extract_layers(Text(), [padded()], "embed", pool=lambda _, mask: mask.sum(1, True))
+    assert_array_equal(actual["embed"], [[4], [2], [1]])
 
 
 def test_mask_of_another_length_is_refused_only_if_it_has_padding():
@@ -141,8 +140,8 @@ def test_channels_last_is_asked_about_unless_the_module_says():
     images = torch.randn(2, 4, 4, 7)
     with pytest.raises(ValueError, match="channel_axis=-1"):
         extract_layers(Apply(), [images], "out")
-    found = extract_layers(Apply(), [images], "out", channel_axis=-1)
-    assert_allclose(found["out"], images.mean((1, 2)), atol=1e-6)
+    actual = extract_layers(Apply(), [images], "out", channel_axis=-1)
+    assert_allclose(actual["out"], images.mean((1, 2)), atol=1e-6)
     assert extract_layers(nn.Sequential(nn.Linear(7, 9)), [images], "0")["0"].shape == (2, 9)
     assert extract_layers(nn.Sequential(nn.Conv1d(4, 9, 1)), [images[0]], "0")["0"].shape == (4, 9)
 
@@ -156,16 +155,16 @@ def test_first_tensor_of_an_output_is_kept():
 def test_sequence_first_module_with_as_many_tokens_as_samples():
     model, x = Apply(lambda x: x.transpose(0, 1)), torch.randn(4, 4, 3)
     model.out = nn.LSTM(3, 5)
-    found = extract_layers(model, [x], "out", pool="last")["out"]
-    assert_allclose(found, model(x)[0][-1].detach(), atol=1e-6)
+    actual = extract_layers(model, [x], "out", pool="last")["out"]
+    assert_allclose(actual, model(x)[0][-1].detach(), atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_padding_stripped_by_torchs_encoder():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
     x = torch.randn(3, 4, 4)
-    found = extract_layers(model, [{"src": x, "src_key_padding_mask": TOKENS == 0}], "layers.0")
-    assert_allclose(found["layers.0"][1], model(x[1:2, :2]).mean(1)[0].detach(), atol=1e-5)
+    actual = extract_layers(model, [{"src": x, "src_key_padding_mask": TOKENS == 0}], "layers.0")
+    assert_allclose(actual["layers.0"][1], model(x[1:2, :2]).mean(1)[0].detach(), atol=1e-5)
 
 
 @pytest.mark.parametrize("fail", [False, True])
@@ -238,20 +237,31 @@ def test_precision():
 
 
 def test_batches_move_without_changing_the_callers():
-    pair = namedtuple("pair", "inputs texts")(padded(), ["a"])
-    moved = to_device(pair, torch.device("meta"))
+    class OnAnotherDevice(torch.Tensor):
+        def to(self, *args, **kwargs):
+            return TOKENS.clone()
+
+    ids, batches = TOKENS.as_subclass(OnAnotherDevice), []
+    pair = namedtuple("pair", "inputs texts")(UserDict(input_ids=ids), ["a"])
+
+    def forward(module, batch):
+        batches.append(batch)
+        return module(batch.inputs["input_ids"])
+
+    extract_layers(nn.Sequential(nn.Embedding(99, 2)), [pair], "0", forward=forward, check=False)
+    (moved,) = batches
     assert isinstance(moved.inputs, UserDict)
-    assert moved.inputs["input_ids"].is_meta
+    assert type(moved.inputs["input_ids"]) is torch.Tensor
     assert moved.texts == ["a"]
-    assert pair.inputs["input_ids"] is TOKENS
+    assert pair.inputs["input_ids"] is ids
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_module_on_a_gpu():
     model = Text()
     expected = extract_layers(model, [padded()], "blocks.0")["blocks.0"]
-    found = extract_layers(model.cuda(), [padded()], "blocks.0")["blocks.0"]
-    assert_allclose(found, expected, atol=1e-4)
+    actual = extract_layers(model.cuda(), [padded()], "blocks.0")["blocks.0"]
+    assert_allclose(actual, expected, atol=1e-4)
 
 
 def test_progress_bar(capsys):
@@ -308,7 +318,7 @@ def test_bad_input_is_refused_and_leaves_nothing(change, message, tmp_path):
 
 
 def test_importing_loads_no_torch():
-    code = "import sys, skanycbm._hooks.extraction; sys.exit('torch' in sys.modules)"
+    code = "import sys, skanycbm; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import nn
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, LayerStack, extract_layers
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*nested tensor")
+pytestmark = pytest.mark.filterwarnings("ignore:.*nested tensor")
 
 TINY = {
     "hidden_size": 16,
@@ -54,11 +53,11 @@ class Net(nn.Module):
 
 def assert_rows_as_alone(model, batch, singles, layers, **options):
     """`singles` are the same samples, one to a batch and unpadded, so no mask matters there."""
-    found = extract_layers(model, [batch], layers, **options)
+    actual = extract_layers(model, [batch], layers, **options)
     expected = extract_layers(model, singles, layers, **options)
-    assert found.names == expected.names
-    for name in found.names:
-        assert_allclose(found[name], expected[name], atol=1e-4, err_msg=name)
+    assert actual.names == expected.names
+    for name in actual.names:
+        assert_allclose(actual[name], expected[name], atol=1e-4, err_msg=name)
 
 
 def unpadded(tokens=TOKENS):
@@ -81,8 +80,8 @@ def test_torchs_padding_mask(norm_first, batch_first, pool):
     layers = ["embed", "encoder.layers.0.linear1", "encoder.layers.1", "encoder"]
     assert_rows_as_alone(model, square, unpadded(square), layers, pool=pool)
     direct = model.eval()(unpadded()[1]).detach().reshape(2, 8)
-    found = extract_layers(model, [square], "encoder", pool=pool)["encoder"][1]
-    assert_allclose(found, direct.mean(0) if pool == "mean" else direct[-1], atol=1e-4)
+    actual = extract_layers(model, [square], "encoder", pool=pool)["encoder"][1]
+    assert_allclose(actual, direct.mean(0) if pool == "mean" else direct[-1], atol=1e-4)
 
 
 def test_torchs_encoder_decoder_has_a_mask_for_each_side():
@@ -211,8 +210,8 @@ def test_padding_that_longformer_adds_itself(hf):
     model = hf.LongformerModel(hf.LongformerConfig(vocab_size=10, attention_window=32, **TINY))
     batch = {"input_ids": TOKENS, "attention_mask": MASK}
     hidden = model.eval()(**batch).last_hidden_state.detach()
-    found = extract_layers(model, [batch], "encoder.layer.1")["encoder.layer.1"]
-    assert_allclose(found[:2], [hidden[0].mean(0), hidden[1, :2].mean(0)], atol=1e-4)
+    actual = extract_layers(model, [batch], "encoder.layer.1")["encoder.layer.1"]
+    assert_allclose(actual[:2], [hidden[0].mean(0), hidden[1, :2].mean(0)], atol=1e-4)
 
 
 @pytest.mark.parametrize("target", ["mask", "labels", "unpadded"])
@@ -266,8 +265,8 @@ def test_whisper_skips_the_frames_that_its_mask_marks(hf):
     mask = (torch.arange(20) < torch.tensor([[8], [20]])).long()
     batch = {"input_features": torch.randn(2, 4, 20), "attention_mask": mask}
     hidden = model(**batch).last_hidden_state.detach()
-    found = extract_layers(model, [batch], "layer_norm")["layer_norm"]
-    assert_allclose(found, [hidden[0, :4].mean(0), hidden[1].mean(0)], atol=1e-5)
+    actual = extract_layers(model, [batch], "layer_norm")["layer_norm"]
+    assert_allclose(actual, [hidden[0, :4].mean(0), hidden[1].mean(0)], atol=1e-5)
 
 
 @pytest.mark.parametrize("route", ["texts", "encode", "normalised", "tokens"])
@@ -352,7 +351,7 @@ def test_data_that_ends_like_padding_passes_quietly(make):
 
 
 def test_dynamic_quantisation_passes_quietly():
-    with warnings.catch_warnings(action="ignore"):
+    with pytest.warns((DeprecationWarning, UserWarning), match="deprecated"):
         model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 8)), {nn.Linear})
     extract_layers(model, [torch.rand(8, 8) + 20], "0")
 
@@ -439,8 +438,8 @@ def test_a_pass_on_another_thread_during_forward(whose):
         return module(batch)
 
     with ThreadPoolExecutor(1) as pool:
-        found = extract_layers(model, x.split(4), "0", forward=forward)
-    assert_allclose(found["0"], model(x).detach(), atol=1e-6)
+        actual = extract_layers(model, x.split(4), "0", forward=forward)
+    assert_allclose(actual["0"], model(x).detach(), atol=1e-6)
 
 
 def test_a_compiled_model_that_has_run():
@@ -488,8 +487,8 @@ def test_fit_notices_a_head_that_is_not_the_model(hf, linear, tmp_path, family, 
         return kind(head, C=1.0, **linear).fit(stack), stack
 
     model, stack = fit(*right)
-    own = net(**batch).logits.argmax(1).numpy()[::-2][20:]
-    assert np.mean(model.intervene(stack, {}, residual="keep") == own) > 0.99
+    answers = net(**batch).logits.argmax(1).numpy()[::-2][20:]
+    assert np.mean(model.intervene(stack, {}, residual="keep") == answers) > 0.99
     fit(*right, kind=AnyCBMRegressor)
     fit(*wrong, head=nn.Linear(16, 2), kind=AnyCBMRegressor)
     weight = head.weight.detach().numpy()

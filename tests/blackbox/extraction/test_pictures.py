@@ -12,7 +12,6 @@ from torch import nn
 from skanycbm import LayerStack, extract_layers
 from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
 
-pytestmark = pytest.mark.filterwarnings("error")
 BOX = ["left", "top", "right", "bottom"]
 SIZES = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
 
@@ -54,21 +53,21 @@ def test_every_form_and_pool_gives_what_ready_batches_give(
     for picture, path in zip(pictures, paths, strict=True):
         picture.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
     for given in arrays, pictures, paths:
-        found = extract_layers(net, given, "layernorm", processor=cropper, pool=pool, batch_size=3)
-        assert_allclose(found["layernorm"], expected["layernorm"], atol=1e-5)
+        actual = extract_layers(net, given, "layernorm", processor=cropper, pool=pool, batch_size=3)
+        assert_allclose(actual["layernorm"], expected["layernorm"], atol=1e-5)
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK", "1"])
 def test_a_processor_gets_rgb(conv, mode):
     white = Image.new("RGB", (32, 32), "white")
-    found = extract_layers(conv, [white.convert(mode), white], "3", processor=to_tensor)["3"]
-    assert_allclose(found[0], found[1], atol=1e-6)
+    actual = extract_layers(conv, [white.convert(mode), white], "3", processor=to_tensor)["3"]
+    assert_allclose(actual[0], actual[1], atol=1e-6)
 
 
 def test_pictures_of_unequal_size_are_not_padded(conv, arrays):
     pictures = [arrays[0], arrays[0][::-1], arrays[1][:17], arrays[0]]
-    found = extract_layers(conv, pictures, "1", processor=to_tensor)["1"]
-    assert_allclose(found, [conv(to_tensor(p)[None])[0].detach() for p in pictures], atol=1e-6)
+    actual = extract_layers(conv, pictures, "1", processor=to_tensor)["1"]
+    assert_allclose(actual, [conv(to_tensor(p)[None])[0].detach() for p in pictures], atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [(300, 200), (90, 160)])
@@ -156,9 +155,9 @@ def test_memory_does_not_grow_with_the_pictures(conv, arrays, tmp_path):
         tracemalloc.start()
         options = {"processor": squeezed, "pool": "tokens", "path": tmp_path / str(copies)}
         stack = extract_layers(conv, arrays * copies, ["0", "1"], **options)
-        found = tracemalloc.get_traced_memory()[1]
+        n_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return found, len(stack) * (8 + 10) * 4
+        return n_bytes, len(stack) * (8 + 10) * 4
 
     peak(1)
     (small, _), (large, stored) = peak(10), peak(100)

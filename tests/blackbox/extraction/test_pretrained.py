@@ -19,9 +19,9 @@ def load(loader, name):
         pytest.skip(f"needs to download {name}: {error}")
 
 
-def assert_close(found, expected):
+def assert_close(actual, expected):
     # Relative to the layer's scale, since GPT-2 has features in the thousands.
-    assert_allclose(found, expected, atol=2e-5 * float(abs(expected).max()))
+    assert_allclose(actual, expected, atol=2e-5 * float(abs(expected).max()))
 
 
 def pooled(hidden, pool):
@@ -81,7 +81,9 @@ def test_decoder_is_not_pooled_with_the_encoders_mask():
     config = transformers.T5Config(vocab_size=9, d_model=8, d_kv=4, d_ff=8, num_layers=1)
     model, tokens = transformers.T5Model(config).eval(), torch.tensor([[1, 2, 3], [4, 0, 0]])
     batch = {"input_ids": tokens, "attention_mask": tokens > 0, "decoder_input_ids": tokens + 1}
-    stack = extract_layers(model, [batch], ["decoder", "encoder"])
+    # The decoder's tokens end as padding would, and no mask says that they are.
+    with pytest.warns(UserWarning, match="when it runs alone, in 'decoder'"):
+        stack = extract_layers(model, [batch], ["decoder", "encoder"])
     with torch.no_grad():
         output = model(**batch)
     assert_close(stack["decoder"], output.last_hidden_state.mean(1).numpy())

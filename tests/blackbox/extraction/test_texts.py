@@ -20,7 +20,7 @@ from skanycbm import (
     probe_layers,
 )
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:On held-out rows")
+pytestmark = pytest.mark.filterwarnings("ignore:On held-out rows")
 LAYER = "bert.encoder.layer.1"
 
 
@@ -145,27 +145,29 @@ def test_a_damaged_token_file_is_refused(tokens, tmp_path):
 
 def test_values_per_sample_equal_the_same_repeated(tokens, corpus, linear):
     y, weights = corpus.table["soup"].to_numpy(), np.linspace(1, 2, 120)
-    types, own = {"concept_types": {"length": "continuous"}}, tokens.groups
+    types, samples = {"concept_types": {"length": "continuous"}}, tokens.groups
     bare, table = tokens[LAYER], corpus.table.drop(columns="soup")
-    repeated = table.iloc[own].reset_index(drop=True)
+    repeated = table.iloc[samples].reset_index(drop=True)
     short = AnyCBMClassifier(**linear, **types).fit(tokens, y, weights, concepts=table)
     long = AnyCBMClassifier(**linear, **types).fit(
-        bare, y[own], weights[own], concepts=repeated, groups=own
+        bare, y[samples], weights[samples], concepts=repeated, groups=samples
     )
     assert_allclose(short.predict_proba(tokens), long.predict_proba(bare), atol=1e-6)
     corrected = long.intervene_proba(bare, dict(repeated))
     for arguments in [dict(table)], [table.notna(), table]:
         assert_allclose(short.intervene_proba(tokens, *arguments), corrected, atol=1e-6)
-    assert short.score(tokens, y) == long.score(bare, y[own])
+    assert short.score(tokens, y) == long.score(bare, y[samples])
     ours = audit(short, tokens, table, y, random_state=0)
-    theirs = audit(long, bare, repeated, y[own], groups=own, random_state=0)
+    theirs = audit(long, bare, repeated, y[samples], groups=samples, random_state=0)
     assert_allclose(ours.table["low"], theirs.table["low"], atol=1e-4)
-    found = find_shortcuts(short, tokens, y, concepts=table, random_state=0).table
-    expected = find_shortcuts(long, bare, y[own], concepts=repeated, groups=own, random_state=0)
-    assert_allclose(found["p_value"], expected.table["p_value"])
+    actual = find_shortcuts(short, tokens, y, concepts=table, random_state=0).table
+    expected = find_shortcuts(
+        long, bare, y[samples], concepts=repeated, groups=samples, random_state=0
+    )
+    assert_allclose(actual["p_value"], expected.table["p_value"])
     erasers = [
         ConceptEraser("mood", **types).fit(*given, concepts=concepts)
-        for *given, concepts in ((tokens, y, table), (bare, y[own], repeated))
+        for *given, concepts in ((tokens, y, table), (bare, y[samples], repeated))
     ]
     assert_allclose(erasers[0].directions_, erasers[1].directions_)
 
@@ -214,9 +216,9 @@ def test_memory_does_not_grow_with_the_texts(bert, tokenizer, corpus, tmp_path):
         tracemalloc.start()
         options = {"tokenizer": tokenizer, "pool": "words", "path": tmp_path / str(copies)}
         stack = extract_layers(bert, corpus.words * copies, "hidden_states", **options)
-        found = tracemalloc.get_traced_memory()[1]
+        n_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return found, len(stack) * 16 * 4 * 4
+        return n_bytes, len(stack) * 16 * 4 * 4
 
     peak(1)
     (small, _), (large, stored) = peak(3), peak(30)

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 from skanycbm import extract_layers
 
-pytestmark = pytest.mark.filterwarnings("error")
 LAYER = "hidden_states.1"
 CHAT = [{"role": "user", "content": "the soup"}, {"role": "assistant", "content": "very cold"}]
 TEMPLATE = "{{ bos_token }}{% for message in messages %}{{ message.content }}[SEP]{% endfor %}"

@@ -20,9 +20,16 @@ from sklearn.svm import LinearSVC
 
 from skanycbm import AnyCBMClassifier, AnyCBMRegressor, audit, find_shortcuts
 
+# The old weight_norm makes a head that cannot be deep-copied.
+pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm", "ignore:The head gives")
+
 
 def black_box(model, X):
     return model.intervene_proba(X, [], [], residual="keep")
+
+
+def logistic():
+    return LogisticRegression(max_iter=2000)
 
 
 def torch_head(dtype=torch.float32):
@@ -35,16 +42,14 @@ def torch_head(dtype=torch.float32):
     ).to(dtype)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm", "ignore:The head gives")
-
-
 @pytest.mark.parametrize("kind", ["estimator", "pipeline", "frozen"])
 def test_estimator_heads(reviews, linear, kind):
     X, y = reviews.X, np.array(["bad", "good", "meh"])[reviews.y]
-    head = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
-    head = {"estimator": LogisticRegression().fit(X, y), "frozen": FrozenEstimator(head)}.get(
-        kind, head
-    )
+    head = make_pipeline(StandardScaler(), logistic()).fit(X, y)
+    if kind == "estimator":
+        head = logistic().fit(X, y)
+    elif kind == "frozen":
+        head = FrozenEstimator(head)
     model = AnyCBMClassifier(head, **linear).fit(reviews.stack, y)
     assert list(model.classes_) == ["bad", "good", "meh"]
     np.testing.assert_array_equal(black_box(model, X), head.predict_proba(X))
@@ -79,7 +84,7 @@ def test_one_column_means_two_classes(reviews, linear, output):
 
 def test_an_estimator_keeps_its_own_decisions(reviews, linear):
     X, y = reviews.X, reviews.y == 1
-    strict = FixedThresholdClassifier(LogisticRegression(), threshold=0.95).fit(X, y)
+    strict = FixedThresholdClassifier(logistic(), threshold=0.95).fit(X, y)
     for head in strict, LinearSVC().fit(X, y):
         model = AnyCBMClassifier(head, **linear).fit(reviews.stack)
         np.testing.assert_array_equal(model.intervene(X, [], [], residual="keep"), head.predict(X))
@@ -88,7 +93,7 @@ def test_an_estimator_keeps_its_own_decisions(reviews, linear):
 def test_a_head_gets_its_column_names_back(reviews, linear):
     frame = pd.DataFrame(reviews.X, columns=list("abcdefgh"))
     columns = ColumnTransformer([("scaled", StandardScaler(), list("dcba"))])
-    head = make_pipeline(columns, LogisticRegression()).fit(frame, reviews.y)
+    head = make_pipeline(columns, logistic()).fit(frame, reviews.y)
     for X in frame, frame[list("hgfedcba")], reviews.X:
         model = AnyCBMClassifier(head, **linear).fit(X, concepts=reviews.table)
         np.testing.assert_allclose(black_box(model, X), head.predict_proba(frame))
@@ -101,17 +106,17 @@ def test_a_torch_head_runs_in_eval_mode_and_is_left_as_found(reviews, linear, dt
     state, modes = copy.deepcopy(head.state_dict()), [part.training for part in head.modules()]
     model = AnyCBMClassifier(head, **linear)
     search = GridSearchCV(model, {"C": [0.1, 1]}, cv=2, error_score="raise")
-    found = black_box(search.fit(X, concepts=reviews.table).best_estimator_, X)
+    actual = black_box(search.fit(X, concepts=reviews.table).best_estimator_, X)
     assert clone(model).head is search.best_estimator_.head is head
     assert [part.training for part in head.modules()] == modes
     assert all(torch.equal(state[name], value) for name, value in head.state_dict().items())
     np.testing.assert_array_equal(X, reviews.X - 5)
     expected = head.eval()(torch.tensor(X, dtype=dtype)).double().softmax(dim=1)
-    np.testing.assert_allclose(found, expected.detach(), rtol=1e-12)
+    np.testing.assert_allclose(actual, expected.detach(), rtol=1e-12)
 
 
 def test_an_estimator_head_survives_cloning_and_searching(reviews, linear):
-    head = LogisticRegression().fit(reviews.X, reviews.y)
+    head = logistic().fit(reviews.X, reviews.y)
     fingerprint, model = joblib.hash(head), AnyCBMClassifier(head, **linear)
     GridSearchCV(model, {"C": [0.1, 1]}, cv=2, error_score="raise").fit(reviews.stack, reviews.y)
     assert not any(name.startswith("head__") for name in model.get_params())
@@ -122,15 +127,15 @@ def test_an_estimator_head_survives_cloning_and_searching(reviews, linear):
 
 def test_regression_and_multi_label_heads_go_to_the_regressor(reviews, linear):
     ridge = Ridge().fit(reviews.X, reviews.logits[:, 0])
-    tags = MultiOutputClassifier(LogisticRegression()).fit(reviews.X, reviews.cells[:, :4])
+    tags = MultiOutputClassifier(logistic()).fit(reviews.X, reviews.cells[:, :4])
     for head in ridge, tags:
         model = AnyCBMRegressor(head, **linear).fit(reviews.stack)
-        found = model.intervene(reviews.X, [], [], residual="keep")
-        np.testing.assert_array_equal(found, head.predict(reviews.X))
+        actual = model.intervene(reviews.X, [], [], residual="keep")
+        np.testing.assert_array_equal(actual, head.predict(reviews.X))
         with pytest.raises(ValueError, match="Use AnyCBMRegressor"):
             AnyCBMClassifier(head, **linear).fit(reviews.stack)
     with pytest.raises(ValueError, match="Use AnyCBMClassifier"):
-        AnyCBMRegressor(LogisticRegression().fit(reviews.X, reviews.y)).fit(reviews.stack)
+        AnyCBMRegressor(logistic().fit(reviews.X, reviews.y)).fit(reviews.stack)
 
 
 def test_without_a_head_one_is_fitted_on_every_row(reviews, linear):
@@ -144,7 +149,7 @@ def test_without_a_head_one_is_fitted_on_every_row(reviews, linear):
 @pytest.mark.parametrize(
     ("head", "message"),
     [
-        (LogisticRegression(), r"(?s)head failed.*not fitted"),
+        (logistic(), r"(?s)head failed.*not fitted"),
         ((np.ones((8, 3)), np.zeros(3)), r"\(n_outputs, n_features\)"),
         ((np.ones((3, 8)), np.zeros(1)), "bias has 1 entries for 3 outputs"),
         (lambda h: h[:5], r"head returned shape \(5, 8\) for 900 rows"),
@@ -158,7 +163,6 @@ def test_a_head_that_does_not_fit_is_refused(reviews, linear, head, message):
         AnyCBMClassifier(head, **linear).fit(reviews.stack)
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_scaler_before_a_frozen_head_warns(reviews, linear):
     head = reviews.head[0] + [[0], [0], [1]], reviews.head[1] - [0, 0, 43]
     model = AnyCBMClassifier(head, **linear).fit(reviews.X, reviews.y, concepts=reviews.table)
@@ -178,7 +182,7 @@ def test_a_head_that_was_trained_on_a_pandas_column_of_text(dtype):
     X = np.random.default_rng(0).normal(size=(300, 4))
     y = pd.Series(np.where(X[:, 0] + X[:, 1] > 0, "cat", "dog"), dtype=dtype)
     concepts = X[:, :2] > 0
-    head = LogisticRegression().fit(X, y)
+    head = logistic().fit(X, y)
     model = AnyCBMClassifier(head, max_iter=2, random_state=0).fit(X, y, concepts=concepts)
     assert model.intervene(X, {}, residual="keep").tolist() == head.predict(X).tolist()
     assert "reliance" in audit(model, X, concepts, y=y).table["check"].tolist()

@@ -31,15 +31,15 @@ HEAD = np.array([[10.0, 1.0, 0.0]]), np.zeros(1)
 
 @pytest.mark.parametrize("hidden", [(), (32,)])
 def test_the_units_of_a_column_change_neither_steering_nor_influence(linear, hidden):
-    found = []
+    audited = []
     for scaled in X, X * [1, 1, 1e5]:
         head = make_pipeline(StandardScaler(), Ridge()).fit(scaled, Y)
         model = AnyCBMRegressor(head, **linear | {"decoder_hidden_layer_sizes": hidden})
         on, off = (model.fit(scaled, concepts=TABLE).intervene(scaled, ["a"], [v]) for v in (1, 0))
         assert np.mean(on - off) == pytest.approx(10, abs=0.6)
-        found.append(audit(model, scaled).table.query("concept == 'a'").iloc[0])
-    assert found[1]["baseline"] == pytest.approx(found[0]["baseline"], rel=0.1)
-    assert found[1]["baseline"] < found[1]["low"]
+        audited.append(audit(model, scaled).table.query("concept == 'a'").iloc[0])
+    assert audited[1]["baseline"] == pytest.approx(audited[0]["baseline"], rel=0.1)
+    assert audited[1]["baseline"] < audited[1]["low"]
 
 
 @pytest.mark.parametrize("unknown", ["ignore", "error"])

@@ -14,7 +14,7 @@ from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptEraser, LayerStac
 from tests.fixtures.nets import Residual
 
 pytestmark = pytest.mark.filterwarnings(
-    "error", "ignore:The PyTorch API of nested tensors", "ignore:On held-out rows"
+    "ignore:The PyTorch API of nested tensors", "ignore:On held-out rows"
 )
 TYPES = {"concept_types": {"length": "continuous"}}
 ERASE_ALL = {"keep_task": False, "shrinkage": 0.1, **TYPES}

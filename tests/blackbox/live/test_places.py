@@ -10,7 +10,9 @@ from torch import nn
 
 from skanycbm import AnyCBMRegressor, ConceptEraser, extract_layers
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:On held-out rows", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:On held-out rows", "ignore:`gradient_checkpointing_enable` is deprecated"
+)
 HALVES = {"half": np.arange(120) % 2}
 
 
@@ -79,8 +81,8 @@ def test_values_per_row_reach_their_own_texts_through_encode(
     stack = extract_layers(net, [corpus.texts], "1", concepts=corpus.table[["soup"]])
     model, soup = AnyCBMRegressor(C=1.0, **linear).fit(stack), [1, None, 0, None, None]
     with model.attach(net, {"soup": soup}):
-        found = net.encode(corpus.texts[:5], batch_size=batch_size)
-    assert_allclose(found, model.intervene(stack[:5], {"soup": soup}, residual="keep"), atol=1e-4)
+        actual = net.encode(corpus.texts[:5], batch_size=batch_size)
+    assert_allclose(actual, model.intervene(stack[:5], {"soup": soup}, residual="keep"), atol=1e-4)
     assert "encode" not in vars(net)
 
 
@@ -143,10 +145,10 @@ def test_positions_count_a_rows_real_tokens(tiny, tokenizer, batch, positions, m
     with eraser.attach(net):
         everywhere = state()
     with eraser.attach(net, positions=positions):
-        found = state()
+        actual = state()
     is_moved = torch.tensor([mark == "x" for mark in "".join(moved)])
     assert (everywhere != before).any(1).all()
-    assert_array_equal(found, everywhere.where(is_moved[:, None], before))
+    assert_array_equal(actual, everywhere.where(is_moved[:, None], before))
 
 
 def test_generation_can_leave_the_prompt_alone(tiny, tokenizer, corpus, batch, linear):
