@@ -87,8 +87,8 @@ def _scale(cosines: np.ndarray, size: int) -> tuple[float, float]:
 
 def agreement(first: np.ndarray, second: np.ndarray, units: np.ndarray) -> np.ndarray:
     """The correlation over `units` of each pair of directions' cosines, ``(n_first, n_second)``."""
-    first, second = (own @ units.T for own in (first, second))
-    first, second = (normalise(own - own.mean(axis=1, keepdims=True)) for own in (first, second))
+    both = first @ units.T, second @ units.T
+    first, second = (normalise(cosines - cosines.mean(axis=1, keepdims=True)) for cosines in both)
     return (first @ second.T).clip(-1, 1)
 
 
@@ -149,8 +149,8 @@ class DictionaryReading:
         return csr_array(vstack(parts))
 
     def values_at(self, rows: np.ndarray, concept: int) -> np.ndarray:
-        own = self.directions.take([concept])
-        values = own.values(own.cosines(self.layer[rows]))[:, 0]
+        direction = self.directions.take([concept])
+        values = direction.values(direction.cosines(self.layer[rows]))[:, 0]
         return values if self.tokens is None else np.where(self.tokens.is_special(rows), 0, values)
 
     @cached_property
@@ -160,22 +160,24 @@ class DictionaryReading:
             return Strongest(values, np.broadcast_to(self.sample_of_row[:, None], values.shape))
         (order, bounds), n_concepts = self._by_sample, len(self.directions.components)
         shape = len(bounds) - 1, n_concepts
-        found = Strongest(np.empty(shape, self.layer.dtype), np.empty(shape, np.int32))
+        strongest = Strongest(np.empty(shape, self.layer.dtype), np.empty(shape, np.int32))
 
         def read(samples: tuple[int, int]) -> None:
-            own = bounds[samples[0] : samples[1] + 1]
-            rows = order[own[0] : own[-1]]
+            edges = bounds[samples[0] : samples[1] + 1]
+            rows = order[edges[0] : edges[-1]]
             cosines = self._cosines(rows, self.layer[rows])
-            best = [start + cosines[start:end].argmax(0) for start, end in pairwise(own - own[0])]
-            found.rows[slice(*samples)] = rows[best]
-            found.values[slice(*samples)] = self._values(cosines[best, np.arange(n_concepts)])
+            best = [
+                start + cosines[start:end].argmax(0) for start, end in pairwise(edges - edges[0])
+            ]
+            strongest.rows[slice(*samples)] = rows[best]
+            strongest.values[slice(*samples)] = self._values(cosines[best, np.arange(n_concepts)])
 
         # Blocks are cut between samples.
         blocks = bounds[:-1] // block_length(4 * max(self.layer.width, n_concepts))
         firsts = np.unique(blocks, return_index=True)[1]
         with one_thread_each() as parallel:
             list(parallel(read, pairwise([*firsts, shape[0]])))
-        return found
+        return strongest
 
     def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         for rows, block in self.layer.blocks(width=len(self.directions.components)):

@@ -22,10 +22,16 @@ from skanycbm._discovery.dictionary.tokens import check_matches
 from skanycbm._fitting.base import NamedOutputs
 from skanycbm._fitting.parameters import warn_of_unused
 from skanycbm._fitting.saved import MODEL_FORMAT
+from skanycbm._messages.arguments import Rule, check_value, is_auto, whole_number
 from skanycbm._messages.wording import brief, choices, counted, listing
 from skanycbm._report.exhibits import Texts, read_exhibits
 
 MOST_FITTED, MOST_IN_GALLERY = 8192, 4096
+METHOD = Rule(
+    lambda value: not isinstance(value, type) and (hasattr(value, "fit") or np.ndim(value) == 2),
+    "'auto', a decomposition such as PCA(32), a clusterer, or an array of shape (n_concepts, "
+    "n_features)",
+)
 
 
 class ConceptDictionary(NamedOutputs):
@@ -197,7 +203,7 @@ class ConceptDictionary(NamedOutputs):
                 check_matches(texts := Texts.of(texts, reading.rows), reading.tokens)
             proposals = naming.from_words(reading, texts, reading.groups(groups), rng)
         is_users = np.isnan(self.name_scores_) & (self.concept_names_ != self._numbers)
-        named = [i for i, own in enumerate(proposals) if own.is_good and not is_users[i]]
+        named = [i for i, proposal in enumerate(proposals) if proposal.is_good and not is_users[i]]
         twin = self._with(np.arange(len(proposals)))
         twin.concept_names_[~is_users], twin.name_scores_[:] = self._numbers[~is_users], np.nan
         twin.name_scores_[named] = [proposals[index].score for index in named]
@@ -287,16 +293,11 @@ class ConceptDictionary(NamedOutputs):
 
     def _method(self, source: Embeddings) -> Any:
         """The checked `method`, with directions as an array."""
-        if isinstance(self.method, str) and self.method == "auto":
+        if is_auto(self.method):
             return self.method
-        is_estimator = hasattr(self.method, "fit") and not isinstance(self.method, type)
-        if not is_estimator and np.ndim(self.method) != 2:
-            raise ValueError(
-                f"method={brief(self.method)} is not valid. Pass 'auto', a decomposition such as "
-                "PCA(32), a clusterer, or an array of shape (n_concepts, n_features)."
-            )
+        check_value("method", self.method, METHOD)
         warn_of_unused(self, {"n_concepts": "method sets the number of concepts"})
-        if is_estimator:
+        if hasattr(self.method, "fit"):
             return self.method
         directions = as_embeddings(self.method, "method")[:]
         if directions.shape[1] != source.width:
@@ -318,8 +319,8 @@ class ConceptDictionary(NamedOutputs):
     def _with(self, concepts: np.ndarray) -> Self:
         """A fitted copy of some concepts, which shares none of their arrays."""
         twin = copy.copy(self)
-        own = "components_", "_thresholds", "_typical", "stability_"
-        for name in *own, "_numbers", "concept_names_", "name_scores_":
+        fitted = "components_", "_thresholds", "_typical", "stability_"
+        for name in *fitted, "_numbers", "concept_names_", "name_scores_":
             setattr(twin, name, getattr(self, name)[concepts])
         return twin
 
@@ -330,8 +331,7 @@ class ConceptDictionary(NamedOutputs):
 
 
 def _check_rows(source: Embeddings, n_concepts: int) -> None:
-    if n_concepts > MOST_FITTED:
-        raise ValueError(f"n_concepts={n_concepts} is too many. Pass at most {MOST_FITTED}.")
+    check_value("n_concepts", n_concepts, whole_number(1, MOST_FITTED))
     if len(source) < max(n_concepts, 2):
         raise ValueError(
             f"X has {counted(len(source), 'sample')} or tokens, which is too few for "

@@ -91,9 +91,9 @@ def _by_k_means(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """The centres for all rows, which go on from the first half's, and those for each half."""
 
-    def fit(own: Sampler) -> np.ndarray:
-        seeds = spherical.spread_seeds(own.units, n_concepts, own.rng)
-        return spherical.improve(seeds, own.units, N_STEPS) if len(seeds) else seeds
+    def fit(part: Sampler) -> np.ndarray:
+        seeds = spherical.spread_seeds(part.units, n_concepts, part.rng)
+        return spherical.improve(seeds, part.units, N_STEPS) if len(seeds) else seeds
 
     with one_thread_each() as parallel:
         halves = list(parallel(fit, sampler.halves(groups)))
@@ -130,8 +130,8 @@ def _directions_from(method: Any, sampler: Sampler) -> np.ndarray:
         labels = estimator.fit_predict(units)
         if not (is_member := labels >= 0).any():
             raise ValueError("method put no row in a cluster. Loosen its settings.")
-        found, labels = np.unique(labels[is_member], return_inverse=True)
-        return normalise(sum_by(labels, units[is_member], len(found)))
+        clusters, labels = np.unique(labels[is_member], return_inverse=True)
+        return normalise(sum_by(labels, units[is_member], len(clusters)))
     components = getattr(estimator.fit(sampler.raw(count)), "components_", [])
     if np.shape(components)[1:] != (sampler.layer.width,):
         raise ValueError(

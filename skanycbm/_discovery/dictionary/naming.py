@@ -60,10 +60,8 @@ def from_table(
     best = correlations(values[~is_held], labels[~is_held]).argmax(axis=1)
     scores = correlations(values[is_held], labels[is_held])[np.arange(len(best)), best]
     counts = np.count_nonzero(~np.isnan(labels[is_held]), axis=0)
-    return [
-        Proposal(schema.names[own], score, counts[own])
-        for own, score in zip(best, scores, strict=True)
-    ]
+    names = [schema.names[column] for column in best]
+    return list(map(Proposal, names, scores, counts[best]))
 
 
 def from_words(
@@ -74,20 +72,19 @@ def from_words(
     is_held = _held_out(groups, rng)
     n_held, is_held = int(is_held.sum()), is_held[reading.sample_of_row]
     present = reading.present()
-    (chosen_on, held), (words_seen, words_held) = (
-        (csc_array(matrix[~is_held]), csc_array(matrix[is_held])) for matrix in (present, has_word)
-    )
+    chosen_on, held = csc_array(present[~is_held]), csc_array(present[is_held])
+    words_seen, words_held = csc_array(has_word[~is_held]), csc_array(has_word[is_held])
     together, totals = csr_array(chosen_on.T @ words_seen), words_seen.sum(axis=0)
-    is_word = np.array([bool(WORD.search(own)) for own in vocabulary], dtype=bool)
+    is_word = np.array([bool(WORD.search(word)) for word in vocabulary], dtype=bool)
     proposals = []
     for concept in range(present.shape[1]):
-        own, counts = chosen_on[:, [concept]], together[[concept]]
-        fits = _phi(counts.data, own.nnz, totals[counts.indices], own.shape[0])
+        seen, counts = chosen_on[:, [concept]], together[[concept]]
+        fits = _phi(counts.data, seen.nnz, totals[counts.indices], seen.shape[0])
         ranked = counts.indices[np.argsort(-fits, kind="stable")[:MOST_WORDS]]
         # A punctuation mark is a name by itself, and never one of a list.
         ranked = ranked[is_word[ranked]] if is_word[ranked[:1]].all() else ranked[:1]
         options = [ranked[:count] for count in range(1, len(ranked) + 1)]
-        best = max(options, key=lambda words: _match(own, words_seen[:, words]), default=ranked)
+        best = max(options, key=lambda words: _match(seen, words_seen[:, words]), default=ranked)
         score = _match(held[:, [concept]], words_held[:, best])
         proposals.append(Proposal(", ".join(vocabulary[best]), score, n_held))
     return proposals
@@ -100,9 +97,9 @@ def _words_by_row(reading: DictionaryReading, texts: Texts | None) -> tuple[np.n
         rows = np.flatnonzero(words != "")
         words = words[rows]
     elif texts is not None and reading.tokens is None:
-        own = [dict.fromkeys(WORD.findall(texts[row].lower())) for row in reading.first_rows]
-        rows = np.repeat(reading.first_rows, [*map(len, own)])
-        words = np.array([word for text in own for word in text], dtype=object)
+        by_text = [dict.fromkeys(WORD.findall(texts[row].lower())) for row in reading.first_rows]
+        rows = np.repeat(reading.first_rows, [*map(len, by_text)])
+        words = np.array([word for text in by_text for word in text], dtype=object)
     else:
         raise ValueError(
             "name has nothing to choose from. Pass candidates, a table such as label_concepts "
@@ -129,11 +126,11 @@ def _phi(n_both: np.ndarray, n_first: Any, n_second: Any, n_rows: int) -> np.nda
 
 def made_unique(names: Sequence[str], scores: np.ndarray, taken: Collection[str]) -> list[str]:
     """Of concepts with one name, the best keeps it, and the others are numbered: "water (2)"."""
-    found, used = list(names), set(taken)
+    unique, used = list(names), set(taken)
     for index in np.argsort(-scores, kind="stable"):
         count = 1
-        while found[index] in used:
+        while unique[index] in used:
             count += 1
-            found[index] = f"{names[index]} ({count})"
-        used.add(found[index])
-    return found
+            unique[index] = f"{names[index]} ({count})"
+        used.add(unique[index])
+    return unique

@@ -16,6 +16,14 @@ from skanycbm._report.marks import Marked, MarkedPicture, MarkedText
 N_CHECKED = 200
 """Tokens that are compared with the texts."""
 
+ABSENT, PUNCTUATION, POSITION = "in none of these inputs", "only punctuation", "only a position"
+
+SAME = 0.9
+"""Two concepts whose values are so correlated over the samples are near-duplicates."""
+
+MOST = 0.8
+"""The share of a concept's places from which they say what it is."""
+
 
 def check_matches(exhibits: Exhibits, tokens: Tokens | None) -> None:
     """Refuse inputs of the wrong kind, and texts in which the tokens are not where X says."""
@@ -98,27 +106,19 @@ def _marked_picture(
 
 def warn_of_other_sizes(shown: list[Marked]) -> None:
     """A processor crops or pads, but what it keeps spans most of one side of the picture."""
-    for own in shown:
-        if isinstance(own, MarkedPicture) and own.box is not None:
-            (left, top, right, bottom), (width, height) = own.box, own.thumbnail.size
-            spans = (right - left) / width, (bottom - top) / height
-            is_centred = np.allclose([(left + right) / width, (top + bottom) / height], 1, atol=0.1)
-            if not is_centred and not np.isclose(spans, 1, atol=0.02).any():
-                return warn(
-                    f"images may not be those that X was extracted from. {own.caption} is {width} "
-                    f"× {height} pixels, but its cells reach {right:g} × {bottom:g}. Pass the same "
-                    "pictures, unchanged and in the same order."
-                )
-    return None
-
-
-ABSENT, PUNCTUATION, POSITION = "in none of these inputs", "only punctuation", "only a position"
-
-SAME = 0.9
-"""Two concepts whose values are so correlated over the samples are near-duplicates."""
-
-MOST = 0.8
-"""The share of a concept's places from which they say what it is."""
+    for picture in shown:
+        if not isinstance(picture, MarkedPicture) or picture.box is None:
+            continue
+        (left, top, right, bottom), (width, height) = picture.box, picture.thumbnail.size
+        spans = (right - left) / width, (bottom - top) / height
+        is_centred = np.allclose([(left + right) / width, (top + bottom) / height], 1, atol=0.1)
+        if not is_centred and not np.isclose(spans, 1, atol=0.02).any():
+            warn(
+                f"images may not be those that X was extracted from. {picture.caption} is {width} "
+                f"× {height} pixels, but its cells reach {right:g} × {bottom:g}. Pass the same "
+                "pictures, unchanged and in the same order."
+            )
+            return
 
 
 def notes_of(reading: DictionaryReading, texts: Texts | None) -> list[str]:
@@ -128,39 +128,39 @@ def notes_of(reading: DictionaryReading, texts: Texts | None) -> list[str]:
     if tokens is not None and tokens.texts:
         codes, words = pd.factorize(words_of_rows(reading, tokens, texts))
         is_punctuation = np.array([not WORD.search(word) for word in words])[codes]
-    found = []
-    for own_rows, is_present in zip(rows.T, values.T >= PRESENT, strict=True):
-        places = own_rows[is_present]
+    notes = []
+    for strongest, is_present in zip(rows.T, values.T >= PRESENT, strict=True):
+        places = strongest[is_present]
         if len(places) == 0:
-            found.append(ABSENT)
+            notes.append(ABSENT)
         elif is_punctuation[places].mean() >= MOST:
-            found.append(PUNCTUATION)
+            notes.append(PUNCTUATION)
         # A watermark may keep to one corner too, but it is not in nearly every input.
         elif tokens is not None and is_present.mean() >= MOST and _is_fixed(tokens.take(places)):
-            found.append(POSITION)
+            notes.append(POSITION)
         else:
-            found.append("")
-    return found
+            notes.append("")
+    return notes
 
 
 def _is_fixed(places: Tokens) -> bool:
-    return any(_is_mostly_one(places.column(name)) for name in ("position", "row", "column"))
-
-
-def _is_mostly_one(places: np.ndarray) -> bool:
-    known = places[places != UNKNOWN]
-    return len(known) > 1 and np.bincount(known).max() >= MOST * len(places)
+    """Whether most of them have one position, or one row or column of a picture."""
+    for column in map(places.column, ("position", "row", "column")):
+        known = column[column != UNKNOWN]
+        if len(known) > 1 and np.bincount(known).max() >= MOST * len(column):
+            return True
+    return False
 
 
 def originals(values: np.ndarray, order: np.ndarray) -> np.ndarray:
     """For each concept, the first in `order` that it is a near-duplicate of, or itself."""
     columns = normalise(np.ascontiguousarray((values - values.mean(axis=0)).T))
     is_same = columns @ columns.T >= SAME
-    found = np.arange(len(order))
+    original_of = np.arange(len(order))
     kept: list[int] = []
     for concept in order:
         if (twins := np.flatnonzero(is_same[concept, kept])).size:
-            found[concept] = kept[twins[0]]
+            original_of[concept] = kept[twins[0]]
         else:
             kept.append(concept)
-    return found
+    return original_of

@@ -21,26 +21,6 @@ ROUNDING = 1e-5
 FEWEST_CONTRASTED = 3
 """Two phrases, each less their mean, would be mirror images whatever they said."""
 
-
-def spread_out(cosines: np.ndarray, groups: Iterable[list[int]]) -> np.ndarray:
-    """The normal distribution function of each cosine's standard score among the pictures.
-
-    The phrases of a concept group share most of their words, and so rise and fall together. Taking
-    away their mean leaves what each says of its own.
-    """
-    centred = cosines - cosines.mean(axis=0)
-    for members in groups:
-        if len(members) >= FEWEST_CONTRASTED:
-            spreads = _spreads(centred[:, members])
-            levelled = centred[:, members] / spreads * spreads.mean()
-            centred[:, members] = levelled - levelled.mean(axis=1, keepdims=True)
-    return ndtr(centred / _spreads(centred))
-
-
-def _spreads(columns: np.ndarray) -> np.ndarray:
-    return np.maximum(columns.std(axis=0), ROUNDING)
-
-
 MAX_CELLS = 100_000_000
 
 ALIKE = 0.1
@@ -117,6 +97,7 @@ def label_concepts(
     1   0.0
     """
     phrases = check_phrases(concepts)
+    check_value("max_rows", max_rows, COUNT.or_none())
     check_value("batch_size", batch_size, COUNT)
     check_value("n_jobs", n_jobs, JOBS)
     check_value("verbose", verbose, VERBOSE)
@@ -125,13 +106,25 @@ def label_concepts(
     _check_size(inputs, len(phrases))
     with open_memory(memory) as kept:
         seed = 0 if random_state is None and kept is not None else random_state
-        rows = _sample(len(inputs), max_rows, make_rng(seed))
+        rng, rows = make_rng(seed), np.arange(len(inputs))
+        if max_rows is not None:
+            rows = np.sort(rng.permutation(rows)[:max_rows])
         run = Run(batch_size, kept, n_jobs, verbose)
         values = _label(model, device, inputs, rows, phrases, run)
     _warn_of_alike(values, list(phrases))
     table = np.full((len(inputs), len(phrases)), np.nan)
     table[rows] = values
     return pd.DataFrame(table, index, list(phrases), copy=False)
+
+
+def _check_size(inputs: Any, n_phrases: int) -> None:
+    if len(inputs) == 0:
+        raise ValueError("inputs is empty. A generator is empty once it has been used.")
+    if len(inputs) * n_phrases > MAX_CELLS:
+        raise ValueError(
+            f"{len(inputs):,} inputs and {n_phrases:,} phrases make more than {MAX_CELLS:,} cells, "
+            "which is the limit. Pass a sample of the inputs, or fewer phrases."
+        )
 
 
 def _label(
@@ -160,21 +153,23 @@ def _label(
     return spread_out(cosines, concept_groups(concepts))
 
 
-def _check_size(inputs: Any, n_phrases: int) -> None:
-    if len(inputs) == 0:
-        raise ValueError("inputs is empty. A generator is empty once it has been used.")
-    if len(inputs) * n_phrases > MAX_CELLS:
-        raise ValueError(
-            f"{len(inputs):,} inputs and {n_phrases:,} phrases make more than {MAX_CELLS:,} cells, "
-            "which is the limit. Pass a sample of the inputs, or fewer phrases."
-        )
+def spread_out(cosines: np.ndarray, groups: Iterable[list[int]]) -> np.ndarray:
+    """The normal distribution function of each cosine's standard score among the pictures.
+
+    The phrases of a concept group share most of their words, and so rise and fall together. Taking
+    away their mean leaves what each says of its own.
+    """
+    centred = cosines - cosines.mean(axis=0)
+    for members in groups:
+        if len(members) >= FEWEST_CONTRASTED:
+            spreads = _spreads(centred[:, members])
+            levelled = centred[:, members] / spreads * spreads.mean()
+            centred[:, members] = levelled - levelled.mean(axis=1, keepdims=True)
+    return ndtr(centred / _spreads(centred))
 
 
-def _sample(n_samples: int, max_rows: Any, rng: np.random.Generator) -> np.ndarray:
-    if max_rows is None:
-        return np.arange(n_samples)
-    check_value("max_rows", max_rows, COUNT)
-    return np.sort(rng.permutation(n_samples)[:max_rows])
+def _spreads(columns: np.ndarray) -> np.ndarray:
+    return np.maximum(columns.std(axis=0), ROUNDING)
 
 
 def _warn_of_alike(values: np.ndarray, names: list[str]) -> None:

@@ -22,6 +22,52 @@ from skanycbm._messages.wording import parameter
 SETTINGS = str, bytes, int, float, re.Pattern, os.PathLike
 STORES = "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"
 
+FILE = "label_concepts.db"
+
+
+class Memory:
+    """Arrays of floats, by their keys. joblib's own cache would unpickle them."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def recall(self, key: bytes) -> np.ndarray | None:
+        line = self._database.execute("SELECT value FROM results WHERE key = ?", [key]).fetchone()
+        return None if line is None else np.frombuffer(line[0], "<f8")
+
+    def keep(self, keys: Iterable[bytes], values: Iterable[Any]) -> None:
+        blobs = (np.asarray(value, "<f8").tobytes() for value in values)
+        with self._database:
+            entries = zip(keys, blobs, strict=True)
+            self._database.executemany("REPLACE INTO results VALUES (?, ?)", entries)
+
+
+@contextmanager
+def open_memory(memory: Any) -> Iterator[Memory | None]:
+    folder = memory.location if isinstance(memory, joblib.Memory) else memory
+    if folder is None:
+        yield None
+        return
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(parameter("memory", memory) + " is not valid. Pass a folder, or None.")
+    file, named = Path(folder).expanduser() / FILE, parameter("memory", os.fspath(folder))
+    if file.parent.is_file():
+        raise NotADirectoryError(named + " is a file. Name a folder.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with closing(_connect(file, named)) as database:
+        yield Memory(database)
+
+
+def _connect(file: Path, named: str) -> sqlite3.Connection:
+    try:
+        database = sqlite3.connect(file, timeout=60)
+        database.execute("CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB)")
+    except sqlite3.Error as error:
+        raise OSError(
+            named + f" cannot be used ({error}). Delete '{file}', or name another folder."
+        ) from error
+    return database
+
 
 def key_of(*parts: Any) -> bytes:
     """Of texts and of buffers."""
@@ -57,11 +103,11 @@ def _variables(method: Any) -> dict[str, Any]:
     steps = [step for code in _nested(method.__code__) for step in dis.get_instructions(code)]
     named = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     changed = {step.argval for step in steps if step.opname in STORES}
-    found = {name: value for name, value in method.__globals__.items() if name in named}
-    found |= inspect.getclosurevars(method).nonlocals
-    found |= {name: own.default for name, own in inspect.signature(method).parameters.items()}
-    found |= getattr(getattr(method, "__self__", None), "__dict__", {})
-    return {name: value for name, value in found.items() if name not in changed}
+    values = {name: value for name, value in method.__globals__.items() if name in named}
+    values |= inspect.getclosurevars(method).nonlocals
+    values |= {name: given.default for name, given in inspect.signature(method).parameters.items()}
+    values |= getattr(getattr(method, "__self__", None), "__dict__", {})
+    return {name: value for name, value in values.items() if name not in changed}
 
 
 def _setting(value: Any) -> Any:
@@ -83,50 +129,3 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
-
-
-FILE = "label_concepts.db"
-
-
-class Memory:
-    """Arrays of floats, by their keys. joblib's own cache would unpickle them."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-
-    def recall(self, key: bytes) -> np.ndarray | None:
-        found = self._database.execute("SELECT value FROM results WHERE key = ?", [key]).fetchone()
-        return None if found is None else np.frombuffer(found[0], "<f8")
-
-    def keep(self, keys: Iterable[bytes], values: Iterable[Any]) -> None:
-        blobs = (np.asarray(value, "<f8").tobytes() for value in values)
-        with self._database:
-            entries = zip(keys, blobs, strict=True)
-            self._database.executemany("REPLACE INTO results VALUES (?, ?)", entries)
-
-
-@contextmanager
-def open_memory(memory: Any) -> Iterator[Memory | None]:
-    folder = memory.location if isinstance(memory, joblib.Memory) else memory
-    if folder is None:
-        yield None
-        return
-    if not isinstance(folder, str | os.PathLike):
-        raise TypeError(parameter("memory", memory) + " is not valid. Pass a folder, or None.")
-    file, named = Path(folder).expanduser() / FILE, parameter("memory", os.fspath(folder))
-    if file.parent.is_file():
-        raise NotADirectoryError(named + " is a file. Name a folder.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with closing(_connect(file, named)) as database:
-        yield Memory(database)
-
-
-def _connect(file: Path, named: str) -> sqlite3.Connection:
-    try:
-        database = sqlite3.connect(file, timeout=60)
-        database.execute("CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB)")
-    except sqlite3.Error as error:
-        raise OSError(
-            named + f" cannot be used ({error}). Delete '{file}', or name another folder."
-        ) from error
-    return database

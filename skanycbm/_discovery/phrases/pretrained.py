@@ -28,6 +28,8 @@ FOR_TEXTS = "an entailment model, such as 'MoritzLaurer/deberta-v3-base-zeroshot
 FOR_PICTURES = "an image-text model, such as 'google/siglip-base-patch16-224'"
 MODEL = parameter("model", text="model")
 
+MEASURED_AT_ONCE = 256
+
 
 @dataclass(frozen=True)
 class Pretrained:
@@ -63,19 +65,6 @@ def pretrained_for(first_input: Any, model: Any, device: Any) -> Pretrained:
             network = copy.deepcopy(network).to(device)
     _check_preprocessor(preprocessor, for_pictures)
     return Pretrained(network, preprocessor, for_pictures)
-
-
-def run_network(
-    read: Callable[[Any, Any], torch.Tensor], network: Any, inputs: Mapping[str, Any]
-) -> np.ndarray:
-    """``read(network, inputs)``, which leaves the network as it was."""
-    with modes.evaluating(network):
-        found = read(network, to_device(inputs, modes.device_of(network) or torch.device("cpu")))
-    if not found.isfinite().all():
-        raise ValueError(
-            MODEL + " gave NaN or infinity. Check its weights, or load it in single precision."
-        )
-    return from_tensor(found.cpu().double())
 
 
 def _load(name: str, for_pictures: bool) -> tuple[Any, Any]:
@@ -139,7 +128,17 @@ def _check_preprocessor(preprocessor: Any, for_pictures: bool) -> None:
     huggingface.check_has_vocabulary(tokenizer)
 
 
-MEASURED_AT_ONCE = 256
+def _run_network(
+    read: Callable[[Any, Any], torch.Tensor], network: Any, inputs: Mapping[str, Any]
+) -> np.ndarray:
+    """``read(network, inputs)``, which leaves the network as it was."""
+    with modes.evaluating(network):
+        outputs = read(network, to_device(inputs, modes.device_of(network) or torch.device("cpu")))
+    if not outputs.isfinite().all():
+        raise ValueError(
+            MODEL + " gave NaN or infinity. Check its weights, or load it in single precision."
+        )
+    return from_tensor(outputs.cpu().double())
 
 
 def label_texts(
@@ -167,7 +166,7 @@ def label_texts(
             hypotheses = [phrases[column] for column in unknown[part, 1]]
             yield unknown[part], dict(encode(premises, hypotheses, **options))
 
-    judge = partial(run_network, _entailment, model.network)
+    judge = partial(_run_network, _entailment, model.network)
     for pairs, values in run.map(judge, tasks(), len(unknown), "pair"):
         cells.fill(pairs[:, 0], pairs[:, 1], values)
     return cells.values[copies]
@@ -250,7 +249,7 @@ def _embeddings(
             if (known := run.memory.recall(key)) is not None:
                 is_new[place] = False
                 yield place, known
-    embed, new = partial(run_network, _unit_vectors, model.network), np.flatnonzero(is_new)
+    embed, new = partial(_run_network, _unit_vectors, model.network), np.flatnonzero(is_new)
     for places, embeddings in run.map(embed, batches(new), len(new), unit):
         if run.memory is not None:
             run.memory.keep((keys[place] for place in places), embeddings)
@@ -270,9 +269,8 @@ def _content(pictures: PictureList, row: int) -> bytes:
 
 def _tokens(model: Pretrained, phrases: list[str]) -> dict[str, Tensor]:
     length = huggingface.phrase_length(model.network)
-    for phrase, ids in zip(
-        phrases, model.tokenizer(phrases, verbose=False)["input_ids"], strict=True
-    ):
+    encoded = model.tokenizer(phrases, verbose=False)["input_ids"]
+    for phrase, ids in zip(phrases, encoded, strict=True):
         if len(ids) > length:
             raise ValueError(
                 f"The phrase {brief(phrase, 60)} has {len(ids)} tokens, and the model takes "

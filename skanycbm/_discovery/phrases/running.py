@@ -127,11 +127,9 @@ def _checked_call(function: Callable[..., Any], batch: tuple[list[Any], list[str
     except (TypeError, ValueError):
         values = None
     if values is None or values.shape != shape:
-        found = (
-            brief(returned, 60) if values is None or not values.ndim else f"shape {values.shape}"
-        )
+        got = brief(returned, 60) if values is None or not values.ndim else f"shape {values.shape}"
         raise ValueError(
-            f"model returned {found} for {shape[0]} inputs and {shape[1]} phrases. Return numbers "
+            f"model returned {got} for {shape[0]} inputs and {shape[1]} phrases. Return numbers "
             f"of shape {shape}: a row for each input, and a column for each phrase."
         )
     if len(wrong := np.argwhere(~((values >= 0) & (values <= 1)))):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from skanycbm._anycbm.engine import suggestions
 from skanycbm._anycbm.engine.counterfactual import counterfactual
 from skanycbm._anycbm.engine.detour import Inputs
+from skanycbm._anycbm.engine.suggestions import choose
 from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.rows import Rows
 from skanycbm._numerics.blocks import row_blocks
@@ -23,9 +23,9 @@ MAX_CHANGES = 3
 
 class Case:
     def __init__(self, inputs: Inputs, row: int, form: Questionnaire, realign: bool) -> None:
-        own = np.array([row])
-        source = inputs.source.take(own)
-        target = None if inputs.target is None else inputs.target.take(own)
+        rows = np.array([row])
+        source = inputs.source.take(rows)
+        target = None if inputs.target is None else inputs.target.take(rows)
         self.inputs = replace(inputs, source=source, target=target, rows=Rows(1), ids=None)
         (self.block,) = self.inputs.blocks()
         self.detour, self.form, self.realign = inputs.detour, form, realign
@@ -62,7 +62,7 @@ class Case:
         before, after = self.block.predicted[0], self.believed(answers)[0]
         moved = abs(after - before) > MOVED * self.detour.profile.scale
         unusual = self.detour.is_extrapolating(after)
-        found = [
+        beliefs = [
             {
                 "question": name,
                 "effect": effect,
@@ -75,7 +75,7 @@ class Case:
                 self.form.questions.items(), self._effects(), strict=True
             )
         ]
-        return sorted(found, key=lambda belief: -abs(belief["effect"]))
+        return sorted(beliefs, key=lambda belief: -abs(belief["effect"]))
 
     def next_question(self, answers: Mapping[str, Answer]) -> str | None:
         """The one whose answer is expected to move the prediction most, as `suggest` has it."""
@@ -83,9 +83,7 @@ class Case:
         for name in answers.keys() - {RIGHT_CLASS}:
             asked[0, self.form.questions[name].members] = True
         given, no_ties = self.form.given(answers)[None], np.zeros((1, len(schema.groups)))
-        group = suggestions.choose(
-            self.block, asked, given, "expected_change", self.realign, no_ties
-        )
+        group = choose(self.block, asked, given, "expected_change", self.realign, no_ties)
         still_open = (q for name, q in self.form.questions.items() if name not in answers)
         return next((q.name for q in still_open if schema.group_index[q.members[0]] == group), None)
 
@@ -101,9 +99,8 @@ class Case:
             for line in table.dropna(subset="concept_group").itertuples()
             for name, old, new in self._by_question(line.concept_group, line.value, line.new_value)
         ]
-        outputs, choice = self.predict(
-            {**answers, **{own["question"]: own["new"] for own in changes}}
-        )
+        suggested = {change["question"]: change["new"] for change in changes}
+        outputs, choice = self.predict({**answers, **suggested})
         reached = outputs[output or 0].item() if choice is None else choice
         return {
             "found": len(table) > 0,

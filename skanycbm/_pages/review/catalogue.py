@@ -81,12 +81,12 @@ class Catalogue:
         outputs = detour.head.outputs(embeddings := block.embed(concepts))
         if isinstance(detour.head, ClassifierHead):
             self.predicted[rows] = detour.head.positions(embeddings, outputs)
-            own, truth = np.arange(len(block)), self.truth[rows]
-            self.doubt[rows] = 1 - outputs[own, self.predicted[rows]]
-            self.error[rows] = np.where(truth < 0, np.nan, 1 - outputs[own, truth])
+            places, truth = np.arange(len(block)), self.truth[rows]
+            self.doubt[rows] = 1 - outputs[places, self.predicted[rows]]
+            self.error[rows] = np.where(truth < 0, np.nan, 1 - outputs[places, truth])
             return
         self.doubt[rows] = detour.schema.by_kind(
-            lambda kind, own: kind.uncertainty(concepts[:, own], detour.profile.take(own))
+            lambda kind, part: kind.uncertainty(concepts[:, part], detour.profile.take(part))
         ).sum(axis=1)
         if y is not None:
             self.error[rows] = detour.head.errors(outputs, y[rows])
@@ -122,9 +122,8 @@ def _belief_columns(inputs: Inputs, beliefs: np.ndarray) -> Iterator[ListColumn]
             yield ListColumn(group, "level", beliefs[members].argmax(axis=0), schema.levels(group))
         for member in members:
             kind = "number" if schema.continuous[member] else "chance"
-            yield ListColumn(
-                schema.names[member].replace(SEPARATOR, ": ", 1), kind, beliefs[member], []
-            )
+            name = schema.names[member].replace(SEPARATOR, ": ", 1)
+            yield ListColumn(name, kind, beliefs[member], [])
 
 
 def _further_columns(table: pd.DataFrame | None) -> Iterator[ListColumn]:

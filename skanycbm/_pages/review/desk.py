@@ -28,11 +28,10 @@ class Desk:
         self.classes = head.classes.tolist() if isinstance(head, ClassifierHead) else None
         self.questions = dict(form.questions)
         if self.classes is not None:
-            self.questions[RIGHT_CLASS] = Question(
-                RIGHT_CLASS, "one", [], [*map(str, self.classes)]
-            )
+            names = [str(label) for label in self.classes]
+            self.questions[RIGHT_CLASS] = Question(RIGHT_CLASS, "one", [], names)
         self.catalogue: Future[Catalogue] = Future()
-        self.n_read, self._realign, self._is_closed = 0, realign, False
+        self.n_read, self._realign, self.is_closed = 0, realign, False
         # A user's head need not be safe to call from two threads.
         self._model = threading.Lock()
         self._reader = threading.Thread(target=self._read, name="skanycbm-review", daemon=True)
@@ -42,17 +41,13 @@ class Desk:
         self._reader.start()
 
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         if self._reader.is_alive():
             self._reader.join()
 
-    def raise_if_failed(self) -> None:
-        if not self._is_closed:
-            self.catalogue.result()
-
     def _read(self) -> None:
         def tell(n_read: int) -> None:
-            if self._is_closed:
+            if self.is_closed:
                 raise CancelledError
             self.n_read = n_read
 
@@ -74,12 +69,7 @@ class Desk:
             "pictures": self.material.pictures is not None,
             "truth": self.material.y is not None,
             "questions": [
-                {
-                    "name": q.name,
-                    "kind": q.kind,
-                    "levels": q.levels,
-                    "usual": self._usual(q.members),
-                }
+                {"name": q.name, "kind": q.kind, "levels": q.levels, "usual": self._usual(q)}
                 for q in self.form.questions.values()
             ],
             "columns": [
@@ -134,7 +124,7 @@ class Desk:
         """Every row's right class, by position; None for a regressor."""
         if self.classes is None:
             return None
-        known, labels = {str(own): own for own in self.classes}, [None] * len(self.inputs)
+        known, labels = {str(label): label for label in self.classes}, [None] * len(self.inputs)
         for row, answers in self.store.answers().items():
             for name in answers.get(RIGHT_CLASS, {}).get("levels", []):
                 # A model that was fitted anew may lack a class that the expert gave.
@@ -149,20 +139,18 @@ class Desk:
         catalogue = self.catalogue.result()
         truth: Any = None
         if self.material.y is not None and not np.isnan(catalogue.error[row]):
-            truth = (
-                catalogue.truth[row] if self.classes else self.material.y[row].ravel()
-            ).tolist()
+            truth = catalogue.truth[row] if self.classes else self.material.y[row].ravel()
         return {
             "row": row,
             "name": self.material.names[row],
             "snippet": self.material.snippet(row),
             "prediction": case.prediction(answers),
-            "truth": truth,
+            "truth": None if truth is None else truth.tolist(),
             "mistake": bool(catalogue.is_mistake[row]),
             "answers": len(answers.keys() - {RIGHT_CLASS}),
             "answered": bool(answers),
         }
 
-    def _usual(self, members: list[int]) -> list[float]:
+    def _usual(self, question: Question) -> list[float]:
         """A quantity's training range."""
-        return self.inputs.detour.profile.deciles[[0, -1], members[0]].tolist()
+        return self.inputs.detour.profile.deciles[[0, -1], question.members[0]].tolist()

@@ -30,6 +30,9 @@ YES_OR_NO = ["yes", "no"]
 RIGHT_CLASS = "(right class)"
 """The question under which a case's class is stored."""
 
+_LATEST = "SELECT row, question, max(entry), answer FROM answers GROUP BY row, question"
+_APPEND = "INSERT INTO answers (row, question, answer, undoes) VALUES (?, ?, ?, ?)"
+
 
 @dataclass(frozen=True)
 class Question:
@@ -66,8 +69,8 @@ class Question:
 
     def shown(self, concepts: np.ndarray) -> list[float]:
         """The number, or each level's probability, in one row of all concepts."""
-        own = concepts[self.members].tolist()
-        return [own[0], 1 - own[0]] if self.kind == "yes or no" else own
+        values = concepts[self.members].tolist()
+        return [values[0], 1 - values[0]] if self.kind == "yes or no" else values
 
 
 class Questionnaire:
@@ -114,11 +117,10 @@ def _questions(schema: Schema) -> Iterator[Question]:
             yield Question(group, "several", members, schema.levels(group))
         else:
             for member in members:
-                kind = ("number", []) if schema.continuous[member] else ("yes or no", YES_OR_NO)
-                yield Question(schema.names[member], kind[0], [member], kind[1])
-
-
-_LATEST = "SELECT row, question, max(entry), answer FROM answers GROUP BY row, question"
+                if schema.continuous[member]:
+                    yield Question(schema.names[member], "number", [member], [])
+                else:
+                    yield Question(schema.names[member], "yes or no", [member], YES_OR_NO)
 
 
 class Entry(NamedTuple):
@@ -140,12 +142,12 @@ class History(NamedTuple):
 
     @property
     def answers(self) -> dict[str, Answer]:
-        return {name: own.answer for name, own in self.latest.items() if own.answer is not None}
+        return {e.question: e.answer for e in self.latest.values() if e.answer is not None}
 
 
 class Store:
-    def __init__(self, database: Database, keys: pd.Index) -> None:
-        self.database, self._keys = database, keys
+    def __init__(self, database: Database) -> None:
+        self.database, self._keys = database, database.identity.keys
 
     def history(self, row: int) -> History:
         with self.database.transaction() as connection:
@@ -153,12 +155,12 @@ class Store:
 
     def answers(self) -> dict[int, dict[str, Answer]]:
         """All current answers, by the row's position."""
-        found: dict[int, dict[str, Answer]] = defaultdict(dict)
+        by_row: dict[int, dict[str, Answer]] = defaultdict(dict)
         with self.database.transaction() as connection:
             for key, name, _, text in connection.execute(_LATEST):
                 if (answer := json.loads(text)) is not None:
-                    found[self._keys.get_loc(key)][name] = answer
-        return dict(found)
+                    by_row[self._keys.get_loc(key)][name] = answer
+        return dict(by_row)
 
     def reviewed(self) -> list[int]:
         """The positions of the rows that have an answer."""
@@ -174,7 +176,7 @@ class Store:
                 return
             if seen != (last and last.number):
                 raise Conflict(f"The answer to {question!r} was changed in another window.")
-            self._append(connection, row, question, answer, None)
+            connection.execute(_APPEND, (self._keys[row], question, json.dumps(answer), None))
 
     def undo(self, row: int, number: int) -> None:
         """Reverse the next entry to undo or to redo. One that is reversed already is no news."""
@@ -182,14 +184,16 @@ class Store:
             history = self._history(connection, row)
             if number in history.undone:
                 return
-            ready = {own.number: own for own in history.to_undo[-1:] + history.to_redo[-1:]}
+            ready = {step.number: step for step in history.to_undo[-1:] + history.to_redo[-1:]}
             if (entry := ready.get(number)) is None:
                 raise Conflict("This case was changed in another window.")
-            self._append(connection, row, entry.question, entry.before, number)
+            restored = json.dumps(entry.before)
+            connection.execute(_APPEND, (self._keys[row], entry.question, restored, number))
 
     def _history(self, connection: sqlite3.Connection, row: int) -> History:
         query = "SELECT entry, question, answer, undoes FROM answers WHERE row = ? ORDER BY entry"
-        latest, to_undo, to_redo, undone = found = History({}, [], [], set())
+        history = History({}, [], [], set())
+        latest, to_undo, to_redo, undone = history
         for number, question, text, undoes in connection.execute(query, [self._keys[row]]):
             before = latest[question].answer if question in latest else None
             entry = latest[question] = Entry(number, question, json.loads(text), before)
@@ -201,17 +205,4 @@ class Store:
             source, target = (to_undo, to_redo) if is_undo else (to_redo, to_undo)
             undone.add(source.pop().number)
             target.append(entry)
-        return found
-
-    def _append(
-        self,
-        connection: sqlite3.Connection,
-        row: int,
-        question: str,
-        answer: Answer | None,
-        undoes: int | None,
-    ) -> None:
-        connection.execute(
-            "INSERT INTO answers (row, question, answer, undoes) VALUES (?, ?, ?, ?)",
-            (self._keys[row], question, json.dumps(answer), undoes),
-        )
+        return history

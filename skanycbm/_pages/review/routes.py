@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -21,86 +20,77 @@ MAX_SEARCH = 500
 
 
 def routes_of(desk: Desk) -> list[Route]:
-    api = DeskApi(desk)
-    return [
-        Route("/overview", api.overview),
-        Route("/cases", api.cases),
-        Route("/cases/{row}", api.case),
-        Route("/cases/{row}/changes", api.changes),
-        Route("/cases/{row}/answer", api.answer, methods=["POST"]),
-        Route("/cases/{row}/undo", api.undo, methods=["POST"]),
-        Route("/corrections.csv", api.csv),
-    ]
+    def row(request: Request) -> int:
+        return app.row_of(request, len(desk.inputs))
 
+    def case(request: Request) -> Response:
+        return as_json(desk.case(row(request)))
 
-@dataclass(frozen=True)
-class DeskApi:
-    desk: Desk
-
-    def overview(self, request: Request) -> Response:
-        return as_json(self.desk.overview())
-
-    def cases(self, request: Request) -> Response:
-        return as_json(self.desk.cases(self._query(request.query_params)))
-
-    def case(self, request: Request) -> Response:
-        return as_json(self.desk.case(self._row(request)))
-
-    def changes(self, request: Request) -> Response:
-        row, given, classes = self._row(request), request.query_params, self.desk.classes
-        if classes is None:
-            ends = number(given, "low", -math.inf), number(given, "high", math.inf)
-            output = position(given, "output", self.desk.inputs.detour.n_outputs)
-            if not ends[0] < ends[1]:
-                raise HTTPException(400, "The range is empty. Put the lower number first.")
-            return as_json(self.desk.changes(row, ends, output))
-        wanted = position(given, "class", len(classes))
-        return as_json(self.desk.changes(row, None if wanted is None else classes[wanted], None))
-
-    async def answer(self, request: Request) -> Response:
-        row = self._row(request)
-        body = await app.read_object(request, ["question", "seen", "answer"])
-        if not isinstance(name := body["question"], str) or name not in self.desk.questions:
+    async def answer(request: Request) -> Response:
+        place, body = row(request), await app.read_object(request, ["question", "seen", "answer"])
+        if not isinstance(name := body["question"], str) or name not in desk.questions:
             raise HTTPException(422, f"There is no question {brief(name)}.")
         if body["seen"] is not None and type(body["seen"]) is not int:
             raise HTTPException(422, "seen must be the number of the last entry, or null.")
-        await run_in_threadpool(self.desk.answer, row, **body)
-        return await run_in_threadpool(self.case, request)
+        await run_in_threadpool(desk.answer, place, **body)
+        return await run_in_threadpool(case, request)
 
-    async def undo(self, request: Request) -> Response:
-        row, body = self._row(request), await app.read_object(request, ["entry"])
+    async def undo(request: Request) -> Response:
+        place, body = row(request), await app.read_object(request, ["entry"])
         if type(body["entry"]) is not int:
             raise HTTPException(422, "entry must be the number of the entry to reverse.")
-        await run_in_threadpool(self.desk.store.undo, row, body["entry"])
-        return await run_in_threadpool(self.case, request)
+        await run_in_threadpool(desk.store.undo, place, body["entry"])
+        return await run_in_threadpool(case, request)
 
-    def csv(self, request: Request) -> Response:
-        table, labels = self.desk.corrections(), self.desk.labels()
+    def changes(request: Request) -> Response:
+        return as_json(desk.changes(row(request), *_goal(desk, request.query_params)))
+
+    def csv(request: Request) -> Response:
+        table, labels = desk.corrections(), desk.labels()
         if labels is not None and labels.notna().any():
             table[free_name("right class", table)] = labels
-        return as_csv(table, self.desk.material.names)
+        return as_csv(table, desk.material.names)
 
-    def _row(self, request: Request) -> int:
-        return app.row_of(request, len(self.desk.inputs))
+    return [
+        Route("/overview", lambda request: as_json(desk.overview())),
+        Route("/cases", lambda request: as_json(desk.cases(_query(desk, request.query_params)))),
+        Route("/cases/{row}", case),
+        Route("/cases/{row}/changes", changes),
+        Route("/cases/{row}/answer", answer, methods=["POST"]),
+        Route("/cases/{row}/undo", undo, methods=["POST"]),
+        Route("/corrections.csv", csv),
+    ]
 
-    def _query(self, given: Mapping[str, str]) -> Query:
-        desk = self.desk
-        n_columns, n_classes = len(desk.catalogue.result().columns), len(desk.classes or ())
-        if len(search := given.get("search", "")) > MAX_SEARCH:
-            raise HTTPException(400, f"The search is over {MAX_SEARCH} characters long.")
-        sort: Any = given.get("sort", "doubt")
-        if sort not in ("doubt", "error", "row"):
-            sort = position(given, "sort", n_columns)
-        return Query(
-            search=search,
-            mistakes=bool(flag(given, "mistakes")),
-            reviewed=flag(given, "reviewed"),
-            predicted=position(given, "predicted", n_classes),
-            truth=position(given, "truth", n_classes),
-            column=position(given, "column", n_columns),
-            low=number(given, "low", -math.inf),
-            high=number(given, "high", math.inf),
-            sort=sort,
-            ascending=bool(flag(given, "ascending")),
-            after=position(given, "after", len(desk.inputs)),
-        )
+
+def _goal(desk: Desk, given: Mapping[str, str]) -> tuple[Any, int | None]:
+    """The class that changes should reach, or a range and the output that it is for."""
+    if desk.classes is not None:
+        wanted = position(given, "class", len(desk.classes))
+        return None if wanted is None else desk.classes[wanted], None
+    low, high = number(given, "low", -math.inf), number(given, "high", math.inf)
+    output = position(given, "output", desk.inputs.detour.n_outputs)
+    if not low < high:
+        raise HTTPException(400, "The range is empty. Put the lower number first.")
+    return (low, high), output
+
+
+def _query(desk: Desk, given: Mapping[str, str]) -> Query:
+    n_columns, n_classes = len(desk.catalogue.result().columns), len(desk.classes or ())
+    if len(search := given.get("search", "")) > MAX_SEARCH:
+        raise HTTPException(400, f"The search is over {MAX_SEARCH} characters long.")
+    sort: Any = given.get("sort", "doubt")
+    if sort not in ("doubt", "error", "row"):
+        sort = position(given, "sort", n_columns)
+    return Query(
+        search=search,
+        mistakes=bool(flag(given, "mistakes")),
+        reviewed=flag(given, "reviewed"),
+        predicted=position(given, "predicted", n_classes),
+        truth=position(given, "truth", n_classes),
+        column=position(given, "column", n_columns),
+        low=number(given, "low", -math.inf),
+        high=number(given, "high", math.inf),
+        sort=sort,
+        ascending=bool(flag(given, "ascending")),
+        after=position(given, "after", len(desk.inputs)),
+    )

@@ -2,19 +2,21 @@
 
 import os
 import time
-from typing import TYPE_CHECKING, Any
+from socket import socket
+from typing import Any
 
 import pandas as pd
 
 from skanycbm._anycbm.estimator import detour_of, find_anycbm
 from skanycbm._messages.arguments import FLAG, check_value
 from skanycbm._messages.progress import progress
+from skanycbm._pages.review import catalogue
+from skanycbm._pages.review.case import Case
+from skanycbm._pages.review.desk import Desk
+from skanycbm._pages.review.questions import Questionnaire, Store
+from skanycbm._pages.server.database import Database, identify
 from skanycbm._pages.server.handle import Page, holding_port
-
-if TYPE_CHECKING:
-    from socket import socket
-
-    from skanycbm._pages.review.desk import Desk
+from skanycbm._pages.server.material import read_material, read_targets
 
 
 def review(
@@ -89,16 +91,9 @@ def review(
     """
     detour = detour_of(find_anycbm(model))
     check_value("realign", realign, FLAG)
-    inputs = detour.inputs(
-        X, "drop" if detour.layers.target_is_y and residual == "keep" else residual
-    )
-    from skanycbm._pages.review import catalogue
-    from skanycbm._pages.review.case import Case
-    from skanycbm._pages.review.desk import Desk
-    from skanycbm._pages.review.questions import Questionnaire, Store
-    from skanycbm._pages.server.database import Database, identify
-    from skanycbm._pages.server.material import read_material, read_targets
-
+    if detour.layers.target_is_y and residual == "keep":
+        residual = "drop"
+    inputs = detour.inputs(X, residual)
     catalogue.check_size(inputs)
     schema, layers, known_by = detour.schema, detour.layers, inputs.source
     if layers.has_target(X):
@@ -109,9 +104,8 @@ def review(
     material = read_material(inputs.rows, identity.names, images, texts, table, y, concepts)
     Case(inputs, 0, form, realign).predict({})  # A head that cannot run fails here.
     with holding_port(port, serve, open_browser) as listener:
-        store = Store(Database(path, identity, writes=serve), identity.keys)
-    desk = Desk(inputs, form, material, store, realign)
-    return Review(desk, identity.index, listener, open_browser)
+        store = Store(Database(path, identity, writes=serve))
+    return Review(Desk(inputs, form, material, store, realign), listener, open_browser)
 
 
 class Review(Page):
@@ -123,12 +117,11 @@ class Review(Page):
         The page's address. Whoever has it, on this machine, can read the cases and answer.
     """
 
-    def __init__(
-        self, desk: "Desk", index: pd.Index, listener: "socket | None", open_browser: bool
-    ) -> None:
+    def __init__(self, desk: Desk, listener: socket | None, open_browser: bool) -> None:
         from skanycbm._pages.review.routes import routes_of
 
-        self._desk, self._index = desk, index
+        super().__init__(desk.store.database)
+        self._desk = desk
         if listener is not None:
             desk.open()
             self._serve(listener, "review.html", routes_of(desk), desk.material, open_browser)
@@ -155,7 +148,8 @@ class Review(Page):
             while not self._desk.catalogue.done():
                 time.sleep(0.1)
                 bar.update(self._desk.n_read - bar.n)
-        self._desk.raise_if_failed()
+        if not self._desk.is_closed:
+            self._desk.catalogue.result()  # Raises whatever stopped the reading.
 
     def close(self) -> None:
         """Stop serving. The answers stay in their file."""
@@ -163,5 +157,4 @@ class Review(Page):
         super().close()
 
     def __repr__(self) -> str:
-        subject = f"Review of {len(self._index):,} cases"
-        return self._describe(subject, self._desk.store.database.path)
+        return self._describe(f"Review of {len(self._index):,} cases")

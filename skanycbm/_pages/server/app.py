@@ -38,18 +38,38 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
-
 NOTICE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>This page cannot be shown</title><h1>This page cannot be shown</h1><p>{}</p></html>
 """
 
+MAX_BODY_BYTES = 1 << 20
 
-def failure(headers: Headers, message: str, status: int) -> Response:
-    """In words for a browser that was sent to the address, and as JSON for the page's script."""
-    if "text/html" in headers.get("accept", ""):
-        return HTMLResponse(NOTICE.format(html.escape(message)).encode(errors="replace"), status)
-    return Response(json.dumps({"error": message}), status, media_type="application/json")
+STATIC = Path(__file__).parents[1] / "static"
+THUMBNAIL, FULL_SIZE = 256, 2048
+
+# Python's own table: a system's may call JavaScript plain text, which a browser will not run.
+_TYPES = mimetypes.MimeTypes()
+_STATUSES = {Conflict: 409, ValueError: 422, OSError: 507, Exception: 500}
+
+
+def make_app(page: str, page_routes: Sequence[Route], material: Material, token: str) -> ASGIApp:
+    def picture(request: Request) -> Response:
+        row = row_of(request, len(material.names))
+        side = THUMBNAIL if flag(request.query_params, "small") else FULL_SIZE
+        if material.pictures is None or (png := material.pictures.png(row, side)) is None:
+            return _static("no-picture.svg")
+        return Response(png, media_type="image/png")
+
+    routes = [
+        Route("/", lambda request: _static(page)),
+        *(Route(f"/{f.name}", lambda request, f=f: _static(f.name)) for f in STATIC.iterdir()),
+        Route("/cases/{row}/picture", picture),
+        *page_routes,
+    ]
+    handlers: dict[Any, Any] = dict.fromkeys([HTTPException, *_STATUSES], _on_error)
+    app = Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers)
+    return Guard(app, token)
 
 
 @dataclass(frozen=True)
@@ -66,7 +86,7 @@ class Guard:
             await send(message)
 
         refusal = self._refusal(scope)
-        app = self.app if refusal is None else failure(Headers(scope=scope), refusal, 403)
+        app = self.app if refusal is None else _failure(Headers(scope=scope), refusal, 403)
         await app(scope, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> str | None:
@@ -79,15 +99,30 @@ class Guard:
                 "This address is incomplete or out of date. Open the one that was shown when the "
                 "program last started. Saved answers are safe."
             )
-        is_own = headers.get("origin", f"http://{host}") == f"http://{host}" and (
+        is_from_page = headers.get("origin", f"http://{host}") == f"http://{host}" and (
             headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         )
-        if scope["method"] not in ("GET", "HEAD") and not is_own:
+        if scope["method"] not in ("GET", "HEAD") and not is_from_page:
             return "Answers are taken only from the page itself, and not from another site."
         return None
 
 
-MAX_BODY_BYTES = 1 << 20
+def _static(name: str) -> Response:
+    return FileResponse(STATIC / name, media_type=_TYPES.guess_type(name)[0])
+
+
+def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _failure(request.headers, error.detail, error.status_code)
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    return _failure(request.headers, str(error) or type(error).__name__, status)
+
+
+def _failure(headers: Headers, message: str, status: int) -> Response:
+    """In words for a browser that was sent to the address, and as JSON for the page's script."""
+    if "text/html" in headers.get("accept", ""):
+        return HTMLResponse(NOTICE.format(html.escape(message)).encode(errors="replace"), status)
+    return as_json({"error": message}, status)
 
 
 async def read_object(request: Request, fields: Collection[str]) -> dict[str, Any]:
@@ -100,12 +135,12 @@ async def read_object(request: Request, fields: Collection[str]) -> dict[str, An
         if len(body) > MAX_BODY_BYTES:
             raise HTTPException(413, f"The body is over {MAX_BODY_BYTES:,} bytes.")
     try:
-        found = json.loads(body)
+        content = json.loads(body)
     except (ValueError, RecursionError):
         raise HTTPException(400, "The body is not valid JSON.") from None
-    if not isinstance(found, dict) or set(found) != set(fields):
+    if not isinstance(content, dict) or set(content) != set(fields):
         raise HTTPException(400, f"The body must be an object with {listing(fields)}.")
-    return found
+    return content
 
 
 def position(given: Mapping[str, str], name: str, length: int, status: int = 400) -> int | None:
@@ -136,37 +171,9 @@ def flag(given: Mapping[str, str], name: str) -> bool | None:
     return None if text is None else text == "yes"
 
 
-STATIC = Path(__file__).parents[1] / "static"
-THUMBNAIL, FULL_SIZE = 256, 2048
-
-# Python's own table: a system's may call JavaScript plain text, which a browser will not run.
-_TYPES = mimetypes.MimeTypes()
-_STATUSES = {Conflict: 409, ValueError: 422, OSError: 507, Exception: 500}
-
-
-def make_app(page: str, own: Sequence[Route], material: Material, token: str) -> ASGIApp:
-    def picture(request: Request) -> Response:
-        row = row_of(request, len(material.names))
-        side = THUMBNAIL if flag(request.query_params, "small") else FULL_SIZE
-        if material.pictures is None or (png := material.pictures.png(row, side)) is None:
-            return _static("no-picture.svg")
-        return Response(png, media_type="image/png")
-
-    routes = [
-        Route("/", lambda request: _static(page)),
-        *(Route(f"/{f.name}", lambda request, f=f: _static(f.name)) for f in STATIC.iterdir()),
-        Route("/cases/{row}/picture", picture),
-        *own,
-    ]
-    handlers: dict[Any, Any] = dict.fromkeys([HTTPException, *_STATUSES], _failure)
-    return Guard(
-        Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers), token
-    )
-
-
-def as_json(content: Any) -> Response:
+def as_json(content: Any, status: int = 200) -> Response:
     """In ASCII, which carries even text that is not valid Unicode."""
-    return Response(json.dumps(content, allow_nan=False), media_type="application/json")
+    return Response(json.dumps(content, allow_nan=False), status, media_type="application/json")
 
 
 def as_csv(table: pd.DataFrame, names: pd.Index) -> Response:
@@ -178,17 +185,6 @@ def as_csv(table: pd.DataFrame, names: pd.Index) -> Response:
 
 
 def free_name(name: str, table: pd.DataFrame) -> str:
-    while name in [own.lower() for own in table]:
+    while name in [column.lower() for column in table]:
         name += "_"
     return name
-
-
-def _static(name: str) -> Response:
-    return FileResponse(STATIC / name, media_type=_TYPES.guess_type(name)[0])
-
-
-def _failure(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return failure(request.headers, error.detail, error.status_code)
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return failure(request.headers, str(error) or type(error).__name__, status)

@@ -20,6 +20,9 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.stack import LayerStack
 from skanycbm._messages.wording import listing, parameter
 
+STORE_FORMAT = 2
+APPLICATION_ID = int.from_bytes(b"skan")
+
 
 class Identity(NamedTuple):
     """`rows` and `concepts` are stored, and must be the same whenever the store is opened."""
@@ -67,9 +70,6 @@ def _digest(layer: Embeddings) -> str:
     return digest.hexdigest()
 
 
-STORE_FORMAT = 2
-APPLICATION_ID = int.from_bytes(b"skan")
-
 _FORMAT_1 = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     "CREATE TABLE identity (rows TEXT NOT NULL, concepts TEXT NOT NULL)",
@@ -103,12 +103,11 @@ class Database:
 
         With `writes`, the file is created or brought up to today's format.
         """
-        self.path, self._identity = Path(path).expanduser().resolve(), identity
+        self.path, self.identity = Path(path).expanduser().resolve(), identity
         self._name = parameter("path", os.fspath(path))
         if not writes and not self.path.is_file():
             raise FileNotFoundError(self._name + " is not a file. Check its spelling.")
-        with self._connection("rwc" if writes else "rw") as database:
-            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        with self._begin("rwc" if writes else "rw", writes) as database:
             if writes and self.path.stat().st_size == 0:
                 _run(database, _FORMAT_1)
                 described = identity.rows, json.dumps(identity.concepts)
@@ -122,19 +121,19 @@ class Database:
 
         The file is checked each time, since another page's may have taken its place.
         """
-        with self._connection("rw") as database:
-            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        with self._begin("rw", writes) as database:
             self._check(database)
             yield database
 
     @contextmanager
-    def _connection(self, mode: str) -> Iterator[sqlite3.Connection]:
-        """It commits at the end, or rolls back."""
+    def _begin(self, mode: str, writes: bool) -> Iterator[sqlite3.Connection]:
+        """A transaction on a new connection. It commits at the end, or rolls back."""
         try:
             address = f"{_address(self.path)}?mode={mode}"
             with closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 with database:
+                    database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                     yield database
         except sqlite3.OperationalError as error:
             remedy = (
@@ -150,7 +149,7 @@ class Database:
 
     def _check(self, database: sqlite3.Connection) -> int:
         """Returns the file's format."""
-        identity = self._identity
+        identity = self.identity
         if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
             raise self._refusal("is another program's database")
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > STORE_FORMAT:

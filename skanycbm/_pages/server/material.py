@@ -20,6 +20,9 @@ from skanycbm._report.exhibits import Texts, entries_of
 CHECKED = 20
 """Pictures that are looked at before the page opens."""
 
+SNIPPET = 140
+"""Characters of a text in the list."""
+
 
 class ServedPictures:
     def __init__(self, images: Any, rows: Rows) -> None:
@@ -47,10 +50,6 @@ class ServedPictures:
         picture.thumbnail((side, side))
         picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
         return encoded.getvalue()
-
-
-SNIPPET = 140
-"""Characters of a text in the list."""
 
 
 @dataclass(frozen=True)

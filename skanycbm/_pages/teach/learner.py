@@ -54,13 +54,13 @@ class Learner:
 
     def digests(self, order: np.ndarray) -> dict[str, str | None]:
         """Of each given column that can be tested, with its rows in `order`."""
-        found: dict[str, str | None] = {}
+        digests: dict[str, str | None] = {}
         for name, column in self.given.items():
             values = column.to_numpy()[order]
             is_testable = column.count() >= SCREEN_SIZE and column.min() < column.max()
             rounded = np.nan_to_num(values, nan=-1).round(3).astype("<f4")
-            found[name] = hashlib.sha256(rounded.data).hexdigest()[:16] if is_testable else None
-        return found
+            digests[name] = hashlib.sha256(rounded.data).hexdigest()[:16] if is_testable else None
+        return digests
 
     def _probe(self, column: str | None) -> Callable[[np.ndarray], np.ndarray]:
         """The given column as it is read from scaled rows; 0.5 if there is none to learn from."""
@@ -114,8 +114,10 @@ class Learner:
             rows, scores = known.index.to_numpy(), known.to_numpy()
         else:
             rows, scores = self.pool, self.posterior(lesson)(self.pool_rows, start)
-        own = int(hashlib.sha256(repr(lesson.column or lesson.name).encode()).hexdigest()[:8], 16)
-        rng = np.random.default_rng([self.seed, own, len(lesson.screens)])
+        name_seed = int(
+            hashlib.sha256(repr(lesson.column or lesson.name).encode()).hexdigest()[:8], 16
+        )
+        rng = np.random.default_rng([self.seed, name_seed, len(lesson.screens)])
         is_new = ~np.isin(rows, lesson.answers().index)
         return _draw(rows[is_new], scores[is_new], rng, is_test=is_test)
 

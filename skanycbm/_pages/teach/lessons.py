@@ -13,6 +13,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +52,8 @@ class Lesson:
     @property
     def test(self) -> Screen | None:
         """Only the first counts, so that the level holds however many screens follow."""
-        tests = (own for own in self.screens if own.tests is not None and own.tests == self.digest)
-        return next(tests, None)
+        tests = [screen for screen in self.screens if screen.tests == self.digest]
+        return tests[0] if tests and self.digest is not None else None
 
     def answers(self) -> pd.Series:
         """By row, with NaN for "can't tell"."""
@@ -87,20 +88,19 @@ def read_lessons(
             lessons.append(Lesson(name))
         if kind == "screen":
             rows, answers = keys.get_indexer(event["rows"]), np.array(event["answers"], dtype=float)
-            screens[name].append(
-                Screen(entry, rows, answers, np.array(event["top"]), event["tests"])
-            )
+            top = np.array(event["top"])
+            screens[name].append(Screen(entry, rows, answers, top, event["tests"]))
         elif kind == "withdraw":
             withdrawn.add(event["screen"])
         elif kind == "rename":
             if event["keep"]:
                 screens[event["to"]] += screens.pop(name, [])
             _rename(lessons, places, name, event["to"])
-    found = {name: lessons[place] for name, place in sorted(places.items(), key=lambda p: p[1])}
-    for name, lesson in found.items():
-        for screen in sorted(screens[name], key=lambda own: own.entry):
+    by_name = {name: lessons[place] for name, place in sorted(places.items(), key=lambda p: p[1])}
+    for name, lesson in by_name.items():
+        for screen in sorted(screens[name], key=attrgetter("entry")):
             (lesson.withdrawn if screen.entry in withdrawn else lesson.screens).append(screen)
-    return found
+    return by_name
 
 
 def _rename(lessons: Sequence[Lesson], places: dict[str, int], old: str, new: str) -> None:

@@ -1,7 +1,8 @@
 """`teach`, and the handle that it returns."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from socket import socket
+from typing import Any
 
 import pandas as pd
 
@@ -11,12 +12,11 @@ from skanycbm._data.examples import find_layer, find_table
 from skanycbm._data.rows import Rows
 from skanycbm._data.stack import rows_of
 from skanycbm._messages.wording import counted, parameter
+from skanycbm._pages.server.database import Database, identify
 from skanycbm._pages.server.handle import Page, holding_port
-
-if TYPE_CHECKING:
-    from socket import socket
-
-    from skanycbm._pages.teach.tutor import Tutor
+from skanycbm._pages.server.material import read_material
+from skanycbm._pages.teach.learner import Learner
+from skanycbm._pages.teach.tutor import MAX_CONCEPTS, Tutor
 
 COLUMNS = ["concept", "n_answers", "precision", "base_rate", "p_value", "verdict"]
 
@@ -83,11 +83,6 @@ def teach(
       concept  n_answers    verdict
     0  marked          0  unchecked
     """
-    from skanycbm._pages.server.database import Database, identify
-    from skanycbm._pages.server.material import read_material
-    from skanycbm._pages.teach.learner import Learner
-    from skanycbm._pages.teach.tutor import Tutor
-
     source = find_layer(X, layer)[0]
     rows = rows_of(X, len(source))
     if rows.samples is not None:
@@ -98,27 +93,18 @@ def teach(
     if source.is_constant():
         raise ValueError(f"{source.label} is the same in every row. Choose another layer.")
     if serve and images is None and texts is None and table is None:
-        raise ValueError(
-            "There is nothing to show. Pass "
-            + parameter("images")
-            + ", "
-            + parameter("texts")
-            + " or "
-            + parameter("table")
-            + "."
-        )
+        options = parameter("images") + ", " + parameter("texts") + " or " + parameter("table")
+        raise ValueError("There is nothing to show. Pass " + options + ".")
     given = _given(find_table(X, concepts)[0], rows)
     identity = identify(X, find_layer(X, None)[0], None)
     material = read_material(rows, identity.names, images, texts, table)
     learner = Learner(source, given)
     with holding_port(port, serve, open_browser) as listener:
-        tutor = Tutor(learner, material, Database(path, identity, writes=serve), identity.keys)
-    return Teaching(tutor, identity.index, listener, open_browser)
+        tutor = Tutor(learner, material, Database(path, identity, writes=serve))
+    return Teaching(tutor, listener, open_browser)
 
 
 def _given(concepts: Any, rows: Rows) -> pd.DataFrame:
-    from skanycbm._pages.teach.tutor import MAX_CONCEPTS
-
     if concepts is None:
         return pd.DataFrame(index=pd.RangeIndex(len(rows)))
     table, one_d = as_table(concepts, rows=rows.for_values(concepts))
@@ -142,12 +128,11 @@ class Teaching(Page):
         The page's address. Whoever has it, on this machine, can read the cases and answer.
     """
 
-    def __init__(
-        self, tutor: "Tutor", index: pd.Index, listener: "socket | None", open_browser: bool
-    ) -> None:
+    def __init__(self, tutor: Tutor, listener: socket | None, open_browser: bool) -> None:
         from skanycbm._pages.teach.routes import routes_of
 
-        self._tutor, self._index = tutor, index
+        super().__init__(tutor.database)
+        self._tutor = tutor
         if listener is not None:
             self._serve(listener, "teach.html", routes_of(tutor), tutor.material, open_browser)
 
@@ -180,5 +165,4 @@ class Teaching(Page):
         return pd.DataFrame(lines, columns=COLUMNS)
 
     def __repr__(self) -> str:
-        subject = f"Teaching on {counted(len(self._index), 'case')}"
-        return self._describe(subject, self._tutor.database.path)
+        return self._describe(f"Teaching on {counted(len(self._index), 'case')}")

@@ -17,7 +17,7 @@ from skanycbm._messages.wording import brief
 from skanycbm._pages.server.database import Conflict, Database
 from skanycbm._pages.server.material import Material
 from skanycbm._pages.teach.learner import Learner
-from skanycbm._pages.teach.lessons import Lesson, append, read_lessons
+from skanycbm._pages.teach.lessons import UNCHECKED, Lesson, append, read_lessons
 
 MAX_CONCEPTS, MAX_NAME = 5000, 200
 
@@ -26,11 +26,10 @@ TILE_TEXT = 400
 
 
 class Tutor:
-    def __init__(
-        self, learner: Learner, material: Material, database: Database, keys: pd.Index
-    ) -> None:
-        self.learner, self.material, self.database, self._keys = learner, material, database, keys
-        self._digests = learner.digests(keys.argsort())
+    def __init__(self, learner: Learner, material: Material, database: Database) -> None:
+        self.learner, self.material, self.database = learner, material, database
+        self._keys = database.identity.keys
+        self._digests = learner.digests(self._keys.argsort())
         # Fitting a probe changes the process's warning filters.
         self._learning = threading.Lock()
 
@@ -47,11 +46,11 @@ class Tutor:
         lesson = _find(self.lessons(), name)
         with self._learning:
             offer = self.learner.offer(lesson)
-        again = [own for own in lesson.withdrawn if np.array_equal(own.rows, offer.rows)]
+        again = [screen for screen in lesson.withdrawn if np.array_equal(screen.rows, offer.rows)]
         return _line(lesson) | {
             "screens": [
-                {"entry": own.entry, "counts": own.counts(), "test": own is lesson.test}
-                for own in lesson.screens
+                {"entry": screen.entry, "counts": screen.counts(), "test": screen is lesson.test}
+                for screen in lesson.screens
             ],
             "examples": [self.case(row, TILE_TEXT) for row in offer.examples.tolist()],
             "cases": [self.case(row, TILE_TEXT) for row in offer.rows.tolist()],
@@ -70,32 +69,26 @@ class Tutor:
 
     def submit(self, name: str, rows: list[int], answers: list[int | None]) -> None:
         """Store the screen that is on offer. One that is stored already is no news."""
+        are_answers = all(a is None or (type(a) is int and a in (0, 1)) for a in answers)
+        if not are_answers or [type(row) for row in rows] != [int] * len(answers):
+            raise ValueError("Each of rows needs one of answers: 1, 0 or null.")
         with self._changing() as (connection, lessons):
             lesson = _find(lessons, name)
-            if any(
-                (own.rows.tolist(), _plain(own.answers)) == (rows, answers)
-                for own in lesson.screens
-            ):
+            stored = [(screen.rows.tolist(), _plain(screen.answers)) for screen in lesson.screens]
+            if (rows, answers) in stored:
                 return
             with self._learning:
                 offer = self.learner.offer(lesson)
             if offer.rows.tolist() != rows or not rows:
                 raise Conflict("This screen is out of date: the concept has other answers by now.")
             keys, tests = self._keys[rows].tolist(), lesson.digest if offer.is_test else None
-            append(
-                connection,
-                "screen",
-                name,
-                rows=keys,
-                answers=answers,
-                top=offer.top.tolist(),
-                tests=tests,
-            )
+            top = offer.top.tolist()
+            append(connection, "screen", name, rows=keys, answers=answers, top=top, tests=tests)
 
     def withdraw(self, name: str, screen: int) -> None:
         with self._changing() as (connection, lessons):
             lesson = _find(lessons, name)
-            if any(own.entry == screen for own in lesson.withdrawn):
+            if any(taken_back.entry == screen for taken_back in lesson.withdrawn):
                 return
             if not lesson.screens or lesson.screens[-1].entry != screen:
                 raise Conflict("That is no longer the concept's last screen.")
@@ -114,17 +107,17 @@ class Tutor:
             is_done = (to := _tidy(to)) == name or (to in lessons and name not in lessons)
             if not is_done:
                 _find(lessons, name)
-                _check_free(to, [own for own in lessons if own != name])
+                _check_free(to, [other for other in lessons if other != name])
                 append(connection, "rename", name, to=to, keep=keep)
         return to
 
     def answers(self) -> pd.DataFrame:
-        rows = pd.RangeIndex(len(self._keys))
-        return pd.DataFrame({name: own.answers() for name, own in self.lessons().items()}, rows)
+        columns = {name: lesson.answers() for name, lesson in self.lessons().items()}
+        return pd.DataFrame(columns, pd.RangeIndex(len(self._keys)))
 
     def concepts(self) -> pd.DataFrame:
         with self._learning:
-            columns = {name: self.learner.column(own) for name, own in self.lessons().items()}
+            columns = {name: self.learner.column(taught) for name, taught in self.lessons().items()}
         return pd.DataFrame(columns, pd.RangeIndex(len(self._keys)))
 
     @contextmanager
@@ -134,10 +127,9 @@ class Tutor:
 
 
 def _line(lesson: Lesson) -> dict[str, Any]:
-    if not lesson.screens:
-        return {"name": lesson.name, "answers": 0, "verdict": lesson.digest and "unchecked"}
-    summary = lesson.summary()
-    verdict = lesson.digest and summary["verdict"]
+    """A concept without a given column to test has no verdict."""
+    summary = lesson.summary() if lesson.screens else {"n_answers": 0, "verdict": UNCHECKED}
+    verdict = summary["verdict"] if lesson.digest else None
     return {"name": lesson.name, "answers": summary["n_answers"], "verdict": verdict}
 
 
@@ -153,7 +145,7 @@ def _plain(answers: np.ndarray) -> list[int | None]:
 
 def _tidy(name: str) -> str:
     name = unicodedata.normalize("NFC", " ".join(name.split()))
-    has_controls = any(unicodedata.category(own) in ("Cc", "Cs") for own in name)
+    has_controls = any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
     if not 0 < len(name) <= MAX_NAME or has_controls:
         raise ValueError(f"A name has 1 to {MAX_NAME} ordinary characters.")
     return name
@@ -163,7 +155,7 @@ def _check_free(name: str, others: list[str]) -> None:
     """So that the tables can be fitted on, and read back from a spreadsheet."""
     if len(others) >= MAX_CONCEPTS:
         raise ValueError(f"The page takes at most {MAX_CONCEPTS:,} concepts.")
-    if same := [own for own in others if own.casefold() == name.casefold()]:
+    if same := [other for other in others if other.casefold() == name.casefold()]:
         raise ValueError(f"There is a concept called “{same[0]}” already. Choose another name.")
-    columns = [Column(name=own, kind="binary", labels=[0, 1]) for own in (*others, name)]
+    columns = [Column(name=other, kind="binary", labels=[0, 1]) for other in (*others, name)]
     check_names(Schema(columns), "The list of concepts")

@@ -1,21 +1,26 @@
 """Which concepts does each layer encode?"""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages.arguments import FRACTION, JOBS, VERBOSE, check_option, check_value
 from skanycbm._messages.wording import warn
 from skanycbm._numerics.stats import folded
 from skanycbm._numerics.stats.folded import FoldedScore
-from skanycbm._numerics.stats.significance import CORRECTIONS, adjust
+from skanycbm._numerics.stats.significance import adjust
 from skanycbm._probing.layers.result import ProbingResult
 from skanycbm._probing.sweep.cautions import empty_comparisons, repeated_rows, too_few_groups
 from skanycbm._probing.sweep.fits import CATEGORY_COLUMNS, Layer, Summary, summarise, sweep
-from skanycbm._probing.sweep.plan import Plan, check_baseline, choose_layers, make_plan
+from skanycbm._probing.sweep.plan import (
+    Plan,
+    check_baseline,
+    check_options,
+    choose_layers,
+    make_plan,
+)
 
 
 def probe_layers(
@@ -124,44 +129,39 @@ def probe_layers(
     ]
     fitted = sweep([(plan, source) for source in sources], "probe_layers", n_jobs, verbose)
     summaries = [summarise(plan, folds, scores) for scores in fitted]
-    found = dict(zip(stack.names, summaries, strict=False))
-    constant = [name for name, summary in found.items() if summary.constant]
+    by_layer, baselines = (
+        dict(zip(stack.names, summaries, strict=False)),
+        summaries[len(stack.names) :],
+    )
+    constant = [name for name, summary in by_layer.items() if summary.constant]
     note(empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant))
-    table, best_layer = _tabulate(plan, found, alpha, correction)
+    table, best_layer = _tabulate(plan, by_layer, alpha, correction)
     note(None if plan.n_groups is None else too_few_groups(table, plan.units))
     if baseline is not None:
-        table = table.assign(**_gains(summaries[: len(found)], summaries[len(found) :]))
-    table["C"] = np.hstack([summary.C for summary in found.values()])
+        table = table.assign(**_gains(by_layer.values(), baselines))
+    table["C"] = np.hstack([summary.C for summary in by_layer.values()])
     return ProbingResult(
         table=table,
         best_layer=best_layer,
-        fold_scores=_fold_table(table, list(found.values())),
+        fold_scores=_fold_table(table, by_layer.values()),
         alpha=float(alpha),
         correction=correction,
         n_samples=len(plan.rows),
         n_groups=plan.n_groups,
         cautions=tuple(cautions),
-        directions={name: summary.directions for name, summary in found.items()},
-        category_scores=_category_table(found, summaries[len(found) :]),
+        directions={name: summary.directions for name, summary in by_layer.items()},
+        category_scores=_category_table(by_layer, baselines),
     )
 
 
-def check_options(alpha: Any, correction: Any, n_jobs: Any, verbose: Any) -> None:
-    check_value("alpha", alpha, FRACTION)
-    if correction is not None:
-        check_option("correction", correction, CORRECTIONS)
-    check_value("n_jobs", n_jobs, JOBS)
-    check_value("verbose", verbose, VERBOSE)
-
-
 def _tabulate(
-    plan: Plan, found: dict[str, Summary], alpha: float, correction: str | None
+    plan: Plan, by_layer: dict[str, Summary], alpha: float, correction: str | None
 ) -> tuple[pd.DataFrame, dict[str, str | None]]:
     """The table, layer by layer, and each concept's best layer."""
-    layers, concepts, continuous = list(found), plan.schema.names, plan.schema.continuous
-    estimates = [summary.estimate for summary in found.values()]
+    layers, concepts, continuous = list(by_layer), plan.schema.names, plan.schema.continuous
+    estimates = [summary.estimate for summary in by_layer.values()]
     score = np.array([estimate.score for estimate in estimates])
-    p_value = np.array([summary.p_value for summary in found.values()])
+    p_value = np.array([summary.p_value for summary in by_layer.values()])
     p_adjusted = adjust(p_value, correction)
     encoded = p_adjusted < alpha
     best = np.where(encoded.any(axis=0), np.where(encoded, score, -1).argmax(axis=0), -1)
@@ -179,8 +179,8 @@ def _tabulate(
             "p_adjusted": p_adjusted.ravel(),
             "encoded": encoded.ravel(),
             "tied_with_best": _ties(estimates, best).ravel(),
-            "average_precision": np.hstack([part.average_precision for part in found.values()]),
-            "r2": np.hstack([summary.r2 for summary in found.values()]),
+            "average_precision": np.hstack([part.average_precision for part in by_layer.values()]),
+            "r2": np.hstack([summary.r2 for summary in by_layer.values()]),
             "n_labelled": np.tile((~np.isnan(plan.labels)).sum(axis=0), len(layers)),
             "n_positive": pd.array(np.tile(n_positive, len(layers)), dtype="Int64"),
         }
@@ -200,29 +200,27 @@ def _ties(estimates: list[FoldedScore], best: np.ndarray) -> np.ndarray:
     return tied
 
 
-def _gains(layers: list[Summary], baselines: list[Summary]) -> dict[str, np.ndarray]:
-    others = [summary.estimate for summary in baselines] * (len(layers) // len(baselines))
-    pairs = zip(layers, others, strict=True)
-    gain, low, high = np.hstack([folded.difference(own.estimate, other) for own, other in pairs])
-    baseline = np.hstack([other.score for other in others])
+def _gains(layers: Iterable[Summary], baselines: list[Summary]) -> dict[str, np.ndarray]:
+    """There is a baseline for each layer, or one for all."""
+    pairs = [(layer.estimate, other.estimate) for layer, other in zip(layers, cycle(baselines))]
+    gain, low, high = np.hstack([folded.difference(*pair) for pair in pairs])
+    baseline = np.hstack([other.score for _, other in pairs])
     return {"baseline": baseline, "gain": gain, "gain_low": low, "gain_high": high}
 
 
-def _category_table(found: dict[str, Summary], baselines: list[Summary]) -> pd.DataFrame:
-    """There is a baseline for each layer, one for all, or none."""
-
+def _category_table(by_layer: dict[str, Summary], baselines: list[Summary]) -> pd.DataFrame:
     def table_of(summaries: Iterable[Summary]) -> pd.DataFrame:
-        layers = zip(found, summaries, strict=False)
+        layers = zip(by_layer, summaries, strict=False)
         lines = [(name, *line) for name, summary in layers for line in summary.categories]
         return pd.DataFrame(lines, columns=CATEGORY_COLUMNS)
 
-    table = table_of(found.values())
+    table = table_of(by_layer.values())
     if not baselines:
         return table
     return table.join(table_of(cycle(baselines))[["accuracy", "macro_f1"]].add_prefix("baseline_"))
 
 
-def _fold_table(table: pd.DataFrame, layers: list[Summary]) -> pd.DataFrame:
+def _fold_table(table: pd.DataFrame, layers: Collection[Summary]) -> pd.DataFrame:
     scores = np.vstack([summary.estimate.fold_scores for summary in layers])
     pairs = np.vstack([summary.estimate.fold_pairs for summary in layers])
     n_rows, n_folds = scores.shape

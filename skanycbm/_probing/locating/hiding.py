@@ -82,7 +82,7 @@ class HiddenRegions:
         picture = self.pictures.pictures.open(self.row).convert("RGBA").convert("RGB")
         # Regions overlap, and reach over the edges, so that every cell is in as many of them.
         corners = product(range(1 - WINDOW, self.grid), repeat=2)
-        return _Covered(picture, [self._box(picture.size, own, WINDOW) for own in corners])
+        return _Covered(picture, [self._box(picture.size, corner, WINDOW) for corner in corners])
 
     def maps(self, falls: np.ndarray) -> np.ndarray:
         """A cell has the mean fall of the regions that cover it."""

@@ -1,6 +1,7 @@
 """Where in a text or a picture is a concept?"""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -108,41 +109,34 @@ def locate(
         net,
         tokenizer=tokenizer,
         processor=processor,
-        channel_axis=reader.origin and reader.origin["channel_axis"],
+        channel_axis=reader.origin["channel_axis"] if reader.origin else None,
         batch_size=batch_size,
         verbose=False,
     )
     hidden, whole = _hidden(inputs, extractor, grid)
-    passes = _Passes(reader, extractor, wanted, is_remembered=layer is None and pool is None)
-    readings, log_odds = (part[:, columns] for part in passes.read(whole))
+    read, is_remembered = partial(_read, reader, wanted), layer is None and pool is None
+    readings, log_odds = (part[:, columns] for part in read(extractor, whole, is_remembered))
     # The whole inputs have been checked and warned of.
-    passes = replace(passes, extractor=replace(extractor, check=False), is_remembered=False)
+    read_copies = partial(read, replace(extractor, check=False), check_origin=False)
     maps = []
-    for row, own in enumerate(progress("Hiding", verbose, hidden, unit="input")):
-        copies = own.copies()
-        after = passes.read(copies)[1][:, columns] if len(copies) else log_odds[:0]
-        maps.append(dict(zip(names, own.maps(log_odds[row] - after), strict=True)))
+    for row, hiding in enumerate(progress("Hiding", verbose, hidden, unit="input")):
+        copies = hiding.copies()
+        after = read_copies(copies)[1][:, columns] if len(copies) else log_odds[:0]
+        maps.append(dict(zip(names, hiding.maps(log_odds[row] - after), strict=True)))
     return _result(hidden, maps, readings)
 
 
-@dataclass(frozen=True)
-class _Passes:
-    """With `is_remembered`, the layer is compared with the one that the model was fitted on."""
-
-    reader: LayerReader
-    extractor: "Extractor"
-    wanted: "Wanted"
-    is_remembered: bool
-
-    def read(self, inputs: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each input's concepts, and their log-odds."""
-        (stack,) = self.extractor.run(inputs, [self.wanted])
-        if len(stack.names) > 1:
-            raise ValueError(f"layer={brief(self.wanted.layers)} names several layers. Name one.")
-        source = self.reader.source(stack if self.is_remembered else stack[stack.names[0]])
-        encoder = self.reader.encoder
-        readings, log_odds = (encoder.over(source, own) for own in (encoder.read, encoder.rank))
-        return _by_sample(readings, stack), _by_sample(log_odds, stack)
+def _read(
+    reader: LayerReader, wanted: "Wanted", extractor: "Extractor", inputs: Any, check_origin: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each input's concepts, and their log-odds. A stack brings its origin, and an array none."""
+    (stack,) = extractor.run(inputs, [wanted])
+    if len(stack.names) > 1:
+        raise ValueError(f"layer={brief(wanted.layers)} names several layers. Name one.")
+    encoder = reader.encoder
+    source = reader.source(stack if check_origin else stack[stack.names[0]])
+    readings, log_odds = encoder.over(source, encoder.read), encoder.over(source, encoder.rank)
+    return _by_sample(readings, stack), _by_sample(log_odds, stack)
 
 
 def _by_sample(values: np.ndarray, stack: LayerStack) -> np.ndarray:
@@ -167,7 +161,9 @@ def _columns(reader: LayerReader, concepts: Any) -> list[int]:
     if concepts is None:
         return list(range(len(schema.names)))
     names = [concepts] if isinstance(concepts, str) else list(concepts)
-    return list(dict.fromkeys(own for name in names for own in schema.members(name, "concepts")))
+    return list(
+        dict.fromkeys(column for name in names for column in schema.members(name, "concepts"))
+    )
 
 
 def _check_arguments(
@@ -225,11 +221,13 @@ def _hidden(inputs: Any, extractor: "Extractor", grid: int) -> tuple[list[Any], 
 
 def _result(hidden: list[Hidden], maps: list[dict[str, np.ndarray]], readings: Any) -> Locations:
     lines = []
-    for row, (own, by_concept) in enumerate(zip(hidden, maps, strict=True)):
+    for row, (hiding, by_concept) in enumerate(zip(hidden, maps, strict=True)):
         for (name, falls), reading in zip(by_concept.items(), readings[row], strict=True):
             line = {"input": row, "concept": name, "reading": reading, "fall": 0.0, "place": None}
             if falls.size:
-                line |= {"fall": falls.max(), **own.describe(int(falls.argmax()))}
+                line |= {"fall": falls.max(), **hiding.describe(int(falls.argmax()))}
             lines.append(line)
-    words = [own.words() for own in hidden if isinstance(own, HiddenWords)]
-    return Locations(pd.DataFrame(lines), maps, words or None, [own.unmarked() for own in hidden])
+    words = [hiding.words() for hiding in hidden if isinstance(hiding, HiddenWords)]
+    return Locations(
+        pd.DataFrame(lines), maps, words or None, [hiding.unmarked() for hiding in hidden]
+    )

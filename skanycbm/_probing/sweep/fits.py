@@ -24,6 +24,11 @@ from skanycbm._numerics.threads import ParallelMap, one_thread_each
 from skanycbm._probing.sweep.plan import Plan
 from skanycbm._probing.sweep.probes import FittedProbe, Probe, Training
 
+CATEGORY_COLUMNS = [
+    *("layer", "concept_group", "accuracy", "accuracy_low", "accuracy_high"),
+    *("macro_f1", "macro_f1_low", "macro_f1_high", "n_labelled", "majority"),
+]
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -55,6 +60,18 @@ class FoldScores(NamedTuple):
     coef: np.ndarray | None
     """NaN for a concept that was not learnt, as is `C`."""
     C: np.ndarray
+
+
+class Summary(NamedTuple):
+    estimate: FoldedScore
+    p_value: np.ndarray
+    average_precision: np.ndarray
+    r2: np.ndarray
+    constant: bool
+    C: np.ndarray
+    directions: np.ndarray | None
+    categories: list[tuple[Any, ...]]
+    """`CATEGORY_COLUMNS` without the layer."""
 
 
 def sweep(
@@ -115,14 +132,14 @@ def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int]) -> list[FoldScores
             if keys := [key for key in keys if key in probes]:
                 ranked = _rank([probes[key] for key in keys], data.source.take(rows), parallel)
                 scores |= {(*key, tested): part for key, part in zip(keys, ranked, strict=True)}
-    found, constant = [], data.source.is_constant()
+    results, constant = [], data.source.is_constant()
     for fold in folds:
         held_out, following = (scores[fold, "all", j] for j in (fold, (fold + 1) % len(tests)))
         forward = scores.get((fold, "earlier", fold), held_out)
         forward_scores = forward if fold and layer.argument == "X" else None
         learnt = probes[fold, "all"].learnt_parts()
-        found.append(FoldScores(held_out, following, forward_scores, constant, *learnt))
-    return found
+        results.append(FoldScores(held_out, following, forward_scores, constant, *learnt))
+    return results
 
 
 class _FoldProbe(NamedTuple):
@@ -144,22 +161,20 @@ class _FoldProbe(NamedTuple):
 
 
 def _fit(
-    probe: Probe,
-    data: Examples,
-    wanted: list[tuple[np.ndarray, np.random.Generator]],
+    probe: Probe, data: Examples, wanted: list[tuple[np.ndarray, np.random.Generator]]
 ) -> list[_FoldProbe]:
     """Standardise, choose C and fit, each time on its own rows alone."""
     nothing = np.zeros(len(data.schema.names), dtype=bool)
-    found, trainings = [], {}
+    probes, trainings = [], {}
     for place, (rows, rng) in enumerate(wanted):
         train = data.take(rows)
         teaches = len(rows) and train.varies.any() and not train.source.is_constant()
-        found.append(_FoldProbe(None, train.varies if teaches else nothing, constants(train)))
+        probes.append(_FoldProbe(None, train.varies if teaches else nothing, constants(train)))
         if teaches:
             trainings[place] = Training(rows, train, rng)
     for place, fitted in zip(trainings, probe.fit_all(data, [*trainings.values()]), strict=True):
-        found[place] = found[place]._replace(fitted=fitted)
-    return found
+        probes[place] = probes[place]._replace(fitted=fitted)
+    return probes
 
 
 def _rank(probes: list[_FoldProbe], source: Embeddings, parallel: ParallelMap) -> np.ndarray:
@@ -168,30 +183,12 @@ def _rank(probes: list[_FoldProbe], source: Embeddings, parallel: ParallelMap) -
 
     def fill(rows: slice) -> None:
         block = source[rows]
-        for own, probe in zip(scores, probes, strict=True):
-            own[:, rows] = probe.rank(block).T
+        for index, probe in enumerate(probes):
+            scores[index, :, rows] = probe.rank(block).T
 
     width = max(source.width, scores.shape[1])
     list(parallel(fill, blocks.cuts(len(source), blocks.block_length(8 * width))))
     return scores
-
-
-CATEGORY_COLUMNS = [
-    *("layer", "concept_group", "accuracy", "accuracy_low", "accuracy_high"),
-    *("macro_f1", "macro_f1_low", "macro_f1_high", "n_labelled", "majority"),
-]
-
-
-class Summary(NamedTuple):
-    estimate: FoldedScore
-    p_value: np.ndarray
-    average_precision: np.ndarray
-    r2: np.ndarray
-    constant: bool
-    C: np.ndarray
-    directions: np.ndarray | None
-    categories: list[tuple[Any, ...]]
-    """`CATEGORY_COLUMNS` without the layer."""
 
 
 def summarise(plan: Plan, folds: list[Fold], scores: list[FoldScores]) -> Summary:

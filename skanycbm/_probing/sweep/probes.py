@@ -41,21 +41,12 @@ class Training(NamedTuple):
 class Probe(ABC):
     is_ours = False
     """Whether its fitted functions may run on our threads."""
-
-    @property
-    def shares_work(self) -> bool:
-        """Whether several fits at once cost less than one after another."""
-        return False
-
-    @property
-    def uses_our_threads(self) -> bool:
-        """Whether its fits may run side by side in one process."""
-        return False
-
-    @property
-    def threshold(self) -> float:
-        """The score from which it takes a concept to be present."""
-        return 0.0
+    shares_work = False
+    """Whether several fits at once cost less than one after another."""
+    uses_our_threads = False
+    """Whether its fits may run side by side in one process."""
+    threshold = 0.0
+    """The score from which it takes a concept to be present."""
 
     def check(self, schema: Schema) -> None:  # noqa: B027
         """Refuse concepts that it cannot learn."""
@@ -70,15 +61,15 @@ class Probe(ABC):
 def as_probe(probe: Any) -> Probe:
     """The `probe` argument of a study, checked."""
     if probe is None or isinstance(probe, ConceptProbe):
-        own = ConceptProbe() if probe is None else clone(probe)
-        if isinstance(own.cv, Iterable) and not isinstance(own.cv, str):
+        ours = ConceptProbe() if probe is None else clone(probe)
+        if isinstance(ours.cv, Iterable) and not isinstance(ours.cv, str):
             raise ValueError(
                 "probe.cv lists fixed splits, but the probe is fitted on other rows in every fold. "
                 "Give it a number or a splitter; fixed splits go in probe_layers(cv=...)."
             )
-        check_parameters(own.get_params(deep=False))
-        own.verbose = False
-        return OwnProbe(spec_of(own)) if type(own) is ConceptProbe else Subclass(own)
+        check_parameters(ours.get_params(deep=False))
+        ours.verbose = False
+        return OurProbe(spec_of(ours)) if type(ours) is ConceptProbe else Subclass(ours)
     is_estimator = hasattr(probe, "__sklearn_tags__") and not isinstance(probe, type)
     if not is_estimator or not (is_classifier(probe) or is_regressor(probe)):
         raise TypeError(
@@ -88,18 +79,12 @@ def as_probe(probe: Any) -> Probe:
     return PerConcept(clone(probe))
 
 
-@dataclass(frozen=True)
-class OwnProbe(Probe):
-    spec: EncoderSpec
-    is_ours = True
+class OurProbe(Probe):
+    """A plain `ConceptProbe`, which is fitted without the estimator around it."""
 
-    @property
-    def shares_work(self) -> bool:
-        return self.spec.is_penalised
-
-    @property
-    def uses_our_threads(self) -> bool:
-        return self.shares_work and Backend.on(self.spec.settings.device).device is None
+    def __init__(self, spec: EncoderSpec) -> None:
+        self.spec, self.is_ours, self.shares_work = spec, True, spec.is_penalised
+        self.uses_our_threads = self.shares_work and Backend.on(spec.settings.device).device is None
 
     def fit_all(self, data: Examples, trainings: Sequence[Training]) -> list[FittedProbe]:
         if not self.shares_work or not trainings:
@@ -173,21 +158,18 @@ def _ranked(
     scores = np.asarray(function(block), dtype=float)
     if not are_logits:
         return scores
-    return schema.by_kind(lambda kind, own: kind.log_odds(scores[:, own], True))
+    return schema.by_kind(lambda kind, members: kind.log_odds(scores[:, members], True))
 
 
-@dataclass(frozen=True)
 class PerConcept(Probe):
     """A scikit-learn classifier or regressor, cloned for each concept."""
 
-    estimator: Any
-
-    @property
-    def threshold(self) -> float:
-        return 0.0 if is_classifier(self.estimator) else 0.5
+    def __init__(self, estimator: Any) -> None:
+        self.estimator, self.classifies = estimator, is_classifier(estimator)
+        self.threshold = 0.0 if self.classifies else 0.5
 
     def check(self, schema: Schema) -> None:
-        if is_classifier(self.estimator) and schema.continuous.any():
+        if self.classifies and schema.continuous.any():
             raise ValueError(
                 f"probe is a classifier, which cannot learn the continuous concept "
                 f"{listing(np.array(schema.names, dtype=object)[schema.continuous])}. Pass a "
@@ -195,7 +177,7 @@ class PerConcept(Probe):
             )
 
     def fit(self, training: Training) -> FittedProbe:
-        data, classifies = training.data, is_classifier(self.estimator)
+        data, classifies = training.data, self.classifies
         X, fitted = data.source[:], {}
         for concept, column in enumerate(data.labels.T):
             known = ~np.isnan(column)
@@ -204,9 +186,8 @@ class PerConcept(Probe):
                 name = data.schema.names[concept]
                 fitted[concept] = self._fit_one(name, X[known], y, training.rng)
         scores = partial(_scores_of, fitted, constants(data))
-        return FittedProbe(
-            partial(_ranked, data.schema, scores, classifies), _coef_of(fitted, data)
-        )
+        rank = partial(_ranked, data.schema, scores, classifies)
+        return FittedProbe(rank, _coef_of(fitted, data))
 
     def _fit_one(self, name: str, X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Any:
         estimator = seeded_clone(self.estimator, rng)
@@ -236,7 +217,7 @@ def _scores_of(fitted: dict[int, Any], constant: np.ndarray, block: np.ndarray) 
 def _coef_of(fitted: dict[int, Any], data: Examples) -> np.ndarray | None:
     coef = np.zeros((len(data.schema.names), data.source.width))
     for concept, estimator in fitted.items():
-        if np.size(own := getattr(estimator, "coef_", ())) != data.source.width:
+        if np.size(weights := getattr(estimator, "coef_", ())) != data.source.width:
             return None
-        coef[concept] = np.ravel(own)
+        coef[concept] = np.ravel(weights)
     return coef

@@ -14,10 +14,9 @@ from skanycbm._messages.wording import brief, listing, parameter, warn
 from skanycbm._numerics.stats import folded
 from skanycbm._numerics.stats.folded import Fold
 from skanycbm._numerics.stats.significance import adjust, rank_statistic
-from skanycbm._probing.layers.study import check_options
 from skanycbm._probing.sweep.cautions import repeated_rows
 from skanycbm._probing.sweep.fits import FoldScores, Layer, sweep
-from skanycbm._probing.sweep.plan import Plan, choose_layers, make_plan
+from skanycbm._probing.sweep.plan import Plan, check_options, choose_layers, make_plan
 from skanycbm._probing.transfer.result import TransferResult
 
 MOST_DOMAINS = 100
@@ -100,22 +99,22 @@ def probe_transfer(
     stack = choose_layers(X, layers)
     codes, names = _read_domains(domains, stack)
     plan = make_plan(stack, concepts, probe, concept_types, cv, groups, random_state, codes)
-    _check_labelled(plan, names)
+    if empty := [name for code, name in enumerate(names) if code not in plan.domains]:
+        raise ValueError(
+            f"The domain {listing(empty)} has no labelled row. Label some, or leave its rows out."
+        )
     cautions = [plan.caution, None if plan.n_groups else repeated_rows(plan.labels, plan.schema)]
     sources = [plan.trained_on(code) for code in range(len(names))]
-    keys = list(product(stack.names, range(len(names))))
-    studies = [(sources[code], Layer.of(stack, layer, "X")) for layer, code in keys]
-    cells = [
-        cell.assign(layer=layer, source=source)
-        for (layer, source), scores in zip(
-            keys, sweep(studies, "probe_transfer", n_jobs, verbose), strict=True
-        )
-        for cell in _cells(sources[source], source, len(names), scores)
-    ]
+    studies = [(source, Layer.of(stack, layer, "X")) for layer in stack.names for source in sources]
+    fitted, cells = sweep(studies, "probe_transfer", n_jobs, verbose), []
+    for (layer, code), scores in zip(product(stack.names, range(len(names))), fitted, strict=True):
+        by_target = _cells(sources[code], code, len(names), scores)
+        cells += [cell.assign(layer=layer, source=code) for cell in by_target]
     table = _tabulate(pd.concat(cells), stack.names, plan, names, alpha, correction)
     is_backwards = _is_backwards_at_home(table)
     table.loc[is_backwards & (table["source"] != table["target"]), "verdict"] = "not detected"
-    told = list(filter(None, [*cautions, _unscored(table), _backwards(table[is_backwards])]))
+    cautions += [_unscored(table), _backwards(table[is_backwards])]
+    told = [caution for caution in cautions if caution]
     for caution in told:
         warn(caution)
     return TransferResult(
@@ -150,13 +149,6 @@ def _read_domains(domains: Any, stack: LayerStack) -> tuple[np.ndarray, list[Any
     return codes, names.tolist()
 
 
-def _check_labelled(plan: Plan, names: list[Any]) -> None:
-    if empty := [name for code, name in enumerate(names) if code not in plan.domains]:
-        raise ValueError(
-            f"The domain {listing(empty)} has no labelled row. Label some, or leave its rows out."
-        )
-
-
 class _Tested(NamedTuple):
     """One domain's part of one fold."""
 
@@ -168,13 +160,13 @@ class _Tested(NamedTuple):
 
 
 def _parts(plan: Plan, target: int, scores: list[FoldScores]) -> Iterator[_Tested]:
-    for fold, ((_, test), found) in enumerate(zip(plan.splits, scores, strict=True)):
-        if (own := plan.domains[test] == target).any():
-            units, labels = plan.units[test][own], plan.test_labels(fold)[:, own]
+    for fold, ((_, test), scored) in enumerate(zip(plan.splits, scores, strict=True)):
+        if (in_target := plan.domains[test] == target).any():
+            units, labels = plan.units[test][in_target], plan.test_labels(fold)[:, in_target]
             made = folded.make_fold(labels, plan.schema.continuous, units)
-            forward = None if found.forward is None else found.forward[:, own]
-            other = scores[fold - 1].following[:, own]
-            yield _Tested(made, units[made.starts], found.held_out[:, own], other, forward)
+            forward = None if scored.forward is None else scored.forward[:, in_target]
+            other = scores[fold - 1].following[:, in_target]
+            yield _Tested(made, units[made.starts], scored.held_out[:, in_target], other, forward)
 
 
 def _cells(
@@ -197,8 +189,8 @@ def _cells(
         counts = np.sum([(~np.isnan(fold.labels)).sum(axis=1) for fold in folds], axis=0)
         columns = {"score": estimate.score, "low": low, "high": high, "z": z, "n_labelled": counts}
         right = np.zeros_like(counts)
-        for fold, own in zip(folds, held_out, strict=True):
-            right += ((own > plan.probe.threshold) == fold.labels).sum(axis=1)
+        for fold, fold_scores in zip(folds, held_out, strict=True):
+            right += ((fold_scores > plan.probe.threshold) == fold.labels).sum(axis=1)
         columns["accuracy"] = np.where(plan.schema.continuous, np.nan, folded.ratio(right, counts))
         yield pd.DataFrame(columns).assign(target=target)
 
@@ -210,12 +202,12 @@ def _likeness(first: list[_Tested], second: list[_Tested], n_units: int) -> np.n
     far as both groups' rows do across the domains, so the folds' covariance shrinks by its square.
     """
     shares = np.zeros((2, len(first[0].held_out), n_units))
-    for own, parts in zip(shares, (first, second), strict=True):
+    for domain_shares, parts in zip(shares, (first, second), strict=True):
         for fold, units, held_out, *_ in parts:
             observed = ~np.isnan(fold.labels)
             terms = folded.centred_ranks(held_out, observed) * fold.centred
             mean = folded.ratio(terms.sum(axis=1), observed.sum(axis=1), 0.0)
-            own[:, units] = fold.by_unit(terms - mean[:, None] * observed)
+            domain_shares[:, units] = fold.by_unit(terms - mean[:, None] * observed)
     spread = np.sqrt((shares**2).sum(axis=2).prod(axis=0))
     return folded.ratio(shares.prod(axis=0).sum(axis=1), spread, 1.0)
 

@@ -93,17 +93,17 @@ def _filled(values: np.ndarray, known: np.ndarray, columns: list[slice]) -> np.n
     An expected value in place of a blank leaves the effects of the concepts unbiased.
     """
     blank, design = np.isnan(values), np.hstack([np.nan_to_num(values), known], dtype=float)
-    gaps = [(own, blank[:, own].any(axis=1)) for own in columns if blank[:, own].any()]
+    gaps = [(span, blank[:, span].any(axis=1)) for span in columns if blank[:, span].any()]
     for others in False, True, True:
         gram = design.T @ design
-        for own, missing in gaps:
+        for span, missing in gaps:
             used = np.arange(design.shape[1]) >= (0 if others else values.shape[1])
-            used[own] = False
+            used[span] = False
             seen = gram - design[missing].T @ design[missing]
             # The ridge steadies a column with few labels, and the intercepts are spared it.
             ridge = np.where(np.arange(len(used)) < values.shape[1], 1.0, 1e-6)[used]
-            slopes = np.linalg.solve(seen[np.ix_(used, used)] + np.diag(ridge), seen[used, own])
-            design[missing, own] = design[np.ix_(missing, used)] @ slopes
-            gram[:, own] = design.T @ design[:, own]
-            gram[own] = gram[:, own].T
+            slopes = np.linalg.solve(seen[np.ix_(used, used)] + np.diag(ridge), seen[used, span])
+            design[missing, span] = design[np.ix_(missing, used)] @ slopes
+            gram[:, span] = design.T @ design[:, span]
+            gram[span] = gram[:, span].T
     return design[:, : values.shape[1]]

@@ -278,9 +278,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         from skanycbm._shortcuts.eraser.module import Erasing
 
         options = Options(strength, per_token, layer, pool, channel_axis, positions)
-        return options.attach(
-            module, Erasing(eraser), FittedLayer(self._origin, self.n_features_in_)
-        )
+        fitted = FittedLayer(self._origin, self.n_features_in_)
+        return options.attach(module, Erasing(eraser), fitted)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An eraser that an earlier release fitted has not checked its work."""

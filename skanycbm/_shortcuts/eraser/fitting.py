@@ -27,189 +27,6 @@ MUCH_REMAINS, MUCH_LOST = 0.4, 0.2
 CLEAR = 3.0
 """Standard errors by which an effect must pass 0 before a share of it means anything."""
 
-
-def sample_of(task: Task, separated: np.ndarray, rng: np.random.Generator) -> Task:
-    """A task in memory, with features in the eraser's own units, and without weights.
-
-    Of many rows, half are those that separate the concepts best. Whole weights count as copies.
-    """
-    data, weights = task.data, task.data.weights
-    units = np.arange(len(data)) if data.groups is None else data.groups
-    rows = np.arange(len(data))
-    if len(data) > CHECKED_ROWS:
-        whole = rows if task.sets is None else task.sets
-        turns = rng.permutation(whole.max() + 1)[whole]
-        if task.sets is None:
-            turns[np.argsort(-(separated**2).sum(axis=1))[: CHECKED_ROWS // 2]] = -1
-        rows = np.sort(np.argsort(turns, kind="stable")[:CHECKED_ROWS])
-    elif weights is not None and not (weights % 1).any() and weights.sum() <= CHECKED_ROWS:
-        rows = rows.repeat(weights.astype(int))
-    X = data.source[rows]
-    scaling = fit_scaling(X, None)
-    layer = Embeddings((X - scaling.mean) * feature_gain(scaling).astype(X.dtype))
-    examples = Examples(layer, layer, data.labels[rows], data.schema, None, units[rows])
-    return replace(task.take(rows), data=examples)
-
-
-def is_readable(sample: Task) -> np.ndarray:
-    """Whether X shows each erased concept's column, both given what is kept and outright.
-
-    Given `y` alone, a cause of `y` shows in a layer that lacks it. Within sets that cannot happen.
-    """
-    covariates, X = sample.covariates(), sample.data.source[:]
-    columns, given = sample.erased_columns(), covariates.separated(covariates.erased)
-    level, freedom = ALPHA / len(columns), len(X) - max(covariates.n_kept, 1)
-    outright = np.zeros(len(columns))
-    if sample.sets is not None:
-        within = Classes(sample.sets)
-        X, freedom = within.residuals(X), len(X) - within.width
-    elif covariates.n_kept:
-        test = _RidgeTest(X - X.mean(axis=0), len(X) - 1)
-        centred = covariates.erased - covariates.erased.mean(axis=0, dtype=float)
-        outright = np.array([test.p_value(centred[:, own]) for own in columns])
-    test = _RidgeTest(covariates.separated(X), freedom)
-    is_read = np.zeros(given.shape[1], dtype=bool)
-    # Clearest first. One that only goes with a clearer one has no direction of its own to find.
-    for index in np.argsort([test.p_value(given[:, own]) for own in columns], kind="stable"):
-        own, clearer = given[:, columns[index]], orthonormal(given[:, is_read])
-        p_value = test.p_value(own - clearer @ (clearer.T @ own))
-        is_read[columns[index]] = max(p_value, outright[index]) < level
-    return is_read
-
-
-class _RidgeTest:
-    """How much of a column a ridge regression on X explains, against a random direction's share.
-
-    With the hat matrix's eigenvalues h, the share of a random unit vector in `freedom` dimensions
-    has the mean ``Σh / f`` and the variance ``2 (Σh² - (Σh)² / f) / (f (f + 2))``.
-    """
-
-    def __init__(self, X: np.ndarray, freedom: int) -> None:
-        self.freedom = max(freedom, 1)
-        if len(X) <= X.shape[1]:
-            squares, self.axes = np.linalg.eigh(X @ X.T)
-        else:
-            squares, rotation = np.linalg.eigh(X.T @ X)
-            self.axes = X @ (rotation / np.sqrt(squares.clip(min=1e-9 * squares[-1]) + 1e-30))
-        squares = squares.clip(min=0).astype(float)
-        hat = squares / (squares + squares.sum() / self.freedom + 1e-30)
-        self.hat = hat / max(hat[-1], 1e-30)
-
-    def p_value(self, columns: np.ndarray) -> float:
-        """By the beta distribution with that mean and variance; 0 if there is nothing to test."""
-        basis, hat, f = orthonormal(columns), self.hat, self.freedom
-        if basis.shape[1] == 0:
-            return 0.0
-        share = np.mean(hat @ (self.axes.T @ basis) ** 2)
-        mean = hat.sum() / f
-        variance = 2 * (hat @ hat - f * mean**2) / (f * (f + 2)) / basis.shape[1]
-        if variance < 1e-15:
-            return 1.0
-        size = mean * (1 - mean) / variance - 1
-        return float(betaincc(mean * size, (1 - mean) * size, min(share, 1)))
-
-
-def held_out(
-    sample: Task, shrinkage: float | None, rng: np.random.Generator
-) -> tuple[np.ndarray, float]:
-    """The share of each concept's effect that remains, and the share of the task that is lost.
-
-    Each fold is erased by a map from the others. Either is NaN where the rows cannot show it.
-    """
-    if not sample.erased.any():
-        return np.empty(0), np.nan if sample.target is None else 0.0
-    data, covariates = sample.data, sample.covariates()
-    X, separated = data.source[:], covariates.separated(covariates.erased)
-    units = np.unique(np.asarray(data.groups), return_inverse=True)[1]
-    # Dealt in order of weight, so that each fold gets its share of the few rows that matter.
-    order = np.argsort(np.argsort((separated**2).sum(axis=1)))
-    is_grouped = units.max() + 1 < len(X)
-    folds = deal_folds(len(X), N_FOLDS, units if is_grouped else None, rng, order // N_FOLDS)
-    y = None if sample.target is None else sample.target.held().design()
-    if sample.target is not None and not sample.target.classifies:
-        y = sample.target.values / np.maximum(sample.target.values.std(axis=0), 1e-300)
-    effects, readings = np.zeros((2, separated.shape[1])), np.zeros((3, len(X), 0))
-    if y is not None:
-        readings = np.zeros((3, *y.shape))
-    for train, test in splits_of(folds, N_FOLDS):
-        if len(train) < 2 or len(test) < 2:
-            continue
-        mean, reader, directions, _ = fit_erasure(
-            X[train], covariates[train], covariates.n_kept, None, shrinkage
-        )
-        versions = X[test], X[test] - (X[test] - mean) @ reader @ directions
-        part = sample.take(test)
-        effects += [_squared_effects(part, rows, units[test]) for rows in versions]
-        if y is not None:
-            concepts = np.hstack([np.ones((len(X), 1)), covariates.kept, covariates.erased])
-            readings[:, test] = _task_readings(X, y, concepts, train, test, versions[1])
-    with np.errstate(invalid="ignore", divide="ignore"):
-        shares = np.sqrt(np.where(effects[0] > 0, effects[1] / effects[0], np.nan).clip(0, 1))
-    return shares, np.nan if y is None else _task_loss(*readings)
-
-
-def _squared_effects(part: Task, X: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Each concept's squared effect on X, up to a factor.
-
-    Only products of two different units count, which leaves out the square of the noise.
-    """
-    covariates = part.covariates()
-    X = covariates.separated(X if part.sets is None else Classes(part.sets).residuals(X))
-    units = np.unique(units, return_inverse=True)[1]
-    terms = (sum_by(units, own[:, None] * X) for own in covariates.separated(covariates.erased).T)
-    return np.array([np.square(own.sum(axis=0)).sum() - np.vdot(own, own) for own in terms])
-
-
-def _task_readings(
-    X: np.ndarray,
-    y: np.ndarray,
-    concepts: np.ndarray,
-    train: np.ndarray,
-    test: np.ndarray,
-    erased: np.ndarray,
-) -> list[np.ndarray]:
-    """`y` on the `test` rows, and a ridge regression's readings of it before and after erasing.
-
-    All is taken given the concepts, so that what only they told of `y` does not count as lost.
-    """
-
-    def given_concepts(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        basis = orthonormal(concepts[rows]).astype(values.dtype)
-        return values - basis @ (basis.T @ values)
-
-    features = given_concepts(X[train], train)
-    ridge = Ridge(max(features.var(axis=0).sum(), 1e-6), solver="cholesky")
-    ridge.fit(features, given_concepts(y[train], train))
-    readings = (ridge.predict(rows).reshape(len(test), -1) for rows in (X[test], erased))
-    return [given_concepts(values, test) for values in (y[test], *readings)]
-
-
-def _task_loss(truth: np.ndarray, before: np.ndarray, after: np.ndarray) -> float:
-    """The share of the squared correlation with `y` that is lost."""
-    terms = (truth * before).sum(axis=1)
-    if terms.sum() <= CLEAR * np.linalg.norm(terms):
-        return np.nan
-    old, new = (
-        max(np.vdot(truth, read), 0) ** 2 / max(np.vdot(read, read), 1e-300)
-        for read in (before, after)
-    )
-    return float(max(1 - new / old, 0))
-
-
-def warn_of_faults(names: np.ndarray, remaining: np.ndarray, task_loss: float) -> None:
-    if (much := remaining > MUCH_REMAINS).any():
-        warn(
-            f"On held-out rows, up to {remaining[much].max():.0%} of the effect of "
-            f"{listing(names[much], 4)} remains after erasing. Label more rows in which it differs "
-            "from what is kept, or add pairs."
-        )
-    if task_loss > MUCH_LOST:
-        warn(
-            f"On held-out rows, erasing costs {task_loss:.0%} of what a linear model reads of y, "
-            "given the concepts. Erase fewer concepts, label more rows, or choose a wider layer."
-        )
-
-
 MOST_ROWS = 30_000
 """Rows with blanks are used only until there are this many in all."""
 
@@ -232,8 +49,8 @@ def fit_eraser(task: Task, shrinkage: float | None, rng: np.random.Generator) ->
     names, covariates = np.array(task.data.schema.names, dtype=object), task.covariates()
     separated = covariates.separated(covariates.erased)
     _check_separable(task, covariates, separated)
-    sample, remaining = sample_of(task, separated, rng), {}
-    if shrinkage is None and not (is_read := is_readable(sample)).all():
+    sample, remaining = _sample(task, separated, rng), {}
+    if shrinkage is None and not (is_read := _is_readable(sample)).all():
         unread = names[task.erased][~is_read]
         warn(
             f"{listing(unread)} cannot be read from X on these rows, and is left alone: erasing "
@@ -246,8 +63,8 @@ def fit_eraser(task: Task, shrinkage: float | None, rng: np.random.Generator) ->
         covariates = replace(covariates, erased=covariates.erased[:, is_read])
     data = task.data
     erasure = fit_erasure(data.source, covariates, covariates.n_kept, data.weights, shrinkage)
-    shares, task_loss = held_out(sample, shrinkage, rng)
-    warn_of_faults(names[task.erased], shares, task_loss)
+    shares, task_loss = _check_held_out(sample, shrinkage, rng)
+    _warn_of_faults(names[task.erased], shares, task_loss)
     remaining |= dict(zip(names[task.erased], shares.tolist(), strict=True))
     return EraserFit(erasure, task.erased, len(data), remaining, task_loss)
 
@@ -293,4 +110,186 @@ def _check_separable(task: Task, covariates: Covariates, separated: np.ndarray) 
         warn(
             f"Only a handful of labelled {unit} separate {listing(names[few])} from {kept}, so "
             f"its direction is rough. Label more {unit} in which they disagree."
+        )
+
+
+def _sample(task: Task, separated: np.ndarray, rng: np.random.Generator) -> Task:
+    """A task in memory, with features in the eraser's own units, and without weights.
+
+    Of many rows, half are those that separate the concepts best. Whole weights count as copies.
+    """
+    data, weights = task.data, task.data.weights
+    units = np.arange(len(data)) if data.groups is None else data.groups
+    rows = np.arange(len(data))
+    if len(data) > CHECKED_ROWS:
+        whole = rows if task.sets is None else task.sets
+        turns = rng.permutation(whole.max() + 1)[whole]
+        if task.sets is None:
+            turns[np.argsort(-(separated**2).sum(axis=1))[: CHECKED_ROWS // 2]] = -1
+        rows = np.sort(np.argsort(turns, kind="stable")[:CHECKED_ROWS])
+    elif weights is not None and not (weights % 1).any() and weights.sum() <= CHECKED_ROWS:
+        rows = rows.repeat(weights.astype(int))
+    X = data.source[rows]
+    scaling = fit_scaling(X, None)
+    layer = Embeddings((X - scaling.mean) * feature_gain(scaling).astype(X.dtype))
+    examples = Examples(layer, layer, data.labels[rows], data.schema, None, units[rows])
+    return replace(task.take(rows), data=examples)
+
+
+def _is_readable(sample: Task) -> np.ndarray:
+    """Whether X shows each erased concept's column, both given what is kept and outright.
+
+    Given `y` alone, a cause of `y` shows in a layer that lacks it. Within sets that cannot happen.
+    """
+    covariates, X = sample.covariates(), sample.data.source[:]
+    columns, given = sample.erased_columns(), covariates.separated(covariates.erased)
+    level, freedom = ALPHA / len(columns), len(X) - max(covariates.n_kept, 1)
+    outright = np.zeros(len(columns))
+    if sample.sets is not None:
+        within = Classes(sample.sets)
+        X, freedom = within.residuals(X), len(X) - within.width
+    elif covariates.n_kept:
+        test = _RidgeTest(X - X.mean(axis=0), len(X) - 1)
+        centred = covariates.erased - covariates.erased.mean(axis=0, dtype=float)
+        outright = np.array([test.p_value(centred[:, column]) for column in columns])
+    test = _RidgeTest(covariates.separated(X), freedom)
+    is_read = np.zeros(given.shape[1], dtype=bool)
+    # Clearest first. One that only goes with a clearer one has no direction of its own to find.
+    for index in np.argsort([test.p_value(given[:, column]) for column in columns], kind="stable"):
+        values, clearer = given[:, columns[index]], orthonormal(given[:, is_read])
+        p_value = test.p_value(values - clearer @ (clearer.T @ values))
+        is_read[columns[index]] = max(p_value, outright[index]) < level
+    return is_read
+
+
+class _RidgeTest:
+    """How much of a column a ridge regression on X explains, against a random direction's share.
+
+    With the hat matrix's eigenvalues h, the share of a random unit vector in `freedom` dimensions
+    has the mean ``Σh / f`` and the variance ``2 (Σh² - (Σh)² / f) / (f (f + 2))``.
+    """
+
+    def __init__(self, X: np.ndarray, freedom: int) -> None:
+        self.freedom = max(freedom, 1)
+        if len(X) <= X.shape[1]:
+            squares, self.axes = np.linalg.eigh(X @ X.T)
+        else:
+            squares, rotation = np.linalg.eigh(X.T @ X)
+            self.axes = X @ (rotation / np.sqrt(squares.clip(min=1e-9 * squares[-1]) + 1e-30))
+        squares = squares.clip(min=0).astype(float)
+        hat = squares / (squares + squares.sum() / self.freedom + 1e-30)
+        self.hat = hat / max(hat[-1], 1e-30)
+
+    def p_value(self, columns: np.ndarray) -> float:
+        """By the beta distribution with that mean and variance; 0 if there is nothing to test."""
+        basis, hat, f = orthonormal(columns), self.hat, self.freedom
+        if basis.shape[1] == 0:
+            return 0.0
+        share = np.mean(hat @ (self.axes.T @ basis) ** 2)
+        mean = hat.sum() / f
+        variance = 2 * (hat @ hat - f * mean**2) / (f * (f + 2)) / basis.shape[1]
+        if variance < 1e-15:
+            return 1.0
+        size = mean * (1 - mean) / variance - 1
+        return float(betaincc(mean * size, (1 - mean) * size, min(share, 1)))
+
+
+def _check_held_out(
+    sample: Task, shrinkage: float | None, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """The share of each concept's effect that remains, and the share of the task that is lost.
+
+    Each fold is erased by a map from the others. Either is NaN where the rows cannot show it.
+    """
+    if not sample.erased.any():
+        return np.empty(0), np.nan if sample.target is None else 0.0
+    data, covariates = sample.data, sample.covariates()
+    X, separated = data.source[:], covariates.separated(covariates.erased)
+    units = np.unique(np.asarray(data.groups), return_inverse=True)[1]
+    # Dealt in order of weight, so that each fold gets its share of the few rows that matter.
+    order = np.argsort(np.argsort((separated**2).sum(axis=1)))
+    is_grouped = units.max() + 1 < len(X)
+    folds = deal_folds(len(X), N_FOLDS, units if is_grouped else None, rng, order // N_FOLDS)
+    y = None if sample.target is None else sample.target.held().design()
+    if sample.target is not None and not sample.target.classifies:
+        y = sample.target.values / np.maximum(sample.target.values.std(axis=0), 1e-300)
+    effects = np.zeros((2, separated.shape[1]))
+    readings = np.zeros((3, len(X), 0 if y is None else y.shape[1]))
+    for train, test in splits_of(folds, N_FOLDS):
+        if len(train) < 2 or len(test) < 2:
+            continue
+        mean, reader, directions, _ = fit_erasure(
+            X[train], covariates[train], covariates.n_kept, None, shrinkage
+        )
+        versions = X[test], X[test] - (X[test] - mean) @ reader @ directions
+        part = sample.take(test)
+        effects += [_squared_effects(part, rows, units[test]) for rows in versions]
+        if y is not None:
+            concepts = np.hstack([np.ones((len(X), 1)), covariates.kept, covariates.erased])
+            readings[:, test] = _task_readings(X, y, concepts, train, test, versions[1])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = np.sqrt(np.where(effects[0] > 0, effects[1] / effects[0], np.nan).clip(0, 1))
+    return shares, np.nan if y is None else _task_loss(*readings)
+
+
+def _squared_effects(part: Task, X: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Each concept's squared effect on X, up to a factor.
+
+    Only products of two different units count, which leaves out the square of the noise.
+    """
+    covariates = part.covariates()
+    X = covariates.separated(X if part.sets is None else Classes(part.sets).residuals(X))
+    units = np.unique(units, return_inverse=True)[1]
+    concepts = covariates.separated(covariates.erased).T
+    by_unit = (sum_by(units, concept[:, None] * X) for concept in concepts)
+    return np.array([np.square(sums.sum(axis=0)).sum() - np.vdot(sums, sums) for sums in by_unit])
+
+
+def _task_readings(
+    X: np.ndarray,
+    y: np.ndarray,
+    concepts: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
+    erased: np.ndarray,
+) -> list[np.ndarray]:
+    """`y` on the `test` rows, and a ridge regression's readings of it before and after erasing.
+
+    All is taken given the concepts, so that what only they told of `y` does not count as lost.
+    """
+
+    def given_concepts(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        basis = orthonormal(concepts[rows]).astype(values.dtype)
+        return values - basis @ (basis.T @ values)
+
+    features = given_concepts(X[train], train)
+    ridge = Ridge(max(features.var(axis=0).sum(), 1e-6), solver="cholesky")
+    ridge.fit(features, given_concepts(y[train], train))
+    readings = (ridge.predict(rows).reshape(len(test), -1) for rows in (X[test], erased))
+    return [given_concepts(values, test) for values in (y[test], *readings)]
+
+
+def _task_loss(truth: np.ndarray, before: np.ndarray, after: np.ndarray) -> float:
+    """The share of the squared correlation with `y` that is lost."""
+    terms = (truth * before).sum(axis=1)
+    if terms.sum() <= CLEAR * np.linalg.norm(terms):
+        return np.nan
+    old, new = (
+        max(np.vdot(truth, read), 0) ** 2 / max(np.vdot(read, read), 1e-300)
+        for read in (before, after)
+    )
+    return float(max(1 - new / old, 0))
+
+
+def _warn_of_faults(names: np.ndarray, remaining: np.ndarray, task_loss: float) -> None:
+    if (much := remaining > MUCH_REMAINS).any():
+        warn(
+            f"On held-out rows, up to {remaining[much].max():.0%} of the effect of "
+            f"{listing(names[much], 4)} remains after erasing. Label more rows in which it differs "
+            "from what is kept, or add pairs."
+        )
+    if task_loss > MUCH_LOST:
+        warn(
+            f"On held-out rows, erasing costs {task_loss:.0%} of what a linear model reads of y, "
+            "given the concepts. Erase fewer concepts, label more rows, or choose a wider layer."
         )

@@ -83,6 +83,8 @@ def _trial_rows(eraser: Eraser) -> Tensor:
 
 
 class Erasing:
+    """The eraser as an edit in a running network."""
+
     n_values, is_idle, reads_concepts = 1, False, False
 
     def __init__(self, eraser: Eraser) -> None:

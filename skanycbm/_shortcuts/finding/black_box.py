@@ -24,6 +24,9 @@ from skanycbm._fitting.base import best_of
 from skanycbm._fitting.parameters import OPTIONS
 from skanycbm._messages.arguments import check_option
 
+MOST_TESTED = 32
+"""More outputs than this are tested through as many random mixtures of them all."""
+
 
 def find_black_box(
     head: Any,
@@ -57,15 +60,15 @@ def find_black_box(
         values, classifies = read_target(y, rows, task, hints)
     if classifies:
         values = None if values is None else values.ravel()
-        found: Head = checks.checked_classifier(
+        checked: Head = checks.checked_classifier(
             frozen, classes, head_output, target, values, are_edits=are_edits
         )
     else:
         checks.check_regressor(frozen, target, values)
-        found = RegressorHead(frozen, flat=False)
-    if own := outputs_of(X, name):
-        checks.check_is_the_model(found, *own)
-    return BlackBox(found, target, values, rows, None)
+        checked = RegressorHead(frozen, flat=False)
+    if recorded := outputs_of(X, name):
+        checks.check_is_the_model(checked, *recorded)
+    return BlackBox(checked, target, values, rows, None)
 
 
 class Answers(NamedTuple):
@@ -79,10 +82,6 @@ class Answers(NamedTuple):
     """Whether the class is wrong, or the mean squared error."""
     evidence: np.ndarray
     """What the test with `y` held looks at: the true class's log-odds, or else `outputs`."""
-
-
-MOST_TESTED = 32
-"""More outputs than this are tested through as many random mixtures of them all."""
 
 
 def answers_of(box: BlackBox) -> Answers:

@@ -27,21 +27,21 @@ SAME = 0.9
 def discover(
     box: BlackBox, answers: Answers, target: Target, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """``(n_samples, n_found)`` log-odds of up to `count` concepts, the clearest first."""
+    """``(n_samples, n_candidates)`` log-odds of up to `count` concepts, the clearest first."""
     n_samples, most = len(box.layer), max(min(4 * block_length(box.layer.width), 30_000), 2000)
     rows, held = np.sort(rng.permutation(n_samples)[:most]), target.held()
     mixture = Mixture.of(box.layer.take(rows), target.held(rows).residuals)
     candidates = [mixture.fit(start[rows]) for start in _starts(box, answers, target, count)]
-    found: list[np.ndarray] = []
+    distinct: list[np.ndarray] = []
     residuals: list[np.ndarray] = []
     for candidate in sorted(candidates, key=lambda candidate: -candidate.evidence):
         log_odds = _for_every_row(candidate, rows, box.layer, held)
-        own = held.residuals(expit(log_odds)[:, None])[:, 0]
-        length = np.linalg.norm(own)
-        if length >= 1 and all(abs(own @ other) < SAME * length for other in residuals):
-            found.append(log_odds)
-            residuals.append(own / length)
-    return np.reshape(found[:count], (-1, n_samples)).T
+        residual = held.residuals(expit(log_odds)[:, None])[:, 0]
+        length = np.linalg.norm(residual)
+        if length >= 1 and all(abs(residual @ other) < SAME * length for other in residuals):
+            distinct.append(log_odds)
+            residuals.append(residual / length)
+    return np.reshape(distinct[:count], (-1, n_samples)).T
 
 
 def _for_every_row(
@@ -81,7 +81,6 @@ def examples(log_odds: np.ndarray, names: list[str], strata: np.ndarray) -> pd.D
             rows = np.flatnonzero(sureness > 0)
             rows = rows[np.argsort(-sureness[rows], kind="stable")]
             turn = pd.Series(rows).groupby(strata[rows]).cumcount().to_numpy()
-            lines += [
-                (name, side, row) for row in rows[np.argsort(turn, kind="stable")[:N_EXAMPLES]]
-            ]
+            typical = rows[np.argsort(turn, kind="stable")[:N_EXAMPLES]]
+            lines += [(name, side, row) for row in typical]
     return pd.DataFrame(lines, columns=["concept", "side", "row"]).astype({"side": int, "row": int})

@@ -52,16 +52,15 @@ class Edits:
         names = head.classes if isinstance(head, ClassifierHead) else range(self.box.n_outputs)
         named = list(_columns_and_values(schema))
         for concept, (cells, note) in enumerate(self._cells(schema, labels)):
-            line: dict[str, Any] = dict.fromkeys(["reliance", "low", "high", "p_value"], np.nan)
+            reliance, p_value = [np.nan] * 3, np.nan
             if note != NEVER_VARIES:
                 values = labels[:, concept].astype(float)
                 reliance, shifts = self._measure(*_compared(cells, values))
-                line |= {"reliance": reliance[0], "low": reliance[1], "high": reliance[2]}
-                line["p_value"] = self._test(cells, values)
+                p_value = self._test(cells, values)
                 columns = *named[concept], names, *shifts
                 effects.append(pd.DataFrame(dict(zip(EFFECT_COLUMNS, columns, strict=True))))
-            lines.append(line | {"note": note})
-        table = pd.DataFrame(lines)
+            lines.append((*reliance, p_value, note))
+        table = pd.DataFrame(lines, columns=["reliance", "low", "high", "p_value", "note"])
         table["p_adjusted"] = adjust(table["p_value"].to_numpy(), "fdr_bh")
         table["relied_on"] = (table["p_adjusted"] < alpha) & (table["note"] == "")
         return table, pd.concat(effects, ignore_index=True) if effects else no_effects()

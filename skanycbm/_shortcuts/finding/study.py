@@ -1,7 +1,8 @@
 """What does a model lean on that it should not?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,78 +28,12 @@ from skanycbm._shortcuts.finding.result import Shortcuts
 
 SLICE_COLUMNS = ["concept", "class", "value", "score", "low", "high", "n"]
 
-
-def quartiles(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """Codes and names of a quantity's quarters, or of its values if it has at most four."""
-    levels, codes = np.unique(values, return_inverse=True)
-    if len(levels) <= 4:
-        return codes, levels.tolist()
-    # A cut lies just above its value, so one at the maximum has to move down.
-    cuts = np.quantile(values, [0.25, 0.5, 0.75]).clip(max=levels[-2])
-    codes = np.unique(np.searchsorted(cuts, values), return_inverse=True)[1]
-    ranges = pd.Series(values, dtype=float).groupby(codes).agg(["min", "max"]).to_numpy()
-    lows = ranges[:, 0]
-    digits = next(d for d in range(3, 18) if len({f"{low:.{d}g}" for low in lows}) == len(lows))
-    names = []
-    for ends in ranges:
-        low, high = (
-            np.format_float_positional(e, digits, fractional=False, trim="-") for e in ends
-        )
-        names.append(low if low == high else f"{low} to {high}")
-    return codes, names
-
-
-def slice_table(
-    names: list[str],
-    labels: np.ndarray,
-    continuous: np.ndarray,
-    classes: tuple[np.ndarray, list[Any]],
-    errors: np.ndarray,
-    units: np.ndarray,
-) -> pd.DataFrame:
-    lines = [
-        line
-        for name, column, is_continuous in zip(names, labels.T, continuous, strict=True)
-        for line in _concept_slices(name, column, is_continuous, classes, errors, units)
-    ]
-    return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).infer_objects()
-
-
-def _concept_slices(
-    name: str,
-    labels: np.ndarray,
-    continuous: bool,
-    classes: tuple[np.ndarray, list[Any]],
-    errors: np.ndarray,
-    units: np.ndarray,
-) -> Iterator[tuple[Any, ...]]:
-    """Lines of `SLICE_COLUMNS`. Boolean `errors` give accuracies, and squared ones RMSEs."""
-    rows = np.flatnonzero(~np.isnan(labels))
-    if len(rows) == 0:
-        return
-    codes, values = quartiles(labels[rows]) if continuous else (labels[rows] >= 0.5, [0, 1])
-    keys = classes[0][rows] * len(values) + codes
-    for key, places in sorted(pd.Series(keys).groupby(keys).indices.items()):
-        own = rows[places]
-        related = np.unique(units[own], return_inverse=True)[1]
-        if errors.dtype == bool:
-            score: Any = intervals.share(~errors[own], None, related)
-        else:
-            score = np.sqrt(intervals.positive(errors[own], np.ones(len(own)), related))
-        yield name, classes[1][key // len(values)], values[key % len(values)], *score, len(own)
-
-
-def worst_slices(slices: pd.DataFrame, classifies: bool) -> pd.DataFrame:
-    """Each concept's slice with the worst score, and of those the largest."""
-    ordered = slices.sort_values(["score", "n"], ascending=[classifies, False], kind="stable")
-    worst = ordered.drop_duplicates("concept").set_index("concept")
-    pairs = pd.Series(zip(worst["class"], worst["value"], strict=True), worst.index, dtype=object)
-    return pd.DataFrame(
-        {"worst_slice": pairs, "worst_score": worst["score"], "n_worst": worst["n"]}
-    )
-
-
 CANDIDATE = "a model-labelled candidate, which was found from the mistakes and so gets no test"
+
+NO_CANDIDATE = (
+    "No candidate was found, as happens when the model makes no mistakes on these rows. Pass rows "
+    "that it was not trained on."
+)
 
 COLUMNS = [
     *("concept", "association", "reliance", "low", "high", "p_value", "p_adjusted", "relied_on"),
@@ -187,55 +122,52 @@ def find_shortcuts(
     schema, labels = _concepts(box, X, concepts, concept_types, bool(discover))
     names, continuous = schema.names, schema.continuous
     target = None if box.y is None else Target.of(box.y, box.head.classifies)
-    units, found = check_groups(groups, box.rows), labels[:, :0]
-    told: list[str] = []
+    units, log_odds = check_groups(groups, box.rows), labels[:, :0]
+    cautions: list[str] = []
     if pairs is None and target is not None:
         check_varies(target.values)
-        units, told = unedited.units_without_copies(box.layer, units)
+        units, cautions = unedited.units_without_copies(box.layer, units)
         answers, effects = answers_of(box), edited.no_effects()
         if discover:
-            found = discovery.discover(box, answers, target, int(discover), rng)
-        candidates = _candidate_names(found.shape[1], names)
-        tests = unedited.Tests(target, answers, units)(labels, continuous)
-        names, labels = [*names, *candidates], np.hstack([labels, expit(found)])
+            log_odds = discovery.discover(box, answers, target, int(discover), rng)
+        candidates = _candidate_names(log_odds.shape[1], names)
+        tests = unedited.dependence_tests(labels, continuous, target, answers, units)
+        names, labels = [*names, *candidates], np.hstack([labels, expit(log_odds)])
         continuous = np.r_[continuous, np.zeros(len(candidates), dtype=bool)]
-        reliance = Reliance(
-            *narrowed(box.head, box.layer, box.n_outputs),
-            target,
-            units,
-            box.n_outputs,
-            answers.output_scale,
-            rng,
-        )
+        narrow = narrowed(box.head, box.layer, box.n_outputs)
+        reliance = Reliance(*narrow, target, units, box.n_outputs, answers.output_scale, rng)
         table = _reliances(reliance, labels, continuous).join(tests).fillna({"note": CANDIDATE})
         table = unedited.with_verdicts(table, alpha).assign(concept=names)
-        told += unedited.of_tests(table, found_nothing=bool(discover) and not candidates)
+        if discover and not candidates:
+            cautions.append(NO_CANDIDATE)
+        cautions += unedited.cautions_of(table)
     else:
         edited.check_size(box)
         sets, units = check_pairs(pairs, box.rows, units)
         answers, candidates = answers_of(box), []
         table, effects = edited.Edits(box, answers, sets, units).tables(schema, labels, alpha)
         table["concept"] = names
-    for caution in told:
+    for caution in cautions:
         warn(caution)
-    told += interval_cautions(table.rename(columns={"reliance": "score"}), len(units), units)
+    cautions += interval_cautions(table.rename(columns={"reliance": "score"}), len(units), units)
     sliced, strata, score = pd.DataFrame(columns=SLICE_COLUMNS), units, np.nan
     if box.y is not None and target is not None:
         strata, by_class = _classes(box.y, target)
-        sliced = slice_table(names, labels, continuous, (strata, by_class), answers.errors, units)
-        table = table.join(worst_slices(sliced, target.classifies), "concept")
+        columns = zip(names, labels.T, continuous, strict=True)
+        sliced = _slices(columns, strata, by_class, answers.errors, units)
+        table = table.join(_worst_slices(sliced, target.classifies), "concept")
         table["association"] = unedited.associations(labels, target)
         score = 1 - answers.errors.mean() if target.classifies else np.sqrt(answers.errors.mean())
     index = X.index if isinstance(X, pd.DataFrame) else None
     return Shortcuts(
         table=table.reindex(columns=COLUMNS).astype({"n_worst": "Int64"}),
         slices=sliced,
-        discovered=pd.DataFrame(expit(found), index, candidates),
-        examples=discovery.examples(found, candidates, strata),
+        discovered=pd.DataFrame(expit(log_odds), index, candidates),
+        examples=discovery.examples(log_odds, candidates, strata),
         metric="accuracy" if box.head.classifies else "RMSE",
         score=float(score),
         alpha=float(alpha),
-        cautions=tuple(told),
+        cautions=tuple(cautions),
         effects=effects,
         n_sets=None if pairs is None else int(sets.max()) + 1,
     )
@@ -252,6 +184,25 @@ def _check_arguments(y: Any, pairs: Any, discover: Any) -> None:
         raise ValueError(
             "discover looks for concepts in unedited rows, but pairs was given. Leave one out."
         )
+
+
+def _concepts(
+    box: BlackBox, X: Any, concepts: Any, concept_types: Any, may_be_none: bool
+) -> tuple[Schema, np.ndarray]:
+    table = find_table(X, concepts)
+    if table[0] is None:
+        if not may_be_none:
+            raise ValueError(
+                "concepts is None, and X has no concept table. Pass the suspects as concepts=, or "
+                "discover=1 to have one proposed."
+            )
+        return Schema([]), np.empty((len(box.layer), 0))
+    frame, one_d = as_table(table[0], rows=box.rows)
+    if concept_types is None and box.concept_types is not None:
+        concept_types = {name: kind for name, kind in box.concept_types.items() if name in frame}
+    table = frame.iloc[:, 0] if one_d else frame, table[1]
+    data = prepare_examples(box.layer, Rows(len(frame)), table, concept_types)
+    return data.schema, data.labels
 
 
 def _candidate_names(count: int, names: list[str]) -> list[str]:
@@ -271,29 +222,60 @@ def _reliances(reliance: Reliance, labels: np.ndarray, continuous: np.ndarray) -
     return table.assign(reliance_unheld=np.array([estimate.score for estimate in unheld]))
 
 
-def _concepts(
-    box: BlackBox, X: Any, concepts: Any, concept_types: Any, may_be_none: bool
-) -> tuple[Schema, np.ndarray]:
-    table = find_table(X, concepts)
-    if table[0] is None:
-        if not may_be_none:
-            raise ValueError(
-                "concepts is None, and X has no concept table. Pass the suspects as concepts=, or "
-                "discover=1 to have one proposed."
-            )
-        return Schema([]), np.empty((len(box.layer), 0))
-    frame, one_d = as_table(table[0], rows=box.rows)
-    if concept_types is None and box.concept_types is not None:
-        concept_types = {
-            name: box.concept_types[name] for name in frame if name in box.concept_types
-        }
-    table = frame.iloc[:, 0] if one_d else frame, table[1]
-    data = prepare_examples(box.layer, Rows(len(frame)), table, concept_types)
-    return data.schema, data.labels
-
-
 def _classes(y: np.ndarray, target: Target) -> tuple[np.ndarray, list[Any]]:
     """What slices are cut by: the class, or the quartile of the first output."""
     if target.classifies:
         return target.values, np.unique(y).tolist()
-    return quartiles(target.values[:, 0])
+    return _quartiles(target.values[:, 0])
+
+
+def _quartiles(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """Codes and names of a quantity's quarters, or of its values if it has at most four."""
+    levels, codes = np.unique(values, return_inverse=True)
+    if len(levels) <= 4:
+        return codes, levels.tolist()
+    # A cut lies just above its value, so one at the maximum has to move down.
+    cuts = np.quantile(values, [0.25, 0.5, 0.75]).clip(max=levels[-2])
+    codes = np.unique(np.searchsorted(cuts, values), return_inverse=True)[1]
+    ranges = pd.Series(values, dtype=float).groupby(codes).agg(["min", "max"]).to_numpy()
+    lows = ranges[:, 0]
+    digits = next(d for d in range(3, 18) if len({f"{low:.{d}g}" for low in lows}) == len(lows))
+    written = partial(np.format_float_positional, precision=digits, fractional=False, trim="-")
+    ends = [(written(low), written(high)) for low, high in ranges]
+    return codes, [low if low == high else f"{low} to {high}" for low, high in ends]
+
+
+def _slices(
+    concepts: Iterable[tuple[str, np.ndarray, bool]],
+    strata: np.ndarray,
+    classes: list[Any],
+    errors: np.ndarray,
+    units: np.ndarray,
+) -> pd.DataFrame:
+    """A line for each class and value of a concept. Squared `errors` give RMSEs, not accuracies."""
+    lines = []
+    for name, labels, continuous in concepts:
+        rows = np.flatnonzero(~np.isnan(labels))
+        if len(rows) == 0:
+            continue
+        codes, values = _quartiles(labels[rows]) if continuous else (labels[rows] >= 0.5, [0, 1])
+        keys = strata[rows] * len(values) + codes
+        for key, places in sorted(pd.Series(keys).groupby(keys).indices.items()):
+            members, (stratum, code) = rows[places], divmod(key, len(values))
+            related = np.unique(units[members], return_inverse=True)[1]
+            if errors.dtype == bool:
+                score: Any = intervals.share(~errors[members], None, related)
+            else:
+                score = np.sqrt(intervals.positive(errors[members], np.ones(len(members)), related))
+            lines.append((name, classes[stratum], values[code], *score, len(members)))
+    return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).infer_objects()
+
+
+def _worst_slices(slices: pd.DataFrame, classifies: bool) -> pd.DataFrame:
+    """Each concept's slice with the worst score, and of those the largest."""
+    ordered = slices.sort_values(["score", "n"], ascending=[classifies, False], kind="stable")
+    worst = ordered.drop_duplicates("concept").set_index("concept")
+    pairs = pd.Series(zip(worst["class"], worst["value"], strict=True), worst.index, dtype=object)
+    return pd.DataFrame(
+        {"worst_slice": pairs, "worst_score": worst["score"], "n_worst": worst["n"]}
+    )

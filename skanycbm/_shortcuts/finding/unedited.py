@@ -4,7 +4,6 @@ Holding `y` fixed clears a concept that only rides along with the class, and mis
 concept causes `y`. Holding nothing does the reverse. So a finding needs both tests.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,50 +48,66 @@ BLANKS_ALPHA = 0.01
 FAR_MORE = 5
 
 
-@dataclass(frozen=True)
-class Tests:
-    target: Target
-    answers: Answers
-    units: np.ndarray
+def units_without_copies(
+    layer: Embeddings, groups: np.ndarray | None
+) -> tuple[np.ndarray, list[str]]:
+    """Groups or rows, joined wherever they share a copy of a row, and a caution if many do."""
+    codes = copies.find_copies([layer])
+    given = np.arange(len(layer)) if groups is None else groups
+    joined, _ = copies.related_rows(codes, given, n_folds=1)
+    units = given if joined is None else joined
+    if (n_shared := copies.is_shared(codes, given).sum()) <= copies.COMMON * len(layer):
+        return units, []
+    problem = f"{n_shared} of {len(layer)} rows equal another ({codes.max() + 1} are distinct)"
+    if copies.is_shared(codes, units).any():
+        return units, [
+            f"{problem}, and some count separately. If they are copies of one sample, the tests "
+            "find too much: drop them, or mark them with groups=."
+        ]
+    return units, [f"{problem}, so equal rows count as one. To say so yourself, pass groups=."]
 
-    def __call__(self, labels: np.ndarray, continuous: np.ndarray) -> pd.DataFrame:
-        """One line for each concept. `p_blanks` tests its blanks, and not its values."""
-        blank: dict[str, Any] = dict.fromkeys(["p_value", "p_unheld", "p_blanks"], np.nan)
-        blank |= {"same_way": True, "is_rough": False, "note": CONSTANT}
-        lines = [blank] * labels.shape[1]
-        everywhere = self.target.held()
-        all_ranks = residual_ranks(self.answers.evidence, everywhere)
-        for rows, concepts in labelled_alike(labels):
-            held, nothing = self.target.held(rows), Target.nothing(len(rows)).held()
-            ranks = residual_ranks(self.answers.evidence[rows], held)
-            outputs = nothing.residuals(with_bends(self.answers.outputs[rows]))
-            units = np.unique(self.units[rows], return_inverse=True)[1]
-            p_blanks = self._test_blanks(rows, everywhere, all_ranks)
-            for concept in concepts:
-                values = labels[rows, concept, None].astype(float)
-                if np.ptp(values) == 0:
-                    continue
-                if is_determined(values[:, 0], held.residuals(values)[:, 0]):
-                    lines[concept] = blank | {"note": DETERMINED}
-                    continue
-                shapes = with_bends(values) if continuous[concept] else values
-                own, centred = held.residuals(shapes), nothing.residuals(shapes)
-                lines[concept] = {
-                    "p_value": dependence_p_value(own, ranks, held, units),
-                    "p_unheld": dependence_p_value(centred, outputs, nothing, units),
-                    "p_blanks": p_blanks,
-                    "same_way": np.vdot(own.T @ outputs, centred.T @ outputs) > 0,
-                    "is_rough": held.is_rough,
-                    "note": "",
-                }
-        return pd.DataFrame(lines, columns=list(blank))
 
-    def _test_blanks(self, rows: np.ndarray, held: Control, ranks: np.ndarray) -> float:
-        if len(rows) == len(ranks):
-            return np.nan
-        is_labelled = np.zeros((len(ranks), 1))
-        is_labelled[rows] = 1
-        return dependence_p_value(held.residuals(is_labelled), ranks, held, self.units)
+def dependence_tests(
+    labels: np.ndarray, continuous: np.ndarray, target: Target, answers: Answers, units: np.ndarray
+) -> pd.DataFrame:
+    """One line for each concept. `p_blanks` tests its blanks, and not its values."""
+    untested: dict[str, Any] = dict.fromkeys(["p_value", "p_unheld", "p_blanks"], np.nan)
+    untested |= {"same_way": True, "is_rough": False, "note": CONSTANT}
+    lines = [untested] * labels.shape[1]
+    everywhere = target.held()
+    all_ranks = residual_ranks(answers.evidence, everywhere)
+    for rows, concepts in labelled_alike(labels):
+        held, nothing = target.held(rows), Target.nothing(len(rows)).held()
+        ranks = residual_ranks(answers.evidence[rows], held)
+        outputs = nothing.residuals(with_bends(answers.outputs[rows]))
+        related = np.unique(units[rows], return_inverse=True)[1]
+        p_blanks = _test_blanks(rows, everywhere, all_ranks, units)
+        for concept in concepts:
+            values = labels[rows, concept, None].astype(float)
+            if np.ptp(values) == 0:
+                continue
+            if is_determined(values[:, 0], held.residuals(values)[:, 0]):
+                lines[concept] = untested | {"note": DETERMINED}
+                continue
+            shapes = with_bends(values) if continuous[concept] else values
+            given_y, centred = held.residuals(shapes), nothing.residuals(shapes)
+            lines[concept] = {
+                "p_value": dependence_p_value(given_y, ranks, held, related),
+                "p_unheld": dependence_p_value(centred, outputs, nothing, related),
+                "p_blanks": p_blanks,
+                "same_way": np.vdot(given_y.T @ outputs, centred.T @ outputs) > 0,
+                "is_rough": held.is_rough,
+                "note": "",
+            }
+    return pd.DataFrame(lines, columns=list(untested))
+
+
+def _test_blanks(rows: np.ndarray, held: Control, ranks: np.ndarray, units: np.ndarray) -> float:
+    if len(rows) == len(ranks):
+        return np.nan
+    is_labelled = np.zeros((len(ranks), 1))
+    is_labelled[rows] = 1
+    return dependence_p_value(held.residuals(is_labelled), ranks, held, units)
 
 
 def with_verdicts(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
@@ -118,42 +133,17 @@ def with_verdicts(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
 
 def associations(labels: np.ndarray, target: Target) -> np.ndarray:
     """Each concept's correlation ratio with the target."""
-    found = np.full(labels.shape[1], np.nan)
+    ratios = np.full(labels.shape[1], np.nan)
     for rows, concepts in labelled_alike(labels):
         values = labels[:, concepts][rows].astype(float)
         left = np.mean(target.held(rows).residuals(values) ** 2, axis=0)
         variance = np.where(np.ptp(values, axis=0) > 0, values.var(axis=0), np.nan)
-        found[concepts] = np.sqrt((1 - left / variance).clip(min=0))
-    return found
+        ratios[concepts] = np.sqrt((1 - left / variance).clip(min=0))
+    return ratios
 
 
-NO_CANDIDATE = (
-    "No candidate was found, as happens when the model makes no mistakes on these rows. Pass rows "
-    "that it was not trained on."
-)
-
-
-def units_without_copies(
-    layer: Embeddings, groups: np.ndarray | None
-) -> tuple[np.ndarray, list[str]]:
-    """Groups or rows, joined wherever they share a copy of a row, and a caution if many do."""
-    found = copies.find_copies([layer])
-    given = np.arange(len(layer)) if groups is None else groups
-    joined, _ = copies.related_rows(found, given, n_folds=1)
-    units = given if joined is None else joined
-    if (n_shared := copies.is_shared(found, given).sum()) <= copies.COMMON * len(layer):
-        return units, []
-    problem = f"{n_shared} of {len(layer)} rows equal another ({found.max() + 1} are distinct)"
-    if copies.is_shared(found, units).any():
-        return units, [
-            f"{problem}, and some count separately. If they are copies of one sample, the tests "
-            "find too much: drop them, or mark them with groups=."
-        ]
-    return units, [f"{problem}, so equal rows count as one. To say so yourself, pass groups=."]
-
-
-def of_tests(table: pd.DataFrame, *, found_nothing: bool) -> list[str]:
-    cautions = [NO_CANDIDATE] if found_nothing else []
+def cautions_of(table: pd.DataFrame) -> list[str]:
+    cautions = []
     if len(selected := table.loc[table["note"] == SELECTED, "concept"]):
         cautions.append(
             f"The blanks of {listing(selected, 4)} go with the model's output, as when mistakes "

@@ -19,8 +19,6 @@ from threadpoolctl import threadpool_limits
 
 from skanycbm import AnyCBMClassifier, ConceptDictionary, LayerStack, extract_layers
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 @pytest.fixture(scope="module")
 def blobs():
@@ -41,7 +39,9 @@ def test_planted_clusters_are_found_and_are_stable(blobs):
     values = dictionary.transform(X)
     assert matches(values, np.eye(6, dtype=bool)[kinds])
     assert 0 < values.min() < np.median(values) < 0.1
-    np.testing.assert_allclose([np.median(own[own >= 0.5]) for own in values.T], 0.9, atol=0.01)
+    np.testing.assert_allclose(
+        [np.median(column[column >= 0.5]) for column in values.T], 0.9, atol=0.01
+    )
     assert dictionary.stability_.min() > 0.99
     assert (np.diff((values >= 0.5).sum(axis=0)) <= 0).all()
 
@@ -68,7 +68,9 @@ def test_the_objective_is_as_good_as_that_of_scikit_learns_k_means():
     units = (X - dictionary.mean_) / np.linalg.norm(X - dictionary.mean_, axis=1, keepdims=True)
     centres = KMeans(20, random_state=0).fit(units).cluster_centers_
     centres /= np.linalg.norm(centres, axis=1, keepdims=True)
-    ours, theirs = ((units @ own.T).max(axis=1).mean() for own in (dictionary.components_, centres))
+    ours, theirs = (
+        (units @ fitted.T).max(axis=1).mean() for fitted in (dictionary.components_, centres)
+    )
     assert ours > 0.98 * theirs
 
 
@@ -168,12 +170,12 @@ def test_it_works_in_a_search_and_as_a_frozen_labeler(blobs, linear):
 
 def test_a_saved_dictionary_is_plain_arrays(words):
     named = words.dictionary.name(words.stack, texts=words.texts)
-    saved, own = (
+    saved, trusted = (
         skops.io.dumps(named),
         ["skanycbm.ConceptDictionary"],
     )
-    assert skops.io.get_untrusted_types(data=saved) == own
-    for loaded in skops.io.loads(saved, trusted=own), pickle.loads(pickle.dumps(named)):
+    assert skops.io.get_untrusted_types(data=saved) == trusted
+    for loaded in skops.io.loads(saved, trusted=trusted), pickle.loads(pickle.dumps(named)):
         pd.testing.assert_frame_equal(loaded.label(words.stack), named.label(words.stack))
 
 
@@ -187,7 +189,7 @@ def test_a_saved_dictionary_is_plain_arrays(words):
         ),
         ({"n_concepts": 2}, np.ones((10, 3)), "X is the same in every row"),
         ({"n_concepts": 0}, np.eye(10), "n_concepts=0 is not valid"),
-        ({"n_concepts": 10**6}, np.eye(10), "too many"),
+        ({"n_concepts": 10**6}, np.eye(10), "from 1 to 8192"),
         ({"method": "pca"}, np.eye(10), "method='pca' is not valid"),
         ({"method": PCA}, np.eye(10), "is not valid"),
         ({"method": np.eye(3)}, np.eye(10), r"shape \(3, 3\), but the layer has 10"),

@@ -77,7 +77,7 @@ def test_a_bad_request_gets_its_status_and_a_reason(page, client, path, body, he
 def test_it_listens_on_loopback_and_gives_its_port_back(clinic, serve, tmp_path):
     first = serve(clinic.model, clinic.cases)
     port = urlsplit(first.url).port
-    assert first._server._listener.getsockname() == ("127.0.0.1", port)
+    assert first._listener.getsockname() == ("127.0.0.1", port)
     with pytest.raises(OSError, match=f"port={port} is in use"):
         serve(clinic.model, clinic.cases, port=port, path=tmp_path / "other.db")
     assert not (tmp_path / "other.db").exists()
