@@ -63,7 +63,9 @@ def farm():
     has = pd.DataFrame(rng.random((600, 3)) < 0.25, columns=["cow", "sheep", "hen"])
     X = np.hstack([has, np.zeros((600, 9))]) + rng.normal(0, 0.25, (600, 12))
     given = pd.DataFrame(expit(4 * X[:, :2] - 2), columns=["cow", "hen"])
-    texts = [f"#{row} <b>" + " ".join(has.columns[own]) for row, own in enumerate(has.to_numpy())]
+    texts = [
+        f"#{row} <b>" + " ".join(has.columns[present]) for row, present in enumerate(has.to_numpy())
+    ]
     stack = LayerStack({"final": X}, ids=[f"r{row}" for row in range(600)])
     return Bunch(X=stack, has=has, given=given, texts=texts)
 
@@ -120,9 +122,9 @@ class Client:
     def rows(self, query=""):
         rows, more = [], True
         while more:
-            found = self.json(f"cases?{query}" + (f"&after={rows[-1]}" if rows else ""))
-            rows, more = rows + [line["row"] for line in found["cases"]], found["more"]
-        assert found["matching"] == len(rows)
+            reply = self.json(f"cases?{query}" + (f"&after={rows[-1]}" if rows else ""))
+            rows, more = rows + [line["row"] for line in reply["cases"]], reply["more"]
+        assert reply["matching"] == len(rows)
         return rows
 
 
@@ -134,13 +136,13 @@ def client():
 @pytest.fixture(scope="session")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
-    found = next(
+    executable = next(
         filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
     )
-    if found is None:
+    if executable is None:
         pytest.skip("needs Chromium on PATH")
     with playwright.sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=found, args=["--disable-quic"])
+        chromium = driver.chromium.launch(executable_path=executable, args=["--disable-quic"])
         yield chromium
         chromium.close()
 

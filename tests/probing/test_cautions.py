@@ -15,8 +15,6 @@ from skanycbm import (
 from skanycbm._data.copies import find_copies
 from skanycbm._data.embeddings import Embeddings
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 QUICK = {"probe": ConceptProbe(C=1.0), "random_state": 0}
 
 

@@ -60,7 +60,6 @@ def test_a_level_seen_once_is_in_every_fold_and_not_detected():
     assert list(table["encoded"]) == [True, False, True]
 
 
-@pytest.mark.filterwarnings("error")
 def test_as_many_groups_as_folds_is_enough_to_run():
     result = probe_layers(X, Y, groups=ROWS % 5, random_state=0)
     assert result.table["score"][0] > 0.9

@@ -7,8 +7,6 @@ from matplotlib import pyplot
 
 from skanycbm import AnyCBMClassifier, ConceptDictionary, ConceptProbe, extract_layers, locate
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "food", "the", "##ish", "!"]
 
 
@@ -42,33 +40,33 @@ def colours(squares):
 
 def test_a_words_fall_is_that_of_the_probe_on_the_text_without_it(bag):
     probe, net, tokenizer, _ = bag
-    found = locate(probe, net, ["the goodish food, bad!", "bad", "!"], tokenizer=tokenizer)
-    assert found.words == [["the", "goodish", "food", "bad"], ["bad"], []]
+    located = locate(probe, net, ["the goodish food, bad!", "bad", "!"], tokenizer=tokenizer)
+    assert located.words == [["the", "goodish", "food", "bad"], ["bad"], []]
     versions = ["the goodish food, bad!", "the food, bad!"]
     stack = extract_layers(net, versions, "embed", tokenizer=tokenizer)
     whole, without = probe.decision_function(stack)[:, 0]
-    assert found.maps[0]["good"][1] == pytest.approx(whole - without, abs=1e-5)
-    first = found.table.iloc[0]
+    assert located.maps[0]["good"][1] == pytest.approx(whole - without, abs=1e-5)
+    first = located.table.iloc[0]
     assert first[["word", "place", "start", "end"]].tolist() == ["goodish", 1, 4, 11]
     assert first["reading"] == pytest.approx(probe.transform(stack)[0, 0], abs=1e-6)
-    assert found.table["word"].fillna("")[[1, 3, 5]].tolist() == ["bad", "bad", ""]
+    assert located.table["word"].fillna("")[[1, 3, 5]].tolist() == ["bad", "bad", ""]
 
 
 def test_words_beyond_the_networks_reach_have_no_fall_and_one_warning(bag):
     probe, net, tokenizer, _ = bag
     with pytest.warns(UserWarning, match="1 of 1 texts were truncated") as caught:
-        found = locate(probe, net, ["the " * 9 + "bad good good"], tokenizer=tokenizer)
+        located = locate(probe, net, ["the " * 9 + "bad good good"], tokenizer=tokenizer)
     assert len(caught) == 1
-    assert found.maps[0]["bad"].argmax() == 9
-    assert found.maps[0]["good"][10:].tolist() == [0, 0]
+    assert located.maps[0]["bad"].argmax() == 9
+    assert located.maps[0]["good"][10:].tolist() == [0, 0]
 
 
 def test_a_probe_of_token_rows_reads_the_strongest_token(bag):
     _, net, tokenizer, texts = bag
     tokens = extract_layers(net, texts, "embed", tokenizer=tokenizer, pool="tokens")
     probe = ConceptProbe(C=1.0).fit(tokens, {"bad": tokens.tokens["text"] == "bad"})
-    found = locate(probe, net, ["the food bad the"], tokenizer=tokenizer)
-    assert (found.maps[0]["bad"] > 1e-4).tolist() == [False, False, True, False]
+    located = locate(probe, net, ["the food bad the"], tokenizer=tokenizer)
+    assert (located.maps[0]["bad"] > 1e-4).tolist() == [False, False, True, False]
 
 
 @pytest.mark.parametrize("kind", ["probe", "anycbm", "array"])
@@ -79,11 +77,13 @@ def test_each_colour_is_found_in_its_own_cell(squares, colours, kind):
     if kind == "array":
         model, options["layer"] = ConceptProbe(C=1.0).fit(stack["0"], table), "0"
     both = np.flatnonzero(squares.has.all(axis=1))[:4]
-    found = locate(model, squares.net, [squares.pictures[row] for row in both], "colour", **options)
-    cells = found.table["top"] // 8 * 4 + found.table["left"] // 12
+    located = locate(
+        model, squares.net, [squares.pictures[row] for row in both], "colour", **options
+    )
+    cells = located.table["top"] // 8 * 4 + located.table["left"] // 12
     assert cells.tolist() == squares.cells[both].ravel().tolist()
-    assert found.maps[0]["colour::red"].shape == (8, 8)
-    assert found.words is None
+    assert located.maps[0]["colour::red"].shape == (8, 8)
+    assert located.words is None
 
 
 def test_the_result_shows_its_marks(bag, squares, colours, tmp_path):
@@ -93,7 +93,7 @@ def test_the_result_shows_its_marks(bag, squares, colours, tmp_path):
     page = (tmp_path / "texts.html").read_text(encoding="utf-8")
     assert '<mark style="--strength:1.0">good</mark>' in page
     assert "<b>" not in page
-    assert "bad" in [own.get_text() for own in texts.plot(inputs=1, concepts="bad").texts]
+    assert "bad" in [label.get_text() for label in texts.plot(inputs=1, concepts="bad").texts]
     pictures = locate(colours[2], squares.net, squares.pictures[:2], processor=squares.processor)
     assert len(pictures.plot().images) == 4
     assert repr(pictures).startswith("Locations: 2 concepts in 2 pictures")

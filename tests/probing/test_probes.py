@@ -75,8 +75,10 @@ def test_directions_recover_a_planted_one(method):
     rng = np.random.default_rng(0)
     label, planted = rng.random(2000) < 0.4, rng.normal(size=20)
     X = rng.normal(size=(2000, 20)) + 0.4 * np.outer(label, planted)
-    (found,) = probe_layers(X, label, probe=ConceptProbe(method=method), cv=FOLDS).directions["X"]
-    assert found @ planted / np.linalg.norm(found) / np.linalg.norm(planted) > 0.97
+    (direction,) = probe_layers(X, label, probe=ConceptProbe(method=method), cv=FOLDS).directions[
+        "X"
+    ]
+    assert direction @ planted / np.linalg.norm(direction) / np.linalg.norm(planted) > 0.97
 
 
 def test_the_table_has_the_chosen_c(noisy):
@@ -98,21 +100,21 @@ def test_directions_are_the_mean_of_the_folds(noisy):
 def test_category_scores_are_scikit_learns(noisy):
     X, food = noisy[0], pd.Series(noisy[1]["food"], dtype="category")
     probe = ConceptProbe(C=0.1)
-    (found,) = probe_layers(X, food, probe=probe, cv=FOLDS).category_scores.itertuples()
+    (line,) = probe_layers(X, food, probe=probe, cv=FOLDS).category_scores.itertuples()
     predicted = cross_val_predict(probe, X, food, cv=FOLDS)
-    assert found.accuracy == pytest.approx(accuracy_score(food, predicted), abs=0.003)
-    assert found.macro_f1 == pytest.approx(f1_score(food, predicted, average="macro"), abs=0.003)
+    assert line.accuracy == pytest.approx(accuracy_score(food, predicted), abs=0.003)
+    assert line.macro_f1 == pytest.approx(f1_score(food, predicted, average="macro"), abs=0.003)
     rng = np.random.default_rng(0)
     draws = [rng.integers(400, size=400) for _ in range(100)]
     spread = np.std([f1_score(food.to_numpy()[d], predicted[d], average="macro") for d in draws])
-    assert found.macro_f1_high - found.macro_f1_low == pytest.approx(2 * 1.96 * spread, rel=0.2)
+    assert line.macro_f1_high - line.macro_f1_low == pytest.approx(2 * 1.96 * spread, rel=0.2)
 
 
 def test_category_scores_stand_beside_their_baselines(noisy):
     X, food = noisy[0], pd.Series(noisy[1]["food"], dtype="category")
     options = {"probe": ConceptProbe(C=0.1), "cv": FOLDS}
-    (found,) = probe_layers(X, food, baseline=X[:, :1], **options).category_scores.itertuples()
+    (line,) = probe_layers(X, food, baseline=X[:, :1], **options).category_scores.itertuples()
     (alone,) = probe_layers(X[:, :1], food, **options).category_scores.itertuples()
-    assert found.majority == food.value_counts(normalize=True).max()
-    assert found.baseline_accuracy == alone.accuracy != found.accuracy
-    assert found.baseline_macro_f1 == alone.macro_f1
+    assert line.majority == food.value_counts(normalize=True).max()
+    assert line.baseline_accuracy == alone.accuracy != line.accuracy
+    assert line.baseline_macro_f1 == alone.macro_f1

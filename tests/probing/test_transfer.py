@@ -40,8 +40,8 @@ def test_a_score_is_that_of_the_sources_probes_on_the_targets_folds(planted):
         probe = ConceptProbe(C=0.1).fit(X[train], y[train])
         scores.append(roc_auc_score(y[test], probe.decision_function(X[test])))
         pairs.append(y[test].sum() * (~y[test]).sum())
-    found = table.query("source == 'home' and target == 'unrelated'")["score"].item()
-    assert found == pytest.approx(np.average(scores, weights=pairs), abs=0.003)
+    pooled = table.query("source == 'home' and target == 'unrelated'")["score"].item()
+    assert pooled == pytest.approx(np.average(scores, weights=pairs), abs=0.003)
 
 
 @pytest.mark.parametrize("n_domains", [2, 6])

@@ -20,9 +20,9 @@ def token_stack():
     def build(texts, embed, pattern=r"\S+"):
         rows, places, codes = [], [], {}
         for sample, text in enumerate(texts):
-            found = list(re.finditer(pattern, text))
-            pieces = ["[CLS]", *(own.group() for own in found)]
-            spans = [(1, -1, -1), *((0, *own.span()) for own in found)]
+            matches = list(re.finditer(pattern, text))
+            pieces = ["[CLS]", *(match.group() for match in matches)]
+            spans = [(1, -1, -1), *((0, *match.span()) for match in matches)]
             rows.append(embed(pieces))
             places += [
                 (sample, position, codes.setdefault(piece, len(codes)), *span)
@@ -38,11 +38,11 @@ def token_stack():
 def words(token_stack):
     """Each topic's words share a direction. The special token is far larger than any."""
     rng = np.random.default_rng(0)
-    topic_of = {word: topic for topic, own in enumerate(TOPICS) for word in own}
+    topic_of = {word: topic for topic, words in enumerate(TOPICS) for word in words}
     has = rng.random((240, len(TOPICS) - 1)) < 0.4
     texts = [
-        " ".join([*rng.permutation([rng.choice(TOPICS[t]) for t in np.flatnonzero(own)]), "."])
-        for own in has
+        " ".join([*rng.permutation([rng.choice(TOPICS[t]) for t in np.flatnonzero(present)]), "."])
+        for present in has
     ]
 
     def embed(pieces):

@@ -10,8 +10,6 @@ from skanycbm import ConceptDictionary
 from skanycbm._data.inputs.texts import WORD, words_at
 from skanycbm._numerics.stats.folded import correlations
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 def word_sets(dictionary):
     return {frozenset(name.split(", ")) for name in dictionary.concept_names_}
@@ -28,7 +26,7 @@ def test_token_concepts_are_named_by_their_own_words(words):
 def test_with_texts_a_piece_is_named_by_its_whole_word(token_stack):
     rng, pieces = np.random.default_rng(0), ["[CLS]", "Ye", "lp", "no"]
     texts = list(rng.choice(["Yelp no", "no", "no no"], 100))
-    stack = token_stack(texts, lambda own: np.eye(4)[[*map(pieces.index, own)]], r"\w\w")
+    stack = token_stack(texts, lambda split: np.eye(4)[[*map(pieces.index, split)]], r"\w\w")
     dictionary = ConceptDictionary(3, random_state=0).fit(stack)
     assert set(dictionary.name(stack).concept_names_) == {"ye", "lp", "no"}
     assert set(dictionary.name(stack, texts=texts).concept_names_) == {"yelp", "yelp (2)", "no"}
@@ -69,7 +67,7 @@ def test_unrelated_candidates_and_words_name_almost_nothing(n_samples):
     dictionary = ConceptDictionary(20, random_state=0).fit(X)
     scores = []
     for _ in range(5):
-        texts = [" ".join(f"w{own}" for own in rng.zipf(1.5, 8)) for _ in X]
+        texts = [" ".join(f"w{number}" for number in rng.zipf(1.5, 8)) for _ in X]
         scores += [dictionary.name(X, rng.random((n_samples, 200))).name_scores_]
         scores += [dictionary.name(X, texts=texts).name_scores_]
     assert np.isfinite(scores).mean() <= 0.05

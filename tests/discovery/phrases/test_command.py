@@ -49,9 +49,9 @@ def test_probe_and_review_read_its_table(folder, texts, linear, capsys, monkeypa
     assert main(f"{COMMAND} {by_id} --max-rows 25 --seed 3".split()) == 0
     assert "food::good: 'good food'" in capsys.readouterr().out
     expected = label_concepts(texts, PHRASES, model="net", max_rows=25, random_state=3)
-    found = read_concepts("labels.csv", id_column="key" if by_id else None, unescape=True)
-    assert found.columns.tolist() == list(PHRASES)
-    assert_allclose(found, expected, atol=1e-6)
+    written = read_concepts("labels.csv", id_column="key" if by_id else None, unescape=True)
+    assert written.columns.tolist() == list(PHRASES)
+    assert_allclose(written, expected, atol=1e-6)
     assert "'=bad" in Path("labels.csv").read_text()
 
     X = expected.fillna(0.5).to_numpy()
@@ -79,8 +79,8 @@ def test_a_folder_of_pictures_gets_its_paths_as_ids(folder, two_towers, pictures
     for path, pixels in zip(ids, pictures, strict=True):
         Image.fromarray(pixels).save(f"photos/{path}")
     assert main(COMMAND.replace("net texts.csv", "clip photos").split()) == 0
-    found = read_concepts("labels.csv", id_column="id", ids=ids)
-    assert_allclose(found, label_concepts(pictures, PHRASES, model=model), atol=1e-5)
+    written = read_concepts("labels.csv", id_column="id", ids=ids)
+    assert_allclose(written, label_concepts(pictures, PHRASES, model=model), atol=1e-5)
 
 
 @pytest.mark.parametrize(

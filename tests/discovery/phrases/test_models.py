@@ -11,7 +11,7 @@ from skanycbm import label_concepts
 
 # joblib replaces a worker from an earlier test once torch has swollen it, and says so in a thread
 # in which an error would stall the run.
-pytestmark = pytest.mark.filterwarnings("error", "ignore:A worker stopped")
+pytestmark = pytest.mark.filterwarnings("ignore:A worker stopped")
 PHRASES = ["good food", "bad", "red soup blue soup"]
 
 
@@ -46,9 +46,11 @@ def test_scores_are_those_of_the_zero_shot_pipeline(transformers, classifier, te
         "zero-shot-classification", net, tokenizer=tokenizer, device="cpu"
     )
     results = pipeline(texts[:8], PHRASES, hypothesis_template="{}", multi_label=True)
-    expected = [dict(zip(own["labels"], own["scores"], strict=True)) for own in results]
+    expected = [dict(zip(line["labels"], line["scores"], strict=True)) for line in results]
     table = label_concepts(texts[:8], PHRASES, model=(net, tokenizer), batch_size=5)
-    assert_allclose(table, [[own[phrase] for phrase in PHRASES] for own in expected], atol=1e-4)
+    assert_allclose(
+        table, [[scores[phrase] for phrase in PHRASES] for scores in expected], atol=1e-4
+    )
 
 
 def test_a_neutral_label_in_first_place_is_not_taken_for_the_opposite(classifier, texts):
@@ -202,9 +204,9 @@ def test_a_models_own_code_is_not_run(classifier, texts, tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_a_gpu(classifier, two_towers, texts, pictures):
     for inputs, model in (texts, classifier()), (pictures, two_towers()):
-        found = label_concepts(inputs, PHRASES, model=model, device="cuda")
+        on_gpu = label_concepts(inputs, PHRASES, model=model, device="cuda")
         assert model[0].device.type == "cpu"
-        assert_allclose(found, label_concepts(inputs, PHRASES, model=model), atol=0.01)
+        assert_allclose(on_gpu, label_concepts(inputs, PHRASES, model=model), atol=0.01)
 
 
 # Published models

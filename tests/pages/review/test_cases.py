@@ -40,8 +40,8 @@ def test_each_answer_gives_what_intervene_gives(clinic, serve, client, settings)
     original = clinic.model.intervene_proba(row, {}, **settings)[0]
     np.testing.assert_allclose(outputs(state, "before"), original, rtol=1e-6)
     table = page.corrections
-    found = clinic.model.intervene_proba(clinic.cases, table.notna(), table, **settings)
-    np.testing.assert_allclose(found[7], expected, rtol=1e-4)
+    corrected = clinic.model.intervene_proba(clinic.cases, table.notna(), table, **settings)
+    np.testing.assert_allclose(corrected[7], expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["model", "regressor"])

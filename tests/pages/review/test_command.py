@@ -23,7 +23,7 @@ def seen(clinic, client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     joblib.dump(clinic.model, "model.joblib")
     clinic.cases[:6].save("layers")
-    ids, found = clinic.cases.ids[:6], {}
+    ids, seen = clinic.cases.ids[:6], {}
     (tmp_path / "photos" / "ward").mkdir(parents=True)
     for row, name in enumerate(ids):
         Image.new("L", (4, 4), row).save(f"photos/ward/{name}.png")
@@ -34,13 +34,13 @@ def seen(clinic, client, tmp_path, monkeypatch):
 
     def look(page):
         api = client(page.url)
-        found["cases"] = [api.json(f"cases/{row}") for row in range(2)]
-        found["pixel"] = np.asarray(Image.open(io.BytesIO(api.send("cases/1/picture").body)))[
+        seen["cases"] = [api.json(f"cases/{row}") for row in range(2)]
+        seen["pixel"] = np.asarray(Image.open(io.BytesIO(api.send("cases/1/picture").body)))[
             0, 0, 0
         ]
 
     monkeypatch.setattr(Review, "wait", look)
-    return found
+    return seen
 
 
 def test_files_are_matched_by_id(seen, capsys, tmp_path):

@@ -77,8 +77,8 @@ def test_a_writer_must_have_seen_the_last_answer_and_undo_deletes_nothing(
     state = first.answer(0, "site", None)
     assert state["reviewed"] == 0
     for action, expected in [
-        *(("undo", own) for own in ("leg", "arm", None)),
-        *(("redo", own) for own in ("arm", "leg")),
+        *(("undo", question) for question in ("leg", "arm", None)),
+        *(("redo", question) for question in ("arm", "leg")),
         ("undo", "arm"),
     ]:
         request = {"entry": state[action]["number"]}
@@ -169,8 +169,8 @@ def test_the_csv_reads_back_and_holds_no_formula(serve, client, tmp_path, linear
     (tmp_path / "c.csv").write_bytes(body := api.send("corrections.csv").body)
     cells = [cell for line in csv.reader(io.StringIO(body.decode("utf-8-sig"))) for cell in line]
     assert [cell for cell in cells if cell.startswith(tuple("=+-@"))] == ["-1.234"]
-    found = read_concepts(tmp_path / "c.csv", id_column="id_", ids=ids, unescape=True)
-    assert found.rename_axis("id").to_csv() == page.corrections.to_csv()
+    downloaded = read_concepts(tmp_path / "c.csv", id_column="id_", ids=ids, unescape=True)
+    assert downloaded.rename_axis("id").to_csv() == page.corrections.to_csv()
 
 
 @pytest.mark.parametrize("version", range(1, STORE_FORMAT + 1))

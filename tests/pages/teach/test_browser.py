@@ -11,8 +11,8 @@ def ticks(tab):
 
 
 def tick_all(tab, word):
-    for own in ticks(tab).filter(has_text=word).all():
-        own.click()
+    for tick in ticks(tab).filter(has_text=word).all():
+        tick.click()
 
 
 def test_checking_renaming_adding_and_downloading_by_mouse(farm, school, visit, tmp_path):

@@ -65,12 +65,12 @@ def run_screens(learner, lesson, truth, count):
 
 def test_an_unrelated_column_is_seldom_confirmed_though_the_answers_are_learnt():
     rng = np.random.default_rng(0)
-    X, found = rng.normal(size=(400, 3)), []
+    X, outcomes = rng.normal(size=(400, 3)), []
     for _ in range(200):
         learner = Learner(Embeddings(X), pd.DataFrame({"a": rng.random(400)}))
         run_screens(learner, lesson := Lesson("a", "a", "digest"), X[:, 0] > 0, 3)
-        found.append(lesson.summary()["verdict"])
-    assert 0 < found.count("confirmed") <= 10
+        outcomes.append(lesson.summary()["verdict"])
+    assert 0 < outcomes.count("confirmed") <= 10
     assert lesson.screens[-1].counts()[0][0] >= 11
 
 
@@ -83,8 +83,8 @@ def test_without_a_column_the_posterior_is_scikit_learns_gaussian_process():
         peer = GaussianProcessClassifier(kernel, optimizer=None).fit(X[:25], y)
         means.append(kernel(X, X[:25]) @ (y - peer.base_estimator_.pi_))
         evidence.append(peer.log_marginal_likelihood())
-    found = bayes.fit_answers(X[:25], none[:25], y)(X, none)
-    np.testing.assert_allclose(found, softmax(evidence) @ means, atol=1e-3)
+    reading = bayes.fit_answers(X[:25], none[:25], y)(X, none)
+    np.testing.assert_allclose(reading, softmax(evidence) @ means, atol=1e-3)
 
 
 def test_one_screen_spoils_a_right_column_less_for_the_trust_in_it(monkeypatch):
@@ -92,8 +92,8 @@ def test_one_screen_spoils_a_right_column_less_for_the_trust_in_it(monkeypatch):
         rng, losses = np.random.default_rng(0), []
         for _ in range(40):
             X, given = rng.normal(size=(300, 4)) / 2, expit(rng.normal(0, 2, 300))
-            found = bayes.fit_answers(X[:24], given[:24], 1.0 * (rng.random(24) < given[:24]))
-            losses.append(1 - spearmanr(found(X, given), given).statistic)
+            posterior = bayes.fit_answers(X[:24], given[:24], 1.0 * (rng.random(24) < given[:24]))
+            losses.append(1 - spearmanr(posterior(X, given), given).statistic)
         return np.mean(losses)
 
     trusting = loss()
@@ -192,8 +192,8 @@ def test_both_downloads_read_back(farm, school, client, tmp_path):
     for name in "answers", "concepts":
         (tmp_path / "table.csv").write_bytes(body := api.send(f"{name}.csv").body)
         assert b",=" not in body
-        found = read_concepts(tmp_path / "table.csv", id_column="id", unescape=True)
-        np.testing.assert_allclose(found.astype(float), getattr(page, name), atol=1e-6)
+        downloaded = read_concepts(tmp_path / "table.csv", id_column="id", unescape=True)
+        np.testing.assert_allclose(downloaded.astype(float), getattr(page, name), atol=1e-6)
 
 
 @pytest.mark.parametrize("version", range(2, STORE_FORMAT + 1))
@@ -211,12 +211,12 @@ def test_the_demo_has_a_right_name_and_a_wrong_one(client, tmp_path, monkeypatch
         digits = load_even_odd().train.concepts["digit"]
         client(page.url).submit("a zero", digits == 0)
         client(page.url).submit("a seven", digits == 7)
-        found.update(verdicts(page))
+        seen.update(verdicts(page))
 
-    found = {}
+    seen = {}
     monkeypatch.setattr("skanycbm._pages.server.handle.Page.wait", answer)
     assert main(["demo", "--teach", "--no-browser", "--out", str(tmp_path)]) == 0
-    assert (found["a zero"], found["a seven"]) == ("confirmed", "not confirmed")
+    assert (seen["a zero"], seen["a seven"]) == ("confirmed", "not confirmed")
 
 
 def test_mistakes_are_named(farm, school, client, clinic, tmp_path):

@@ -11,8 +11,6 @@ from torch.nn.utils import prune
 
 from skanycbm import ConceptEraser
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 
 @pytest.fixture
 def rng():
@@ -44,11 +42,11 @@ def test_a_cause_of_y_that_the_layer_lacks_is_left_alone(rng):
 
 @pytest.mark.parametrize("shape", [(400, 10), (100, 100), (60, 500)])
 def test_noise_is_taken_for_readable_at_about_the_stated_rate(rng, shape):
-    X, found = rng.normal(size=shape) / np.arange(1, shape[1] + 1) ** 0.5, []
-    with warnings.catch_warnings(action="ignore"):
-        for noise in rng.integers(2, size=(60, shape[0])):
-            found.append(len(ConceptEraser(keep_task=False).fit(X, concepts=noise).erased_))
-    assert sum(found) <= 3
+    X = rng.normal(size=shape) / np.arange(1, shape[1] + 1) ** 0.5
+    noises = rng.integers(2, size=(60, shape[0]))
+    with pytest.warns(UserWarning, match="cannot be read from X|remains after erasing"):
+        erasers = [ConceptEraser(keep_task=False).fit(X, concepts=noise) for noise in noises]
+    assert sum(len(eraser.erased_) for eraser in erasers) <= 3
 
 
 def test_a_number_as_shrinkage_erases_noise_too_and_the_loss_is_measured(rng):
@@ -116,7 +114,7 @@ def folding(rng):
     return X, ConceptEraser(keep_task=False, shrinkage=0).fit(X, concepts=X[:, 0] > 0)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated:FutureWarning")
 @pytest.mark.parametrize(
     "wrap",
     [lambda layer: prune.l1_unstructured(layer, "weight", 0.3), nn.utils.weight_norm],
@@ -125,8 +123,8 @@ def folding(rng):
 def test_folding_uses_the_weight_that_a_loaded_layer_computes_with(folding, wrap):
     (X, eraser), layer = folding, wrap(nn.Linear(16, 3))
     layer.load_state_dict(wrap(nn.Linear(16, 3)).state_dict())
-    found = eraser.fold_into(layer)(torch.tensor(X))
-    torch.testing.assert_close(found, layer(torch.tensor(eraser.transform(X))), atol=1e-5, rtol=0)
+    outputs = eraser.fold_into(layer)(torch.tensor(X))
+    torch.testing.assert_close(outputs, layer(torch.tensor(eraser.transform(X))), atol=1e-5, rtol=0)
 
 
 def test_folding_refuses_a_layer_whose_hook_changes_its_output(folding):

@@ -135,9 +135,9 @@ assert "torch" not in sys.modules
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 0.05)])
 def test_the_module_matches_transform_on_any_leading_shape(data, dtype, tolerance):
     eraser = ConceptEraser(concept_types=TYPES).fit(data.X, data.y, concepts=data.table)
-    found = eraser.to_torch()(torch.tensor(data.X, dtype=dtype).reshape(30, 100, 20))
-    assert found.dtype == dtype
-    np.testing.assert_allclose(found.reshape(-1, 20), eraser.transform(data.X), atol=tolerance)
+    erased = eraser.to_torch()(torch.tensor(data.X, dtype=dtype).reshape(30, 100, 20))
+    assert erased.dtype == dtype
+    np.testing.assert_allclose(erased.reshape(-1, 20), eraser.transform(data.X), atol=tolerance)
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, torch.nn.utils.parametrizations.weight_norm])

@@ -10,8 +10,6 @@ from sklearn.utils import Bunch
 
 from skanycbm import ConceptEraser
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 EFFECTS = 3 * np.eye(12)[:3]
 
 

@@ -10,8 +10,6 @@ from sklearn.utils import Bunch
 from skanycbm import AnyCBMClassifier, LayerStack, find_shortcuts
 from skanycbm._shortcuts.finding import edited
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 HEAD = np.array([[1.0, 0.7, 0.0]]), np.zeros(1)
 CLASSES = {"classes": ["no", "yes"]}
 
@@ -21,8 +19,8 @@ def data():
     """Each of 200 inputs in all four versions of two edits. The head ignores the second."""
     rng, sets = np.random.default_rng(0), np.arange(200).repeat(4)
     table = pd.DataFrame({"used": np.tile([0, 1, 0, 1], 200), "idle": np.tile([0, 0, 1, 1], 200)})
-    own = rng.normal(size=200)
-    return Bunch(X=np.c_[own[sets], table], table=table, sets=sets, own=own)
+    level = rng.normal(size=200)
+    return Bunch(X=np.c_[level[sets], table], table=table, sets=sets, level=level)
 
 
 def study_of(data, rows=slice(None), **options):
@@ -31,7 +29,7 @@ def study_of(data, rows=slice(None), **options):
 
 
 def test_reliance_and_effects_are_the_measured_changes(data):
-    study, change = study_of(data, **CLASSES), expit(data.own + 0.7) - expit(data.own)
+    study, change = study_of(data, **CLASSES), expit(data.level + 0.7) - expit(data.level)
     np.testing.assert_allclose(study.table["reliance"], [change.mean(), 0], atol=1e-12)
     assert study.table["relied_on"].tolist() == [True, False]
     assert study.table[["association", "worst_score", "reliance_unheld"]].isna().all(axis=None)
@@ -69,13 +67,13 @@ def test_for_pairs_the_test_is_wilcoxons():
 
 def test_a_level_among_skewed_null_versions_passes_at_the_stated_rate():
     rng, sets = np.random.default_rng(0), np.arange(40).repeat(20)
-    levels, found = pd.Categorical(np.tile(np.arange(20), 40)), []
+    levels, p_values = pd.Categorical(np.tile(np.arange(20), 40)), []
     for _ in range(10):
         X = rng.lognormal(size=(800, 1)) + sets[:, None]
-        found += (
+        p_values += (
             find_shortcuts(np.asarray, X, concepts=levels, pairs=sets).table["p_value"].tolist()
         )
-    assert 0.015 < np.mean(np.array(found) < 0.05) < 0.1
+    assert 0.015 < np.mean(np.array(p_values) < 0.05) < 0.1
 
 
 @pytest.mark.parametrize("most_partners", [64, 2])
@@ -103,7 +101,9 @@ def test_concepts_that_no_set_separates_get_notes(data):
     rows = np.flatnonzero(data.table["used"] == data.table["idle"])
     table = data.table.iloc[rows].assign(fixed=data.sets[rows] % 2)
     study = study_of(data, rows, concepts=table)
-    assert study.table["note"].tolist() == [edited.TOGETHER] * 2 + [edited.NEVER_VARIES]
+    together = "it varies only together with another concept, so the figures are for both"
+    never = "it never varies within a set of pairs"
+    assert study.table["note"].tolist() == [together, together, never]
     assert study.table["reliance"].notna().tolist() == [True, True, False]
     assert not study.table["relied_on"].any()
 
@@ -124,8 +124,8 @@ def test_groups_of_copied_sets_count_once(data):
 def test_an_anycbm_and_a_stack_need_no_y(data, linear):
     stack = LayerStack({"h": data.X}, concepts=data.table)
     model = AnyCBMClassifier(HEAD, **CLASSES, **linear).fit(stack)
-    found = find_shortcuts(model, stack, pairs=data.sets)
-    pd.testing.assert_frame_equal(found.table, study_of(data, **CLASSES).table)
+    from_model = find_shortcuts(model, stack, pairs=data.sets)
+    pd.testing.assert_frame_equal(from_model.table, study_of(data, **CLASSES).table)
 
 
 def test_only_this_report_speaks_of_edits(data, tmp_path):
