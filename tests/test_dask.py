@@ -49,8 +49,8 @@ def search(stack):
     grid = {"layer": stack.names, "C": [0.01, 1.0]}
     # joblib would scatter index arrays to one worker each, and lose them with it. Lists it sends.
     cv = [(train.tolist(), test.tolist()) for train, test in KFold(3).split(stack)]
-    search = GridSearchCV(ConceptProbe(), grid, cv=cv, error_score="raise").fit(stack)
-    return pd.DataFrame(search.cv_results_).filter(regex="param_|test_score")
+    fitted = GridSearchCV(ConceptProbe(), grid, cv=cv, error_score="raise").fit(stack)
+    return pd.DataFrame(fitted.cv_results_).filter(regex="param_|test_score")
 
 
 def on_dask(job, stack):

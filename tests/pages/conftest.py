@@ -35,8 +35,10 @@ def clinic(linear):
     classes = np.array(["burn", "bite", "flu"])
     stack = LayerStack({"final": X}, concepts=table, ids=[f"{row:03d}" for row in range(n)])
     options = {"concept_types": {"age": "continuous"}, **linear}
+    with pytest.warns(UserWarning, match="is not sorted"):
+        model = AnyCBMClassifier((weight, np.zeros(3)), classes=classes, **options).fit(stack)
     return Bunch(
-        model=AnyCBMClassifier((weight, np.zeros(3)), classes=classes, **options).fit(stack),
+        model=model,
         regressor=AnyCBMRegressor((10 * weight[2:], np.zeros(1)), **options).fit(stack),
         cases=stack[:90],
         y=classes[(cells @ weight.T).argmax(axis=1)][:90],

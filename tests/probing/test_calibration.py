@@ -86,7 +86,6 @@ def test_the_species_trap_is_real_and_warned_of(blanks):
     assert not grouped.table["encoded"].any()
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "kind", ["three", "correlated", "many", "categories", "one-hot", "ordinal"]
 )

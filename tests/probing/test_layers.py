@@ -104,7 +104,8 @@ def test_tied_scores_agree_exactly_with_scikit_learn():
     rng = np.random.default_rng(0)
     X = rng.integers(4, size=(200, 1)).astype(float)
     y, cv = X[:, 0] + rng.normal(size=200) > 2, KFold(2)
-    result = probe_layers(X, y, probe=QUICK, cv=cv)
+    with pytest.warns(UserWarning, match="4 are distinct"):
+        result = probe_layers(X, y, probe=QUICK, cv=cv)
     auc, precision = (
         [metric(y[test], X[test, 0]) for _, test in cv.split(X)]
         for metric in (roc_auc_score, average_precision_score)

@@ -70,7 +70,8 @@ def test_fake_concepts_keep_the_level_when_groups_span_domains():
     rng, groups = np.random.default_rng(0), np.tile(np.arange(200), 2)
     X = rng.normal(size=(200, 12))[groups] + 0.3 * rng.normal(size=(400, 12))
     fakes, domains = (rng.random((200, 400)) < 0.4)[groups], np.repeat(["a", "b"], 200)
-    table = probe_transfer(X, fakes, domains=domains, groups=groups, **QUICK).table
+    with pytest.warns(UserWarning, match="below chance in their own domain"):
+        table = probe_transfer(X, fakes, domains=domains, groups=groups, **QUICK).table
     between = table.query("source != target")
     assert 0.025 < (between["p_value"] < 0.05).mean() < 0.08
     assert 0.92 < ((between["low"] <= 0.5) & (between["high"] >= 0.5)).mean() < 0.985

@@ -192,6 +192,7 @@ def test_bad_input_names_the_cause(data, parameters, change, message):
         )
 
 
+@pytest.mark.filterwarnings("ignore:'near' cannot be read from X")
 def test_a_handful_of_separating_rows_is_a_warning(data):
     with pytest.warns(UserWarning, match="handful.*'near'"):
         ConceptEraser().fit(data.X, data.y, concepts={"near": data.y ^ (np.arange(3000) < 4)})
@@ -235,6 +236,7 @@ def test_a_seldom_active_unit_is_not_magnified():
     assert moved[0] < 0.5
 
 
+@pytest.mark.filterwarnings("ignore:.*remains after erasing")
 def test_the_automatic_shrinkage_is_scikit_learns_oas():
     rng = np.random.default_rng(0)
     z = rng.integers(3, size=60)

@@ -77,22 +77,22 @@ def test_a_regressor_with_a_quantity_a_category_and_blanks():
     table = table.mask(rng.random(table.shape) < 0.3)
     types = {"age": "continuous", "idle": "continuous"}
     study = find_shortcuts(head, X, y, concepts=table, concept_types=types, random_state=0)
-    found, spread = study.table.set_index("concept")["reliance"], head.predict(X).std()
+    reliance, spread = study.table.set_index("concept")["reliance"], head.predict(X).std()
     step = np.ptp(table["age"].quantile([0.1, 0.9]))
     expected = np.array([0.5 * step, 0, 1]) / spread
-    np.testing.assert_allclose(found[["age", "idle", "site::c"]], expected, atol=0.07)
+    np.testing.assert_allclose(reliance[["age", "idle", "site::c"]], expected, atol=0.07)
     assert study.score == pytest.approx(np.sqrt(np.mean((head.predict(X) - y) ** 2)))
     assert study.slices.query("concept == 'age'")["n"].sum() == table["age"].count()
 
 
 def test_a_shortcut_is_discovered_without_labels_and_gets_no_test(data):
     study = find_shortcuts(HEAD, data.X[:, :2] @ np.eye(2, 3), data.y, discover=1, random_state=0)
-    found = study.discovered["found0"]
-    aucs = [roc_auc_score(data.table["used"][data.y == k], found[data.y == k]) for k in (0, 1)]
+    candidate = study.discovered["found0"]
+    aucs = [roc_auc_score(data.table["used"][data.y == k], candidate[data.y == k]) for k in (0, 1)]
     assert max(min(aucs), 1 - max(aucs)) > 0.98
     assert study.table["p_value"].isna().all()
     assert "model-labelled" in study.table["note"].item()
-    assert (found[study.examples["row"]].round().to_numpy() == study.examples["side"]).all()
+    assert (candidate[study.examples["row"]].round().to_numpy() == study.examples["side"]).all()
 
 
 def test_a_concept_that_y_determines_has_no_number_and_says_why(data):

@@ -7,8 +7,6 @@ from sklearn.linear_model import LogisticRegression
 
 from skanycbm import find_shortcuts
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 ONE_FEATURE_HEAD = np.array([[3.0]]), np.array([-1.5])
 
 
@@ -25,12 +23,12 @@ def first(head, X, y, concept, **options):
 def test_a_cause_of_y_that_the_model_never_sees_is_undecided(rng):
     X, c = rng.normal(size=(2000, 1)), rng.integers(2, size=2000)
     y = (X[:, 0] + 2 * c - 1 + 0.3 * rng.normal(size=2000) > 0).astype(int)
-    found = first((np.array([[3.0]]), np.zeros(1)), X, y, c)
-    assert found["p_value"] < 1e-10
-    assert not found["relied_on"]
-    assert found["reliance_unheld"] < 0.1
-    assert found["note"].startswith("undecided")
-    assert "pairs" in found["note"]
+    line = first((np.array([[3.0]]), np.zeros(1)), X, y, c)
+    assert line["p_value"] < 1e-10
+    assert not line["relied_on"]
+    assert line["reliance_unheld"] < 0.1
+    assert line["note"].startswith("undecided")
+    assert "pairs" in line["note"]
 
 
 def test_a_cause_of_y_that_the_model_uses_has_a_large_unheld_reliance(rng):
@@ -38,19 +36,19 @@ def test_a_cause_of_y_that_the_model_uses_has_a_large_unheld_reliance(rng):
     c = rng.integers(2, size=2000)
     X = np.c_[rng.normal(size=2000), c]
     y = X @ [1, 2] + 0.1 * rng.normal(size=2000)
-    found = first((np.array([[1.0, 2.0]]), np.zeros(1)), X, y, c)
-    assert found["reliance_unheld"] == pytest.approx(1.41, abs=0.1)
-    assert found["reliance"] < 0.1
-    assert "not held" in found["note"]
+    line = first((np.array([[1.0, 2.0]]), np.zeros(1)), X, y, c)
+    assert line["reliance_unheld"] == pytest.approx(1.41, abs=0.1)
+    assert line["reliance"] < 0.1
+    assert "not held" in line["note"]
 
 
 def test_opposite_directions_are_undecided(rng):
     y = rng.integers(2, size=2000)
     c = y ^ (rng.random(2000) < 0.15)
     X = np.c_[y - 0.3 * c + 0.2 * rng.normal(size=2000)]
-    found = first(ONE_FEATURE_HEAD, X, y, c)
-    assert not found["relied_on"]
-    assert "one way with y held, and the other without" in found["note"]
+    line = first(ONE_FEATURE_HEAD, X, y, c)
+    assert not line["relied_on"]
+    assert "one way with y held, and the other without" in line["note"]
 
 
 def test_too_few_rows_for_the_outputs_get_a_caution(rng):
@@ -85,9 +83,9 @@ def test_a_u_shaped_use_of_a_quantity_is_found_and_measured(rng):
 
     y, age = rng.integers(2, size=500), rng.uniform(-1, 1, 500)
     X = np.c_[y + 0.3 * rng.normal(size=500), age]
-    found = first(head, X, y, age, concept_types="continuous")
-    assert found["relied_on"]
-    assert found["low"] > 0.3
+    line = first(head, X, y, age, concept_types="continuous")
+    assert line["relied_on"]
+    assert line["low"] > 0.3
 
 
 def test_blanks_that_follow_the_mistakes_make_no_shortcut(rng):
@@ -107,9 +105,9 @@ def test_a_quantity_that_mostly_has_one_value_gets_more_than_one_slice(rng, usua
     y = rng.integers(2, size=2000)
     dose = np.where(rng.random(2000) < 0.8, usual, rng.uniform(1, 5, 2000))
     X, head = np.c_[y + 0.3 * rng.normal(size=2000), dose != usual], (np.array([[4.0, 9]]), [-2.0])
-    found = first(head, X, y, dose, concept_types="continuous")
-    assert found["worst_score"] < 0.2
-    assert found["n_worst"] == ((y == 0) & (dose != usual)).sum()
+    line = first(head, X, y, dose, concept_types="continuous")
+    assert line["worst_score"] < 0.2
+    assert line["n_worst"] == ((y == 0) & (dose != usual)).sum()
 
 
 def test_an_untested_candidate_is_not_shown_as_a_negative(rng, tmp_path):
@@ -129,8 +127,8 @@ def test_discovery_among_a_thousand_classes_and_more_rows_than_it_fits_on(rng):
     blurred = rng.random(len(y)) < 0.2
     X = centres[y] + 0.3 * rng.normal(size=(len(y), 16)) + 4 * np.outer(blurred, centres[0])
     head = centres, -(centres**2).sum(axis=1) / 2
-    found = find_shortcuts(head, X, y, discover=1, random_state=0).discovered["found0"]
-    assert abs(np.corrcoef(found, blurred)[0, 1]) > 0.99
+    candidate = find_shortcuts(head, X, y, discover=1, random_state=0).discovered["found0"]
+    assert abs(np.corrcoef(candidate, blurred)[0, 1]) > 0.99
 
 
 def test_unsorted_classes_are_no_cause_for_a_warning(rng):
