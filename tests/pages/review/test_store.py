@@ -51,6 +51,7 @@ def test_acknowledged_answers_survive_a_kill(clinic, client, serve, tmp_path):
     assert ages.iloc[list(acknowledged)].tolist() == list(acknowledged.values())
 
 
+@pytest.mark.filterwarnings("ignore:classes=.* is not sorted")
 def test_answers_follow_ids_to_another_order_and_to_a_model_fitted_on_them(clinic, serve, client):
     with serve(clinic.model, clinic.cases) as page:
         api = client(page.url)
@@ -122,6 +123,7 @@ def test_a_file_is_read_without_a_server_and_is_not_created(clinic, serve, clien
     read.wait()
 
 
+@pytest.mark.filterwarnings("ignore:classes=.* is not sorted")
 def test_a_store_of_anything_else_is_refused_and_left_alone(clinic, serve, client, tmp_path):
     X, model, path = clinic.cases["final"], clinic.model, tmp_path / "answers.db"
 
