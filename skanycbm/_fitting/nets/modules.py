@@ -11,7 +11,7 @@ loss that is unexplained. That share counts `noise_weight` times, and `floor` is
 
 import copy
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 from typing import Self
 
@@ -193,7 +193,7 @@ class ConceptLoss(nn.Module):
         totals = []
         for columns, loss in (
             (self.categorical, self._cross_entropy),
-            (self.binary, partial(functional.binary_cross_entropy_with_logits, reduction="sum")),
+            (self.binary, _binary_cross_entropy),
             (self.continuous, _squared_error),
         ):
             if len(columns) == logits.shape[1]:
@@ -217,5 +217,9 @@ class ConceptLoss(nn.Module):
         return shifted - zeros.scatter_add(1, index, shifted.exp()).log().gather(1, index)
 
 
-def _squared_error(predicted: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    return (weights * (predicted - labels) ** 2).sum() / 2
+def _binary_cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+
+
+def _squared_error(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return (weights * (logits - labels) ** 2).sum() / 2

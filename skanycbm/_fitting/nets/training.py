@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Real
 from threading import RLock
@@ -35,7 +35,7 @@ _GENERATOR_LOCK = RLock()
 def train(
     name: str,
     module: EncoderNet | DecoderNet | JointNet,
-    loads: list[Load],
+    loads: Sequence[Load],
     data: Examples,
     usual_epochs: float,
     settings: Settings,

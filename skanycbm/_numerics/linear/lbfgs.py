@@ -161,7 +161,8 @@ class _Batch:
             return backend.zeros((n_columns, *shape), design.dtype)
 
         self.index = np.arange(n_columns)
-        self.mean, self.gain = standardising or (None, None)
+        self.mean: Array = standardising.mean if standardising else None
+        self.gain: Array = standardising.gain if standardising else None
         self.penalty = _penalties(design, penalty)
         self.coef = backend.put(start.astype(design.dtype))
         if start[:, :-1].any():
