@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from contextlib import nullcontext
 from itertools import takewhile
 from pathlib import Path
 
@@ -44,7 +45,9 @@ def shown_by(statement, lines):
 
 def run_block(block, namespace, capsys):
     for statement in ast.parse(block).body:
-        exec(compile(ast.Module([statement], []), "the page", "exec"), namespace)
+        is_said_to_warn = "# warns" in block.splitlines()[statement.end_lineno - 1]
+        with pytest.warns(UserWarning, match=".") if is_said_to_warn else nullcontext():
+            exec(compile(ast.Module([statement], []), "the page", "exec"), namespace)
         printed = capsys.readouterr().out.splitlines()
         if shown := shown_by(statement, block.splitlines()):
             assert printed == shown

@@ -22,6 +22,7 @@ def run(pretrained, data_folder, tmp_path, monkeypatch):
     return run_example
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be read from X|On held-out rows, up to")
 def test_erasing_part_of_speech_costs_more_than_random_directions(run):
     losses = run("erase_part_of_speech", "distilbert-base-uncased", [TREEBANK], "72")["losses"]
     assert losses["part of speech"] > losses["random directions"] + 0.1
