@@ -109,6 +109,7 @@ def test_every_counterfactual_of_a_bird_gives_its_species(cub, models):
         assert models[0].intervene(X[[row]], changes, residual="keep", realign=True) == targets[row]
 
 
+@pytest.mark.filterwarnings("ignore:.*is a copy of a column of X")
 @pytest.mark.parametrize("hidden", [(), (256,)])
 def test_quantities_beat_their_quartiles_on_california_housing(data_folder, hidden):
     houses = pd.read_csv(data_folder / "raw" / "california-housing.csv").dropna()

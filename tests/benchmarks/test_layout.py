@@ -15,7 +15,7 @@ SOURCES = {
 }
 SCRIPTS = {name for name, source in SOURCES.items() if '__name__ == "__main__"' in source}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES if page.stem != "contributing")
+MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 COMMANDS = sorted(set(re.findall(r"python -m (benchmarks\b[^`\n]*)", MANUAL)))
 
 
