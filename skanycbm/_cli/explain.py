@@ -12,6 +12,7 @@ from skanycbm._anycbm.rules.study import check_enough
 from skanycbm._cli.inputs import CommandInputs, add_input_arguments, add_model_options, read_inputs
 from skanycbm._cli.options import READER_OPTIONS, column_of, flag_of, read_aligned
 from skanycbm._data.files.sheets.reader import read_concepts
+from skanycbm._data.true_classes import match_names
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
 from skanycbm._explain import folder
@@ -120,13 +121,11 @@ def _paired(texts: list[Any], second: list[Any] | None) -> list[Any]:
 
 def _folder_classes(names: pd.Series, net: Any) -> list[Any] | None:
     """Sub-folders that are called as the model's classes give the true classes."""
-    from skanycbm._explain.model_inputs import match_classes, read_classes
+    from skanycbm._explain.model_inputs import read_classes
 
     classes, folders = read_classes(None, net, net.config.num_labels), names.cat.categories
-    places = dict(zip(folders, match_classes(folders, classes), strict=True))
-    # A number is more often a batch or a year than a class's position.
-    unknown = [name for name in folders if places[name] < 0 or name.isdigit()]
-    unknown = [name for name in unknown if name not in classes]
+    places = dict(zip(folders, match_names(folders, classes), strict=True))
+    unknown = [name for name in folders if places[name] < 0]
     if unknown and len(unknown) < len(folders):
         warn(f"The model has no class {listing(unknown, 3)}, so those pictures have no true class.")
     if len(unknown) == len(folders):

@@ -54,7 +54,7 @@ def read_inputs(options: argparse.Namespace, for_table: Collection[str] = ()) ->
 def _pictures(
     folder: Path, options: argparse.Namespace, for_table: Collection[str]
 ) -> CommandInputs:
-    from skanycbm._data.inputs.pictures import classes_of, find_pictures
+    from skanycbm._data.inputs.picture_folders import classes_of, find_pictures
 
     flags = [name for name in FOR_TEXTS if name not in for_table]
     if given := [name for name in flags if getattr(options, name, None) is not None]:

@@ -107,7 +107,7 @@ def _images(options: argparse.Namespace, stack: LayerStack, named: pd.DataFrame)
 
 def _by_name(folder: Path, ids: np.ndarray) -> list[Path | None]:
     """Each id is a picture's name or its path in the folder, with or without its ending."""
-    from skanycbm._data.inputs.pictures import find_pictures
+    from skanycbm._data.inputs.picture_folders import find_pictures
 
     files = defaultdict(list)
     for path in map(PurePosixPath, find_pictures(folder)):

@@ -11,6 +11,7 @@ from skanycbm._data.concepts.detection import infer_schema
 from skanycbm._data.concepts.tables import as_table, with_fixed_levels
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import Rows, check_groups, check_ids
+from skanycbm._data.true_classes import read_truth
 from skanycbm._explain.result import Explanation
 from skanycbm._messages.arguments import COUNT, check_value, is_auto
 from skanycbm._messages.wording import warn
@@ -115,7 +116,7 @@ def explain_model(
     from skanycbm._blackbox.extraction.extractor import Extractor
     from skanycbm._blackbox.head.anatomy import find_anatomy
     from skanycbm._blackbox.network import huggingface, sites
-    from skanycbm._explain.model_inputs import read_classes, read_model_inputs, read_truth
+    from skanycbm._explain.model_inputs import read_classes, read_model_inputs
     from skanycbm._explain.steps import ExplanationPlan, explain
 
     sites.check_network(net, None)

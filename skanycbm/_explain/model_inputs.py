@@ -13,7 +13,7 @@ from skanycbm._blackbox.network.batches import takes_token_ids
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.texts import is_chat
 from skanycbm._data.rows import Rows
-from skanycbm._messages.wording import brief, choices, parameter
+from skanycbm._messages.wording import brief
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 
 MOST_CELLS = 12
@@ -85,44 +85,3 @@ def read_classes(classes: Any, net: Any, n_outputs: int) -> np.ndarray:
             "apart. Give each its own name, in the order of the outputs."
         )
     return classes.to_numpy()
-
-
-def match_classes(values: Any, classes: np.ndarray) -> np.ndarray:
-    """Each value's position in `classes`, or −1.
-
-    A class is known by its name in any case, else by one of the synonyms in that name, as
-    ImageNet's have them, else by its position.
-    """
-    names = [_key(name) for name in classes]
-    synonyms = pd.Series(names).str.split(", ").explode().drop_duplicates(keep=False)
-    known = {str(place): place for place in range(len(names))}
-    known |= dict(zip(synonyms, synonyms.index, strict=True))
-    known |= {name: place for place, name in enumerate(names)}
-    exact = {str(name): place for place, name in enumerate(classes)}
-    return np.array([exact.get(str(name), known.get(_key(name), -1)) for name in values], dtype=int)
-
-
-def _key(value: Any) -> str:
-    if isinstance(value, float | np.floating | bool | np.bool_) and float(value).is_integer():
-        value = int(value)
-    return " ".join(str(value).replace("_", " ").casefold().split())
-
-
-def read_truth(y: Any, classes: np.ndarray, rows: Rows) -> np.ndarray:
-    """Each input's true class as a position in `classes`; −1 for a blank."""
-    values = rows.array(y, "y", object)
-    if values.shape != (len(rows),):
-        raise ValueError(
-            f"y has shape {values.shape}, but there are {len(rows)} inputs. Give each its true "
-            "class, or None."
-        )
-    is_blank = pd.isna(values) | (values == "")
-    places = np.where(is_blank, -1, match_classes(values, classes))
-    if (is_unknown := (places < 0) & ~is_blank).any():
-        first = values[is_unknown][0]
-        raise ValueError(
-            parameter("y", text="y")
-            + f" has {brief(first)}, which is none of the model's classes, "
-            f"nor a position from 0 to {len(classes) - 1}. {choices(first, classes.tolist())}"
-        )
-    return places

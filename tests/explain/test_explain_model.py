@@ -15,7 +15,6 @@ from torch import nn
 
 import skanycbm
 from skanycbm import LayerStack, class_rules, explain_model, extract_layers, find_shortcuts
-from skanycbm._explain.model_inputs import match_classes
 
 ONE_ANSWER = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)")
 
@@ -240,12 +239,6 @@ def test_a_body_alone_and_a_regressor_are_refused(tiny, texts):
         explain_model(net, texts, **reader)
     with pytest.raises(ValueError, match="does not end in a linear layer"):
         explain_model(tiny("Bert")[0].bert, texts, **reader)
-
-
-def test_a_class_is_known_by_its_name_a_synonym_or_its_position():
-    classes = np.array(["2", "Goldfinch, Carduelis", "sea gull, mew", "cat, mew"])
-    values = ["goldfinch", "SEA_GULL", "mew", "2", 1.0, "3", True, "dog"]
-    assert match_classes(values, classes).tolist() == [1, 2, -1, 0, 1, 3, 1, -1]
 
 
 def test_a_concept_of_a_few_inputs_is_left_out():

@@ -1,6 +1,5 @@
-"""Pictures as paths, folders, PIL images or arrays. Whatever runs or shows one opens it here."""
+"""Pictures as paths, PIL images or arrays. Whatever runs or shows one opens it here."""
 
-import mimetypes
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,8 +12,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from skanycbm._data.containers import by_position, plain
-from skanycbm._data.files.layer_folder import natural_order
-from skanycbm._messages.wording import brief, listing, warn
+from skanycbm._messages.wording import brief
 
 CHANNELS = 1, 3, 4
 END_OF_JPEG = b"\xff\xd9"
@@ -159,51 +157,3 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
     picture = Image.fromarray(values.round().astype(np.uint8))
     picture.info[STRETCHED] = not is_shares and not is_bytes
     return picture
-
-
-# Folders of pictures
-
-
-def find_pictures(folder: Path) -> list[str]:
-    """Their paths inside the folder, with forward slashes, in natural order."""
-    endings, pictures, unsupported = picture_endings(), [], []
-    for file in _visible_files(folder, ()):
-        path = file.relative_to(folder).as_posix()
-        if file.suffix.lower() in endings:
-            pictures.append(path)
-        elif (mimetypes.guess_type(file.name)[0] or "").startswith("image/"):
-            unsupported.append(path)
-    if unsupported:
-        warn(
-            f"'{folder}' holds pictures of a kind that Pillow does not read, which are left out: "
-            f"{listing(sorted(unsupported), 3)}. Convert them to JPEG or PNG."
-        )
-    return natural_order(sorted(pictures))
-
-
-def classes_of(paths: list[str]) -> pd.Categorical:
-    """Each picture's outermost sub-folder; blank for one that is in none."""
-    names = [path.partition("/")[0] if "/" in path else None for path in paths]
-    return pd.Categorical(names, list(dict.fromkeys(filter(None, names))))
-
-
-def picture_endings() -> set[str]:
-    """Pillow also knows films, PostScript and files of scientific data."""
-    return {
-        ending
-        for ending, name in Image.registered_extensions().items()
-        if name in Image.OPEN and Image.MIME.get(name, "").startswith("image/")
-    }
-
-
-def _visible_files(folder: Path, around: tuple[Path, ...]) -> Iterator[Path]:
-    """Links are followed, except back to a folder `around` this one."""
-    if folder.resolve() in around:
-        return
-    for entry in folder.iterdir():
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _visible_files(entry, (*around, folder.resolve()))
-        else:
-            yield entry

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from skanycbm._blackbox.extraction.picture_source import PictureSource
 from skanycbm._blackbox.network import hub, huggingface, modes
 from skanycbm._blackbox.network.batches import to_device
-from skanycbm._data.inputs.pictures import PictureList, picture_endings
+from skanycbm._data.inputs.picture_folders import picture_endings
+from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.inputs.texts import as_prose, is_chat
 from skanycbm._discovery.phrases.memory import key_of
 from skanycbm._discovery.phrases.running import Cells, Run, Task

@@ -1,4 +1,4 @@
-"""Opening pictures, and finding them in a folder."""
+"""Opening pictures."""
 
 import io
 import time
@@ -11,7 +11,7 @@ import torch
 from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 
-from skanycbm._data.inputs.pictures import PictureList, classes_of, find_pictures
+from skanycbm._data.inputs.pictures import PictureList
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 40, 3), dtype=np.uint8)
 
@@ -103,18 +103,3 @@ def test_a_jpeg_with_bytes_after_its_end_is_readable(tmp_path):
 def test_what_is_no_list_of_pictures_is_refused(pictures, message):
     with pytest.raises((TypeError, ValueError), match=message):
         PictureList(pictures, "images").check()
-
-
-def test_a_folders_pictures_and_classes(tmp_path):
-    wanted = ["cat/img2.JPG", "cat/img10.png", "dog/old/a.webp", "loose.jpeg"]
-    others = ["cat/._img2.JPG", "cat/Thumbs.db", ".trash/b.png", "labels.csv", "paper.pdf"]
-    for name in wanted + others:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "dog/again").symlink_to(tmp_path, target_is_directory=True)
-    assert find_pictures(tmp_path) == wanted
-    assert classes_of(wanted).codes.tolist() == [0, 0, 1, -1]
-    assert classes_of(wanted).categories.tolist() == ["cat", "dog"]
-    (tmp_path / "cat/logo.svg").touch()
-    with pytest.warns(UserWarning, match=r"left out: 'cat/logo\.svg'"):
-        assert find_pictures(tmp_path) == wanted
