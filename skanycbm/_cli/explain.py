@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> None:
     # Imported here so that the other commands do not load torch.
     from skanycbm._blackbox.network.hub import load_classifier
 
-    net, reader = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures)
+    net, reader = load_classifier(options.model, "MODEL")
     if inputs.classes is not None:
         y = _folder_classes(inputs.classes["class"], net)
     if phrases is not None:

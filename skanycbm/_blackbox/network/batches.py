@@ -1,6 +1,7 @@
 """What a batch holds: the module's inputs, its tensors and its number of rows."""
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 TOKEN_DTYPES = (torch.int32, torch.int64)
+
+SPARE = "token_type_ids", "attention_mask"
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -75,6 +78,31 @@ def _is_mask_for(second: Any, first: Any) -> bool:
         return False
     tokens = first.ndim == 2 and not first.is_floating_point() and first.shape == second.shape
     return tokens and bool(((second == 0) | (second == 1)).all())
+
+
+def call(module: torch.nn.Module, batch: Any, **options: Any) -> Any:
+    """Call a module as its `forward` allows, which need not take all that a tokenizer gives."""
+    if not isinstance(batch, Mapping):
+        return module(batch, **options)
+    if (names := _keywords(module)) is None:
+        return module(**{**batch, **options})
+    arguments = {name: value for name, value in batch.items() if name in names or name not in SPARE}
+    for main in "input_ids", "pixel_values":
+        if main in arguments and main not in names:
+            return module(arguments.pop(main), **{**arguments, **options})
+    return module(**{**arguments, **options})
+
+
+def _keywords(module: torch.nn.Module) -> list[str] | None:
+    """None if it takes any. A wrapper that passes everything on takes what its module does."""
+    try:
+        parameters = inspect.signature(module.forward).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    named = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    if not named and len(children := list(module.children())) == 1:
+        return _keywords(children[0])
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters) else named
 
 
 def map_tensors(value: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> Any:

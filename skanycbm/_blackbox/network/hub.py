@@ -89,8 +89,11 @@ def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
     return _load(name, argument, "labeler", for_pictures)
 
 
-def load_classifier(name: str, argument: str, *, for_pictures: bool) -> tuple[nn.Module, Any]:
+def load_classifier(name: str, argument: str) -> tuple[nn.Module, Any]:
     """A model with a trained head, and its tokenizer or processor."""
+    config = load_config(name, argument)
+    with _loading(name, argument, "texts or pictures") as transformers:
+        for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     network, preprocessor, missing = _load(name, argument, "classifier", for_pictures)
     if missing:
         raise ValueError(

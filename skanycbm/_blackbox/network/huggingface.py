@@ -26,6 +26,12 @@ KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
 
 IGNORED_LABEL = -100
 
+TASKS = {
+    "single_label_classification": "classification",
+    "multi_label_classification": "multilabel",
+    "regression": "regression",
+}
+
 HIDDEN_STATES = "hidden_states"
 NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
 
@@ -47,7 +53,9 @@ AS_QUIET_TENSOR = {"convert_to_tensor": True, "show_progress_bar": False}
 
 
 def _configured(module: nn.Module, name: str, default: Any = None) -> Any:
-    return getattr(getattr(module, "config", None), name, default)
+    """From its own configuration or, under a wrapper, from that of the model inside."""
+    configured = module if hasattr(module, "config") else only_model_in(module)
+    return getattr(getattr(configured, "config", None), name, default)
 
 
 def is_model(module: nn.Module) -> bool:
@@ -56,7 +64,7 @@ def is_model(module: nn.Module) -> bool:
 
 
 def is_encoder_decoder(module: nn.Module) -> bool:
-    return bool(_configured(module, "is_encoder_decoder"))
+    return bool(getattr(getattr(module, "config", None), "is_encoder_decoder", False))
 
 
 def is_tokenizer(thing: Any) -> bool:
@@ -135,21 +143,27 @@ def is_rendered_chat(tokenizer: Any, text: str) -> bool:
 def as_transform(processor: Any) -> Callable[[Any], Any]:
     """A function from one PIL image to a model's inputs, without an axis of samples."""
     processor = getattr(processor, "image_processor", processor)
-    if not hasattr(processor, "model_input_names"):
+    if not hasattr(processor, "preprocess") or not hasattr(processor, "save_pretrained"):
         return processor
 
     def transform(picture: Any) -> dict[str, Tensor]:
-        # Told of the channels, since it would take a picture three pixels high for them.
-        pixels, layout = np.array(picture), "channels_last"
-        inputs = processor(images=pixels, input_data_format=layout, return_tensors="pt")
+        inputs = processor(images=picture, return_tensors="pt")
         return {name: value[0] for name, value in inputs.items() if isinstance(value, Tensor)}
 
     return transform
 
 
 def padding_id(network: nn.Module, tokenizer: Any) -> int:
-    candidates = tokenizer.pad_token_id, _configured(network, "pad_token_id"), 0
-    return next(candidate for candidate in candidates if candidate is not None)
+    """The network's own comes first, since it finds the end of a text by that."""
+    candidates = _configured(network, "pad_token_id"), tokenizer.pad_token_id, 0
+    n_tokens = _configured(network, "vocab_size") or UNLIMITED
+    return next(index for index in candidates if index is not None and 0 <= index < n_tokens)
+
+
+def skipped_at_the_end(network: nn.Module) -> int | None:
+    """A causal classifier reads the last token that has not this id, whatever the mask says."""
+    is_causal = hasattr(classifier_in(network), "score")
+    return _configured(network, "pad_token_id") if is_causal else None
 
 
 def logits_in(output: Any) -> Any:
@@ -193,9 +207,29 @@ def check_is_classifier(network: nn.Module) -> None:
         )
 
 
+def classifier_in(network: nn.Module) -> Any:
+    """The model whose configuration describes the outputs. A body under a user's head does not."""
+    model = only_model_in(network)
+    if model is None or model is network:
+        return model
+    inside = set(map(id, model.parameters()))
+    has_all_weights = all(id(weight) in inside for weight in network.parameters())
+    return model if has_all_weights and model.base_model is not model else None
+
+
+def task_of(network: nn.Module) -> str | None:
+    """The one that its configuration states, as training does."""
+    model = classifier_in(network)
+    return None if model is None else TASKS.get(_configured(model, "problem_type"))
+
+
 def class_names(network: nn.Module) -> list[str]:
     """A name that stands twice, as ImageNet's "crane" does, gets its position."""
-    names = [str(name) for _, name in sorted((_configured(network, "id2label") or {}).items())]
+    model = classifier_in(network)
+    by_place = {} if model is None else _configured(model, "id2label") or {}
+    names = [str(by_place[place]) for place in sorted(by_place, key=int)]
+    if names == ["LABEL_0"]:
+        return []
     counts = Counter(names)
     return [f"{name} ({place})" if counts[name] > 1 else name for place, name in enumerate(names)]
 
@@ -208,7 +242,27 @@ def cannot_batch(network: nn.Module) -> bool:
 
 def name_of(network: nn.Module) -> str:
     """Without its publisher, or the folders above it."""
-    return Path(getattr(network, "name_or_path", "")).name or "the model"
+    return Path(getattr(classifier_in(network), "name_or_path", "")).name or "the model"
+
+
+def parts_of(holder: Any) -> tuple[nn.Module, Any, str | None, int | None] | None:
+    """A pipeline's or a cross-encoder's network and reader, and any task and limit that it sets."""
+    if isinstance(holder, nn.Module):
+        is_cross_encoder = sorting_methods(holder) == ["predict"]
+        limit = getattr(holder, "max_seq_length", None)
+        return (holder.model, holder.tokenizer, None, limit) if is_cross_encoder else None
+    if not hasattr(holder, "postprocess"):
+        return None
+    if holder.task not in ("text-classification", "sentiment-analysis", "image-classification"):
+        raise ValueError(
+            f"net is a pipeline for {holder.task}, whose outputs are not its network's. Pass a "
+            "function that calls it on a list of inputs, and returns their classes or scores."
+        )
+    settings = vars(holder)["_preprocess_params"] | vars(holder)["_postprocess_params"]
+    function = settings.get("function_to_apply")
+    is_sigmoid = getattr(function, "value", function) == "sigmoid"
+    reader = holder.image_processor if holder.task == "image-classification" else holder.tokenizer
+    return holder.model, reader, "multilabel" if is_sigmoid else None, settings.get("max_length")
 
 
 # Models that judge a phrase

@@ -1,0 +1,142 @@
+"""Running a torch module over texts, pictures or an array, for its outputs alone."""
+
+import copy
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from sklearn.utils import gen_batches
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from skanycbm._blackbox.network import batches, huggingface, modes
+from skanycbm._blackbox.network.batching import BATCH_SIZE, Batcher
+from skanycbm._blackbox.network.processing import Processed, Processing, Stacking, as_tensor
+from skanycbm._blackbox.network.tokenising import Encoded, Tokenising, check_texts
+from skanycbm._blackbox.running.keys import Distinct, key_of
+from skanycbm._blackbox.running.outputs import RowsError, Scores
+from skanycbm._data.inputs.pictures import PictureList
+from skanycbm._messages.progress import progress
+from skanycbm._messages.wording import parameter, shortened
+from skanycbm._numerics.backend import Backend, from_tensor
+
+if TYPE_CHECKING:
+    from skanycbm._blackbox.model import Model
+
+
+def check_reader(tokenizer: Any, processor: Any, max_length: int | None) -> None:
+    if tokenizer is not None and processor is not None:
+        raise ValueError("Pass tokenizer= for texts or processor= for pictures, not both.")
+    if tokenizer is None and max_length is not None:
+        raise ValueError(parameter("max_length") + " needs tokenizer=, and texts as the inputs.")
+
+
+def on_device(network: nn.Module, device: Any, *, in_place: bool = False) -> nn.Module:
+    if device is None:
+        return network
+    device = Backend.on(device).device or torch.device("cpu")
+    if modes.device_of(network) in (None, device):
+        return network
+    return (network if in_place else copy.deepcopy(network)).to(device)
+
+
+def run_network(model: "Model", inputs: Any) -> tuple[Scores, np.ndarray]:
+    """Each input's scores and its key."""
+    network, distinct = model.module, Distinct(len(inputs))
+    feed, groups = _groups(model, inputs, distinct)
+    batcher = Batcher(network, feed, len(inputs), lambda batch: _call(network, batch))
+    bar = progress("Running", model.verbose, total=len(inputs), unit="input", delay=1)
+    parts = []
+    with modes.evaluating(network), bar:
+        first_group = next(groups)
+        for group in chain([first_group], groups):
+            try:
+                for members, values in batcher.run(group):
+                    parts.append(([member.sample for member in members], values))
+            except (RuntimeError, TypeError, IndexError) as error:
+                raise RowsError(
+                    batcher.running,
+                    f"the model raised {type(error).__name__}: {shortened(error)} Pass what it "
+                    "takes: texts with tokenizer=, pictures with processor=, or one array that is "
+                    "ready for it.",
+                ) from error
+            bar.update(len(group))
+        bar.update(len(inputs) - bar.n)
+        values = distinct.spread(parts)
+        link = link_of(network, values, feed.collate(first_group[:1], is_plain=True))
+    return Scores(values, link=link), distinct.keys
+
+
+def _groups(model: "Model", inputs: Any, distinct: Distinct) -> tuple[Any, Iterator[list[Any]]]:
+    """What makes batches of the inputs, and the distinct inputs in groups of a batch's size."""
+    size = model.batch_size or BATCH_SIZE
+    if model.tokenizer is not None:
+        tokenising = Tokenising(model.tokenizer, model.module, model.max_length)
+        encoded = tokenising.encode_all(check_texts(inputs, "inputs"))
+        texts = [text for _, text in distinct.firsts((_key(text), text) for text in encoded)]
+        # The longest come first, so that a batch too large for memory fails at once.
+        texts.sort(key=lambda text: -len(text.ids))
+        return tokenising, (texts[part] for part in gen_batches(len(texts), size))
+    if model.processor is None:
+        feed, values = Stacking(model.module), as_tensor(inputs, model.module)
+        processed = (Processed(row, values[row]) for row in range(len(values)))
+    else:
+        pictures = PictureList(inputs, "inputs")
+        feed = processing = Processing(model.processor, model.module)
+        parts = (range(len(pictures))[part] for part in gen_batches(len(pictures), size))
+        processed = (one for part in parts for one in processing.process(pictures, part))
+    keyed = ((_key(one), one) for one in processed)
+    return feed, (group for _, group in distinct.in_batches(keyed, size))
+
+
+def _key(member: Encoded | Processed) -> str:
+    if isinstance(member, Encoded):
+        return key_of(np.array(list(member.inputs.values())))
+    return key_of([from_tensor(tensor) for tensor in batches.tensors_in(member.inputs)])
+
+
+def _call(network: nn.Module, batch: Any) -> np.ndarray:
+    batch = batches.to_device(batch, modes.device_of(network) or torch.device("cpu"))
+    return scores_in(batches.call(network, batch), batches.count_rows(batch) or 1)
+
+
+def scores_in(output: Any, n_rows: int) -> np.ndarray:
+    """A network's ``(n_rows, n_outputs)`` outputs. Its ``squeeze()`` may have dropped an axis."""
+    logits = huggingface.logits_in(output)
+    scores = logits if torch.is_tensor(logits) else next(batches.tensors_in(logits), None)
+    if scores is not None and scores.is_floating_point():
+        lengths = [length for length in scores.shape if length > 1]
+        if len(lengths) <= 1 if n_rows == 1 else len(lengths) <= 2 and len(scores) == n_rows:
+            return from_tensor(scores.cpu().double()).reshape(n_rows, -1)
+    given = "no logits" if scores is None else f"{scores.dtype} of shape {tuple(scores.shape)}"
+    raise ValueError(
+        f"The network gives {given}, and not one row of scores for each input. Load the model "
+        "together with its classifier, or wrap it in a module that returns those scores."
+    )
+
+
+def link_of(network: nn.Module, values: np.ndarray, batch: Any) -> str | None:
+    """Whether a network gives logits or ends in a sigmoid; None if it ends in a softmax."""
+    if huggingface.is_model(network) or not 0 <= values.min() <= values.max() <= 1:
+        return "logits"
+    if values.shape[1] > 1 and np.allclose(values.sum(axis=1), 1, atol=0.02):
+        return None
+    # Logits may lie between 0 and 1 too.
+    with _Sigmoids() as sigmoids:
+        scores = _call(network, batch)
+    last = sigmoids.last.flatten().tolist() if sigmoids.last is not None else None
+    return "sigmoid" if last == scores.flatten().tolist() else "logits"
+
+
+class _Sigmoids(TorchFunctionMode):
+    """Keeps the result of the last sigmoid, be it a module, a function or a method."""
+
+    last: torch.Tensor | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "special_expit"):
+            self.last = result
+        return result
