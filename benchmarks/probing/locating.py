@@ -9,7 +9,7 @@ from benchmarks.common import command, models, planted, report, token_rows, wate
 from benchmarks.common.cached import load_cebab, load_cub
 from benchmarks.common.publishers import cebab, cub
 from skanycbm import ConceptProbe, locate
-from skanycbm._data.inputs.texts import WORD
+from skanycbm._data.inputs.texts import words_in
 
 N_PICTURES = 60
 SMALL_EDIT = 0.3
@@ -21,7 +21,7 @@ GRID = 7
 
 def rewritten(before, after):
     """Which words of `after` the person wrote."""
-    old, new = ([word.lower() for word in WORD.findall(text)] for text in (before, after))
+    old, new = ([word.lower() for word in words_in(text)] for text in (before, after))
     is_new = np.ones(len(new), dtype=bool)
     for _, start, length in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
         is_new[start : start + length] = False

@@ -1,24 +1,24 @@
 """Texts, pairs of texts and chats, and the words by which they are named, marked and hidden."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import regex
+from icu4py.breakers import WordBreaker
 
-_GAP = (
-    r"\s!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u2010-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"
-)
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-_LETTERS = f"[^{_GAP}{_UNSPACED}]+"
+_LETTERS = r"[^\s\p{Punctuation}\p{Sm}\p{Sc}\p{Bidi_Control}\p{Surrogate}^`\u200b]+"
 
-WORD = re.compile(rf"[{_UNSPACED}]|{_LETTERS}(?:['\u2019]{_LETTERS})*")
-"""What lies between spaces and punctuation. Chinese and Japanese go character by character.
+WORD = regex.compile(rf"{_LETTERS}(?:['\u2019]{_LETTERS})*")
+"""What lies between spaces, punctuation and signs: a word, or several in an unspaced script.
 
-The class of word characters will not do: it lacks Indic vowels, accents on their own and emoji.
+The class of word characters will not do, since it lacks emoji.
 """
 
-_MARKER = re.compile("^(##(?=.)|[\u0120\u010a\u2581]+)")
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
+"""Chinese, Japanese, Thai, Lao, Khmer and Burmese, whose words ICU finds with its dictionaries."""
+
+_MARKER = regex.compile("^(##(?=.)|[\u0120\u010a\u2581]+)")
 """How WordPiece continues a word, and how byte-level BPE and SentencePiece begin one."""
 
 
@@ -43,7 +43,19 @@ def is_pair(text: Any) -> bool:
 
 def word_spans(text: str) -> np.ndarray:
     """Each word's start and end, ``(n_words, 2)``."""
-    return np.array([word.span() for word in WORD.finditer(text)], dtype=int).reshape(-1, 2)
+    return np.array(list(_spans(text)), dtype=int).reshape(-1, 2)
+
+
+def words_in(text: str) -> list[str]:
+    return [text[start:end] for start, end in _spans(text)]
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    for match in WORD.finditer(text):
+        start, letters = match.start(), match.group()
+        for word in WordBreaker(letters, "und") if _UNSPACED.search(letters) else [letters]:
+            yield start, start + len(word)
+            start += len(word)
 
 
 def bare(piece: str) -> str:
@@ -52,7 +64,10 @@ def bare(piece: str) -> str:
 
 
 def words_at(text: str, spans: np.ndarray) -> np.ndarray:
-    """The span of the word in which each of `spans` ends, or else that span itself."""
-    words = np.vstack([word_spans(text), [len(text) + 1] * 2])
-    ending = words[np.searchsorted(words[:, 1], spans[:, 1])]
-    return np.where(ending[:, :1] < spans[:, 1:], ending, spans)
+    """For each of `spans`, the span of the whole words that it touches, or else itself."""
+    words = word_spans(text)
+    first = np.searchsorted(words[:, 1], spans[:, 0], side="right")
+    last = np.searchsorted(words[:, 0], spans[:, 1]) - 1
+    touches, widened = first <= last, spans.copy()
+    widened[touches] = np.column_stack([words[first[touches], 0], words[last[touches], 1]])
+    return widened

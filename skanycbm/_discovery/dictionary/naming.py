@@ -10,7 +10,7 @@ from scipy.sparse import csc_array, csr_array
 from skanycbm._data.concepts.detection import infer_schema
 from skanycbm._data.concepts.tables import as_table
 from skanycbm._data.folds import hold_out
-from skanycbm._data.inputs.texts import WORD
+from skanycbm._data.inputs.texts import WORD, words_in
 from skanycbm._discovery.dictionary.directions import DictionaryReading
 from skanycbm._discovery.dictionary.tokens import words_of_rows
 from skanycbm._numerics.stats.folded import correlations, ratio
@@ -97,7 +97,7 @@ def _words_by_row(reading: DictionaryReading, texts: Texts | None) -> tuple[np.n
         rows = np.flatnonzero(words != "")
         words = words[rows]
     elif texts is not None and reading.tokens is None:
-        by_text = [dict.fromkeys(WORD.findall(texts[row].lower())) for row in reading.first_rows]
+        by_text = [dict.fromkeys(words_in(texts[row].lower())) for row in reading.first_rows]
         rows = np.repeat(reading.first_rows, [*map(len, by_text)])
         words = np.array([word for text in by_text for word in text], dtype=object)
     else:

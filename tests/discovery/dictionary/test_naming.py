@@ -7,7 +7,6 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skanycbm import ConceptDictionary
-from skanycbm._data.inputs.texts import WORD, words_at
 from skanycbm._numerics.stats.folded import correlations
 
 
@@ -122,19 +121,27 @@ def test_an_unfitted_dictionary_cannot_be_renamed():
         ConceptDictionary().drop("concept0")
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("Don't stop, 'twas 3.5!", ["Don't", "stop", "twas", "3", "5"]),
-        ("cafe\u0301 — «très» bon 👍", ["cafe\u0301", "très", "bon", "👍"]),
-        ("खाना अच्छा", ["खाना", "अच्छा"]),
-        ("好吃。ok", ["好", "吃", "ok"]),
-    ],
-)
-def test_words_are_found_in_any_script(text, expected):
-    assert WORD.findall(text) == expected
+UNSPACED = {
+    "Japanese": (["ラーメン", "カレー", "パスタ"], ["とても", "すこし"], ["おいしい", "まずい"]),
+    "Chinese": (["米饭", "面条", "饺子"], ["今天", "明天"], ["好吃", "难吃"]),
+    "Thai": (["อาหาร", "กาแฟ", "ขนม"], ["วันนี้", "ที่นี่"], ["อร่อย", "แพง"]),
+}
 
 
-def test_a_piece_that_starts_at_a_space_belongs_to_the_word_after_it():
-    spans = words_at("a soupy, b", np.array([[1, 4], [4, 7], [7, 8]]))
-    assert spans.tolist() == [[2, 7], [2, 7], [7, 8]]
+@pytest.mark.parametrize("parts", UNSPACED.values(), ids=UNSPACED)
+def test_concepts_of_unspaced_text_are_named_by_whole_words(token_stack, parts):
+    rng, vocabulary = np.random.default_rng(0), [word for part in parts for word in part]
+    texts = ["".join(map(rng.choice, parts)) for _ in range(120)]
+    pieces = ["[CLS]", *vocabulary]
+    stack = token_stack(
+        texts, lambda split: np.eye(8)[[*map(pieces.index, split)]], "|".join(vocabulary)
+    )
+    named = ConceptDictionary(7, random_state=0).fit(stack).name(stack, texts=texts)
+    assert set(named.concept_names_) == set(vocabulary)
+
+
+def test_pooled_rows_of_unspaced_text_are_named_by_whole_words():
+    dishes, kinds = ["米饭", "面条", "饺子"], np.arange(90) % 3
+    texts, X = [f"今天的{dishes[kind]}很好" for kind in kinds], np.eye(3)[kinds]
+    named = ConceptDictionary(3, random_state=0).fit(X).name(X, texts=texts)
+    assert set(named.concept_names_) == set(dishes)
