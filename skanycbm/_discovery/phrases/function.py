@@ -39,6 +39,7 @@ def label_concepts(
     batch_size: int = 32,
     device: Any = None,
     memory: Any = None,
+    memory_key: str | None = None,
     n_jobs: int | None = None,
     random_state: Any = None,
     verbose: bool | None = None,
@@ -71,8 +72,11 @@ def label_concepts(
         Where the model runs. By default a pair's own device, and for a name CUDA if there is one.
     memory : path-like or joblib.Memory, default=None
         A folder that keeps each batch's results. An interrupted run then resumes, and an added
-        phrase or input costs only itself. A function is known by its code and by the strings and
-        numbers that it names: if anything else that it depends on changes, use another folder.
+        phrase or input costs only itself. A function is known by its code and by all the data and
+        files that the code refers to, so any change to those starts afresh.
+    memory_key : str, default=None
+        A name by which `memory` knows a function instead. Change it whenever the answers would
+        change. A function needs one if it asks a server, or changes its own data as it runs.
     n_jobs : int, default=None
         joblib's workers, each of which gets a copy of the model. One already uses every core.
     random_state : int, RandomState or Generator, default=None
@@ -101,6 +105,9 @@ def label_concepts(
     check_value("batch_size", batch_size, COUNT)
     check_value("n_jobs", n_jobs, JOBS)
     check_value("verbose", verbose, VERBOSE)
+    _check_memory_key(memory_key, memory, model)
+    if device is not None and _is_function(model):
+        warn("device has no effect, since model is a function. Leave it out.")
     index = inputs.index if isinstance(inputs, pd.Series) else None
     inputs = by_position(inputs, "inputs", "text or picture")
     _check_size(inputs, len(phrases))
@@ -110,11 +117,30 @@ def label_concepts(
         if max_rows is not None:
             rows = np.sort(rng.permutation(rows)[:max_rows])
         run = Run(batch_size, kept, n_jobs, verbose)
-        values = _label(model, device, inputs, rows, phrases, run)
+        if _is_function(model):
+            values = label_by_function(model, memory_key, inputs, rows, [*phrases.values()], run)
+        else:
+            values = _label_by_pretrained(model, device, inputs, rows, phrases, run)
     _warn_of_alike(values, list(phrases))
     table = np.full((len(inputs), len(phrases)), np.nan)
     table[rows] = values
     return pd.DataFrame(table, index, list(phrases), copy=False)
+
+
+def _is_function(model: Any) -> bool:
+    return callable(model) and not hasattr(model, "config")
+
+
+def _check_memory_key(memory_key: Any, memory: Any, model: Any) -> None:
+    if memory_key is None:
+        return
+    if not isinstance(memory_key, str):
+        raise TypeError(f"memory_key={brief(memory_key)} is not valid. Pass a string, or None.")
+    if memory is None or not _is_function(model):
+        raise ValueError(
+            "memory_key is the name of a function in memory. Pass it only with memory=, and with a "
+            "function as model."
+        )
 
 
 def _check_size(inputs: Any, n_phrases: int) -> None:
@@ -127,14 +153,10 @@ def _check_size(inputs: Any, n_phrases: int) -> None:
         )
 
 
-def _label(
+def _label_by_pretrained(
     model: Any, device: Any, inputs: Any, rows: np.ndarray, concepts: dict[str, str], run: Run
 ) -> np.ndarray:
     phrases = list(concepts.values())
-    if callable(model) and not hasattr(model, "config"):
-        if device is not None:
-            warn("device has no effect, since model is a function. Leave it out.")
-        return label_by_function(model, inputs, rows, phrases, run)
     # Imported here so that `import skanycbm` does not load torch.
     from skanycbm._discovery.phrases.pretrained import label_texts, picture_cosines, pretrained_for
 

@@ -1,131 +1,123 @@
 """Results kept on disk batch by batch, under digests of their input and their labeler."""
 
-import dis
-import inspect
+import json
 import os
-import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
-from hashlib import sha256
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import joblib
 import numpy as np
 
-from skanycbm._data.containers import plain
+from skanycbm._discovery.phrases.digests import digest, key_of
 from skanycbm._messages.wording import parameter
 
-SETTINGS = str, bytes, int, float, re.Pattern, os.PathLike
-STORES = "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"
-
 FILE = "label_concepts.db"
+
+CHECKSUM = 8
+"""Bytes before each value. SQLite notices damage to its tables, but not to what they hold."""
 
 
 class Memory:
     """Arrays of floats, by their keys. joblib's own cache would unpickle them."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, folder: Path) -> None:
+        self._database, self._folder = database, folder
 
     def recall(self, key: bytes) -> np.ndarray | None:
-        line = self._database.execute("SELECT value FROM results WHERE key = ?", [key]).fetchone()
-        return None if line is None else np.frombuffer(line[0], "<f8")
+        with _naming(self._folder):
+            query = "SELECT CAST(value AS BLOB) FROM results WHERE key = ?"
+            if (line := self._database.execute(query, [key]).fetchone()) is None:
+                return None
+            if not line[0] or line[0] != _sealed(key, line[0][CHECKSUM:]):
+                raise sqlite3.DatabaseError("a result in it is damaged")
+        return np.frombuffer(line[0][CHECKSUM:], "<f8")
 
     def keep(self, keys: Iterable[bytes], values: Iterable[Any]) -> None:
-        blobs = (np.asarray(value, "<f8").tobytes() for value in values)
-        with self._database:
-            entries = zip(keys, blobs, strict=True)
+        entries = [
+            (key, _sealed(key, np.asarray(value, "<f8").tobytes()))
+            for key, value in zip(keys, values, strict=True)
+        ]
+        with _naming(self._folder), self._database:
             self._database.executemany("REPLACE INTO results VALUES (?, ?)", entries)
+
+
+def _sealed(key: bytes, value: bytes) -> bytes:
+    return key_of(key, value)[:CHECKSUM] + value
 
 
 @contextmanager
 def open_memory(memory: Any) -> Iterator[Memory | None]:
-    folder = memory.location if isinstance(memory, joblib.Memory) else memory
-    if folder is None:
+    location = memory.location if isinstance(memory, joblib.Memory) else memory
+    if location is None:
         yield None
         return
-    if not isinstance(folder, str | os.PathLike):
+    if not isinstance(location, str | os.PathLike):
         raise TypeError(parameter("memory", memory) + " is not valid. Pass a folder, or None.")
-    file, named = Path(folder).expanduser() / FILE, parameter("memory", os.fspath(folder))
-    if file.parent.is_file():
-        raise NotADirectoryError(named + " is a file. Name a folder.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with closing(_connect(file, named)) as database:
-        yield Memory(database)
+    folder = Path(location).expanduser()
+    if folder.is_file():
+        raise NotADirectoryError(parameter("memory", str(folder)) + " is a file. Name a folder.")
+    with _naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        database = sqlite3.connect(folder / FILE, timeout=60)
+    with closing(database):
+        with _naming(folder):
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB)"
+            )
+        yield Memory(database, folder)
 
 
-def _connect(file: Path, named: str) -> sqlite3.Connection:
+@contextmanager
+def _naming(folder: Path) -> Iterator[None]:
     try:
-        database = sqlite3.connect(file, timeout=60)
-        database.execute("CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB)")
-    except sqlite3.Error as error:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        is_unwritable = isinstance(error, sqlite3.OperationalError | OSError)
+        remedy = (
+            f"Check that '{folder}' can be written and its disk has room"
+            if is_unwritable
+            else f"Delete '{folder / FILE}'"
+        )
         raise OSError(
-            named + f" cannot be used ({error}). Delete '{file}', or name another folder."
+            parameter("memory", str(folder))
+            + f" cannot be used ({error}). {remedy}, or name another folder."
         ) from error
-    return database
 
 
-def key_of(*parts: Any) -> bytes:
-    """Of texts and of buffers."""
-    buffers = (p.encode(errors="surrogatepass") if isinstance(p, str) else p for p in parts)
-    return sha256(b"".join(sha256(buffer).digest() for buffer in buffers)).digest()
+def function_key(function: Callable[..., Any], name: str | None) -> bytes:
+    if name is not None:
+        return key_of("named function", name)
+    try:
+        return key_of("function", digest(function))
+    # An object may refuse to be pickled with any error.
+    except Exception as error:
+        raise ValueError(
+            f"memory cannot tell whether model has changed, since it uses something that cannot be "
+            f"compared ({error}). Name it, as in memory_key='judge, prompt 1', and change the name "
+            "whenever its answers would change."
+        ) from error
 
 
-def input_key(entry: Any) -> bytes:
-    """With a file's contents, since it may be replaced under its name."""
-    if not isinstance(entry, str | os.PathLike):
-        return key_of(joblib.hash(plain(entry)))
-    is_file = os.path.isfile(entry)  # noqa: PTH113 - Path.is_file raises for a long text.
-    return key_of(os.fspath(entry), Path(entry).read_bytes() if is_file else "")
+def pretrained_key(network: Any, preprocessor: Any) -> bytes:
+    """Of every weight and setting, since a folder or a name may come to hold another model."""
+    config = network.config.to_diff_dict()
+    config.pop("transformers_version", None)
+    tokenizer = getattr(preprocessor, "tokenizer", preprocessor)
+    settings = [type(network).__name__, config, _tokenizer_settings(tokenizer)]
+    if tokenizer is not preprocessor:
+        settings.append(preprocessor.image_processor.to_json_string())
+    return key_of("pretrained", digest(settings), digest(network.state_dict()))
 
 
-def function_key(function: Callable[..., Any]) -> bytes:
-    """Of its code and of the texts, numbers and functions that it names, such as a prompt."""
-    given: dict[Any, Any] = {}
-    while isinstance(function, partial):
-        given = dict(enumerate(function.args)) | function.keywords | given
-        function = function.func
-    function = inspect.unwrap(function)
-    method: Any = function if inspect.isroutine(function) else function.__call__
-    if not hasattr(method, "__code__"):
-        return key_of(repr(function))
-    variables = sorted((_variables(method) | given).items(), key=lambda item: str(item[0]))
-    described = [(name, _setting(value)) for name, value in variables]
-    return key_of(repr([_setting(method), *(pair for pair in described if pair[1] is not None)]))
-
-
-def _variables(method: Any) -> dict[str, Any]:
-    """Without those that it changes itself, such as a count of its calls."""
-    steps = [step for code in _nested(method.__code__) for step in dis.get_instructions(code)]
-    named = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    changed = {step.argval for step in steps if step.opname in STORES}
-    values = {name: value for name, value in method.__globals__.items() if name in named}
-    values |= inspect.getclosurevars(method).nonlocals
-    values |= {name: given.default for name, given in inspect.signature(method).parameters.items()}
-    values |= getattr(getattr(method, "__self__", None), "__dict__", {})
-    return {name: value for name, value in values.items() if name not in changed}
-
-
-def _setting(value: Any) -> Any:
-    """A value as builtins, or None if it is of a kind that may change during a run."""
-    if isinstance(value, tuple | frozenset):
-        parts = [_setting(part) for part in value]
-        return parts if isinstance(value, tuple) else sorted(parts, key=repr)
-    if inspect.isfunction(value) or inspect.ismethod(value):
-        codes = _nested(value.__code__)
-        return [(code.co_code, code.co_names, _setting(code.co_consts)) for code in codes]
-    if isinstance(value, re.Pattern):
-        return value.pattern, value.flags
-    return value if isinstance(value, SETTINGS) else None
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    """With that of its comprehensions and inner functions."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+def _tokenizer_settings(tokenizer: Any) -> list[Any]:
+    """Without what a tokenizer changes as it works: its caches, and the last call's lengths."""
+    state = dict(tokenizer.__getstate__())
+    for name in "cache", "deprecation_warnings":
+        state.pop(name, None)
+    if (backend := state.pop("_tokenizer", None)) is not None:
+        steps = json.loads(backend.to_str()) | {"truncation": None, "padding": None}
+        state["_tokenizer"] = json.dumps(steps, sort_keys=True)
+    return [type(tokenizer).__name__, state]

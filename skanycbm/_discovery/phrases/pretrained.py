@@ -20,7 +20,8 @@ from skanycbm._blackbox.network.batches import to_device
 from skanycbm._data.inputs.picture_folders import picture_endings
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.inputs.texts import as_prose, is_chat
-from skanycbm._discovery.phrases.memory import key_of
+from skanycbm._discovery.phrases.digests import key_of
+from skanycbm._discovery.phrases.memory import pretrained_key
 from skanycbm._discovery.phrases.running import Cells, Run, Task
 from skanycbm._messages.wording import brief, listing, parameter, warn
 from skanycbm._numerics.backend import Backend, from_tensor
@@ -44,10 +45,7 @@ class Pretrained:
 
     @cached_property
     def key(self) -> bytes:
-        """Of every weight, since a folder or a name may come to hold another model."""
-        weights = (weight.cpu().flatten() for weight in self.network.state_dict().values())
-        digests = [key_of(weight.view(torch.uint8).numpy()) for weight in weights]
-        return key_of(huggingface.settings_of(self.network, self.preprocessor), *digests)
+        return pretrained_key(self.network, self.preprocessor)
 
 
 def pretrained_for(first_input: Any, model: Any, device: Any) -> Pretrained:

@@ -12,7 +12,8 @@ from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objec
 from sklearn.utils import gen_batches
 
 from skanycbm._data.containers import plain
-from skanycbm._discovery.phrases.memory import Memory, function_key, input_key, key_of
+from skanycbm._discovery.phrases.digests import digest, key_of
+from skanycbm._discovery.phrases.memory import Memory, function_key
 from skanycbm._messages.progress import progress
 from skanycbm._messages.wording import brief
 
@@ -89,11 +90,16 @@ class Cells:
 
 
 def label_by_function(
-    function: Callable[..., Any], inputs: Any, rows: np.ndarray, phrases: list[str], run: Run
+    function: Callable[..., Any],
+    name: str | None,
+    inputs: Any,
+    rows: np.ndarray,
+    phrases: list[str],
+    run: Run,
 ) -> np.ndarray:
     def identify() -> Iterator[bytes]:
-        model = function_key(function)
-        return (key_of(model, input_key(inputs[int(row)])) for row in rows)
+        model = function_key(function, name)
+        return (key_of(model, digest(plain(inputs[int(row)]))) for row in rows)
 
     cells = Cells(len(rows), phrases, run.memory, identify)
     is_unknown = np.isnan(cells.values)

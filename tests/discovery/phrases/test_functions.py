@@ -1,8 +1,12 @@
 """`label_concepts` with a function as its model: sampling, memory, workers and checks."""
 
 import re
+import runpy
+import sqlite3
 import subprocess
 import sys
+import threading
+from contextlib import closing
 from functools import partial
 
 import joblib
@@ -62,10 +66,10 @@ def test_a_sample_is_labelled_and_a_larger_one_extends_it():
 
 def test_an_added_phrase_or_input_costs_only_itself(tmp_path):
     model = Mentions()
-    label_concepts(TEXTS[:90], DIGITS[:2], model=model, memory=tmp_path / "memory")
+    label_concepts(TEXTS[:90], DIGITS[:2], model=model, memory=tmp_path / "memory", memory_key="a")
     model.asked.clear()
     table = label_concepts(
-        TEXTS[::-1], DIGITS, model=model, memory=joblib.Memory(tmp_path / "memory")
+        TEXTS[::-1], DIGITS, model=model, memory=joblib.Memory(tmp_path / "memory"), memory_key="a"
     )
     assert_array_equal(table, EXPECTED[::-1])
     new = [(text, "3") for text in TEXTS[:90]] + [(t, d) for t in TEXTS[90:] for d in DIGITS]
@@ -81,8 +85,9 @@ def model(texts, phrases):
     n_calls += 1
     if n_calls == int(sys.argv[1]):
         os._exit(9)
-    return [[int(text) % 2] for text in texts]
+    return [[text[-1] in ODD] for text in texts]
 
+ODD = set("13579")
 n_calls, texts = 0, [str(number) for number in range(100)]
 table = label_concepts(texts, ["odd"], model=model, max_rows=50, batch_size=10, memory="memory")
 labelled = table["odd"].dropna()
@@ -124,6 +129,56 @@ def test_another_function_does_not_get_the_firsts_results(make, tmp_path):
     for scale in 1.0, 0.5:
         table = label_concepts(TEXTS, DIGITS, model=make(scale), memory=tmp_path)
         assert_array_equal(table, scale * EXPECTED)
+
+
+IN_A_SCRIPT = {
+    "list": "WORDS = [{word!r}]\ndef wanted(): return WORDS[0]",
+    "set": "WORDS = {{{word!r}}}\ndef wanted(): return min(WORDS)",
+    "chat": "CHAT = [{{'content': {word!r}}}]\ndef wanted(): return CHAT[0]['content']",
+    "number": "import numpy\nN = numpy.int64({word})\ndef wanted(): return str(N)",
+    "tensor": "import torch\nN = torch.tensor({word})\ndef wanted(): return str(N.item())",
+    "default": "def wanted(*, word={word!r}): return word",
+    "cached": "import functools\n@functools.cache\ndef wanted(): return {word!r}",
+    "file": "import pathlib\ndef wanted(): return pathlib.Path('prompt.txt').read_text()",
+    "module": "def wanted(): return settings.WORD",
+    "class": """
+import dataclasses
+@dataclasses.dataclass
+class Judge:
+    n: int = 0
+    @property
+    def word(self): return self.choose()
+    @staticmethod
+    def choose(): return {word!r}
+def wanted(): return Judge().word""",
+}
+
+
+@pytest.mark.parametrize("script", IN_A_SCRIPT.values(), ids=IN_A_SCRIPT)
+def test_whatever_a_function_uses_is_noticed_and_else_it_is_recalled(
+    script, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    script += "\ndef model(texts, _): return print('ran') or [[t == wanted()] for t in texts]"
+    for word, printed in ("1", "ran\n"), ("2", "ran\n"), ("1", ""):
+        (tmp_path / "prompt.txt").write_text(word)
+        (tmp_path / "script.py").write_text(script.format(word=word))
+        settings = type(sys)("settings")
+        settings.__file__, settings.WORD = "settings.py", word
+        model = runpy.run_path("script.py", {"settings": settings})["model"]
+        table = label_concepts(DIGITS, ["digit"], model=model, memory="kept")
+        assert table["digit"].tolist() == [text == word for text in DIGITS]
+        assert capsys.readouterr().out == printed
+
+
+def test_a_function_that_cannot_be_compared_needs_a_name(tmp_path):
+    model = Mentions()
+    model.client = threading.Lock()
+    with pytest.raises(ValueError, match=r"cannot be compared.*memory_key="):
+        label_concepts(DIGITS, DIGITS, model=model, memory=tmp_path)
+    for name, n_calls in ("first", 1), ("first", 1), ("second", 2):
+        label_concepts(DIGITS, DIGITS, model=model, memory=tmp_path, memory_key=name)
+        assert model.n_calls == n_calls
 
 
 def test_a_file_that_was_replaced_is_labelled_again(tmp_path):
@@ -212,6 +267,8 @@ def test_every_estimator_and_study_takes_the_table(reviews, linear):
         ({"max_rows": 0.5}, "max_rows=0.5"),
         ({"batch_size": 0}, "batch_size=0"),
         ({"n_jobs": 0}, "n_jobs=0"),
+        ({"memory_key": 1}, "memory_key=1"),
+        ({"memory_key": "judge"}, "only with memory="),
         ({"memory": True}, "memory=True"),
         ({"memory": __file__}, "is a file"),
     ],
@@ -225,3 +282,26 @@ def test_a_damaged_memory_is_named(tmp_path):
     (tmp_path / "label_concepts.db").write_text("not a database, but long enough to be read as one")
     with pytest.raises(OSError, match=r"cannot be used.*Delete"):
         label_concepts(TEXTS, DIGITS, model=Mentions(), memory=tmp_path)
+
+
+def test_a_damaged_result_is_not_recalled(tmp_path):
+    label_concepts(TEXTS, DIGITS, model=Mentions(), memory=tmp_path)
+    with closing(sqlite3.connect(tmp_path / "label_concepts.db")) as database, database:
+        database.execute("UPDATE results SET value = zeroblob(length(value))")
+    with pytest.raises(OSError, match=r"is damaged.*Delete"):
+        label_concepts(TEXTS, DIGITS, model=Mentions(), memory=tmp_path)
+
+
+def test_a_full_disk_is_an_os_error_that_names_the_folder(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fills_the_disk(texts, phrases):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+        return [[0.0]] * len(texts)
+
+    try:
+        with pytest.raises(OSError, match="kept' can be written and its disk has room"):
+            label_concepts(DIGITS, ["a"], model=fills_the_disk, memory=tmp_path / "kept")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -94,6 +94,25 @@ def test_no_pair_is_judged_twice_unless_the_weights_change(classifier, texts, tm
     assert_allclose(label_concepts(texts, PHRASES, **options), 1 - table, atol=1e-5)
 
 
+def test_memory_notices_a_tokenizers_settings(classifier, texts, tmp_path):
+    net, uncased = classifier()
+    cased = type(uncased)(vocab=uncased.get_vocab(), do_lower_case=False)
+    shouted = [text.upper() for text in texts[:4]]
+    for tokenizer in cased, uncased:
+        kept = label_concepts(shouted, PHRASES, model=(net, tokenizer), memory=tmp_path)
+        assert_allclose(kept, label_concepts(shouted, PHRASES, model=(net, tokenizer)))
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_memory_tells_quantised_labelers_apart(classifier, texts, tmp_path):
+    net, tokenizer = classifier()
+    for _ in range(2):
+        net.classifier.weight.data *= -1
+        model = torch.ao.quantization.quantize_dynamic(net, {torch.nn.Linear}), tokenizer
+        kept = label_concepts(texts[:4], PHRASES, model=model, memory=tmp_path)
+        assert_allclose(kept, label_concepts(texts[:4], PHRASES, model=model))
+
+
 # Pictures
 
 
