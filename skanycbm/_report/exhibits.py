@@ -10,7 +10,7 @@ import pandas as pd
 from PIL import Image
 
 from skanycbm._data.containers import by_position, plain
-from skanycbm._data.inputs.pictures import REDUCED, PictureList
+from skanycbm._data.inputs.pictures import FULL_SIZE, PictureList
 from skanycbm._data.inputs.texts import is_pair
 from skanycbm._data.rows import Rows
 from skanycbm._messages.wording import brief
@@ -108,9 +108,8 @@ class Pictures:
         return MarkedPicture(self.thumbnails[entry], caption, strengths, box)
 
     def _thumbnail(self, entry: int, side: int) -> Thumbnail:
-        picture = self.pictures.open(entry, side)
-        width, height = (round(length * picture.info.get(REDUCED, 1)) for length in picture.size)
-        picture = picture.convert("RGBA").convert("RGB")
+        picture = self.pictures.preview(entry, side)
+        width, height = picture.info[FULL_SIZE]
         if (zoom := SMALLEST // max(picture.size)) > 1:
             picture = picture.resize((zoom * width, zoom * height), Image.Resampling.NEAREST)
         picture.thumbnail((side, side), Image.Resampling.BILINEAR)

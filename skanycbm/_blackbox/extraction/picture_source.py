@@ -13,9 +13,9 @@ from torch.utils.data import default_collate
 from skanycbm._blackbox.extraction.sources import Batch, Source
 from skanycbm._blackbox.network import huggingface, modes
 from skanycbm._blackbox.network.batches import map_tensors, tensors_in
-from skanycbm._data.inputs.pictures import STRETCHED, PictureList
+from skanycbm._data.inputs.pictures import FULL_SIZE, PictureList
 from skanycbm._messages.arguments import COUNT, check_value
-from skanycbm._messages.wording import brief, warn
+from skanycbm._messages.wording import brief
 from skanycbm._numerics.threads import one_thread_each
 
 
@@ -23,10 +23,14 @@ class Processed(NamedTuple):
     sample: int
     inputs: Any
     size: tuple[int, int]
-    is_stretched: bool
+    full_size: tuple[int, int]
 
     def shapes(self) -> list[torch.Size]:
         return [tensor.shape for tensor in tensors_in(self.inputs)]
+
+    def in_full(self, box: np.ndarray) -> np.ndarray:
+        """A box in the pixels that the picture had before it was reduced."""
+        return box * np.tile(np.divide(self.full_size, self.size), 2)
 
 
 class PictureSource(Source):
@@ -52,6 +56,7 @@ class PictureSource(Source):
         self.pictures, self.n_samples = pictures, len(pictures)
         self.batch_size, self.has_cells = batch_size, has_cells
         self.transform = huggingface.as_transform(processor)
+        self.side = huggingface.resized_side(processor)
         self.dtype = modes.dtype_of(module)
         self.seen_box = lru_cache(maxsize=4096)(self._seen_box)
 
@@ -59,31 +64,19 @@ class PictureSource(Source):
         return self.batches_of(range(self.n_samples))
 
     def batches_of(self, rows: Sequence[int]) -> Iterator[Batch]:
-        has_warned = False
         for start in range(0, len(rows), self.batch_size):
             samples = rows[start : start + self.batch_size]
             with one_thread_each() as parallel:
                 processed = list(parallel(self._process, samples))
                 sizes = [picture.size for picture in processed] if self.has_cells else []
                 boxes = dict(zip(sizes, parallel(self.seen_box, sizes), strict=True))
-            stretched = [picture.sample for picture in processed if picture.is_stretched]
-            if stretched and not has_warned:
-                has_warned = True
-                warn(
-                    f"Picture {stretched[0]} has values that are neither bytes nor between 0 and "
-                    "1, so it is stretched from its darkest to its brightest, as is any other. "
-                    "Scale the pictures yourself, or pass processed ones as batches."
-                )
             for _, alike in groupby(processed, Processed.shapes):
                 yield self._batch(list(alike), boxes)
 
     def _process(self, sample: int) -> Processed:
-        picture = self.pictures.open(sample)
-        is_stretched = bool(picture.info.get(STRETCHED))
-        if picture.mode == "P":
-            # Straight to RGB, Pillow warns of a palette that has transparency.
-            picture = picture.convert("RGBA")
-        return Processed(sample, self._inputs(picture.convert("RGB")), picture.size, is_stretched)
+        picture = self.pictures.open(sample, self.side)
+        inputs = self._inputs(picture.convert("RGB"))
+        return Processed(sample, inputs, picture.size, picture.info[FULL_SIZE])
 
     def _inputs(self, picture: Image.Image) -> Any:
         inputs = self.transform(picture)
@@ -101,7 +94,7 @@ class PictureSource(Source):
             lambda tensor: tensor.to(self.dtype) if tensor.is_floating_point() else tensor,
         )
         samples = np.array([picture.sample for picture in pictures])
-        seen = np.array([boxes[picture.size] for picture in pictures]) if boxes else None
+        seen = np.array([p.in_full(boxes[p.size]) for p in pictures]) if boxes else None
         return Batch(inputs, samples, seen)
 
     def _seen_box(self, size: tuple[int, int]) -> np.ndarray:

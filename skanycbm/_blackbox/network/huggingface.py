@@ -4,7 +4,6 @@ Neither is imported until one of their models is at hand.
 """
 
 import inspect
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -153,6 +152,14 @@ def as_transform(processor: Any) -> Callable[[Any], Any]:
     return transform
 
 
+def resized_side(processor: Any) -> int | None:
+    """The longest length to which a processor resizes a side, or None if it does not say."""
+    processor = getattr(processor, "image_processor", processor)
+    if not getattr(processor, "do_resize", False) or not getattr(processor, "size", None):
+        return None
+    return max(filter(None, dict(processor.size).values()), default=None)
+
+
 def padding_id(network: nn.Module, tokenizer: Any) -> int:
     """The network's own comes first, since it finds the end of a text by that."""
     candidates = _configured(network, "pad_token_id"), tokenizer.pad_token_id, 0
@@ -295,17 +302,6 @@ def tower_output(network: Any, inputs: Mapping[str, Tensor]) -> Tensor:
     tower = network.get_text_features if "input_ids" in inputs else network.get_image_features
     output = tower(**inputs)
     return getattr(output, "pooler_output", output)
-
-
-def settings_of(network: Any, preprocessor: Any) -> str:
-    """All but the weights that decides a model's outputs."""
-    config = network.config.to_diff_dict()
-    parts = [{name: value for name, value in config.items() if name != "transformers_version"}]
-    tokenizer = getattr(preprocessor, "tokenizer", preprocessor)
-    parts += [tokenizer.get_vocab(), tokenizer.model_max_length, tokenizer.truncation_side]
-    if tokenizer is not preprocessor:
-        parts.append(preprocessor.image_processor.to_json_string())
-    return json.dumps(parts, sort_keys=True, default=str)
 
 
 # Masks

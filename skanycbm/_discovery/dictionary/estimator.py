@@ -18,7 +18,7 @@ from skanycbm._discovery.dictionary import naming
 from skanycbm._discovery.dictionary.directions import DictionaryReading, Directions
 from skanycbm._discovery.dictionary.fitting import fit_directions
 from skanycbm._discovery.dictionary.gallery import Gallery, make_gallery
-from skanycbm._discovery.dictionary.tokens import check_matches
+from skanycbm._discovery.dictionary.tokens import check_matches, check_sizes
 from skanycbm._fitting.base import NamedOutputs
 from skanycbm._fitting.parameters import warn_of_unused
 from skanycbm._fitting.saved import MODEL_FORMAT
@@ -289,7 +289,9 @@ class ConceptDictionary(NamedOutputs):
             )
         if (exhibits := read_exhibits(texts, images, reading.rows)) is not None:
             check_matches(exhibits, reading.tokens)
-        return make_gallery(reading, facts_of(self), exhibits, reading.groups(groups))
+        gallery = make_gallery(reading, facts_of(self), exhibits, reading.groups(groups))
+        check_sizes(gallery._shown)
+        return gallery
 
     def _method(self, source: Embeddings) -> Any:
         """The checked `method`, with directions as an array."""

@@ -118,7 +118,6 @@ def make_gallery(
         else tokens.show(reading, exhibits, sample, concept)
         for concept, _, sample in chosen
     ]
-    tokens.warn_of_other_sizes(shown)
     return Gallery(table.reset_index(drop=True), examples, len(values), shown)
 
 

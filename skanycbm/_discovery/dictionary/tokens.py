@@ -8,7 +8,7 @@ import pandas as pd
 from skanycbm._data.files.contents import UNKNOWN, Tokens
 from skanycbm._data.inputs.texts import WORD, bare, words_at
 from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
-from skanycbm._messages.wording import brief, warn
+from skanycbm._messages.wording import brief
 from skanycbm._numerics.solvers.spherical import normalise
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 from skanycbm._report.marks import Marked, MarkedPicture, MarkedText
@@ -104,7 +104,7 @@ def _marked_picture(
     return pictures.show(row, grid, None if left == UNKNOWN else (left, top, right, bottom))
 
 
-def warn_of_other_sizes(shown: list[Marked]) -> None:
+def check_sizes(shown: list[Marked]) -> None:
     """A processor crops or pads, but what it keeps spans most of one side of the picture."""
     for picture in shown:
         if not isinstance(picture, MarkedPicture) or picture.box is None:
@@ -113,12 +113,11 @@ def warn_of_other_sizes(shown: list[Marked]) -> None:
         spans = (right - left) / width, (bottom - top) / height
         is_centred = np.allclose([(left + right) / width, (top + bottom) / height], 1, atol=0.1)
         if not is_centred and not np.isclose(spans, 1, atol=0.02).any():
-            warn(
-                f"images may not be those that X was extracted from. {picture.caption} is {width} "
+            raise ValueError(
+                f"images are not those that X was extracted from. {picture.caption} is {width} "
                 f"× {height} pixels, but its cells reach {right:g} × {bottom:g}. Pass the same "
                 "pictures, unchanged and in the same order."
             )
-            return
 
 
 def notes_of(reading: DictionaryReading, texts: Texts | None) -> list[str]:

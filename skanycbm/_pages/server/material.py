@@ -44,7 +44,7 @@ class ServedPictures:
     def png(self, row: int, side: int) -> bytes | None:
         """No larger than `side`; None if the picture is missing or unreadable."""
         try:
-            picture = self._pictures.open(self._places[row], side).convert("RGBA")
+            picture = self._pictures.preview(self._places[row], side)
         except (OSError, ValueError):
             return None
         picture.thumbnail((side, side))

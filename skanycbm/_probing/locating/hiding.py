@@ -79,7 +79,7 @@ class HiddenRegions:
     grid: int
 
     def copies(self) -> "_Covered":
-        picture = self.pictures.pictures.open(self.row).convert("RGBA").convert("RGB")
+        picture = self.pictures.pictures.open(self.row).convert("RGB")
         # Regions overlap, and reach over the edges, so that every cell is in as many of them.
         corners = product(range(1 - WINDOW, self.grid), repeat=2)
         return _Covered(picture, [self._box(picture.size, corner, WINDOW) for corner in corners])

@@ -145,9 +145,23 @@ def test_an_unreadable_picture_is_named_before_the_model_runs(conv, arrays, tmp_
     assert [path.name for path in tmp_path.iterdir()] == ["cut.jpg"]
 
 
-def test_values_that_were_already_normalised_get_a_warning(conv, arrays):
-    with pytest.warns(UserWarning, match="Picture 1 has values that are neither bytes nor"):
+def test_values_that_were_already_normalised_are_refused(conv, arrays):
+    with pytest.raises(ValueError, match=r"Picture 1 has values from -1 to 1\.55"):
         extract_layers(conv, [arrays[0], arrays[1] / 100 - 1], "3", processor=squeezed)
+
+
+def test_a_huge_photo_is_reduced_and_keeps_its_cells(transformers, cropper, tmp_path, monkeypatch):
+    net = transformers.ViTModel(transformers.ViTConfig(**SIZES, image_size=32))
+    exif, path = Image.Exif(), tmp_path / "photo.jpg"
+    exif[ExifTags.Base.Orientation] = 6
+    Image.radial_gradient("L").resize((1001, 700)).save(path, exif=exif)
+    whole = extract_layers(net, [path], "layernorm", processor=cropper, pool="tokens")
+    monkeypatch.setattr("skanycbm._data.inputs.pictures.HUGE", 500_000)
+    reduced = extract_layers(net, [path], "layernorm", processor=cropper, pool="tokens")
+    assert 0 < np.abs(reduced["layernorm"] - whole["layernorm"]).max() < 0.1
+    assert_allclose(
+        reduced.tokens[BOX][1:].astype(float), whole.tokens[BOX][1:].astype(float), atol=4
+    )
 
 
 def test_memory_does_not_grow_with_the_pictures(conv, arrays, tmp_path):

@@ -153,7 +153,7 @@ def test_inputs_that_do_not_match_the_rows_are_noticed(words, coloured, squares)
         words.dictionary.gallery(words.stack, texts=words.texts[::-1])
     with pytest.raises(TypeError, match="apply_chat_template"):
         words.dictionary.gallery(words.stack, texts=[[{"role": "user", "content": "a"}]] * 240)
-    with pytest.warns(UserWarning, match="images may not be those"):
+    with pytest.raises(ValueError, match="images are not those"):
         coloured.gallery(squares.stack, images=[picture[::2, ::2] for picture in squares.pictures])
 
 
