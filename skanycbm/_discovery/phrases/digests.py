@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
@@ -17,7 +18,7 @@ INSTALLED = (
     site.getusersitepackages(),
     "<frozen ",
 )
-"""Code from these places is a library's, and is known by its name."""
+"""Code from these places is a library's, whose global variables are not followed."""
 
 
 def key_of(*parts: Any) -> bytes:
@@ -74,7 +75,7 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         if value.__code__.co_filename.startswith(INSTALLED):
-            return [value.__module__, value.__qualname__, cells]
+            return [value.__module__, value.__qualname__, value.__code__, cells]
         used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
         return [value.__code__, cells, used, value.__defaults__, value.__kwdefaults__, vars(value)]
     if isinstance(value, ModuleType):
@@ -83,9 +84,10 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.__name__, value.__bases__, _members(value)]
     if isinstance(value, property):
         return [value.fget]
+    if isinstance(value, cached_property):
+        return [value.func]
     if isinstance(value, MappingProxyType):
         return [dict(value)]
-    # A cached, static or class method, or a cached function.
     if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
         return [value.__wrapped__]
     return None

@@ -76,7 +76,8 @@ def label_concepts(
         files that the code refers to, so any change to those starts afresh.
     memory_key : str, default=None
         A name by which `memory` knows a function instead. Change it whenever the answers would
-        change. A function needs one if it asks a server, or changes its own data as it runs.
+        change. Give one if the function depends on a server or the environment, or changes its own
+        data as it runs.
     n_jobs : int, default=None
         joblib's workers, each of which gets a copy of the model. One already uses every core.
     random_state : int, RandomState or Generator, default=None

@@ -15,6 +15,7 @@ from skanycbm._discovery.phrases.digests import digest, key_of
 from skanycbm._messages.wording import parameter
 
 FILE = "label_concepts.db"
+TABLE = "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB)"
 
 CHECKSUM = 8
 """Bytes before each value. SQLite notices damage to its tables, but not to what they hold."""
@@ -64,9 +65,7 @@ def open_memory(memory: Any) -> Iterator[Memory | None]:
         database = sqlite3.connect(folder / FILE, timeout=60)
     with closing(database):
         with _naming(folder):
-            database.execute(
-                "CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, value BLOB)"
-            )
+            database.execute(TABLE)
         yield Memory(database, folder)
 
 

@@ -150,18 +150,22 @@ def test_values_that_were_already_normalised_are_refused(conv, arrays):
         extract_layers(conv, [arrays[0], arrays[1] / 100 - 1], "3", processor=squeezed)
 
 
-def test_a_huge_photo_is_reduced_and_keeps_its_cells(transformers, cropper, tmp_path, monkeypatch):
-    net = transformers.ViTModel(transformers.ViTConfig(**SIZES, image_size=32))
+class CellMeans(nn.Sequential):
+    def forward(self, pixel_values):
+        return super().forward(pixel_values)
+
+
+def test_a_huge_photo_is_reduced_and_keeps_its_cells(cropper, tmp_path, monkeypatch):
     exif, path = Image.Exif(), tmp_path / "photo.jpg"
     exif[ExifTags.Base.Orientation] = 6
     Image.radial_gradient("L").resize((1001, 700)).save(path, exif=exif)
-    whole = extract_layers(net, [path], "layernorm", processor=cropper, pool="tokens")
+    net, options = CellMeans(nn.AvgPool2d(8)), {"processor": cropper, "pool": "tokens"}
+    whole = extract_layers(net, [path], "0", **options)
     monkeypatch.setattr("skanycbm._data.inputs.pictures.HUGE", 500_000)
-    reduced = extract_layers(net, [path], "layernorm", processor=cropper, pool="tokens")
-    assert 0 < np.abs(reduced["layernorm"] - whole["layernorm"]).max() < 0.1
-    assert_allclose(
-        reduced.tokens[BOX][1:].astype(float), whole.tokens[BOX][1:].astype(float), atol=4
-    )
+    reduced = extract_layers(net, [path], "0", **options)
+    one_grey_level = 1 / 255 / min(cropper.image_std)
+    assert 0 < np.abs(reduced["0"] - whole["0"]).max() < one_grey_level
+    assert_allclose(reduced.tokens[BOX].astype(float), whole.tokens[BOX].astype(float), atol=4)
 
 
 def test_memory_does_not_grow_with_the_pictures(conv, arrays, tmp_path):
