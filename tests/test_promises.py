@@ -111,9 +111,9 @@ def test_every_call_of_a_release_is_still_valid(release):
         ),
         (
             "explain",
-            "text-column id-column y-column groups second-text-column out overwrite layer "
-            "batch-size max-length device seed concepts phrases vocabulary labeler max-rows "
-            "n-concepts sheet header-line sep encoding",
+            "text-column id-column y-column true-classes groups second-text-column out overwrite "
+            "layer batch-size max-length device seed concepts phrases vocabulary labeler "
+            "max-rows n-concepts sheet header-line sep encoding",
         ),
         (
             "teach",
@@ -174,8 +174,9 @@ def test_models_saved_with_skops_give_their_recorded_results(path):
 
 
 @pytest.mark.parametrize(("name", "rows"), [("model", "layers"), ("dictionary", "tokens")])
-def test_an_explanations_folder_gives_its_recorded_results(name, rows):
-    folder = FIXTURES / "explanation-1"
+@pytest.mark.parametrize("path", ["explanation-1", "explanation-2/explanation"])
+def test_an_explanations_folder_gives_its_recorded_results(name, rows, path):
+    folder = FIXTURES / path
     model, X = joblib.load(folder / f"{name}.joblib"), LayerStack.open(folder / rows)
     recorded = json.loads(folder.with_suffix(".json").read_text())
     assert_recorded(record.results(model, X), recorded[name])

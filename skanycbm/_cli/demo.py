@@ -12,7 +12,7 @@ from skanycbm._anycbm.audit.study import audit
 from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.curve.study import intervention_curve
 from skanycbm._cli.material import add_server_options, serve
-from skanycbm._data.files.staging import staged_files
+from skanycbm._data.files.workspace import check_writable
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
 from skanycbm._explain.function import explain_model
@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    check_writable(options.out / "probing.html")
     print("Training a black box on scikit-learn's digits, and caching its layers...")
     data = load_even_odd()
     if options.review:
@@ -110,14 +111,10 @@ def _tour(options: argparse.Namespace, data: Any) -> None:
     print("\n6. Explaining a network without any concept labels")
     explanation = _explain(striped)
 
-    from skanycbm._report.page import check_replaceable
-
     reports: dict[str, Any] = {"probing.html": study, "curve.html": curve, "audit.html": checks}
     reports |= {"shortcuts.html": shortcuts, "explanation.html": explanation}
-    with staged_files(options.out) as stage:
-        for name, result in reports.items():
-            check_replaceable(options.out / name, overwrite=False)
-            result.to_html(stage / name)
+    for name, result in reports.items():
+        result.to_html(options.out / name)
     print("\nReports:", *((options.out / name).resolve() for name in reports), sep="\n   ")
 
 

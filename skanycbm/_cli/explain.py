@@ -9,15 +9,20 @@ from typing import Any
 import pandas as pd
 
 from skanycbm._anycbm.rules.study import check_enough
-from skanycbm._cli.inputs import CommandInputs, add_input_arguments, add_model_options, read_inputs
-from skanycbm._cli.options import READER_OPTIONS, column_of, flag_of, read_aligned
+from skanycbm._cli.inputs import (
+    add_input_arguments,
+    add_model_options,
+    input_column,
+    read_inputs,
+)
+from skanycbm._cli.options import READER_OPTIONS, read_aligned
+from skanycbm._cli.truth import add_truth_options, true_classes
 from skanycbm._data.files.sheets.reader import read_concepts
-from skanycbm._data.true_classes import match_names
+from skanycbm._data.files.workspace import check_writable
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
 from skanycbm._explain import folder
 from skanycbm._explain.function import explain_model
-from skanycbm._messages.wording import listing, warn
 from skanycbm._numerics.backend import Backend
 
 FOLDER = "explanation"
@@ -27,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a classifier's name on the Hugging Face Hub, or its folder")
     add_input_arguments(parser)
-    add("--y-column", metavar="COLUMN", help="the true classes; pictures have their sub-folders")
+    add_truth_options(parser)
     add("--groups", metavar="COLUMN", help="marks related texts, which are held out together")
     add("--second-text-column", metavar="COLUMN", help="for a model that takes pairs of texts")
     add("--out", type=Path, metavar="DIR", help=f"default: a new folder here, such as {FOLDER}")
@@ -48,24 +53,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     out = _new_folder() if options.out is None else options.out.expanduser()
     folder.check_replaceable(out, options.overwrite)
+    check_writable(out)
     Backend.on(options.device)
     phrases = _phrases(options)
     inputs = read_inputs(options, for_table=READER_OPTIONS if options.concepts else ())
-    y, groups = _column(options, inputs, "y_column"), _column(options, inputs, "groups")
-    values = _paired(inputs.values, _column(options, inputs, "second_text_column"))
+    # A misspelt column is named before the model is loaded.
+    input_column(options, inputs, "y_column")
+    groups = input_column(options, inputs, "groups")
+    values = _paired(inputs.values, input_column(options, inputs, "second_text_column"))
     table = None
     if options.concepts is not None:
         reader = partial(read_concepts, unescape=True)
         ids = None if inputs.ids is None else pd.Index(inputs.ids).to_numpy()
-        table = read_aligned(reader, options, "concepts", ids, "INPUTS")
+        table = read_aligned(reader, options, "--concepts", "INPUTS", ids, len(values))
     check_enough(len(values), groups, "INPUTS")
     print(f"Read {inputs.summary}", flush=True)
     # Imported here so that the other commands do not load torch.
     from skanycbm._blackbox.network.hub import load_classifier
+    from skanycbm._explain.model_inputs import read_classes
 
     net, reader = load_classifier(options.model, "MODEL")
-    if inputs.classes is not None:
-        y = _folder_classes(inputs.classes["class"], net)
+    y = true_classes(options, inputs, read_classes(None, net, net.config.num_labels))
     if phrases is not None:
         how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
         texts = [" ".join(text) if isinstance(text, tuple) else text for text in values]
@@ -104,31 +112,8 @@ def _phrases(options: argparse.Namespace) -> dict[str, str] | None:
     return None if file is None else read_phrases(file, options.encoding)
 
 
-def _column(options: argparse.Namespace, inputs: CommandInputs, option: str) -> list[Any] | None:
-    if (name := getattr(options, option)) is None:
-        return None
-    if inputs.cells is None:
-        raise ValueError(f"{flag_of(option)} is for texts, but INPUTS is a folder. Leave it out.")
-    return column_of(inputs.cells, name, flag_of(option)).tolist()
-
-
 def _paired(texts: list[Any], second: list[Any] | None) -> list[Any]:
     if second is not None and "" in second:
         number = second.index("") + 1
         raise ValueError(f"Second text {number} is blank. Fill it in, or delete its row.")
     return texts if second is None else list(zip(texts, second, strict=True))
-
-
-def _folder_classes(names: pd.Series, net: Any) -> list[Any] | None:
-    """Sub-folders that are called as the model's classes give the true classes."""
-    from skanycbm._explain.model_inputs import read_classes
-
-    classes, folders = read_classes(None, net, net.config.num_labels), names.cat.categories
-    places = dict(zip(folders, match_names(folders, classes), strict=True))
-    unknown = [name for name in folders if places[name] < 0]
-    if unknown and len(unknown) < len(folders):
-        warn(f"The model has no class {listing(unknown, 3)}, so those pictures have no true class.")
-    if len(unknown) == len(folders):
-        print("The sub-folders are not called as the model's classes, so no mistakes are studied.")
-        return None
-    return [None if pd.isna(name) or name in unknown else classes[places[name]] for name in names]

@@ -10,6 +10,7 @@ from skanycbm._blackbox.extraction.function import extract_layers
 from skanycbm._cli.inputs import add_input_arguments, add_model_options, read_inputs
 from skanycbm._cli.options import SEVERAL, add_out_options
 from skanycbm._data.files.layer_folder import check_replaceable
+from skanycbm._data.files.workspace import check_writable
 from skanycbm._messages.wording import listing
 from skanycbm._numerics.backend import Backend
 
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_replaceable(options.out, options.overwrite)
+    check_writable(options.out)
     Backend.on(options.device)
     inputs = read_inputs(options)
     values, are_pictures = inputs.values, inputs.are_pictures

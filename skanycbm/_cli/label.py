@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from skanycbm._cli.inputs import add_input_arguments, read_inputs
-from skanycbm._cli.options import add_out_options, check_free, with_value
+from skanycbm._cli.inputs import CommandInputs, add_input_arguments, read_inputs
+from skanycbm._cli.options import add_out_options, with_value
 from skanycbm._data.files.sheets.formulas import to_csv
-from skanycbm._data.files.staging import write_text
+from skanycbm._data.files.staging import staged_files, write_text
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
 from skanycbm._messages.wording import brief, counted
@@ -37,14 +37,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    out = options.out.expanduser()
+    out = options.out
     _check_out(out, options)
-    phrases, inputs = read_phrases(options.concepts, options.encoding), read_inputs(options)
-    id_column = None if inputs.ids is None else options.id_column or "id"
-    if id_column in phrases:
-        raise ValueError(
-            f"A concept is called {id_column!r}, as the ids are. Give it another name."
-        )
+    with staged_files([out], options.overwrite) as stage:
+        phrases, inputs = read_phrases(options.concepts, options.encoding), read_inputs(options)
+        id_column = None if inputs.ids is None else options.id_column or "id"
+        if id_column in phrases:
+            raise ValueError(
+                f"A concept is called {id_column!r}, as the ids are. Give it another name."
+            )
+        table = _label(options, inputs, phrases)
+        if id_column is not None:
+            table.insert(0, id_column, list(inputs.ids))
+        write_text(stage / out.name, to_csv(table))
+    advice = "" if id_column is None else f". Give probe and review --id-column {id_column!r}"
+    print(f"Wrote {options.out}, which is model-labelled{advice}")
+
+
+def _label(
+    options: argparse.Namespace, inputs: CommandInputs, phrases: dict[str, str]
+) -> pd.DataFrame:
     print(f"Read {inputs.summary}, and {counted(len(phrases), 'phrase')}", flush=True)
     table = label_concepts(
         inputs.values,
@@ -58,12 +70,7 @@ def run(options: argparse.Namespace) -> None:
         random_state=options.seed,
     )
     print(_summary(table, phrases))
-    table = table.map(f"{{:.{DIGITS}g}}".format, na_action="ignore")
-    if id_column is not None:
-        table.insert(0, id_column, list(inputs.ids))
-    write_text(out, to_csv(table))
-    advice = "" if id_column is None else f". Give probe and review --id-column {id_column!r}"
-    print(f"Wrote {options.out}, which is model-labelled{advice}")
+    return table.map(f"{{:.{DIGITS}g}}".format, na_action="ignore")
 
 
 def _check_out(out: Path, options: argparse.Namespace) -> None:
@@ -71,9 +78,6 @@ def _check_out(out: Path, options: argparse.Namespace) -> None:
         raise ValueError(f"--out '{out}' is no CSV file. Name a file that ends in .csv.")
     if out.exists() and out.samefile(Path(options.inputs).expanduser()):
         raise ValueError("--out is the file of inputs. Name another file.")
-    check_free([out], options.overwrite)
-    # So that a folder that cannot be made is known before the long run.
-    out.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _summary(table: pd.DataFrame, phrases: dict[str, str]) -> str:

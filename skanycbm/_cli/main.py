@@ -1,6 +1,7 @@
 """The ``skanycbm`` command: its subcommands, and one-line messages in its own terms."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -29,6 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run, wordings={})
         module.add_arguments(command)
     options = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As standard error does with what the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     def say(kind: str, problem: Any, *_: Any, **__: Any) -> None:
         # The library's messages name parameters; here the remedy is a flag.

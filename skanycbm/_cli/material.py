@@ -3,17 +3,19 @@
 import argparse
 from collections import defaultdict
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from skanycbm._cli.options import add_reader_options, column_of, read_aligned
+from skanycbm._data.files.sheets.headers import column_called
 from skanycbm._data.files.sheets.reader import read_cells, read_concepts
 from skanycbm._data.inputs.text_files import read_texts
 from skanycbm._data.inputs.texts import as_prose
 from skanycbm._data.stack import LayerStack
+from skanycbm._explain.folder import INPUTS, is_explanation
 from skanycbm._messages.wording import warn
 
 
@@ -61,13 +63,16 @@ def read_files(
     def read(flag: str, reader: Any) -> pd.DataFrame:
         if getattr(options, flag) is None:
             return pd.DataFrame()
-        return read_aligned(reader, options, flag, stack.ids, "LAYERS")
+        return read_aligned(reader, options, f"--{flag}", "LAYERS", stack.ids, len(stack))
 
     table = read("table", read_cells)
     texts = read("texts", partial(_texts_first, text_column=options.text_column))
     concepts = read("concepts", partial(read_concepts, unescape=True))
     named = pd.DataFrame(dict(texts.items()) | dict(table.items()))
-    facts = table.drop(columns=[options.image_column, hidden], errors="ignore")
+    unshown = [
+        column_called(name, table.columns) for name in (options.image_column, hidden) if name
+    ]
+    facts = table.drop(columns=unshown, errors="ignore")
     arguments = {
         "images": _images(options, stack, named),
         "texts": texts.iloc[:, 0].map(as_prose) if options.texts else None,
@@ -94,7 +99,8 @@ def _images(options: argparse.Namespace, stack: LayerStack, named: pd.DataFrame)
         raise NotADirectoryError(f"--images '{folder}' is not a folder. Check its spelling.")
     if options.image_column is not None:
         cells = named_column(named, options.image_column, "--image-column")
-        return [Path(folder or "", cell) if cell else None for cell in cells]
+        start = folder or _start_of_paths(options, cells.name)
+        return [Path(start, cell) if cell else None for cell in cells]
     if folder is None:
         return None
     if stack.ids is None:
@@ -105,13 +111,20 @@ def _images(options: argparse.Namespace, stack: LayerStack, named: pd.DataFrame)
     return _by_name(folder, stack.ids)
 
 
+def _start_of_paths(options: argparse.Namespace, column: Any) -> Path:
+    """An explanation's pictures are listed from its folder, and any others from here."""
+    texts = Path(options.texts or "").expanduser()
+    is_listed = column == "picture" and texts.name == INPUTS and is_explanation(texts.parent)
+    return texts.parent if is_listed else Path()
+
+
 def _by_name(folder: Path, ids: np.ndarray) -> list[Path | None]:
     """Each id is a picture's name or its path in the folder, with or without its ending."""
-    from skanycbm._data.inputs.picture_folders import find_pictures
+    from skanycbm._data.inputs.picture_folders import find_pictures, names_of
 
     files = defaultdict(list)
-    for path in map(PurePosixPath, find_pictures(folder)):
-        for name in {str(path), str(path.with_suffix("")), path.name, path.stem}:
+    for path in find_pictures(folder):
+        for name in names_of(path):
             files[name].append(folder / path)
     if twice := [name for name in ids if len(files[name]) > 1]:
         raise ValueError(

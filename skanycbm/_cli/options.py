@@ -1,14 +1,15 @@
 """What several commands share: their flags, the tables that they read, and the files they write."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._messages.wording import Parameter, choices, warn
+from skanycbm._data.files.sheets.headers import column_called
+from skanycbm._messages.wording import Parameter, choices
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 READER_OPTIONS = "sheet", "header_line", "sep", "encoding", "id_column"
@@ -17,7 +18,7 @@ SAME_NAME = (
     *READER_OPTIONS,
     *("text_column", "decimal", "na_values", "groups", "domains", "images", "texts", "table"),
     *("layer", "layers", "pool", "dtype", "batch_size", "max_length", "max_rows", "memory"),
-    *("n_concepts", "residual", "port", "overwrite"),
+    *("n_concepts", "residual", "port", "overwrite", "true_classes"),
 )
 OPTION_OF = {name: name for name in SAME_NAME} | {
     "cv": "folds",
@@ -62,14 +63,15 @@ def add_reader_options(parser: argparse.ArgumentParser, table: str) -> Any:
     return add
 
 
+def user_path(text: str) -> Path:
+    """A shell leaves the tilde of ``--out=~/study`` as it is."""
+    return Path(text).expanduser()
+
+
 def add_out_options(parser: argparse.ArgumentParser, metavar: str, what: str) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help=f"{what} to write")
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier run's output")
-
-
-def check_free(files: Iterable[Path], overwrite: bool) -> None:
-    if not overwrite and (taken := [file for file in files if file.exists()]):
-        raise FileExistsError(f"'{taken[0]}' exists. Choose another --out, or pass --overwrite.")
+    add = parser.add_argument
+    add("--out", type=user_path, required=True, metavar=metavar, help=f"{what} to write")
+    add("--overwrite", action="store_true", help="replace an earlier run's output")
 
 
 def reader_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -77,36 +79,52 @@ def reader_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def column_of(table: pd.DataFrame, name: str, flag: str) -> pd.Series:
-    if name not in table:
+    """Its `name` is the header's, which may be in another case."""
+    if (header := column_called(name, table.columns)) not in table:
         raise ValueError(f"{flag} {name!r} is not a column. {choices(name, table)}")
-    return table[name]
+    return table[header]
+
+
+def is_blank_row(table: pd.DataFrame) -> np.ndarray:
+    return (table.isna() | table.map(lambda cell: cell == "")).all(axis=1).to_numpy()
 
 
 def read_aligned(
     reader: Callable[..., pd.DataFrame],
     options: argparse.Namespace,
-    flag: str,
-    ids: np.ndarray | None,
+    argument: str,
     owner: str,
+    ids: np.ndarray | None,
+    n_inputs: int,
 ) -> pd.DataFrame:
-    """The file of ``--flag``, in the order of the rows of `owner`, which may have `ids`."""
-    by_id = options.id_column is not None and ids is not None
-    wanted = pd.unique(ids) if by_id else None
-    table = reader(getattr(options, flag), ids=wanted, **reader_options(options))
-    if options.id_column is not None and not by_id:
-        warn(f"{owner} has no ids, so the rows of --{flag} are matched by position.")
-    if ids is not None and not by_id:
+    """The file of `argument`, such as --table, in the order of `owner`, which may have `ids`."""
+    path, layout = getattr(options, argument.lstrip("-").lower()), reader_options(options)
+    if options.id_column is not None:
+        if ids is None:
+            raise ValueError(
+                f"{owner} has no ids to match with --id-column {options.id_column!r}. Save them, "
+                "as extract --id-column does. Or, if the rows are in one order, leave the flag out."
+            )
+        return reader(path, ids=pd.unique(ids), **layout).loc[ids].reset_index(drop=True)
+    table = reader(path, **layout)
+    # A blank row is an input without labels, unless the blank rows are just those too many.
+    if len(table) > n_inputs and len(filled := table[~is_blank_row(table)]) == n_inputs:
+        table = filled
+    if ids is not None:
+        distinct = pd.Index(pd.unique(ids))
         for name, cells in [("", table.index), *table.items()]:
-            if _are_ids_out_of_place(cells, pd.Index(pd.unique(ids))):
+            if _are_ids_out_of_place(cells, distinct):
                 raise ValueError(
-                    f"--{flag} has the ids of {owner} in another order. Pass --id-column {name!r}."
+                    f"{argument} has the ids of {owner} in another order. Pass "
+                    f"--id-column {name!r}."
                 )
-    return table.loc[ids].reset_index(drop=True) if by_id else table.reset_index(drop=True)
+    return table.reset_index(drop=True)
 
 
 def _are_ids_out_of_place(cells: Any, ids: pd.Index) -> bool:
     """Whether most of the ids are among the cells, and one is in the wrong row."""
-    rows = ids.get_indexer([cell if isinstance(cell, str) else None for cell in cells])
+    texts = [cell if isinstance(cell, str) else None for cell in cells]
+    rows = ids.get_indexer(pd.Index(texts, dtype=object))
     is_id = rows >= 0
     is_misplaced = is_id & (rows != np.arange(len(rows)))
     # A column that names other rows, such as each one's original, repeats them.

@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,19 @@ from skanycbm._cli.options import (
     SEVERAL,
     add_out_options,
     add_reader_options,
-    check_free,
     column_of,
-    reader_options,
+    read_aligned,
     with_value,
 )
 from skanycbm._data.concepts.kinds import KINDS
 from skanycbm._data.files import parquet
 from skanycbm._data.files.archives import read_parquet
 from skanycbm._data.files.sheets.formulas import to_csv
+from skanycbm._data.files.sheets.headers import column_called
 from skanycbm._data.files.sheets.reader import read_concepts
-from skanycbm._data.files.staging import staged_files
+from skanycbm._data.files.staging import staged_files, write_text
 from skanycbm._data.stack import LayerStack
-from skanycbm._messages.wording import Parameter, warn
+from skanycbm._messages.wording import Parameter
 from skanycbm._probing.layers.study import probe_layers
 from skanycbm._probing.transfer.study import probe_transfer
 
@@ -73,12 +74,11 @@ def run(options: argparse.Namespace) -> None:
     csv, figure, page = paths = [stem.with_suffix(suffix) for suffix in SUFFIXES]
     if options.out.exists() and not options.out.is_dir():
         raise NotADirectoryError(f"--out '{options.out}' is a file. Name a folder.")
-    check_free(paths, options.overwrite)
     if options.domains is not None and options.baseline is not None:
         raise ValueError("--domains compares data sets, and takes no --baseline. Leave one out.")
-    result = _study(options)
-    with staged_files(options.out) as stage:
-        (stage / csv.name).write_text(to_csv(result.table), encoding="utf-8")
+    with staged_files(paths, options.overwrite) as stage:
+        result = _study(options)
+        write_text(stage / csv.name, to_csv(result.table))
         drawing = _draw(result)
         drawing.savefig(stage / figure.name, dpi=min(150, 30_000 / drawing.get_figheight()))
         result.to_html(stage / page.name)
@@ -89,13 +89,15 @@ def run(options: argparse.Namespace) -> None:
 def _study(options: argparse.Namespace) -> Any:
     stack = _open(options)
     table = _read_table(options, stack)
-    roles = _roles(options)
+    roles = _roles_in(table, options)
     shared: dict[str, Any] = {
-        "concepts": table.drop(columns=[*roles["--groups"], *roles["--domains"], *options.ignore]),
+        "concepts": table.drop(
+            columns=[*roles["--groups"], *roles["--domains"], *roles["--ignore"]]
+        ),
         "layers": options.layers or None,
-        "concept_types": {column: kind for kind in KINDS for column in getattr(options, kind)},
+        "concept_types": {column: kind for kind in KINDS for column in roles[f"--{kind}"]},
         "cv": options.folds,
-        "groups": table[options.groups] if roles["--groups"] else None,
+        "groups": table[roles["--groups"][0]] if roles["--groups"] else None,
         "n_jobs": options.jobs,
         "random_state": options.seed,
         "verbose": None,
@@ -103,7 +105,7 @@ def _study(options: argparse.Namespace) -> Any:
     if options.domains is None:
         return probe_layers(stack, baseline=_read_baseline(options.baseline, stack), **shared)
     # A row that the table lacks has no domain, and no label to lose.
-    domains, labelled = table[options.domains], shared["concepts"].notna().any(axis=1)
+    domains, labelled = table[roles["--domains"][0]], shared["concepts"].notna().any(axis=1)
     domains = domains.where(labelled, next(iter(domains[labelled]), None))
     return probe_transfer(stack, domains=domains, **shared)
 
@@ -119,44 +121,52 @@ def _open(options: argparse.Namespace) -> LayerStack:
     stack, file = LayerStack.open(options.stack), Path(options.stack).expanduser()
     if options.id_column not in (None, parquet.ID) and file.suffix.lower() in parquet.SUFFIXES:
         _, rest = read_parquet(file)
-        if options.id_column in rest:
-            return LayerStack(stack, ids=rest[options.id_column].to_numpy())
+        if (name := column_called(options.id_column, list(rest))) in rest:
+            return LayerStack(stack, ids=rest[name].to_numpy())
     return stack
 
 
 def _roles(options: argparse.Namespace) -> dict[str, list[str]]:
     """The columns that each flag names."""
+    are_groups_ids = str(options.groups).casefold() == str(options.id_column).casefold()
     return {
-        "--groups": [] if options.groups in (None, options.id_column) else [options.groups],
+        "--groups": [] if options.groups is None or are_groups_ids else [options.groups],
         "--domains": [] if options.domains is None else [options.domains],
         **{f"--{role}": getattr(options, role) for role in ("ignore", *KINDS)},
     }
 
 
-def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
-    by_id, roles = options.id_column is not None, _roles(options)
-    others = [*roles["--groups"], *roles["--domains"], *options.ignore]
-    named = [(column, flag) for flag, columns in roles.items() for column in columns]
-    counts = Counter(column for column, _ in named)
+def _roles_in(table: pd.DataFrame, options: argparse.Namespace) -> dict[str, list[str]]:
+    """As the table spells them."""
+    roles = {
+        flag: [str(column_of(table, column, flag).name) for column in columns]
+        for flag, columns in _roles(options).items()
+    }
+    counts = Counter(column for columns in roles.values() for column in columns)
     if twice := [column for column, count in counts.items() if count > 1]:
         raise ValueError(f"The column {twice[0]!r} is named twice. Give it one role.")
-    if options.concepts is not None:
-        table = read_concepts(
-            options.concepts,
-            ids=pd.unique(stack.ids) if by_id and stack.ids is not None else None,
-            text_columns=[*others, *options.categorical],
-            decimal=options.decimal,
-            na_values=options.na_values,
-            unescape=True,
-            **reader_options(options),
-        )
-    elif (table := stack.concepts) is None:
-        raise ValueError("LAYERS was saved without a concept table. Pass CONCEPTS after it.")
-    for column, flag in named:
-        column_of(table, column, flag)
-    if by_id and stack.ids is None and options.concepts is not None:
-        warn("LAYERS has no ids, so rows are matched by position.")
-    return table
+    return roles
+
+
+def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
+    if options.concepts is None:
+        if stack.concepts is None:
+            raise ValueError("LAYERS was saved without a concept table. Pass CONCEPTS after it.")
+        return stack.concepts
+    roles = _roles(options)
+    reader = partial(
+        read_concepts,
+        text_columns=[
+            *roles["--groups"],
+            *roles["--domains"],
+            *options.ignore,
+            *options.categorical,
+        ],
+        decimal=options.decimal,
+        na_values=options.na_values,
+        unescape=True,
+    )
+    return read_aligned(reader, options, "CONCEPTS", "LAYERS", stack.ids, len(stack))
 
 
 def _read_baseline(path: str | None, stack: LayerStack) -> Any:

@@ -11,6 +11,7 @@ import pandas as pd
 from skanycbm._anycbm.estimator import find_anycbm
 from skanycbm._cli.material import add_page_options, named_column, read_files, serve
 from skanycbm._data.stack import LayerStack
+from skanycbm._data.true_classes import match_names
 from skanycbm._messages.wording import brief, choices, shortened
 from skanycbm._pages.review.session import review
 
@@ -53,14 +54,13 @@ def _load(path: str) -> Any:
 
 def _targets(model: Any, cells: pd.Series) -> np.ndarray:
     """The model's own classes, or numbers, for cells of text; NaN for a blank."""
-    numbers = pd.to_numeric(cells, errors="coerce")
     if (classes := getattr(model, "classes_", None)) is None:
-        targets, remedy = numbers, "Write numbers, with a decimal point."
+        targets = pd.to_numeric(cells, errors="coerce")
+        remedy = "Write numbers, with a decimal point."
     else:
-        labels = classes.tolist()
-        targets = cells.map({str(label): label for label in labels}).astype(object)
-        targets = targets.where(targets.notna(), numbers.where(numbers.isin(labels)))
-        remedy = choices("", labels)
+        places = pd.Series(match_names(cells, classes), cells.index)
+        targets = places.map(pd.Series(classes.tolist(), dtype=object))
+        remedy = choices("", classes.tolist())
     if (unread := targets.isna() & (cells != "")).any():
         raise ValueError(
             f"--y-column has {brief(cells[unread].iloc[0])}, which is no target. {remedy}"

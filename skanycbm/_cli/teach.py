@@ -1,7 +1,6 @@
 """Serve a page on which a person checks, renames, adds and improves concepts."""
 
 import argparse
-import json
 from pathlib import Path
 
 from skanycbm._cli.material import add_page_options, read_files, serve
@@ -23,23 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     path = Path(options.stack).expanduser()
-    is_explanation = (path / folder.INPUTS).is_file() and (path / folder.LAYERS).is_dir()
+    is_explanation = folder.is_explanation(path)
     stack = LayerStack.open(path / folder.LAYERS if is_explanation else path)
     arguments, _ = read_files(options, stack)
     layer, store = options.layer, options.store or STORE
     if is_explanation:
         layer, store = options.layer or stack.names[0], options.store or path / STORE
         if arguments["images"] is None and arguments["texts"] is None:
-            arguments |= _inputs_of(path / folder.INPUTS)
+            arguments |= _inputs_of(path)
     table = serve(teach, options, stack, layer=layer, path=store, **arguments).table
     if len(taught := table[table["n_answers"] > 0]):
         print(taught.to_string(index=False, float_format="{:.3f}".format, na_rep="–"))
 
 
-def _inputs_of(file: Path) -> dict[str, list[str | None]]:
+def _inputs_of(path: Path) -> dict[str, list[str | None]]:
     """Pictures come without their names, which may give the answer away."""
-    with file.open(encoding="utf-8") as lines:
-        records = [json.loads(line) for line in lines]
+    records = folder.read_records(path)
     if any("picture" in record for record in records):
         return {"images": [record.get("picture") for record in records]}
     return {"texts": [record["text"] for record in records]}

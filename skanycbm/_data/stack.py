@@ -187,7 +187,7 @@ class LayerStack:
         path : path-like
             The folder to create.
         overwrite : bool, default=False
-            Replace a folder that opens as layers and holds nothing else.
+            Replace a layer folder, unless a file in it was changed or added.
         """
         contents = self._contents()
         layers = contents.layers

@@ -1,20 +1,30 @@
-"""The folder in which `explain_model` keeps its work, and the commands that go on from there."""
+"""The folder in which `explain_model` keeps its work, and the commands that go on from there.
+
+Format 2 adds ``explanation.json``, with the `format_version`. Its pictures' paths start from the
+folder, where those of format 1 are absolute.
+"""
 
 import json
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 
+from skanycbm._data.files.layer_folder import layer_files
+from skanycbm._data.files.receipts import RECEIPT, check_holds_only, read_receipt
 from skanycbm._data.files.sheets.formulas import to_csv
-from skanycbm._data.files.staging import is_vacant
+from skanycbm._data.files.staging import is_vacant, write_text
 from skanycbm._data.stack import LayerStack
 from skanycbm._explain.result import Explanation
-from skanycbm._messages.wording import listing, parameter
+from skanycbm._messages.wording import parameter
 from skanycbm._report.exhibits import Exhibits, Texts
 
+FORMAT_VERSION = 2
+MANIFEST = "explanation.json"
 REPORT, LAYERS, TOKENS, CONCEPTS = "report.html", "layers", "tokens", "concepts.csv"
 MODEL, DICTIONARY, INPUTS = "model.joblib", "dictionary.joblib", "inputs.jsonl"
 
@@ -31,13 +41,17 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
             + parameter("overwrite", True)
             + "."
         )
-    ours = REPORT, LAYERS, TOKENS, CONCEPTS, MODEL, DICTIONARY, INPUTS
-    names = sorted(entry.name for entry in path.iterdir() if not entry.name.startswith("."))
-    if others := [name for name in names if name not in ours]:
-        raise FileExistsError(
-            f"'{path}' also holds {listing(others, 3)}, which would be lost. Move that away, or "
-            "name a new folder."
-        )
+    check_holds_only(path, read_receipt(path / RECEIPT) or _usual_files(path))
+
+
+def is_explanation(path: Path) -> bool:
+    return (path / INPUTS).is_file() and (path / LAYERS).is_dir()
+
+
+def _usual_files(path: Path) -> set[str]:
+    """Those of an explanation that has no receipt, as in format 1."""
+    stacks = {f"{part}/{name}" for part in (LAYERS, TOKENS) for name in layer_files(path / part)}
+    return {REPORT, CONCEPTS, MODEL, DICTIONARY, INPUTS, MANIFEST, *stacks}
 
 
 def input_records(
@@ -58,8 +72,35 @@ def input_records(
     return records
 
 
-def save(folder: Path, result: Explanation, records: list[dict[str, Any]]) -> None:
-    """All but the token rows, which the extraction has written."""
+def read_records(folder: Path) -> list[dict[str, Any]]:
+    """The `input_records` of a saved explanation, wherever it has been moved with its pictures."""
+    if (folder / MANIFEST).exists():
+        version = json.loads((folder / MANIFEST).read_bytes())["format_version"]
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"The explanation '{folder}' has format version {version}, and this release reads "
+                f"up to {FORMAT_VERSION}. Upgrade skanycbm."
+            )
+    records = [json.loads(line) for line in (folder / INPUTS).read_bytes().splitlines()]
+    for record in records:
+        if "picture" in record:
+            record["picture"] = str(folder / record["picture"])
+    return records
+
+
+def _seen_from(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """With its picture's shortest path from `folder`, which links may lengthen or shorten."""
+    record = dict(record)
+    if (picture := record.pop("picture", None)) is not None:
+        # Windows has no way from one drive to another.
+        with suppress(ValueError):
+            ways = [Path(os.path.relpath(p, folder)) for p in (picture, Path(picture).resolve())]
+            record["picture"] = min(ways, key=lambda way: way.parts.count("..")).as_posix()
+    return record
+
+
+def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path: Path) -> None:
+    """All but the token rows, which the extraction has written. `folder` will move to `path`."""
     stack = result.stack
     table: Any = stack.concepts
     if result.dictionary is not None:
@@ -70,10 +111,11 @@ def save(folder: Path, result: Explanation, records: list[dict[str, Any]]) -> No
     stack.save(folder / LAYERS)
     floats = table.select_dtypes("floating").columns
     table[floats] = table[floats].map("{:.6g}".format, na_action="ignore")
-    (folder / CONCEPTS).write_text(to_csv(table), encoding="utf-8")
+    write_text(folder / CONCEPTS, to_csv(table))
     joblib.dump(result.model, folder / MODEL)
-    lines = (json.dumps(record, default=str) + "\n" for record in records)
+    lines = (json.dumps(_seen_from(path, record), default=str) + "\n" for record in records)
     (folder / INPUTS).write_text("".join(lines), encoding="utf-8")
+    write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION}))
     result.to_html(folder / REPORT)
 
 

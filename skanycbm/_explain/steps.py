@@ -67,7 +67,7 @@ def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     path = Path(path).expanduser().resolve()
     with staged_folder(path, partial(folder.check_replaceable, overwrite=overwrite)) as stage:
         result = _run_steps(plan, stage)
-        folder.save(stage, result, plan.records)
+        folder.save(stage, result, plan.records, path)
         if result.tokens is None:
             return result
         # Windows cannot rename a folder while a file in it is mapped.

@@ -11,7 +11,7 @@ from PIL import Image
 
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.pictures import FULL_SIZE, PictureList
-from skanycbm._data.inputs.texts import is_pair
+from skanycbm._data.inputs.texts import is_pair, well_formed
 from skanycbm._data.rows import Rows
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.threads import one_thread_each
@@ -61,7 +61,7 @@ class Texts:
     @classmethod
     def of(cls, texts: Any, rows: Rows, argument: str = "texts") -> "Texts":
         given = list(by_position(texts, argument, "string"))
-        strings = [as_string(text, argument) for text in given]
+        strings = [well_formed(as_string(text, argument)) for text in given]
         return cls(given, strings, entries_of(texts, len(strings), argument, rows))
 
     def source(self, row: int) -> str | tuple[str, str]:

@@ -67,7 +67,8 @@ def test_probe_goes_from_files_to_a_report(folder, capsys):
 
     assert main(GOOD.split()) == 1
     assert "--overwrite" in capsys.readouterr().err
-    assert main(f"{GOOD} --overwrite --layers final --jobs 2 --seed 1".split()) == 0
+    in_capitals = GOOD.replace("author", "Author").replace("length", "LENGTH")
+    assert main(f"{in_capitals} --overwrite --layers final --jobs 2 --seed 1".split()) == 0
     assert list(pd.read_csv("out/probing.csv")["score"]) == list(table["score"][2:])
 
 
@@ -79,7 +80,13 @@ def test_probe_goes_from_files_to_a_report(folder, capsys):
         ("--out out", "--out labels.csv", "is a file"),
         ("--out out", "", "required: --out"),
         ("--id-column id", "--id-column key", "--id-column 'key' is not a column"),
-        ("--id-column id", "", "190 rows, but X has 200.*--id-column aligns"),
+        ("--id-column id", "--ignore id", "ids of LAYERS in another order.*--id-column 'id'"),
+        (
+            "layers labels.csv --out out --id-column id",
+            "layers/final.npy labels.csv --out out",
+            "190 rows, but X has 200.*--id-column aligns",
+        ),
+        ("layers", "layers/final.npy", "LAYERS has no ids to match with --id-column 'id'"),
         ("author", "writer", "--groups 'writer' is not a column"),
         ("--continuous length", "", "pass --categorical 'length' or --continuous 'length'"),
         ("--continuous length", "--continuous lenght", "Did you mean 'length'"),

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -119,6 +120,26 @@ def test_mistakes_with_texts_are_named(run):
     assert "would be random" in run("extract net texts.txt --out layers --layers pooler")
     Path("long.txt").write_text("good " * 50)
     assert "positions for 32" in run("extract net long.txt --out layers --max-length 100")
-    Path("gap.txt").write_text("good\n\nbad")
-    assert "Text 2 of INPUTS is blank" in run("extract net gap.txt --out layers")
+    Path("gap.csv").write_text("text,stars\n,\ngood,5\n,1")
+    assert "Text 3 of INPUTS is blank" in run("extract net gap.csv --out layers")
     assert not Path("layers").exists()
+
+
+@pytest.mark.usefixtures("bert")
+def test_blank_rows_are_left_out_of_the_texts_and_of_the_same_files_concepts(run):
+    rows = [
+        f"{'good ' if row % 2 else 'bad '}{'soup ' * (row // 2)},{row % 2}" for row in range(40)
+    ]
+    Path("gaps.csv").write_text("\n".join(["Text,Good", *rows[:5], "", *rows[5:], ",", ","]))
+    assert run("extract net gaps.csv --out layers --text-column text") == ""
+    assert len(LayerStack.open("layers")) == 40
+    assert run("probe layers gaps.csv --out study --ignore text") == ""
+    assert pd.read_csv("study/probing.csv")["score"].max() > 0.9
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["extract net texts.txt", "explain net texts.txt", "label net texts.txt --concepts a"],
+)
+def test_an_output_that_cannot_be_written_is_named_before_the_model_is_loaded(run, command):
+    assert "Cannot write" in run(f"{command} --out texts.txt/out.csv")

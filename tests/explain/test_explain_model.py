@@ -198,7 +198,7 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
     assert [entry.name for entry in tmp_path.iterdir()] == ["out"]
     assert (path / "report.html").read_bytes() == before
     (path / "teaching.db").touch()
-    with pytest.raises(FileExistsError, match="also holds 'teaching"):
+    with pytest.raises(FileExistsError, match="holds 'teaching"):
         explain_model(spots.net, spots.pictures, path=path, overwrite=True, **options)
 
 

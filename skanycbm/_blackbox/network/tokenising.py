@@ -14,7 +14,7 @@ from sklearn.utils import gen_batches
 from skanycbm._blackbox.network import huggingface
 from skanycbm._data.containers import plain
 from skanycbm._data.files.contents import UNKNOWN
-from skanycbm._data.inputs.texts import bare, is_chat, is_pair
+from skanycbm._data.inputs.texts import bare, is_chat, is_pair, well_formed
 from skanycbm._messages.arguments import COUNT, check_value
 from skanycbm._messages.wording import brief, parameter
 
@@ -79,6 +79,7 @@ class Tokenising:
         kinds: dict[tuple[int, bool], dict[int, list[_Clip]]] = {}
         for sample, text in texts.items():
             parts, is_rendered = self._parts(text, sample)
+            parts = [well_formed(part) for part in parts]
             kinds.setdefault((len(parts), is_rendered), {})[sample] = self._clipped(parts, limit)
         encoded = {}
         for (_, is_rendered), clipped in kinds.items():

@@ -35,20 +35,16 @@ from skanycbm._data.files.contents import (
     Tokens,
 )
 from skanycbm._data.files.npy import LazyLayer, NpyWriter, file_token, map_layer
+from skanycbm._data.files.receipts import check_holds_only
 from skanycbm._data.files.staging import is_vacant, staged_folder
 from skanycbm._data.rows import is_default_index
-from skanycbm._messages.wording import listing, parameter, warn
+from skanycbm._messages.wording import parameter
 
 FORMAT_VERSION = 3
 MANIFEST = "stack.json"
 CONCEPTS = "concepts.npz"
 OUTPUTS = "outputs.npz"
 TOKENS = "tokens.npy"
-CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-"""What file browsers leave in a folder."""
-
-SIDECAR = "._"
-"""On some drives, macOS keeps a file's attributes in another with this before its name."""
 
 MAX_MAPPED = 128
 """A map holds its file open, so a folder with more layers maps each only while it is read."""
@@ -98,20 +94,14 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
     if not overwrite:
         remedy = "Choose another path, or pass " + parameter("overwrite", True) + "."
         raise FileExistsError(f"path '{path}' already exists. " + remedy)
-    replaceable = _layer_files(path) | CLUTTER
-    replaceable |= {SIDECAR + name for name in replaceable}
-    if foreign := sorted(e.name for e in path.iterdir() if e.is_dir() or e.name not in replaceable):
-        raise FileExistsError(
-            f"path '{path}' holds {listing(foreign)}, which is no part of a layer folder that "
-            "opens, and would be lost. Move it away, or choose another path."
-        )
+    check_holds_only(path, layer_files(path))
 
 
-def _layer_files(folder: Path) -> set[str]:
+def layer_files(folder: Path) -> set[str]:
     """The files that make up the layers in a folder; none if it does not open as layers."""
     try:
         contents = read_folder(folder)
-    except ValueError:
+    except (OSError, ValueError):
         return set()
     layers = contents.layers.values()
     valid = all(len(layer.shape) == 2 and layer.dtype.kind in "biuf" for layer in layers)
@@ -240,10 +230,9 @@ def _read_plain(folder: Path) -> Contents:
         if file.suffix.lower() == ".npy" and not file.name.startswith(".")
     }
     if len(by_stem) > 1 and (folder / TOKENS).is_file() and _are_places(map_layer(folder / TOKENS)):
-        del by_stem[Path(TOKENS).stem]
-        warn(
-            f"'{folder}' has lost its {MANIFEST}, so its token rows no longer know their samples, "
-            f"and {TOKENS} is left out. Copy the whole folder again, or pass groups= to each fit."
+        raise ValueError(
+            f"'{folder}' has lost its {MANIFEST}, so its token rows no longer know their samples. "
+            f"Copy the whole folder again, or delete {TOKENS} and pass groups= to each fit."
         )
     if not by_stem:
         raise ValueError(

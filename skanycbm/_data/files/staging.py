@@ -4,9 +4,13 @@ import glob
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from skanycbm._data.files.receipts import RECEIPT, check_unchanged, read_receipt, write_receipt
+from skanycbm._data.files.workspace import keep, workspace
+from skanycbm._messages.wording import listing, message_of, parameter, warn
 
 
 @contextmanager
@@ -22,50 +26,45 @@ def staged_folder(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
             f"path '{path}' is a mount point or the working directory, and cannot be replaced "
             f"whole. Name a folder inside it, such as '{path / 'layers'}'."
         )
-    stage = _new_stage(path.parent)
-    try:
+    with workspace(path) as stage:
         yield stage
+        write_receipt(stage / RECEIPT)
         _flush(*stage.iterdir(), stage)
-    except BaseException:
-        shutil.rmtree(stage, ignore_errors=True)
-        raise
-    try:
-        check(path)
-        _swap({stage: path})
-    except OSError as error:
-        with suppress(OSError):
-            stage = stage.rename(path.with_name(f"{path.name}{stage.stem}"))
-        raise type(error)(
-            f"The finished folder could not take the place of '{path}': {error} Nothing is lost: "
-            f"it is in '{stage}'. Open it there, or rename it."
-        ) from error
+        with _keeping_on_failure(stage, path):
+            with suppress(OSError):
+                path.rmdir()
+            old = [path] if path.exists() else []
+            check(path)
+            is_vouched_for = bool(read_receipt(path / RECEIPT))
+            previous = _swap({stage: path}, old)
+    _discard(previous, is_vouched_for)
 
 
 @contextmanager
-def staged_files(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder whose files all move to `folder` if the block succeeds, or none."""
-    stage = _new_stage(folder)
-    try:
+def staged_files(files: Sequence[Path], overwrite: bool) -> Iterator[Path]:
+    """Yield a folder in which to write `files`, which are neighbours. All are replaced, or none."""
+    receipt = files[0].with_name(f".{files[0].name}{RECEIPT}")
+    _replaceable_files(files, receipt, overwrite)
+    with workspace(files[0]) as stage:
         yield stage
-        moves = {file: folder / file.name for file in stage.iterdir()}
-        if taken := [target for target in moves.values() if target.is_dir()]:
-            raise IsADirectoryError(f"'{taken[0]}' is a folder. Move it, or write elsewhere.")
-        _flush(*moves)
-        _swap(moves)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+        write_receipt(stage / receipt.name)
+        _flush(*stage.iterdir())
+        with _keeping_on_failure(stage, files[0]):
+            old = _replaceable_files(files, receipt, overwrite)
+            is_vouched_for = bool(read_receipt(receipt))
+            previous = _swap({stage / file.name: file for file in files}, old)
+            (stage / receipt.name).replace(receipt)
+    _discard(previous, is_vouched_for)
 
 
 def write_text(file: Path, text: str) -> None:
     """Replace one file in a single step, so that a reader finds either the old or the new."""
-    stage = _new_stage(file.parent)
-    try:
-        staged = stage / file.name
-        staged.write_text(text, encoding="utf-8")
-        _flush(staged)
-        staged.replace(file)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+    with workspace(file) as stage:
+        # Half an emoji, and a byte of a file's name that is not UTF-8, have no encoding.
+        (stage / file.name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        _flush(stage / file.name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        (stage / file.name).replace(file)
 
 
 def set_aside(path: Path) -> Path | None:
@@ -79,18 +78,45 @@ def is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
-def _new_stage(parent: Path) -> Path:
-    stage = parent / f".{uuid.uuid4().hex[:8]}.partial"
-    stage.mkdir(parents=True)
-    return stage
+def _replaceable_files(files: Sequence[Path], receipt: Path, overwrite: bool) -> list[Path]:
+    """Those that exist."""
+    old = [file for file in files if os.path.lexists(file)]
+    for file in old:
+        if file.is_dir():
+            raise IsADirectoryError(f"'{file}' is a folder. Move it, or choose another path.")
+        if not overwrite:
+            remedy = "Choose another path, or pass " + parameter("overwrite", True) + "."
+            raise FileExistsError(f"'{file}' exists. " + remedy)
+    check_unchanged(receipt, [file.name for file in old])
+    return old
 
 
-def _swap(moves: dict[Path, Path]) -> None:
-    """Rename each source to its target, and undo every step if one fails."""
+@contextmanager
+def _keeping_on_failure(stage: Path, output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        try:
+            stage = stage.rename(output.with_name(f"{output.name}{stage.stem}"))
+        except OSError:
+            keep(stage)
+        raise type(error)(
+            f"The finished work could not take the place of '{output}': "
+            + message_of(error)
+            + f" Nothing is lost: it is in '{stage}'. Open it there, or rename it."
+        ) from error
+
+
+def _swap(moves: dict[Path, Path], old: list[Path]) -> list[Path]:
+    """Set `old` aside and say where, and rename each source to its target. A failure undoes all."""
     token, done = uuid.uuid4().hex[:8], []
-    aside = {t: t.with_name(f"{t.name}.{token}.previous") for t in moves.values() if t.exists()}
+    aside = {path: path.with_name(f"{path.name}.{token}.previous") for path in old}
     try:
         for source, target in [*aside.items(), *moves.items()]:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if os.name == "posix" and source.is_file():
+                # Renaming would replace a file that another run has just put there.
+                target.touch(exist_ok=False)
             source.rename(target)
             done.append((source, target))
     except BaseException:
@@ -99,13 +125,24 @@ def _swap(moves: dict[Path, Path]) -> None:
                 target.rename(source)
         raise
     _flush(*{target.parent for target in moves.values()})
-    for old in aside.values():
+    return list(aside.values())
+
+
+def _discard(previous: list[Path], is_vouched_for: bool) -> None:
+    """What has no receipt may be a person's work, and stays where it was set aside."""
+    if previous and not is_vouched_for:
+        warn(
+            f"What was replaced is kept as {listing(map(str, previous))}, since nothing shows that "
+            "it is as skanycbm wrote it. Delete it if you do not need it."
+        )
+        return
+    for path in previous:
         # Windows cannot delete a file that is still mapped.
         with suppress(OSError):
-            if old.is_dir():
-                shutil.rmtree(old)
+            if path.is_dir():
+                shutil.rmtree(path)
             else:
-                old.unlink()
+                path.unlink()
 
 
 def _flush(*paths: Path) -> None:

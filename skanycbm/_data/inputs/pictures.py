@@ -14,6 +14,7 @@ import pandas as pd
 from PIL import ExifTags, Image
 
 from skanycbm._data.containers import by_position, plain
+from skanycbm._data.inputs.texts import well_formed
 from skanycbm._messages.wording import brief
 
 CHANNELS = 1, 3, 4
@@ -154,7 +155,7 @@ class PictureList:
     def file_name(self, row: int) -> str:
         """Blank for a picture that is no file."""
         entry = self.entries[row] if row in self._listed_rows() else None
-        return Path(entry).name if isinstance(entry, str | os.PathLike) else ""
+        return well_formed(Path(entry).name) if isinstance(entry, str | os.PathLike) else ""
 
     def _listed_rows(self) -> range:
         """No rows of a data set that makes each picture when it is asked for."""

@@ -1,7 +1,8 @@
-"""Texts from a table, from JSON Lines, or from a file with one on each line."""
+"""Texts from a table, from JSON, or from a file with one on each line."""
 
 import csv
 import json
+import re
 from typing import Any
 
 import pandas as pd
@@ -9,10 +10,14 @@ import pandas as pd
 from skanycbm._data.files.sheets import grids, headers, reader
 from skanycbm._data.files.sheets.grids import Grid, SheetError
 from skanycbm._data.inputs.texts import is_chat
-from skanycbm._messages.wording import brief, choices, listing, parameter, warn
+from skanycbm._messages.wording import brief, choices, listing, parameter
 
 USUAL_COLUMNS = "text", "messages"
-JSON_LINES = ".jsonl", ".ndjson", ".json"
+JSON = ".jsonl", ".ndjson", ".json"
+
+JSON_REMEDY = 'Write objects such as {"text": "Lovely!"}, one on each line or all in one array.'
+
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 
 def read_texts(
@@ -20,7 +25,7 @@ def read_texts(
 ) -> tuple[pd.DataFrame, str]:
     """The file's cells as they were typed, with "" for a blank, and the texts' column.
 
-    `layout` holds any `SheetOptions`. In JSON Lines, a cell may be a chat.
+    `layout` holds any `SheetOptions`. In JSON, a cell may be a chat.
     """
     options = reader.SheetOptions(**layout)
     wanted = USUAL_COLUMNS if text_column is None else (text_column,)
@@ -28,12 +33,14 @@ def read_texts(
         suffix = file.suffix.lower()
         if options.sheet is not None or suffix in grids.NOT_TEXT:
             grid = reader.grid_of(file, options)
-        elif suffix in JSON_LINES:
-            grid = _json_lines(grids.read_text(file, options.encoding, of_table=False))
+        elif suffix in JSON:
+            grid = _json(grids.read_text(file, options.encoding, of_table=False))
         else:
             text = grids.read_text(file, options.encoding, of_table=suffix != ".txt")
             told = {text_column, options.id_column, options.header_line, options.sep} != {None}
-            if suffix == ".txt" and not told and not _has_header(text):
+            if suffix != ".csv" and _is_fasttext(text):
+                grid = _fasttext(text)
+            elif suffix == ".txt" and not told and not _has_header(text):
                 grid = _plain_lines(text)
             else:
                 grid = _table(text, wanted, options, may_be_bare=suffix != ".csv")
@@ -43,14 +50,14 @@ def read_texts(
 
 def _text_column(table: pd.DataFrame, name: str | None) -> str:
     if name is not None:
-        if name not in table:
+        if (name := headers.column_called(name, table.columns)) not in table:
             raise SheetError(
                 parameter("text_column", name) + f" is not a column. {choices(name, table)}"
             )
         return name
     for usual in USUAL_COLUMNS:
-        if len(matches := [column for column in table if column.lower() == usual]) == 1:
-            return matches[0]
+        if (header := headers.column_called(usual, table.columns)) in table:
+            return header
     first, *others = table.columns
     is_sentence = len(first.split()) > 3 or first.endswith((".", "!", "?"))
     if others or is_sentence:
@@ -76,29 +83,57 @@ def _has_header(text: str) -> bool:
     return any(headers.has_name(row, USUAL_COLUMNS) and " " not in "".join(row) for row in splits)
 
 
-def _json_lines(text: str) -> Grid:
-    records = {
-        number: _record(line, number)
-        for number, line in enumerate(text.split("\n"), start=1)
-        if line.strip()
-    }
+def _is_fasttext(text: str) -> bool:
+    """Whether most lines have a label, and the first one too, since that may be a header."""
+    lines = filter(str.strip, text.split("\n", headers.SEARCHED_ROWS)[: headers.SEARCHED_ROWS])
+    has_label = [FASTTEXT_LABEL.search(line) is not None for line in lines]
+    return sum(has_label) > len(has_label) / 2 and has_label[0]
+
+
+def _fasttext(text: str) -> Grid:
+    rows = [
+        [FASTTEXT_LABEL.sub("", line), " ".join(FASTTEXT_LABEL.findall(line))]
+        for line in text.rstrip().split("\n")
+    ]
+    return grids.collect(enumerate([["text", "label"], *rows]), None)._replace(header_line=0)
+
+
+def _json(text: str) -> Grid:
+    records = {number: _record(value, number) for number, value in _json_values(text).items()}
     if not records:
-        raise SheetError("it is empty. Write one JSON object on each line.")
+        raise SheetError("it is empty. " + JSON_REMEDY)
     names = list(dict.fromkeys(name for record in records.values() for name in record))
     grids.check_limit(len(names) * len(records), grids.MAX_CELLS, "cells")
     rows = [[_cell(record.get(name)) for name in names] for record in records.values()]
     return Grid([names, *rows], [0, *records], None, set(), header_line=0)
 
 
-def _record(line: str, number: int) -> dict[str, Any]:
-    remedy = 'Write one object on each line, such as {"text": "Lovely!"}.'
+def _json_values(text: str) -> dict[int, Any]:
+    """By their numbers: the entries of one array, or else each line's value."""
     try:
-        value = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise SheetError(f"line {number} is not JSON by itself ({error}). {remedy}") from None
+        whole = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" and text.strip():
+            raise SheetError(f"it is not JSON ({error}). {JSON_REMEDY}") from None
+    except RecursionError:
+        raise SheetError(f"its JSON is nested too deeply. {JSON_REMEDY}") from None
+    else:
+        is_one_chat = is_chat(whole) and "content" in whole[0] and "text" not in whole[0]
+        return dict(enumerate(whole if isinstance(whole, list) and not is_one_chat else [whole], 1))
+    values = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            if line.strip():
+                values[number] = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise SheetError(f"line {number} is not JSON ({error}). {JSON_REMEDY}") from None
+    return values
+
+
+def _record(value: Any, number: int) -> dict[str, Any]:
     record = {"text": value} if isinstance(value, str) or is_chat(value) else value
     if not isinstance(record, dict):
-        raise SheetError(f"line {number} holds {brief(value, 60)}. {remedy}")
+        raise SheetError(f"entry {number} is {brief(value, 60)}. {JSON_REMEDY}")
     return record
 
 
@@ -106,7 +141,7 @@ def _cell(value: Any) -> Any:
     """Lists and objects stay as they are, so that none is taken for a text."""
     if isinstance(value, list | dict):
         return value
-    return "" if value is None else str(value).strip()
+    return "" if pd.isna(value) else str(value).strip()
 
 
 def _table(
@@ -131,21 +166,30 @@ def _table(
     finally:
         csv.field_size_limit(usual_limit)
     if is_row_per_line and (merged := _first_merged(grid)) is not None:
-        problem = (
-            f"quote on line {merged} joins it with the lines below into one text. If that is not "
-            "meant, double the quotes inside each text, and put the text in quotes."
-        )
-        if width == 1 and may_be_bare:
-            warn(f"In the file of texts, a {problem}")
-        elif may_be_bare:
+        # A program that quotes cells leaves no quote outside them.
+        has_plain_quote = '"' in _without_quoted_cells(text, separator)
+        quotes_cells = width == 1 and (not may_be_bare or text.count('"') > 2)
+        if has_plain_quote and may_be_bare:
             grid = grids.collect(bare, separator)
-        elif width > 1:
-            raise SheetError(f"a {problem}")
+        elif has_plain_quote or not quotes_cells:
+            raise SheetError(
+                f"a quote on line {merged} joins it with the lines below, which are whole rows by "
+                "themselves. If they are, double the quotes inside each text, and put the text in "
+                "quotes. If they are one text, save the table as .jsonl, .xlsx or .parquet."
+            )
     while width == 1 and len(grid.rows) > top + 1 and not any(grid.rows[-1]):
         grid.rows.pop()
     return grid._replace(header_line=top + 1)
 
 
 def _first_merged(grid: Grid) -> int | None:
+    """The first row whose further lines could be rows. An indented one lacks its first cell."""
+    is_first_filled = all(row[0] for row in grid.rows if any(row))
+    new_row = re.compile(r"\n(?!\t)" if is_first_filled and grid.separator == "\t" else r"\n")
     rows = zip(grid.lines, grid.rows, strict=True)
-    return next((line for line, cells in rows if any("\n" in cell for cell in cells)), None)
+    return next((line for line, cells in rows if any(map(new_row.search, cells))), None)
+
+
+def _without_quoted_cells(text: str, separator: str) -> str:
+    inside = f"[^\\n{re.escape(separator)}]"
+    return re.sub(f'(?<!{inside}) *"(?:[^"]++|"")*+" *(?!{inside})', "", text)

@@ -27,11 +27,17 @@ def is_chat(value: Any) -> bool:
     return is_list and all(isinstance(part, Mapping) and "role" in part for part in value)
 
 
+def well_formed(text: str) -> str:
+    """With the replacement character for half an emoji, which no tokenizer or file takes."""
+    return text if text.isascii() else regex.sub(r"\p{Surrogate}", "\ufffd", text)
+
+
 def as_prose(text: Any) -> str:
     """A text as it is, or a chat with a paragraph for each message."""
     if not is_chat(text):
-        return str(text)
-    return "\n\n".join(f"{message['role']}: {message.get('content')}" for message in text)
+        return well_formed(str(text))
+    paragraphs = (f"{message['role']}: {message.get('content')}" for message in text)
+    return well_formed("\n\n".join(paragraphs))
 
 
 def is_pair(text: Any) -> bool:

@@ -15,6 +15,9 @@ from skanycbm._messages.wording import brief
 AFTER_NAME = re.compile(r"(?<!:):(?![:/\d])")
 """A colon that is no part of ``group::value``, a web address or a time of day."""
 
+COMMENT = re.compile(r"(?<!\S)#+(\s.*)?$")
+"""Its mark stands apart, unlike that of a hashtag or of C#."""
+
 
 def check_phrases(concepts: Any) -> dict[str, str]:
     """Each concept's phrase, by its name."""
@@ -32,15 +35,21 @@ def check_phrases(concepts: Any) -> dict[str, str]:
 
 
 def read_phrases(path: str, encoding: str) -> dict[str, str]:
-    """From a file with ``phrase`` or ``name: phrase`` on each line."""
+    """From a file with ``phrase`` or ``name: phrase`` on each line, and ``# comments``."""
     with reading(path) as file:
         if file.suffix.lower() in (*NOT_TEXT, ".csv", ".tsv"):
             raise SheetError("it is a table. Save a .txt file with one phrase on each line.")
         pairs = []
-        for line in filter(str.strip, read_text(file, encoding).split("\n")):
-            typed = " ".join(unicodedata.normalize("NFC", line).split())
-            parts = AFTER_NAME.split(typed, maxsplit=1)
-            pairs.append((parts[0].strip(), parts[-1].strip()))
+        for number, line in enumerate(read_text(file, encoding).split("\n"), start=1):
+            typed = " ".join(COMMENT.sub("", unicodedata.normalize("NFC", line)).split())
+            if typed.startswith("#"):
+                raise SheetError(
+                    f"line {number}, {brief(typed, 60)}, may be a comment or a phrase. Begin a "
+                    "comment with '# ', and a phrase with '\\#'."
+                )
+            if typed:
+                parts = AFTER_NAME.split(typed.replace("\\#", "#"), maxsplit=1)
+                pairs.append((parts[0].strip(), parts[-1].strip()))
     return _checked(pairs, f"'{path}'")
 
 

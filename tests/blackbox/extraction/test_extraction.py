@@ -211,7 +211,7 @@ def test_existing_folder_survives_refusal_and_interruption(tmp_path):
         yield -X
         (partial,) = (entry for entry in tmp_path.iterdir() if entry != path)
         with pytest.raises(ValueError, match="incomplete"):
-            LayerStack.open(partial)
+            LayerStack.open(partial / partial.name)
         raise KeyboardInterrupt
 
     path = tmp_path / "out"

@@ -90,7 +90,7 @@ def test_failed_save_leaves_the_old_folder_whole(saved, monkeypatch, step, error
         )
     with pytest.raises(error):
         LayerStack({"b": -A}).save(saved, overwrite=True)
-    assert (list(saved.parent.iterdir()) == [saved]) == (step == "write")
+    assert list(saved.parent.iterdir()) == [saved]
     assert_array_equal(LayerStack.open(saved)["a"], A)
 
 
@@ -153,11 +153,13 @@ def test_bad_plain_folders(tmp_path):
             LayerStack.open(tmp_path)
 
 
-def test_a_token_folder_without_its_manifest_has_no_layer_of_places(tmp_path):
+def test_a_token_folder_without_its_manifest_is_refused(tmp_path):
     shutil.copytree(Path(__file__).parents[2] / "fixtures/tokens-2", tmp_path / "rows")
     (tmp_path / "rows/stack.json").unlink()
-    with pytest.warns(UserWarning, match=r"has lost its stack\.json"):
-        assert LayerStack.open(tmp_path / "rows").names == ["body"]
+    with pytest.raises(ValueError, match=r"has lost its stack\.json"):
+        LayerStack.open(tmp_path / "rows")
+    (tmp_path / "rows/tokens.npy").unlink()
+    assert LayerStack.open(tmp_path / "rows").names == ["body"]
 
 
 def test_a_kill_between_an_overwrites_renames_leaves_a_folder_that_is_named(saved, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path, PureWindowsPath
@@ -15,14 +16,14 @@ from numpy.testing import assert_array_equal
 
 from skanycbm import LayerStack, extract_layers, probe_layers
 from skanycbm._cli.main import main
-from skanycbm._data.files import layer_folder
+from skanycbm._data.files import layer_folder, receipts
 from skanycbm._probing.layers.result import ProbingResult
 
 A = np.arange(8.0).reshape(4, 2)
 
 
 def files_in(path):
-    return {file.name: file.read_bytes() for file in path.iterdir()}
+    return {file.name: file.read_bytes() for file in path.iterdir() if file.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -47,10 +48,32 @@ def test_only_a_folder_that_opens_as_layers_is_replaced(tmp_path, others):
     assert files_in(tmp_path) == before
 
 
-def test_a_plain_folder_of_layers_is_replaced(tmp_path):
-    np.save(tmp_path / "old.npy", A)
-    LayerStack({"new": A}).save(tmp_path, overwrite=True)
-    assert LayerStack.open(tmp_path).names == ["new"]
+@pytest.mark.parametrize("origin", ["numpy", "layers-3"])
+def test_layers_without_a_receipt_are_set_aside_and_not_deleted(tmp_path, origin):
+    path = tmp_path / "layers"
+    if origin == "numpy":
+        path.mkdir()
+        np.save(path / "old.npy", A)
+    else:
+        shutil.copytree(Path(__file__).parents[2] / "fixtures" / origin, path)
+    before = files_in(path)
+    with pytest.warns(UserWarning, match=r"is kept as .*\.previous"):
+        LayerStack({"new": A}).save(path, overwrite=True)
+    assert LayerStack.open(path).names == ["new"]
+    (kept,) = tmp_path.glob("layers.*.previous")
+    assert files_in(kept) == before
+
+
+@pytest.mark.parametrize("most_hashed", [0, 1000])
+def test_a_layer_that_was_saved_over_is_not_overwritten(tmp_path, monkeypatch, most_hashed):
+    monkeypatch.setattr(receipts, "MOST_HASHED_BYTES", most_hashed)
+    for _ in range(2):
+        LayerStack({"a": A}).save(tmp_path / "layers", overwrite=True)
+    np.save(tmp_path / "layers/a.npy", -A)
+    os.utime(tmp_path / "layers/a.npy", (0, 0))
+    with pytest.raises(FileExistsError, match=r"a\.npy' has changed"):
+        LayerStack({"a": A}).save(tmp_path / "layers", overwrite=True)
+    assert list(tmp_path.iterdir()) == [tmp_path / "layers"]
 
 
 @pytest.mark.parametrize("refused", ["the last rename", "every rename"])
@@ -67,6 +90,8 @@ def test_a_refused_rename_keeps_the_old_and_names_the_new(tmp_path, monkeypatch,
     model = torch.nn.Sequential(torch.nn.Identity())
     with pytest.raises(PermissionError, match="Nothing is lost") as caught:
         extract_layers(model, [torch.tensor(A)], "0", path=path, overwrite=True)
+    monkeypatch.undo()
+    LayerStack({"later": A}).save(tmp_path / "other")
     assert_array_equal(LayerStack.open(str(caught.value).split("'")[-2])["0"], A)
     assert LayerStack.open(path).names == ["old"]
 
@@ -91,7 +116,7 @@ def test_every_file_is_flushed_before_the_old_copy_moves(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda fd: flushed.add(os.fstat(fd).st_ino) or fsync(fd))
     monkeypatch.setattr(Path, "rename", lambda *p: at_first_rename.append({*flushed}) or rename(*p))
     stack.save(path, overwrite=True)
-    assert {file.stat().st_ino for file in path.iterdir()} <= at_first_rename[0]
+    assert {file.stat().st_ino for file in path.iterdir() if file.is_file()} <= at_first_rename[0]
 
 
 @pytest.mark.parametrize("plain", [False, True])

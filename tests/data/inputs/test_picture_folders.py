@@ -18,3 +18,15 @@ def test_a_folders_pictures_and_classes(tmp_path):
     (tmp_path / "cat/logo.svg").touch()
     with pytest.warns(UserWarning, match=r"left out: 'cat/logo\.svg'"):
         assert find_pictures(tmp_path) == wanted
+
+
+@pytest.mark.parametrize(
+    ("paths", "wanted"),
+    [
+        (["Val/cat/1.png", "test_2/dog/old/2.png"], ["cat", "dog"]),
+        (["train/1.png", "bus/2.png"], ["train", "bus"]),
+        (["train/1.png", "test/2.png"], ["train", "test"]),
+    ],
+)
+def test_class_folders_may_be_inside_those_of_a_split(paths, wanted):
+    assert classes_of(paths).tolist() == wanted

@@ -35,6 +35,8 @@ def folder(classifier, texts, tmp_path, monkeypatch):
         ("  food :  It was bad, cold; stale.  ", "food", "It was bad, cold; stale."),
         ("food::bad:It was bad.", "food::bad", "It was bad."),
         ("cafe\u0301:\u00a0A\u00a0cafe\u0301.", "café", "A café."),
+        ("# Food\n#\nsoup: A soup.  # or a stew", "soup", "A soup."),
+        ("\\#vegan, in C# or #1", *["#vegan, in C# or #1"] * 2),
         ("sign: It says: closed.", "sign", "It says: closed."),
         ("Opens at 9:30, see http://a.b", *["Opens at 9:30, see http://a.b"] * 2),
     ],
@@ -88,6 +90,7 @@ def test_a_folder_of_pictures_gets_its_paths_as_ids(folder, two_towers, pictures
     [
         ("", "", "good\nfood:\n", "'phrases.txt' has an empty phrase for 'food'"),
         ("", "", "food: good\nfood: bad\n", "repeats the name 'food'"),
+        ("", "", "good\n#vegan", "line 2, '#vegan', may be a comment or a phrase"),
         ("", "", "\n", "has no phrases"),
         ("phrases.txt", "texts.csv", "good", "it is a table"),
         ("labels.csv", "labels.xlsx", "good", "is no CSV file"),

@@ -69,6 +69,12 @@ def has_name(cells: Iterable[object], names: Collection[str]) -> bool:
     return any(name.lower() in texts for name in names)
 
 
+def column_called(name: str, columns: Collection[str]) -> str:
+    """`name` as the header spells it, if that differs only in case."""
+    alike = [column for column in columns if column.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else name
+
+
 def header_above_prose(
     lines: list[str], names: Collection[str], header_line: int | None, sep: str | None
 ) -> tuple[int, str]:

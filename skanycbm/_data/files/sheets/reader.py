@@ -130,8 +130,7 @@ def read_concepts(
         if unescape:
             grid.rows[:] = [[*map(unescaped, row)] for row in grid.rows]
         columns = find_columns(grid, id_column, header_line)
-        for name in verbatim:
-            _check_column("text_columns", name, columns)
+        verbatim = [_column("text_columns", name, columns) for name in verbatim]
         columns, index = _take_ids(columns)
         values = {
             name: as_text(cells, blanks)
@@ -199,21 +198,19 @@ def _strings(values: Any, argument: str) -> list[str]:
     return [str(value).strip() for value in values]
 
 
-def _check_column(argument: str, name: str, columns: SheetColumns) -> None:
-    if name not in columns.cells:
+def _column(argument: str, name: str, columns: SheetColumns) -> str:
+    if (header := headers.column_called(name, columns.cells)) not in columns.cells:
         remedy = choices(name, columns.cells)
         raise SheetError(parameter(argument, name) + f" is not a column. {remedy}")
+    return header
 
 
 def _take_ids(columns: SheetColumns) -> tuple[SheetColumns, pd.Index | None]:
     """Split any ids from the labels, and drop the rows that have neither."""
     if (id_column := columns.id_column) is None:
         return columns, None
-    alike = [name for name in columns.cells if name.lower() == id_column.lower()]
-    header = alike[0] if len(alike) == 1 else id_column
-    _check_column("id_column", header, columns)
     labels = dict(columns.cells)
-    ids = labels.pop(header)
+    ids = labels.pop(_column("id_column", id_column, columns))
     if not labels:
         raise SheetError(f"it has no column besides {id_column!r}. Add one column per concept.")
     lines: dict[str, int] = {}
