@@ -17,7 +17,7 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.files.contents import Origin, has_other_weights
 from skanycbm._data.rows import Rows, check_groups, check_weights
 from skanycbm._data.stack import LayerStack, layer_of, table_of
-from skanycbm._messages.wording import SPLIT_PIPELINE, listing, shortened, warn
+from skanycbm._messages.wording import SPLIT_PIPELINE, listing, shortened
 from skanycbm._numerics.blocks import row_blocks
 
 
@@ -63,14 +63,14 @@ def check_columns(layer: Embeddings, fitted: Any) -> None:
     """Compare a layer's column names with those that it had in `fit`, where both are known."""
     if layer.columns is None or fitted is None or layer.columns == list(fitted):
         return
-    if set(layer.columns) == set(fitted):
+    if unknown := sorted(set(layer.columns) - set(fitted)):
         raise ValueError(
-            f"{layer.label} has the columns that it had in fit, but in another order. Reorder them "
-            f"as {listing(fitted, 4)}."
+            f"{layer.label} has the columns {listing(unknown, 4)}, which it lacked in fit. Pass "
+            f"the same features, under the names {listing(fitted, 4)}."
         )
-    warn(
-        f"{layer.label} has the columns {listing(layer.columns, 4)}, but had {listing(fitted, 4)} "
-        "in fit. They are matched by position; pass the same features in the same order."
+    raise ValueError(
+        f"{layer.label} has the columns that it had in fit, but in another order. Reorder them as "
+        f"{listing(fitted, 4)}."
     )
 
 
@@ -84,9 +84,10 @@ def check_origin(layer: Embeddings, fitted: Origin | None) -> None:
         difference = "from a network with other weights than in fit"
     else:
         return
-    warn(
+    raise ValueError(
         f"{layer.label} was extracted {difference}, so its features may mean something else. "
-        "Extract it alike, fit again, or pass the layer's array to use it all the same."
+        "Extract it alike or fit again. To use it all the same, pass its plain array, or a "
+        "LayerStack made of such arrays."
     )
 
 

@@ -81,19 +81,22 @@ class Rows:
         repeated = values.iloc[places]
         return repeated.reset_index(drop=True) if is_default_index(values.index) else repeated
 
-    def check(
-        self, values: Any, argument: str, *, is_layer: bool = False, is_table: bool = False
-    ) -> None:
-        """Refuse or warn of pandas `values` whose index has the same rows in another order."""
+    def check(self, values: Any, argument: str, *, is_layer: bool = False) -> None:
+        """Refuse pandas `values` whose index has the same rows in another order."""
         if not isinstance(values, pd.DataFrame | pd.Series):
             return
         new, old = Labels(self.spread(values).index, argument, is_layer), self.labels
-        if self.ids is not None and not new.are_positions:
-            self._check_ids(new, is_table)
+        is_by_id = self.ids is not None and not new.are_positions
+        if is_by_id and _are_shuffled(new.index, pd.Index(self.ids)):
+            raise ValueError(
+                f"{argument} is indexed by the stack's ids, but in another order, and rows are "
+                "matched by position. If the index names the rows, reorder it with "
+                "table.rename(index=str).reindex(stack.ids); if not, reset it."
+            )
         if old is None or (old.are_positions and not old.is_layer):
             self.labels = new
         elif (old.is_layer or not new.are_positions) and _are_shuffled(new.index, old.index):
-            warn(
+            raise ValueError(
                 f"{argument} has the index of {old.argument} in another order, but rows are "
                 "matched by position. If the index names the rows, reorder it, as with "
                 "table.loc[X.index]; if not, pass plain arrays or reset both indexes."
@@ -109,7 +112,7 @@ class Rows:
                 + parameter("id_column", text="read_concepts(..., ids=...)")
                 + " aligns a file by id."
             )
-        self.check(table, argument, is_table=True)
+        self.check(table, argument)
         return table
 
     def array(self, values: Any, argument: str, dtype: Any = None) -> np.ndarray:
@@ -131,10 +134,14 @@ class Rows:
             return columns
         complete = [index for index in indexes if len(index) == (self.n_samples or len(indexes[0]))]
         if len(complete) == len(indexes) and any(map(is_default_index, indexes)):
-            warn(
-                f"The Series in {argument} have different indexes, one of them just 0, 1, 2, …, so "
-                "their rows are matched by position. Give them one index, or pass plain arrays."
-            )
+            first, *others = (index for index in indexes if not is_default_index(index))
+            if _are_shuffled(first, pd.RangeIndex(len(first))) or not all(
+                map(first.equals, others)
+            ):
+                raise ValueError(
+                    f"The Series in {argument} have different indexes, one of them just 0, 1, 2, "
+                    "…, which may be labels or positions. Give them one index, or pass arrays."
+                )
             return columns | {name: part.to_numpy() for name, part in series.items()}
         try:
             table = pd.DataFrame(series)
@@ -160,19 +167,6 @@ class Rows:
         if whole and not any(map(table.index.equals, [*whole, pd.RangeIndex(len(table))])):
             return table.loc[whole[0]]
         return table
-
-    def _check_ids(self, labels: Labels, is_table: bool) -> None:
-        if not _are_shuffled(labels.index, pd.Index(self.ids)):
-            return None
-        message = (
-            f"{labels.argument} is indexed by the stack's ids, but in another order, and rows are "
-            "matched by position. Reorder it with table.rename(index=str).reindex(stack.ids), or "
-            "use read_concepts(..., ids=stack.ids)."
-        )
-        # Integers may be positions left over from shuffling, and then nothing is wrong.
-        if not is_table and pd.api.types.is_integer_dtype(labels.index):
-            return warn(message)
-        raise ValueError(message)
 
 
 def is_default_index(index: pd.Index) -> bool:

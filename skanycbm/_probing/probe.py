@@ -16,7 +16,7 @@ from skanycbm._fitting.encoder import ENCODER_PARAMETERS, EncoderSpec
 from skanycbm._fitting.nets.settings import NET_PARAMETERS, NetParameters
 from skanycbm._fitting.parameters import architecture, encoder_spec, unused_by_fit, warn_of_unused
 from skanycbm._messages.arguments import check_option
-from skanycbm._messages.wording import listing, warn
+from skanycbm._messages.wording import listing
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -92,7 +92,7 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
         X : LayerStack or array of shape (n_samples, n_features)
             Embeddings.
         y : DataFrame or array of shape (n_samples, n_columns) or (n_samples,), default=None
-            The concept table, used if neither `concepts` nor the stack gives one.
+            The concept table. If `concepts` or the stack gives one too, they must be the same.
         sample_weight : array of shape (n_samples,), default=None
             How many times each row counts.
         concepts : DataFrame or array of shape (n_samples, n_columns), default=None
@@ -108,15 +108,7 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
         spec, rng = spec_of(self), make_rng(self.random_state)
         source, name = find_layer(X, self.layer)
         self._note_source(source, name)
-        table = self._table(X, y, concepts)
-        # A 1-D y beside a table is a pipeline's task; anything wider was meant as concepts.
-        wide = len(getattr(y, "shape", ())) == 2 and table[0] is not y
-        if wide and list(as_table(y, "y")[0]) != list(as_table(table[0])[0]):
-            warn(
-                "y is not used, since concepts= or the stack gives another table. To probe y, pass "
-                "it as concepts=."
-            )
-        rows = rows_of(X, len(source))
+        table, rows = self._table(X, y, concepts), rows_of(X, len(source))
         everything = self._examples(rows, source, table, sample_weight, groups, self.concept_types)
         data, penalty = everything.take(everything.usable_rows), spec.penalty(everything, rng)
         self._warn_of_constants(data)
@@ -124,6 +116,11 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
         self._scales = fit.scales
         self._end_fit(fit, data)
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Fit, and read the concepts. Beside a concept table, `y` is for a pipeline's last step."""
+        has_table = find_table(X, fit_params.get("concepts"))[0] is not None
+        return self.fit(X, None if has_table else y, **fit_params).transform(X)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each original column's own labels, ``(n_samples, n_columns)``; 1-D for a 1-D y."""
@@ -189,6 +186,11 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
                 "table as y, as concepts=, or in the LayerStack. A search hands concepts= on to "
                 "score only with sklearn.set_config(enable_metadata_routing=True)."
             )
+        if y is not None and y is not table and _cells(y, "y") != _cells(table, argument):
+            raise ValueError(
+                "y differs from the table in concepts= or the stack, and a probe reads only one. "
+                "Leave y out to probe that table, or pass y as concepts= to probe y."
+            )
         return table, argument
 
     def __sklearn_tags__(self) -> Tags:
@@ -196,6 +198,12 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
+
+
+def _cells(concepts: Any, argument: str) -> dict[str, list[Any]]:
+    """A table in a form that compares equal whatever its dtypes, its blanks and its index."""
+    columns = as_table(concepts, argument)[0].astype(object).items()
+    return {name: column.where(column.notna(), None).tolist() for name, column in columns}
 
 
 def spec_of(probe: ConceptProbe) -> EncoderSpec:

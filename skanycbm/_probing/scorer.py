@@ -21,7 +21,7 @@ class ConceptScorer:
     X : LayerStack or array of shape (n_samples, n_features)
         Embeddings.
     y : DataFrame or array, default=None
-        For a probe, the concept table if there is no other. An AnyCBM's is ignored.
+        For a probe, the concept table, as in its `score`. An AnyCBM's is its task's target.
     concepts : DataFrame or array of shape (n_samples, n_columns), default=None
         The concept table; by default the stack's.
     sample_weight : array of shape (n_samples,), default=None
@@ -48,7 +48,7 @@ class ConceptScorer:
         concepts: Any = None,
         sample_weight: Any = None,
     ) -> float:
-        concepts, _ = find_table(X, concepts)
+        table = find_table(X, concepts)
         while not isinstance(estimator := best_of(estimator), ConceptEstimator):
             if isinstance(estimator, Pipeline):
                 X = estimator[:-1].transform(X) if len(estimator) > 1 else X
@@ -60,7 +60,8 @@ class ConceptScorer:
                     f"estimator is a {type(estimator).__name__}, which reads no concepts. Pass a "
                     "ConceptProbe or an AnyCBM, or a pipeline or fitted search that ends in one."
                 )
-        table = find_table(X, concepts, y if isinstance(estimator, ConceptProbe) else None)
+        if isinstance(estimator, ConceptProbe) and y is not None:
+            return estimator.score(X, y, sample_weight, concepts=concepts)
         if table[0] is None:
             raise ValueError(
                 "concept_scorer got no concepts. Put the table in a LayerStack, or pass concepts= "

@@ -122,3 +122,9 @@ def test_what_cannot_be_studied_is_named(cells, linear):
         class_rules(model, cells[0], groups=np.arange(800) % 2)
     with pytest.raises(ValueError, match="max_concepts=0 is not valid"):
         class_rules(model, cells[0], max_concepts=0)
+
+
+def test_the_rules_of_a_seeded_model_repeat(reviews, linear):
+    model = AnyCBMClassifier(reviews.head, C=1.0, **linear).fit(reviews.stack)
+    seeded = class_rules(model, reviews.stack, random_state=model.random_state)
+    assert class_rules(model, reviews.stack).table.equals(seeded.table)

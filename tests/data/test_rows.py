@@ -78,25 +78,25 @@ def test_shuffled_rows_are_noticed_and_rows_in_order_pass_quietly(model, route, 
         "stack with ids": LayerStack({"final": X}, ids=IDS),
     }[container]
     route(model, rows, lambda values: values.set_axis(index))
-    with pytest.raises((UserWarning, ValueError), match="in another order"):
+    with pytest.raises(ValueError, match="in another order"):
         route(model, rows, lambda values: values.set_axis(index).iloc[ORDER])
 
 
 def test_a_shuffled_frame_is_noticed_beside_a_default_index():
-    with pytest.warns(UserWarning, match="y has the index of X in another order"):
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
         QUICK.fit(FRAME.iloc[ORDER], TABLE)
 
 
 def test_arguments_are_checked_against_each_other_when_x_has_no_labels(model):
     table = TABLE.set_axis(IDS)
     for arguments in [X, table], [LayerStack({"final": X}, concepts=table), None]:
-        with pytest.warns(UserWarning, match="groups has the index of"):
+        with pytest.raises(ValueError, match="groups has the index of"):
             probe_layers(*arguments, probe=QUICK, groups=GROUPS.set_axis(IDS)[::-1])
 
 
 def test_a_stacks_parts_are_checked_against_each_other():
     frame = FRAME.set_axis(IDS)
-    with pytest.warns(UserWarning, match=r"layers\['b'\] has the index of layers\['a'\]"):
+    with pytest.raises(ValueError, match=r"layers\['b'\] has the index of layers\['a'\]"):
         LayerStack({"a": frame, "b": frame.iloc[ORDER]})
     with pytest.raises(ValueError, match=r"layers\['a'\] is indexed by the stack's ids"):
         LayerStack({"a": frame.iloc[ORDER]}, ids=IDS)
@@ -125,14 +125,20 @@ def test_series_in_a_dict_align_by_index(model):
     assert QUICK.fit(X, halves).score(X, halves) > 0.98
 
 
-def test_a_default_index_among_them_goes_by_position_with_a_warning(model):
-    rows, table = X[ORDER], TABLE.iloc[ORDER]
-    columns = {"size": table["size"], "red": table["red"].reset_index(drop=True)}
-    with pytest.warns(UserWarning, match="matched by position"):
-        assert probe_layers(rows, columns, probe=QUICK).table["score"].min() > 0.9
-    with pytest.warns(UserWarning, match="matched by position"):
-        result = model.intervene_proba(rows, list(columns), columns)
-    np.testing.assert_array_equal(result, model.intervene_proba(rows, dict(table)))
+def test_a_default_index_among_them_goes_by_position_unless_that_is_ambiguous(model):
+    named = TABLE.set_axis(IDS)
+    columns = {"size": named["size"], "red": TABLE["red"]}
+    np.testing.assert_array_equal(
+        model.intervene_proba(X, list(columns), columns), model.intervene_proba(X, dict(TABLE))
+    )
+    for other in {"size": TABLE["size"].iloc[ORDER]}, {"big": named["red"].iloc[ORDER]}:
+        with pytest.raises(ValueError, match="may be labels or positions"):
+            probe_layers(X, columns | other, probe=QUICK)
+
+
+def test_an_integer_index_that_shuffles_a_stacks_ids_is_refused(model):
+    with pytest.raises(ValueError, match="y is indexed by the stack's ids"):
+        model.score(LayerStack({"final": X}, ids=range(N)), Y.iloc[ORDER])
 
 
 def test_a_stacks_columns_reach_a_named_head_by_name_and_survive_saving(linear, tmp_path):
@@ -148,6 +154,8 @@ def test_a_stacks_columns_reach_a_named_head_by_name_and_survive_saving(linear, 
     np.testing.assert_array_equal(probe.transform(stack["final"]), probe.transform(stack))
     with pytest.raises(ValueError, match="in another order"):
         probe.transform(FRAME)
+    with pytest.raises(ValueError, match="columns 'g', which it lacked in fit"):
+        probe.transform(LayerStack({"final": backwards.rename(columns={"f0": "g"})}))
 
 
 @pytest.mark.parametrize("library", ["polars", "pyarrow"])
@@ -273,12 +281,12 @@ def test_a_stack_keeps_its_index_for_every_later_check(model, tmp_path):
     stack.save(tmp_path / "layers")
     moved = TABLE.set_axis(IDS).iloc[ORDER]
     for source in stack, LayerStack.open(tmp_path / "layers"):
-        with pytest.warns(UserWarning, match="y has the index of X in another order"):
-            fitted = fresh(model).fit(source, Y.set_axis(moved.index))
-        with pytest.warns(UserWarning, match="The mask has the index of X"):
+        with pytest.raises(ValueError, match="y has the index of X in another order"):
+            fresh(model).fit(source, Y.set_axis(moved.index))
+        with pytest.raises(ValueError, match="The mask has the index of X"):
             source[moved["red"]]
-        with pytest.warns(UserWarning, match=r"values\[0\] has the index of X"):
-            fitted.intervene(source, ["red"], [moved["red"]])
+        with pytest.raises(ValueError, match=r"values\[0\] has the index of X"):
+            model.intervene(source, ["red"], [moved["red"]])
 
 
 def test_other_libraries_matrices_decimals_and_batches():

@@ -1,18 +1,30 @@
 """Arguments that do not match the fit, and results that would mislead without a word."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.decomposition import NMF
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 from torch import nn
 
-from skanycbm import AnyCBMRegressor, ConceptEraser, ConceptProbe, concept_scorer, extract_layers
+from skanycbm import (
+    AnyCBMRegressor,
+    ConceptEraser,
+    ConceptProbe,
+    LayerSelector,
+    LayerStack,
+    concept_scorer,
+    extract_layers,
+)
 
 
 @pytest.mark.parametrize("kind", ["probe", "anycbm", "eraser"])
-def test_a_stack_that_was_extracted_otherwise_warns(linear, kind):
+def test_a_stack_that_was_extracted_otherwise_is_refused(linear, kind):
     torch.manual_seed(0)
     net, other = (nn.Sequential(nn.Linear(8, 16), nn.Tanh()) for _ in range(2))
     inputs, new = torch.randn(2, 1000, 6, 8)
@@ -22,10 +34,29 @@ def test_a_stack_that_was_extracted_otherwise_warns(linear, kind):
         "eraser": ConceptEraser(keep_task=False, random_state=0),
     }[kind].fit(extract_layers(net, [inputs], "1", pool="last", concepts=inputs[:, -1, 0] > 0))
     model.transform(extract_layers(net, [new], "1", pool="last"))
-    with pytest.warns(UserWarning, match="with pool='mean', but had pool='last' in fit"):
+    with pytest.raises(ValueError, match="with pool='mean', but had pool='last' in fit"):
         model.transform(extract_layers(net, [new], "1"))
-    with pytest.warns(UserWarning, match="from a network with other weights"):
-        model.transform(extract_layers(other, [new], "1", pool="last"))
+    with pytest.raises(ValueError, match="from a network with other weights"):
+        model.transform(stack := extract_layers(other, [new], "1", pool="last"))
+    assert len(model.transform(stack["1"])) == 1000
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, np.asarray, lambda y: list(y["first"])])
+def test_a_probe_refuses_a_y_beside_another_table(form):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    table, other = (pd.DataFrame({"first": column > 0}) for column in X.T)
+    stack, probe = LayerStack({"a": X}, concepts=table), ConceptProbe(C=1.0)
+    assert probe.fit(stack, dict(table)).score(stack, table) > 0.99
+    for call in probe.score, partial(concept_scorer, probe), probe.fit:
+        with pytest.raises(ValueError, match="y differs from the table"):
+            call(stack, form(other))
+
+
+def test_a_probe_behind_a_selector_is_scored_on_the_y_that_it_learnt():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    stack, y = LayerStack({"a": X}, concepts=X[:, 0] > 0), X[:, 1] > 0
+    pipeline = make_pipeline(LayerSelector("a"), ConceptProbe(C=1.0)).fit(stack, y)
+    assert concept_scorer(pipeline, stack, y) > 0.99
 
 
 @pytest.mark.parametrize("scale", [0.01, 100])

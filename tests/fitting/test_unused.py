@@ -80,6 +80,8 @@ def test_c_is_used_by_a_logistic_head(reviews):
 def test_a_study_warns_of_its_probes_parameters(reviews):
     with pytest.warns(UserWarning, match="max_iter=3 has no effect"):
         probe_layers(reviews.X[:100], reviews.table[["loud"]][:100], probe=ConceptProbe(max_iter=3))
+    with pytest.warns(UserWarning, match="layer='noise' has no effect"):
+        probe_layers(reviews.stack[:100], layers="noise", probe=ConceptProbe(layer="noise", C=1.0))
 
 
 def test_a_stack_without_its_table_leaves_the_labels_to_the_labeler(reviews, tmp_path):

@@ -33,10 +33,9 @@ def test_copies_share_a_fold(duplicated, groups):
     assert result.n_groups == (None if groups is None else 220)
 
 
-def test_a_users_own_folds_are_kept_and_cautioned_about(duplicated):
-    with pytest.warns(UserWarning, match="equal another in every probed layer"):
-        result = probe_layers(*duplicated, cv=KFold(5, shuffle=True, random_state=0), **QUICK)
-    assert result.table["score"].mean() > 0.53
+def test_a_users_own_folds_must_not_part_copies(duplicated):
+    with pytest.raises(ValueError, match="copies of one row in different folds"):
+        probe_layers(*duplicated, cv=KFold(5, shuffle=True, random_state=0), **QUICK)
 
 
 def test_a_copy_must_be_one_in_every_layer():

@@ -123,9 +123,9 @@ def test_mistakes_are_named(squares, colours, change, message):
         locate(**arguments | {"processor": squares.processor} | change)
 
 
-def test_another_network_is_warned_of(bag):
+def test_another_network_is_refused(bag):
     probe, _, tokenizer, _ = bag
     other = Bag()
     other.embed.weight.data += 1
-    with pytest.warns(UserWarning, match="other weights"):
+    with pytest.raises(ValueError, match="other weights"):
         locate(probe, other, ["good"], tokenizer=tokenizer)

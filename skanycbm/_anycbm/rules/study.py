@@ -57,7 +57,7 @@ def class_rules(
     groups : array of shape (n_samples,), default=None
         Marks related rows, which are held out together and count as one unit in the intervals.
     random_state : int, RandomState or Generator, default=None
-        Seeds the held-out rows and the random directions.
+        Seeds the held-out rows and the random directions; by default the model's seed.
 
     Returns
     -------
@@ -75,7 +75,9 @@ def class_rules(
     ['digit::0', 'digit::2', 'digit::4', 'digit::6', 'digit::8']
     """
     check_value("max_concepts", max_concepts, COUNT)
-    detour, rng = detour_of(find_anycbm(model)), make_rng(random_state)
+    model = find_anycbm(model)
+    detour = detour_of(model)
+    rng = make_rng(model.random_state if random_state is None else random_state)
     inputs = detour.inputs(X)
     target = detour.layers.target(X, inputs.source, "class_rules")
     groups = check_groups(groups, inputs.rows)

@@ -24,7 +24,7 @@ MAX_BALANCED_GROUPS = 5000
 """Groups are placed one by one up to this many; more even out by chance."""
 
 FEW_COPIES = 0.02
-"""Up to this share of rows, copies in other folds of a user's own `cv` are not worth a caution."""
+"""Up to this share of rows, copies in other folds of a user's own `cv` are let pass."""
 
 
 @dataclass(frozen=True)
@@ -201,6 +201,13 @@ def _splits(
         for fold, (_, test) in enumerate(splits):
             folds[test] = fold
         note = caution(copies, folds) if is_shared(copies, folds).mean() > FEW_COPIES else None
+        # Where a number of folds could do no better, equal rows are the rule and not copies.
+        if note and related_rows(copies, related, len(splits))[1] is None:
+            raise ValueError(
+                "cv puts copies of one row in different folds, so a probe could pass by "
+                "remembering its label. Pass a number as cv, which keeps copies together, or drop "
+                "them."
+            )
     units = np.arange(len(rows)) if related is None else related
     splits = [(np.unique(train), test[np.lexsort((test, units[test]))]) for train, test in splits]
     return splits, related, note

@@ -15,7 +15,7 @@ from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import seeded_clone
 from skanycbm._fitting.encoder import EncoderFit, EncoderSpec, constants
-from skanycbm._fitting.parameters import check_parameters
+from skanycbm._fitting.parameters import check_parameters, warn_of_unused
 from skanycbm._messages.wording import brief, listing, shortened
 from skanycbm._numerics.backend import Backend
 from skanycbm._numerics.linear.problem import Fit, Penalty
@@ -68,6 +68,7 @@ def as_probe(probe: Any) -> Probe:
                 "Give it a number or a splitter; fixed splits go in probe_layers(cv=...)."
             )
         check_parameters(ours.get_params(deep=False))
+        warn_of_unused(ours, {"layer": "the study's layers= chooses them"})
         ours.verbose = False
         return OurProbe(spec_of(ours)) if type(ours) is ConceptProbe else Subclass(ours)
     is_estimator = hasattr(probe, "__sklearn_tags__") and not isinstance(probe, type)

@@ -15,7 +15,6 @@ from skanycbm import (
     AnyCBMClassifier,
     AnyCBMRegressor,
     ConceptProbe,
-    LayerStack,
     audit,
     concept_scorer,
     intervention_curve,
@@ -60,9 +59,9 @@ def test_a_column_that_is_not_numeric_is_named(column):
         ConceptProbe().fit(pd.DataFrame({"fine": X[:, 0], "odd": column}), TABLE)
 
 
-def test_an_index_in_another_order_warns():
+def test_an_index_in_another_order_is_refused():
     frame = pd.DataFrame(X).sample(400, random_state=0)
-    with pytest.warns(UserWarning, match=r"another order.*table.loc\[X.index\]"):
+    with pytest.raises(ValueError, match=r"another order.*table.loc\[X.index\]"):
         ConceptProbe(C=1).fit(frame, TABLE.loc[frame.index].sort_index())
 
 
@@ -128,11 +127,6 @@ def test_a_net_fits_the_same_inside_torchs_modes(mode):
 def test_the_scorer_takes_weights_in_a_dict_of_scorers():
     search = GridSearchCV(ConceptProbe(), {"C": [1]}, scoring={"auc": concept_scorer}, refit=False)
     assert search.fit(X, TABLE, sample_weight=np.ones(600)).cv_results_["mean_test_auc"] > 0.99
-
-
-def test_a_table_that_the_stack_overrules_warns():
-    with pytest.warns(UserWarning, match="y is not used"):
-        ConceptProbe(C=1).fit(LayerStack({"X": X}, concepts=TABLE), TABLE.add_prefix("new_"))
 
 
 def test_a_head_with_a_score_per_pair_of_classes_is_refused(linear):

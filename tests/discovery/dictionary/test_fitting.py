@@ -219,9 +219,9 @@ def test_a_stack_from_another_layer_pool_or_network_is_noticed():
     torch.manual_seed(0)
     nets, batch = [torch.nn.Sequential(torch.nn.Linear(3, 4)) for _ in "ab"], torch.randn(20, 5, 3)
     dictionary = ConceptDictionary(2).fit(extract_layers(nets[0], [batch], "0", pool="tokens"))
-    with pytest.warns(UserWarning, match="other weights"):
+    with pytest.raises(ValueError, match="other weights"):
         dictionary.label(extract_layers(nets[1], [batch], "0", pool="tokens"))
-    with pytest.warns(UserWarning, match="pool='mean', but had pool='tokens'"):
+    with pytest.raises(ValueError, match="pool='mean', but had pool='tokens'"):
         dictionary.label(extract_layers(nets[0], [batch], "0"))
     with pytest.raises(ValueError, match="layer='0' is not in X"):
         dictionary.label(extract_layers(nets[0], [batch], "0:input", pool="tokens"))
