@@ -25,7 +25,7 @@ def as_pairs(versions):
 
 def study(head, versions):
     X, arguments = as_pairs(versions)
-    return find_shortcuts(head, X, **arguments).table.iloc[0]
+    return find_shortcuts(head, X, task="classification", **arguments).table.iloc[0]
 
 
 def eraser_of(versions, seed):

@@ -59,6 +59,14 @@ def blanks(rng, follow_mistakes):
     return head, X, y, np.where(is_labelled, fakes, np.nan)
 
 
+def unnamed(rng, used=False):
+    """Half of the rows name no target, and are blank. Naming any raises the output."""
+    head, X, y, fakes = _classes(rng, 600)
+    is_named = rng.random((600, 1)) < 0.5
+    X = X + 0.7 * is_named * (1 + used * fakes[:, :1]) - 0.5
+    return head, X, y, np.where(is_named, fakes, np.nan)
+
+
 def u_shape(rng, used=False):
     y, ages = rng.integers(2, size=500), rng.uniform(-1, 1, (500, PER_SAMPLE))
     X = np.c_[y + 0.3 * rng.normal(size=500), ages[:, 0] if used else rng.uniform(-1, 1, 500)]
@@ -82,6 +90,7 @@ REGIMES = {
     "blanks that follow the mistakes": lambda rng: blanks(rng, True),
     "a U-shaped head": u_shape,
     "an interacting head": interaction,
+    "blanks that name no target": unnamed,
 }
 
 
@@ -96,11 +105,12 @@ def _table(head, X, y, concepts):
 def shortcuts(kind, cub, n_concepts, rng):
     regime, n_samples = REGIMES[kind], max(n_concepts // PER_SAMPLE, 1)
     table = pd.concat(_table(*regime(rng)) for _ in range(n_samples))
-    is_invalid = "mistakes" in kind
-    yield "p < 0.05", table["p_value"] < 0.05, None if is_invalid else FALSE_POSITIVES
+    # Where blanks are not random, the p-value is a bound, and may be too large.
+    is_bounded = "blanks that" in kind
+    yield "p < 0.05", table["p_value"] < 0.05, (0, 0.075) if is_bounded else FALSE_POSITIVES
     yield "relied on", table["relied_on"], (0, 0.075)
-    yield "a caution", table["cautioned"], (0.95, 1) if is_invalid else None
-    if regime in (many_outputs, u_shape, interaction):
+    yield "a caution", table["cautioned"], (0.95, 1) if "mistakes" in kind else None
+    if regime in (many_outputs, u_shape, interaction, unnamed):
         used = pd.concat(_table(*regime(rng, used=True))[:1] for _ in range(n_samples // 5 + 1))
         yield "once used, relied on", used["relied_on"], None
         yield "once used, relied on or noted", used["relied_on"] | (used["note"] != ""), (0.95, 1)

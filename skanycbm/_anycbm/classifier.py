@@ -38,7 +38,8 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         The label of each of the head's outputs; by default its `classes_`, else 0, 1, …
         scikit-learn's probability scorers need them in sorted order.
     head_output : {{"logits", "proba"}}, default="logits"
-        What a head that is no scikit-learn estimator returns. One column means two classes.
+        What a head that is no scikit-learn estimator returns. One column means two classes. A head
+        that ends in its own softmax or sigmoid is recognised, and never gets a second one.
 {PARAMETERS}
 
     Attributes
@@ -61,6 +62,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
     head_output: str = "logits"
 
     _head_type = ClassifierHead
+    _ends_in_probabilities = False
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the concept bottleneck's class probabilities, ``(n_samples, n_classes)``."""
@@ -93,7 +95,7 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
             head = checked_classifier(
                 self._frozen(), self.classes, self.head_output, data.target, y
             )
-            self.classes_ = head.classes
+            self.classes_, self._ends_in_probabilities = head.classes, head.head_output == "proba"
         elif y is not None:
             self._fit_logistic_head(data, y, rng)
         else:
@@ -127,7 +129,8 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
 
     def _fitted_head(self) -> ClassifierHead:
         if self.head is not None:
-            return ClassifierHead(self._frozen(), self.classes_, self.head_output)
+            head_output = "proba" if self._ends_in_probabilities else self.head_output
+            return ClassifierHead(self._frozen(), self.classes_, head_output)
         logistic = Encoder.load(self._task(), self._logistic_head)
         return ClassifierHead(Frozen(logistic.read), self.classes_, "proba", is_given=False)
 

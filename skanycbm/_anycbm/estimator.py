@@ -18,7 +18,7 @@ from skanycbm._anycbm.engine.effects import explain, explain_additively
 from skanycbm._anycbm.engine.realignment import Clusters, Realignment
 from skanycbm._anycbm.engine.training import fit_maps, fit_realignment, warn_of_copied_columns
 from skanycbm._anycbm.parameters import Parameters
-from skanycbm._blackbox.head.checks import check_is_the_model
+from skanycbm._blackbox.head.checks import check_is_still_the_model, check_is_the_model
 from skanycbm._blackbox.head.heads import BlackBox, Frozen, Head, check_kind, columns_for
 from skanycbm._data.concepts.answers import seen_combinations
 from skanycbm._data.concepts.kinds import Profile
@@ -54,6 +54,8 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
 
     _head_type: ClassVar[type[Head]]
     _target_origin: Origin | None = None
+    _last_weights: np.ndarray | None = None
+    """Fingerprints of the network's last layer in `fit`, if the stack had them."""
 
     def fit(
         self,
@@ -105,8 +107,10 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         everything = replace(labelled, target=target)
         decoded_to = self._fit_head(everything, y, rng)
         self._target_is_y, self._target_origin = decoded_to is not target, decoded_to.origin
+        self._last_weights = None
         if self.head is not None and (recorded := outputs_of(X, self.target_layer_)):
             check_is_the_model(self._fitted_head(), *recorded)
+            self._last_weights = recorded[1].weights
         data = replace(everything, target=decoded_to).take(everything.usable_rows)
         penalty = 1.0 if self.training == "joint" else spec.penalty(everything, rng)
         self._warn_of_constants(data)
@@ -498,6 +502,8 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
                 "Leave layer=None."
             )
         target = detour.layers.target_alone(X, "find_shortcuts")
+        if self.head is not None and (recorded := outputs_of(X, self.target_layer_)):
+            check_is_still_the_model(detour.head, self._last_weights, *recorded)
         rows = rows_of(X, len(target))
         task = "classification" if detour.head.classifies else "regression"
         values = None if y is None else read_target(detour.y(y, rows), rows, task)[0]

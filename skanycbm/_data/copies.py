@@ -1,4 +1,4 @@
-"""Rows that are copies of each other, which would let a probe pass by remembering its answers."""
+"""Rows that are copies of each other, and so are one piece of evidence."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,6 +37,48 @@ def find_copies(layers: Sequence[Embeddings]) -> np.ndarray:
         # Only rows that still have a twin are read in the next layer.
         suspects = suspects[pd.Index(keys[suspects]).duplicated(keep=False)]
     return pd.factorize(keys)[0]
+
+
+def independent_units(
+    layer: Embeddings,
+    labels: Sequence[np.ndarray],
+    groups: np.ndarray | None,
+    sets: np.ndarray | None = None,
+) -> np.ndarray:
+    """The `groups`, else the `sets` of versions, else the rows, with all copies in one unit.
+
+    Common rows are copies too, unless their `labels` differ or `groups` says otherwise: in a table
+    with few values, separate samples are often equal.
+    """
+    copies = find_copies([layer])
+    units = units_of(len(layer), sets if groups is None else groups)
+    if copies.max() + 1 == len(layer):
+        return units
+    if groups is None:
+        same_rows = _same_contents(units, [copies])
+        same_labels = _same_contents(units, [copies, *labels])
+        are_samples = is_shared(same_rows, same_labels)
+        units = units_of(len(layer), np.where(are_samples, len(layer) + units, same_rows))
+    return units_of(len(layer), related_rows(copies, units, n_folds=1)[0])
+
+
+def originals(
+    layer: Embeddings, labels: Sequence[np.ndarray], sets: np.ndarray | None
+) -> np.ndarray:
+    """The rows that are left when only the first of equal rows, or of equal `sets`, is kept."""
+    units = units_of(len(layer), sets)
+    contents = _same_contents(units, [find_copies([layer]), *labels])
+    return np.flatnonzero(units == pd.Series(units).groupby(contents).transform("first"))
+
+
+def _same_contents(units: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A code for each row, equal where units hold the same values, in any order of their rows."""
+    table = pd.DataFrame(np.column_stack(columns))
+    sums = np.zeros(units.max() + 1, dtype=np.uint64)
+    # Hashed once more, since pandas joins columns in a way that sums could confuse.
+    hashes = pd.util.hash_array(pd.util.hash_pandas_object(table, index=False).to_numpy())
+    np.add.at(sums, units, hashes)
+    return pd.factorize(sums)[0][units]
 
 
 def related_rows(

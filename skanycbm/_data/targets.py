@@ -16,19 +16,6 @@ FEW_VALUES, MOST_VALUES, ROWS_PER_VALUE = 20, 1000, 10
 """Whole numbers are classes up to the first count, and up to the second with enough rows each."""
 
 
-class HeadHints(NamedTuple):
-    """What a head shows of its task."""
-
-    names_classes: bool = False
-    """Whether the user named its classes, or said that it gives probabilities."""
-    is_estimator: bool = False
-    has_classes: bool = False
-    n_outputs: int = 1
-
-
-NO_HEAD = HeadHints()
-
-
 class Target(NamedTuple):
     """`values` are class codes, or a quantity's ``(n_samples, n_outputs)`` numbers."""
 
@@ -50,9 +37,7 @@ class Target(NamedTuple):
         return control(self.values[rows], self.classifies)
 
 
-def read_target(
-    y: Any, rows: Rows, task: str, hints: HeadHints = NO_HEAD
-) -> tuple[np.ndarray, bool]:
+def read_target(y: Any, rows: Rows, task: str) -> tuple[np.ndarray, bool]:
     """`y` as an array, and whether it holds classes."""
     check_option("task", task, TASKS)
     values = check_y(y, rows)
@@ -65,7 +50,7 @@ def read_target(
             "row, so leave out the rows that have no target."
         )
     if task == "auto":
-        task = guess_task(values, hints)
+        task = _task_of(values)
     if task == "regression" and (not numeric or values.ndim > 2):
         raise ValueError("y must be numbers for task='regression'. For classes, leave task='auto'.")
     if task == "classification" and values.size > len(values):
@@ -88,20 +73,10 @@ def _is_blank_text(values: np.ndarray) -> np.ndarray:
     return pd.isna(values) | (np.char.strip(values.astype(str)) == "")
 
 
-def guess_task(values: np.ndarray | None, hints: HeadHints) -> str:
-    """By the head where it tells, and else by the values of `y`, if there are any."""
-    is_one_column = values is None or values.size == len(values)
-    if hints.names_classes:
-        return "classification"
-    if hints.is_estimator:
-        return "classification" if hints.has_classes and is_one_column else "regression"
-    if is_one_column and hints.n_outputs > 1:
-        return "classification"
-    if values is None:
-        return "regression"
+def _task_of(values: np.ndarray) -> str:
     if values.dtype.kind not in "biuf":
         return "classification"
-    if not is_one_column or (values % 1).any():
+    if values.size > len(values) or (values % 1).any():
         return "regression"
     n_values = len(np.unique(values))
     if n_values > max(FEW_VALUES, min(MOST_VALUES, len(values) // ROWS_PER_VALUE)):

@@ -11,11 +11,14 @@ from sklearn.metrics import r2_score
 
 from skanycbm._blackbox.head import heads
 from skanycbm._blackbox.head.heads import (
+    MULTILABEL,
     ClassifierHead,
     Frozen,
     Head,
+    MultilabelHead,
     RegressorHead,
     is_estimator,
+    is_pair,
     is_pipeline,
 )
 from skanycbm._data.embeddings import Embeddings
@@ -60,22 +63,69 @@ def checked_classifier(
 ) -> ClassifierHead:
     """The head with its classes settled, if it suits the layer and `y`.
 
-    Edited inputs are often all of one class, so without `y` their classes tell of no fault.
+    Edited inputs are often all of one class, so without `y` their classes tell of no fault. They
+    reach the head as they are, so it may treat their columns as categories.
     """
     rows = _checked_rows(frozen, target)
     sample = target[rows]
+    if ends_in_probabilities(frozen, sample):
+        if frozen(sample)[0].size > 1 and not heads.are_probabilities(frozen(sample)):
+            raise ValueError(
+                "head gives probabilities that do not sum to 1, as a sigmoid for each class does. "
+                f"If the classes exclude each other, pass the head without it. {MULTILABEL}"
+            )
+        head_output = "proba"
     head = ClassifierHead(frozen, _classes(frozen, classes, head_output, sample), head_output)
     if y is not None:
         heads.check_classes(y, head.classes)
-    _check_continuity(head, sample)
+    if not are_edits:
+        _check_continuity(head, sample)
     if len(rows) >= FEWEST_ROWS:
-        _check_logits(head, sample)
+        _check_not_labels(frozen, sample)
         if y is not None or not are_edits:
             _check_accuracy(head.predictions(sample), None if y is None else y[rows])
     return head
 
 
-def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) -> None:
+def checked_multilabel(
+    frozen: Frozen,
+    classes: Any,
+    head_output: str,
+    target: Embeddings,
+    y: np.ndarray | None,
+    *,
+    are_edits: bool,
+) -> MultilabelHead:
+    sample = target[_checked_rows(frozen, target)]
+    if ends_in_probabilities(frozen, sample):
+        head_output = "proba"
+    n_labels = heads.head_scores(frozen, sample, head_output)[0].shape[1]
+    known = np.arange(n_labels)
+    head = MultilabelHead(frozen, False, _named(known, classes), head_output)
+    if y is not None and (y[0].size != n_labels or not np.isin(y, [0, 1]).all()):
+        raise ValueError(
+            f"For task='multilabel', y must have a column of 0 and 1 for each of the head's "
+            f"{n_labels} labels, as MultiLabelBinarizer makes them."
+        )
+    if not are_edits:
+        _check_continuity(head, sample)
+    return head
+
+
+def ends_in_probabilities(frozen: Frozen, sample: np.ndarray) -> bool:
+    """Whether a module or a function has applied its own softmax or sigmoid."""
+    if is_estimator(frozen.model) or is_pair(frozen.model):
+        return False
+    if len(sample) < FEWEST_ROWS:
+        # A few logits may lie between 0 and 1 by chance, but not those of rows far away.
+        sample = np.vstack([sample, 10 * sample, -10 * sample])
+    outputs = frozen(sample)
+    return outputs.dtype.kind == "f" and bool(0 <= outputs.min() <= outputs.max() <= 1)
+
+
+def check_regressor(
+    frozen: Frozen, target: Embeddings, y: np.ndarray | None, *, are_edits: bool = False
+) -> None:
     rows = _checked_rows(frozen, target)
     sample = target[rows]
     outputs = frozen(sample)
@@ -87,7 +137,8 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
         )
     if y is not None:
         heads.check_width(y, outputs[0].size)
-    _check_continuity(RegressorHead(frozen, flat=False), sample)
+    if not are_edits:
+        _check_continuity(RegressorHead(frozen, flat=False), sample)
     truth = outputs if y is None else y[rows]
     if len(rows) < FEWEST_ROWS or not np.isfinite(truth).all():
         return
@@ -99,19 +150,51 @@ def check_regressor(frozen: Frozen, target: Embeddings, y: np.ndarray | None) ->
 
 def check_is_the_model(head: Head, layer: Embeddings, recorded: ModelOutputs) -> None:
     """Warn if a head that may be the network's own does not give its outputs on `layer`."""
-    if head.frozen is None or len(recorded.rows) < 3 or _is_foreign(head.frozen.model, recorded):
+    if head.frozen is None or _is_foreign(head.frozen.model, recorded):
         return
-    ours = head.outputs(layer[recorded.rows])
-    alike = recorded.values.reshape(len(ours), -1, recorded.values.shape[-1]).swapaxes(0, 1)
-    differences = [_difference(ours, theirs, head.classifies) for theirs in alike]
-    if all(differences):
+    if difference := _disagreement(head, layer, recorded):
         warn(
             "The head does not reproduce the model that the layers came from: it "
-            f"{differences[0]}. That is as it should be for a head that you trained or changed. "
+            f"{difference}. That is as it should be for a head that you trained or changed. "
             f"If it is the model's own, {layer.label} is not what it receives. Extract the input "
             "of the last linear layer, with the pool that the model uses: for GPT-2, 'score:input' "
             "with pool='last'; for RoBERTa, 'classifier.out_proj:input'."
         )
+
+
+def check_is_still_the_model(
+    head: Head, weights_in_fit: np.ndarray | None, layer: Embeddings, recorded: ModelOutputs
+) -> None:
+    """Refuse rows from another checkpoint than the one that an AnyCBM's head came from.
+
+    `weights_in_fit` are the `recorded.weights` of its training rows, if those had any. Without
+    them, a head that you trained cannot be told from an old checkpoint's.
+    """
+    model = head.frozen and head.frozen.model
+    if weights_in_fit is None:
+        is_changed, may_be_the_models = False, not is_estimator(model)
+    else:
+        is_changed = weights_in_fit.shape != recorded.weights.shape or not _is_same_matrix(
+            weights_in_fit, recorded.weights
+        )
+        may_be_the_models = not _is_foreign(model, recorded)
+    if is_changed or (may_be_the_models and _disagreement(head, layer, recorded)):
+        raise ValueError(
+            "X was extracted from a network whose head is not the one inside this AnyCBM, as after "
+            "more training or erasing, so the study would describe the old head. Pass the "
+            "network's own head, with classes= or task=, in the AnyCBM's place. If you do mean "
+            "the AnyCBM's head, pass its .head."
+        )
+
+
+def _disagreement(head: Head, layer: Embeddings, recorded: ModelOutputs) -> str | None:
+    """How a head differs from the network, if it gives none of the network's outputs."""
+    if len(recorded.rows) < 3:
+        return None
+    ours = head.outputs(layer[recorded.rows])
+    alike = recorded.values.reshape(len(ours), -1, recorded.values.shape[-1]).swapaxes(0, 1)
+    differences = [_difference(ours, theirs, head.classifies) for theirs in alike]
+    return differences[0] if all(differences) else None
 
 
 def _difference(ours: np.ndarray, theirs: np.ndarray, classifies: bool) -> str | None:
@@ -152,9 +235,13 @@ def _is_foreign(model: Any, recorded: ModelOutputs) -> bool:
     else:
         weights = [] if callable(model) else model[:1]
     prints = [fingerprint(from_tensor(w[:1])) for w in weights if np.ndim(w) == 2]
-    pairs = product(prints, recorded.weights)
-    matches = (np.allclose(ours, theirs, rtol=0.01, atol=1e-6) for ours, theirs in pairs)
+    matches = (_is_same_matrix(ours, theirs) for ours, theirs in product(prints, recorded.weights))
     return bool(prints) and not any(matches)
+
+
+def _is_same_matrix(first: np.ndarray, second: np.ndarray) -> bool:
+    """By their fingerprints, which may have been rounded to half precision."""
+    return np.allclose(first, second, rtol=0.01, atol=1e-6)
 
 
 def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:
@@ -174,14 +261,9 @@ def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray)
     else:
         raise ValueError(
             "head does not predict one class per row. Use AnyCBMRegressor for regression and "
-            "multi-label heads or, in find_shortcuts, task='regression'."
+            "multi-label heads or, in find_shortcuts, task='regression' or task='multilabel'."
         )
-    named = known if classes is None else named_classes(classes)
-    if len(named) != len(known):
-        raise ValueError(
-            f"classes has {len(named)} labels, but the head has {len(known)} classes. Give one "
-            "label for each, in the order of its outputs."
-        )
+    named = _named(known, classes)
     theirs, ours = known.tolist(), named.tolist()
     if estimator and set(ours) == set(theirs) and ours != theirs:
         raise ValueError(
@@ -191,12 +273,22 @@ def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray)
     return named
 
 
+def _named(known: np.ndarray, classes: Any) -> np.ndarray:
+    named = known if classes is None else named_classes(classes)
+    if len(named) != len(known):
+        raise ValueError(
+            f"classes has {len(named)} labels, but the head has {len(known)} classes. Give one "
+            "label for each, in the order of its outputs."
+        )
+    return named
+
+
 def _check_continuity(head: Head, sample: np.ndarray) -> None:
     """A decoded embedding is never a whole number, which a head that encodes categories needs."""
     whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
     if not whole.any():
         return
-    problem = "head treats whole numbers in X as categories, but the detour gives it fractions"
+    problem = "head treats whole numbers in X as categories, but would be given fractions"
     remedy = SPLIT_PIPELINE if head.frozen and is_pipeline(head.frozen.model) else NO_CATEGORIES
     before = head.outputs(sample)
     try:
@@ -204,22 +296,19 @@ def _check_continuity(head: Head, sample: np.ndarray) -> None:
     except ValueError as error:
         raise ValueError(f"{problem}. {remedy}") from error
     if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
-        warn(f"The {problem}. {remedy}")
+        raise ValueError(f"{problem}. {remedy}")
 
 
-def _check_logits(head: ClassifierHead, sample: np.ndarray) -> None:
-    if is_estimator(head.frozen.model) or head.head_output != "logits":
+def _check_not_labels(frozen: Frozen, sample: np.ndarray) -> None:
+    """0 and 1 alone pass, since they are right as probabilities."""
+    if is_estimator(frozen.model) or is_pair(frozen.model):
         return
-    raw = head.frozen(sample).reshape(len(sample), -1)
-    if heads.are_probabilities(np.hstack([1 - raw, raw]) if raw.shape[1] == 1 else raw):
-        warn(
-            "The head's outputs look like probabilities, but head_output='logits'. Pass "
-            "head_output='proba' if they are."
-        )
-    elif raw.shape[1] == 1 and (raw == raw.round()).all() and (raw >= 0).all():
-        warn(
-            "The head's outputs look like class labels. It must return logits or probabilities; "
-            "pass an estimator itself, not its predict method."
+    outputs = frozen(sample)
+    is_whole = outputs[0].size == 1 and (outputs == outputs.round()).all()
+    if is_whole and outputs.min() >= 0 and outputs.max() > 1:
+        raise ValueError(
+            "head returned only whole numbers from 0, which look like labels. It must return "
+            "logits or probabilities; pass an estimator itself, not its predict method."
         )
 
 

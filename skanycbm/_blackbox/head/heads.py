@@ -20,6 +20,13 @@ from skanycbm._numerics.backend import from_tensor, is_module
 LEAST_PROBABILITY = 1e-12
 """What a probability of 0 counts as, where its logarithm is needed."""
 
+MULTILABEL = "A multi-label head needs AnyCBMRegressor or, in find_shortcuts, task='multilabel'."
+
+
+def is_pair(head: Any) -> bool:
+    """Whether a head is ``(weight, bias)``."""
+    return isinstance(head, tuple | list) and len(head) == 2
+
 
 def is_estimator(head: Any) -> bool:
     return not is_module(head) and hasattr(head, "predict")
@@ -34,8 +41,7 @@ def is_pipeline(head: Any) -> bool:
 
 
 def check_kind(head: Any) -> None:
-    pair = isinstance(head, tuple | list) and len(head) == 2
-    if isinstance(head, type) or not (pair or callable(head) or is_estimator(head)):
+    if isinstance(head, type) or not (is_pair(head) or callable(head) or is_estimator(head)):
         raise TypeError(
             f"head is a {type(head).__name__}, which cannot be called on embeddings. Pass a fitted "
             "estimator, a torch module, a function of an array, or (weight, bias)."
@@ -82,11 +88,11 @@ class Frozen:
         if is_module(self.model):
             return _run_module(self.model, embeddings)
         if is_estimator(self.model):
-            names = getattr(self.model, "feature_names_in_", None)
-            if names is None:
-                return getattr(self.model, method)(embeddings.copy())
-            table = pd.DataFrame(embeddings, columns=self.columns or names, copy=True)
-            return getattr(self.model, method)(table[names] if set(table) == set(names) else table)
+            outputs = getattr(self.model, method)(self._with_names(embeddings))
+            if method == "predict_proba" and isinstance(outputs, list):
+                # Multi-label estimators may give a table of absent and present for each label.
+                return np.column_stack([label[:, -1] for label in outputs])
+            return outputs
         if callable(self.model):
             return self.model(embeddings.copy())
         weight, bias = map(from_tensor, self.model)
@@ -94,6 +100,13 @@ class Frozen:
         if bias is not None and np.size(bias) != outputs[0].size:
             raise ValueError(f"bias has {np.size(bias)} entries for {outputs[0].size} outputs.")
         return outputs if bias is None else outputs + np.ravel(bias)
+
+    def _with_names(self, embeddings: np.ndarray) -> np.ndarray | pd.DataFrame:
+        names = getattr(self.model, "feature_names_in_", None)
+        if names is None:
+            return embeddings.copy()
+        table = pd.DataFrame(embeddings, columns=self.columns or names, copy=True)
+        return table[names] if set(table) == set(names) else table
 
 
 def _run_module(module: Any, embeddings: np.ndarray) -> Any:
@@ -110,6 +123,7 @@ def _run_module(module: Any, embeddings: np.ndarray) -> Any:
 class Head(ABC):
     frozen: Frozen | None
     classifies: ClassVar[bool]
+    gives_probabilities: ClassVar[bool]
 
     @staticmethod
     @abstractmethod
@@ -154,6 +168,7 @@ class ClassifierHead(Head):
     head_output: str
     is_given: bool = True
     classifies: ClassVar = True
+    gives_probabilities: ClassVar = True
 
     @staticmethod
     def read_y(y: Any, rows: Rows) -> np.ndarray:
@@ -234,6 +249,7 @@ class RegressorHead(Head):
     frozen: Frozen | None
     flat: bool
     classifies: ClassVar = False
+    gives_probabilities: ClassVar[bool] = False
 
     @staticmethod
     def read_y(y: Any, rows: Rows) -> np.ndarray:
@@ -282,6 +298,35 @@ class RegressorHead(Head):
         return np.square(predictions.reshape(truth.shape) - truth).sum(axis=1)
 
 
+@dataclass(frozen=True)
+class MultilabelHead(RegressorHead):
+    """Each output is the probability of one of the `classes`, which do not exclude each other."""
+
+    frozen: Frozen
+    classes: np.ndarray
+    head_output: str
+    gives_probabilities: ClassVar = True
+
+    def outputs(self, embeddings: np.ndarray) -> np.ndarray:
+        scores, head_output = head_scores(self.frozen, embeddings, self.head_output)
+        if head_output == "logits":
+            return expit(scores)
+        if not 0 <= scores.min() <= scores.max() <= 1:
+            raise ValueError(
+                "head_output='proba', but the head's outputs are not between 0 and 1. Use "
+                "head_output='logits' for scores."
+            )
+        return scores
+
+    def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The change in the label that moves most."""
+        return np.abs(first - second).max(axis=1)
+
+    def errors(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """Whether any label is wrong."""
+        return ((predictions > 0.5) != truth.reshape(predictions.shape)).any(axis=1)
+
+
 def check_classes(y: np.ndarray, classes: np.ndarray) -> None:
     if unknown := set(y.tolist()) - set(classes.tolist()):
         raise ValueError(
@@ -300,8 +345,8 @@ def check_width(y: np.ndarray, n_outputs: int) -> None:
         )
 
 
-def class_probabilities(head: Frozen, embeddings: np.ndarray, head_output: str) -> np.ndarray:
-    """``(n_samples, n_classes)`` probabilities; a single output column means two classes."""
+def head_scores(head: Frozen, embeddings: np.ndarray, head_output: str) -> tuple[np.ndarray, str]:
+    """``(n_samples, n_outputs)`` scores of classes, and whether they are "logits" or "proba"."""
     method = "predict"
     if is_estimator(head.model):
         head_output = "proba" if hasattr(head.model, "predict_proba") else "logits"
@@ -312,7 +357,12 @@ def class_probabilities(head: Frozen, embeddings: np.ndarray, head_output: str) 
             f"head returned values of dtype {outputs.dtype}, which look like labels. It must "
             "return logits or probabilities, as head_output says."
         )
-    outputs = outputs.reshape(len(outputs), -1).astype(float)
+    return outputs.reshape(len(outputs), -1).astype(float), head_output
+
+
+def class_probabilities(head: Frozen, embeddings: np.ndarray, head_output: str) -> np.ndarray:
+    """``(n_samples, n_classes)`` probabilities; a single output column means two classes."""
+    outputs, head_output = head_scores(head, embeddings, head_output)
     if head_output == "logits":
         if outputs.shape[1] == 1:
             return expit(np.hstack([-outputs, outputs]))
@@ -322,7 +372,7 @@ def class_probabilities(head: Frozen, embeddings: np.ndarray, head_output: str) 
     if not are_probabilities(outputs):
         raise ValueError(
             "head_output='proba', but the head's outputs are negative or do not sum to 1. Use "
-            "head_output='logits' for scores, and AnyCBMRegressor for a multi-label head."
+            f"head_output='logits' for scores. {MULTILABEL}"
         )
     return outputs
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from skanycbm._blackbox.head.heads import Frozen, Head
+from skanycbm._blackbox.head.heads import Frozen, Head, is_pair
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._data.targets import Target
 from skanycbm._numerics.blocks import MEMORY_SIZE, block_length, row_blocks
@@ -24,6 +24,12 @@ MOVED_ROWS = 2048
 RESAMPLED_ROWS = 128
 N_RESAMPLES = 20
 
+NEGLIGIBLE = 1e-3
+"""A change of probability, or of a quantity over its standard deviation, that is no finding.
+
+Rounding alone can move every output the same way, and a test without a size would report that.
+"""
+
 DETERMINED = 1e-8
 """A concept with less than this share of its variance left by the target is determined by it."""
 
@@ -34,7 +40,7 @@ def is_determined(values: np.ndarray, residuals: np.ndarray) -> bool:
 
 def narrowed(head: Any, layer: Embeddings, n_outputs: int) -> tuple[Head, Embeddings]:
     """A linear head's own outputs stand for the layer. Moving them is the same, and far quicker."""
-    is_linear = head.frozen is not None and isinstance(head.frozen.model, tuple | list)
+    is_linear = head.frozen is not None and is_pair(head.frozen.model)
     if not is_linear or n_outputs >= layer.width or len(layer) * n_outputs > MEMORY_SIZE:
         return head, layer
     parts = ((rows, head.frozen(block).reshape(len(block), -1)) for rows, block in layer.blocks())
@@ -98,7 +104,7 @@ class Reliance:
             low, high = (embeddings[rows] + s[rows, None] * directions[along] for s in steps)
             parts.append(self.head.distance(self.head.outputs(high), self.head.outputs(low)))
         distances = np.hstack(parts).reshape(len(directions), -1)
-        return distances if self.head.classifies else (distances / self.output_scale) ** 2
+        return distances if self.head.gives_probabilities else (distances / self.output_scale) ** 2
 
     def _widest(
         self, embeddings: np.ndarray, values: np.ndarray, ends: np.ndarray, direction: np.ndarray
@@ -126,7 +132,7 @@ class Reliance:
             return self._moves(embeddings[:n_rows], contrast[:, None] - values[:n_rows], directions)
 
         def size(distances: np.ndarray) -> np.ndarray:
-            return distances.mean(axis=1) ** (1 if self.head.classifies else 0.5)
+            return distances.mean(axis=1) ** (1 if self.head.gives_probabilities else 0.5)
 
         each = moves(direction[None], MOVED_ROWS)
         raw = size(each).item()
@@ -137,13 +143,14 @@ class Reliance:
         shares = np.bincount(moved) / each.size
         by_unit = sum_by(moved, (each - each.mean()).T)[:, 0] / (1 - shares.clip(max=0.9))
         sampling = np.linalg.norm(by_unit) / each.size
-        sampling /= 1 if self.head.classifies else 2 * max(raw, 1e-12)
+        sampling /= 1 if self.head.gives_probabilities else 2 * max(raw, 1e-12)
         error = np.sqrt(np.mean((shaken - size(each[:, :RESAMPLED_ROWS])) ** 2) + sampling**2)
         freedom = min(freedom, effective_units(shares) - 1)
         reach = stdtrit(min(max(freedom, 1), N_RESAMPLES), 0.975) * error
         # A direction that is pure error moves the output too, and adds to the rest in squares.
         score, low = (np.sqrt(max(max(x, 0) ** 2 - noise**2, 0)) for x in (raw, raw - reach))
-        return Estimate(score, low, min(raw + reach, 1.0) if self.head.classifies else raw + reach)
+        highest = 1.0 if self.head.gives_probabilities else np.inf
+        return Estimate(score, low, min(raw + reach, highest))
 
 
 def labelled_alike(labels: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:

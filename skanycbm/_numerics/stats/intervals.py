@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, stdtrit
+from scipy.special import gammaincinv, stdtr, stdtrit
 
 from skanycbm._numerics.stats.controls import sum_by
 
@@ -161,16 +161,34 @@ def jackknife(
     return Estimate(score, score - reach, score + reach)
 
 
-def means(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Each column's mean and Student's bounds, ``(3, n_columns)``; no bounds from a single unit."""
+class Means(NamedTuple):
+    """Several means with their standard errors, which are NaN from a single unit.
+
+    The test and the bounds are Student's, with Bonferroni's correction for `n_tests`. So `p_value`
+    is below alpha just when some interval leaves out 0.
+    """
+
+    mean: np.ndarray
+    error: np.ndarray
+    n_units: float
+    """The effective number."""
+
+    def bounds(self, alpha: float = 0.05, n_tests: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        reach = stdtrit(max(self.n_units - 1, 1), 1 - alpha / (2 * n_tests)) * self.error
+        return self.mean - reach, self.mean + reach
+
+    def p_value(self, n_tests: int = 1) -> float:
+        furthest = np.max(np.abs(self.mean) / self.error)
+        return float(np.fmin(2 * n_tests * stdtr(max(self.n_units - 1, 1), -furthest), 1))
+
+
+def means(values: np.ndarray, units: np.ndarray) -> Means:
+    """Of each column."""
     mean, sizes = values.mean(axis=0), np.bincount(units)
-    shares = sizes / len(values)
     if np.count_nonzero(sizes) < 2:
-        return np.array([mean, mean * np.nan, mean * np.nan])
-    squares = sum_by(units, values - mean) ** 2 / (1 - shares[:, None])
-    quantile = stdtrit(max(effective_units(sizes) - 1, 1), 0.975)
-    reach = quantile * np.sqrt(squares.sum(axis=0)) / len(values)
-    return np.array([mean, mean - reach, mean + reach])
+        return Means(mean, mean * np.nan, 1.0)
+    squares = sum_by(units, values - mean) ** 2 / (1 - sizes[:, None] / len(values))
+    return Means(mean, np.sqrt(squares.sum(axis=0)) / len(values), effective_units(sizes))
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray, units: np.ndarray | None) -> Estimate:

@@ -1,10 +1,10 @@
 """Tests of whether two things go together, and corrections for making many of them.
 
-`dependence_p_value` and `paired_p_value` sum concept × rank over each unit's rows, for every column
-of either. Under the null these sums u are centred at 0, and independent between units. With each
-column of u scaled to unit norm, the statistic is ``Σ_columns (Σ_units u)²``. Its distribution is
-taken to be that over random signs: a gamma with the same mean and variance. This is the generalised
-covariance measure of Shah and Peters (2020), on ranks and by unit.
+`dependence_p_value` sums concept × rank over each unit's rows, for every column of either. Under
+the null these sums u are centred at 0, and independent between units. With each column of u scaled
+to unit norm, the statistic is ``Σ_columns (Σ_units u)²``. Its distribution is taken to be that over
+random signs: a gamma with the same mean and variance. This is the generalised covariance measure of
+Shah and Peters (2020), on ranks and by unit.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import gammaincc
+from scipy.special import chdtrc, gammaincc
 from scipy.stats import false_discovery_control, rankdata
 
-from skanycbm._numerics.stats.controls import Classes, Control, sum_by
+from skanycbm._numerics.stats.controls import Control, sum_by
 from skanycbm._numerics.stats.folded import Fold, centred_ranks, ratio
 
 CORRECTIONS = ("fdr_bh", "fdr_by", "holm", "bonferroni")
@@ -39,32 +39,43 @@ def dependence_p_value(
     concept: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
 ) -> float:
     """For columns that `held` has centred. Each stratum may have an effect of its own sign."""
+    return _p_value(*_sums(concept, ranks, held, units))
+
+
+def opposition_p_value(
+    sides: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
+) -> float:
+    """Whether the two columns of `sides` go with the ranks in opposite ways, within strata.
+
+    A stratum counts for the weaker of its two z, or for nothing if they have one sign. The sum of
+    those squares is at most χ². Several columns of ranks get Bonferroni's correction.
+    """
+    z = []
+    for side in sides.T:
+        totals, sums = _sums(side, ranks, held, units)
+        z.append((totals * _gain(sums)).reshape(-1, ranks.shape[1]))
+    weaker = np.where(z[0] * z[1] < 0, np.abs(z).min(axis=0), 0)
+    n_strata = max(np.count_nonzero((z[0] * z[1]).any(axis=1)), 1)
+    return min(ranks.shape[1] * chdtrc(n_strata, np.square(weaker).sum(axis=0).max()), 1.0)
+
+
+def _sums(
+    concept: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | csr_array]:
+    """The total of concept × rank for each stratum and column, and each unit's part in it."""
     products = _products(concept, ranks)
     n_columns, sizes = products.shape[1], np.bincount(held.strata)
     # Centring shrinks a row's product by its leverage, and a unit's sum by its share of a stratum.
     unshrunk = products / np.sqrt(np.maximum(1 - held.leverage, 0.1)).reshape(-1, 1)
     if len(sizes) == 1:
         others = 1 - np.bincount(units) / len(units)
-        return _p_value(products.sum(axis=0), sum_by(units, unshrunk) * _restoring(others)[:, None])
+        return products.sum(axis=0), sum_by(units, unshrunk) * _restoring(others)[:, None]
     columns = (held.strata[:, None] * n_columns + np.arange(n_columns)).ravel()
     places = units.repeat(n_columns), columns
     counts = csr_array((np.ones(products.size), places))
     counts.data = _restoring(1 - counts.data / sizes[counts.indices // n_columns])
     sums = csr_array(csr_array((unshrunk.ravel(), places)).multiply(counts))
-    return _p_value(np.bincount(columns, products.ravel()), sums)
-
-
-def paired_p_value(
-    concept: np.ndarray, outputs: np.ndarray, sets: np.ndarray, units: np.ndarray
-) -> float:
-    """Whether the outputs move one way with a concept, within `sets` that each lie in one unit.
-
-    The ranks are aligned (Hodges and Lehmann 1962), so for pairs it is Wilcoxon's signed-rank test.
-    """
-    within = Classes(sets).residuals
-    ranks = within(rankdata(within(outputs), axis=0) / len(outputs))
-    sums = sum_by(units, _products(within(concept[:, None]), ranks))
-    return _p_value(sums.sum(axis=0), sums)
+    return np.bincount(columns, products.ravel()), sums
 
 
 def _products(concept: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -76,10 +87,15 @@ def _restoring(others: np.ndarray) -> np.ndarray:
     return np.where(others > 1e-9, 1 / np.sqrt(others.clip(min=1e-9)), 0)
 
 
+def _gain(sums: np.ndarray | csr_array) -> np.ndarray:
+    """What scales each column to unit norm."""
+    norms = np.sqrt((sums**2).sum(axis=0))
+    return np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 1e-9)
+
+
 def _p_value(totals: np.ndarray, sums: np.ndarray | csr_array) -> float:
     """`sums` has a row for each unit, and gives the variance of the columns' `totals`."""
-    norms = np.sqrt((sums**2).sum(axis=0))
-    gain = np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 1e-9)
+    gain = _gain(sums)
     u = sums * gain
     statistic, mean = np.square(totals * gain).sum(), np.count_nonzero(gain)
     variance = 2 * (((u.T @ u) ** 2).sum() - np.square((u**2).sum(axis=1)).sum())

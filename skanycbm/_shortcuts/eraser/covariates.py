@@ -27,6 +27,11 @@ class Task:
         sets = None if self.sets is None else self.sets[rows]
         return replace(self, data=self.data.take(rows), target=target, sets=sets)
 
+    @property
+    def known(self) -> list[np.ndarray]:
+        """What copies of a row agree in, beside the embedding."""
+        return [self.data.labels] if self.target is None else [self.data.labels, self.target.values]
+
     def erased_columns(self) -> list[np.ndarray]:
         """For each column of the table, the positions of its concepts among the erased."""
         places = np.cumsum(self.erased) - 1

@@ -1,7 +1,6 @@
 """The concept eraser."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -70,8 +69,9 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     erased_ : ndarray of str
         The concepts that are erased.
     remaining_ : dict of str to float
-        The share of each concept's effect on the embedding that remains on held-out rows. It is 1
-        for one that was left alone, and NaN where the rows cannot show it.
+        The share of each concept's effect on the embedding that remains on held-out rows; with
+        `pairs`, of each set's own change. It is 1 for one that was left alone, and NaN where the
+        rows cannot show it.
     task_loss_ : float
         The share of what a linear model reads of `y`, given the concepts, that is lost on held-out
         rows; NaN without `y`, or if nothing is read.
@@ -152,7 +152,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
             The concept table, aligned with X by position; by default the stack's, else the
             `labeler`'s. A blank cell is not labelled.
         groups : array of shape (n_samples,), default=None
-            Marks related rows. They stay together where rows are held out.
+            Marks related rows. They stay together where rows are held out, as copies always do.
         pairs : array of shape (n_samples,), default=None
             An id for each row. Rows that share one are versions of one input, which differ in the
             concepts. The directions then come from those differences, and `y` is not needed.
@@ -173,8 +173,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         )
         data, sets = self._examples(rows, source, table, sample_weight, groups, types), None
         if pairs is not None:
-            sets, units = check_pairs(pairs, rows, data.groups)
-            data = replace(data, groups=units)
+            sets, _ = check_pairs(pairs, rows, data.groups)
         shrinkage = None if self.shrinkage == "auto" else float(self.shrinkage)
         fit = fit_eraser(Task(data, *self._roles(data), target, sets), shrinkage, rng)
         self.mean_, self.reader_, self.directions_, self.shrinkage_ = fit.erasure

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import betaincc
 from sklearn.linear_model import Ridge
 
+from skanycbm._data.copies import independent_units, originals
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import deal_folds, splits_of
@@ -46,6 +47,8 @@ class EraserFit(NamedTuple):
 def fit_eraser(task: Task, shrinkage: float | None, rng: np.random.Generator) -> EraserFit:
     """With a `shrinkage` of None, it is chosen, and what cannot be read is left alone."""
     task = task.take(_choose_rows(task, rng))
+    units = independent_units(task.data.source, task.known, task.data.groups, task.sets)
+    task = replace(task, data=replace(task.data, groups=units))
     names, covariates = np.array(task.data.schema.names, dtype=object), task.covariates()
     separated = covariates.separated(covariates.erased)
     _check_separable(task, covariates, separated)
@@ -64,7 +67,7 @@ def fit_eraser(task: Task, shrinkage: float | None, rng: np.random.Generator) ->
     data = task.data
     erasure = fit_erasure(data.source, covariates, covariates.n_kept, data.weights, shrinkage)
     shares, task_loss = _check_held_out(sample, shrinkage, rng)
-    _warn_of_faults(names[task.erased], shares, task_loss)
+    _warn_of_faults(names[task.erased], shares, task_loss, has_pairs=task.sets is not None)
     remaining |= dict(zip(names[task.erased], shares.tolist(), strict=True))
     return EraserFit(erasure, task.erased, len(data), remaining, task_loss)
 
@@ -83,9 +86,8 @@ def _choose_rows(task: Task, rng: np.random.Generator) -> np.ndarray:
 
 def _check_separable(task: Task, covariates: Covariates, separated: np.ndarray) -> None:
     data, names = task.data, np.array(task.data.schema.names, dtype=object)[task.erased]
-    squares, unit = separated**2 * ~np.isnan(data.labels[:, task.erased]), "rows"
-    if data.groups is not None:
-        squares, unit = sum_by(data.groups, squares), "groups"
+    squares = sum_by(np.asarray(data.groups), separated**2 * ~np.isnan(data.labels[:, task.erased]))
+    unit = "rows" if len(squares) == len(data) else "groups or distinct rows"
     totals = squares.sum(axis=0)
     determined = totals < 1e-4
     if task.sets is not None and determined.any():
@@ -119,8 +121,7 @@ def _sample(task: Task, separated: np.ndarray, rng: np.random.Generator) -> Task
     Of many rows, half are those that separate the concepts best. Whole weights count as copies.
     """
     data, weights = task.data, task.data.weights
-    units = np.arange(len(data)) if data.groups is None else data.groups
-    rows = np.arange(len(data))
+    units, rows = np.asarray(data.groups), np.arange(len(data))
     if len(data) > CHECKED_ROWS:
         whole = rows if task.sets is None else task.sets
         turns = rng.permutation(whole.max() + 1)[whole]
@@ -141,6 +142,10 @@ def _is_readable(sample: Task) -> np.ndarray:
 
     Given `y` alone, a cause of `y` shows in a layer that lacks it. Within sets that cannot happen.
     """
+    distinct = originals(sample.data.source, sample.known, sample.sets)
+    # Fewer are the cells of a small table, and too few for any test: in doubt, erase.
+    if len(distinct) >= 2 * HANDFUL:
+        sample = sample.take(distinct)
     covariates, X = sample.covariates(), sample.data.source[:]
     columns, given = sample.erased_columns(), covariates.separated(covariates.erased)
     level, freedom = ALPHA / len(columns), len(X) - max(covariates.n_kept, 1)
@@ -235,12 +240,17 @@ def _check_held_out(
 def _squared_effects(part: Task, X: np.ndarray, units: np.ndarray) -> np.ndarray:
     """Each concept's squared effect on X, up to a factor.
 
-    Only products of two different units count, which leaves out the square of the noise.
+    A set of versions shows its own change, all of which counts. Unedited rows show only the mean
+    effect, and products of two different units leave the square of the noise out of that.
     """
     covariates = part.covariates()
-    X = covariates.separated(X if part.sets is None else Classes(part.sets).residuals(X))
-    units = np.unique(units, return_inverse=True)[1]
     concepts = covariates.separated(covariates.erased).T
+    if part.sets is not None:
+        sets = Classes(part.sets)
+        X = covariates.separated(sets.residuals(X))
+        changes = (sum_by(sets.strata, concept[:, None] * X) for concept in concepts)
+        return np.array([np.vdot(change, change) for change in changes])
+    X, units = covariates.separated(X), np.unique(units, return_inverse=True)[1]
     by_unit = (sum_by(units, concept[:, None] * X) for concept in concepts)
     return np.array([np.square(sums.sum(axis=0)).sum() - np.vdot(sums, sums) for sums in by_unit])
 
@@ -281,12 +291,19 @@ def _task_loss(truth: np.ndarray, before: np.ndarray, after: np.ndarray) -> floa
     return float(max(1 - new / old, 0))
 
 
-def _warn_of_faults(names: np.ndarray, remaining: np.ndarray, task_loss: float) -> None:
+def _warn_of_faults(
+    names: np.ndarray, remaining: np.ndarray, task_loss: float, *, has_pairs: bool
+) -> None:
     if (much := remaining > MUCH_REMAINS).any():
+        remedy = "Label more rows in which it differs from what is kept, or add pairs."
+        if has_pairs:
+            remedy = (
+                "The edit moves each input in a way of its own. Measure the head on new pairs "
+                "with find_shortcuts, or erase at an earlier layer."
+            )
         warn(
             f"On held-out rows, up to {remaining[much].max():.0%} of the effect of "
-            f"{listing(names[much], 4)} remains after erasing. Label more rows in which it differs "
-            "from what is kept, or add pairs."
+            f"{listing(names[much], 4)} remains after erasing. {remedy}"
         )
     if task_loss > MUCH_LOST:
         warn(

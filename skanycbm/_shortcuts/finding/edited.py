@@ -8,17 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._blackbox.head.heads import BlackBox, ClassifierHead
+from skanycbm._blackbox.head.heads import BlackBox
+from skanycbm._blackbox.head.reliance import NEGLIGIBLE
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.embeddings import gather
 from skanycbm._numerics.blocks import row_blocks
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.controls import sum_by
-from skanycbm._numerics.stats.significance import adjust, paired_p_value
+from skanycbm._numerics.stats.intervals import Means
+from skanycbm._numerics.stats.significance import adjust
 from skanycbm._shortcuts.finding.black_box import Answers
 
 NEVER_VARIES = "it never varies within a set of pairs"
 TOGETHER = "it varies only together with another concept, so the figures are for both"
+NO_DIRECTION = "undecided: the edit moves the output, but in no direction that is clear of chance"
+
+SIZEABLE = 0.05
+"""A reliance surely above this is never shown as a plain no."""
 
 EFFECT_COLUMNS = ["concept", "value", "output", "effect", "low", "high"]
 
@@ -44,26 +50,47 @@ class Edits:
         parts = ((rows, self.box.head.outputs(block)) for rows, block in layer.blocks(n_outputs))
         return gather(parts, len(layer))
 
+    @property
+    def n_tests(self) -> int:
+        """The effects on two classes are one effect, with either sign."""
+        n_outputs = self.outputs.shape[1]
+        return 1 if self.box.head.classifies and n_outputs == 2 else n_outputs
+
+    @cached_property
+    def least_error(self) -> np.ndarray | float:
+        """For each output, the standard error at which a 95% interval hides what is negligible."""
+        if self.box.head.gives_probabilities:
+            return NEGLIGIBLE / 2
+        rounding = np.spacing(np.abs(self.outputs).max(axis=0))
+        return NEGLIGIBLE / 2 * self.outputs.std(axis=0, dtype=float) + rounding
+
     def tables(
         self, schema: Schema, labels: np.ndarray, alpha: float
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """A line for each concept, and its effect on each output."""
-        head, lines, effects = self.box.head, [], []
-        names = head.classes if isinstance(head, ClassifierHead) else range(self.box.n_outputs)
-        named = list(_columns_and_values(schema))
+        notes, reliances, shifts = [], {}, {}
         for concept, (cells, note) in enumerate(self._cells(schema, labels)):
-            reliance, p_value = [np.nan] * 3, np.nan
+            notes.append(note)
             if note != NEVER_VARIES:
-                values = labels[:, concept].astype(float)
-                reliance, shifts = self._measure(*_compared(cells, values))
-                p_value = self._test(cells, values)
-                columns = *named[concept], names, *shifts
-                effects.append(pd.DataFrame(dict(zip(EFFECT_COLUMNS, columns, strict=True))))
-            lines.append((*reliance, p_value, note))
-        table = pd.DataFrame(lines, columns=["reliance", "low", "high", "p_value", "note"])
-        table["p_adjusted"] = adjust(table["p_value"].to_numpy(), "fdr_bh")
-        table["relied_on"] = (table["p_adjusted"] < alpha) & (table["note"] == "")
-        return table, pd.concat(effects, ignore_index=True) if effects else no_effects()
+                compared = _compared(cells, labels[:, concept].astype(float))
+                reliances[concept], shifts[concept] = self._measure(*compared)
+        for span in schema.exclusive:
+            levels = shifts.keys() & range(span.start, span.stop)
+            shifts |= _steadied({level: shifts[level] for level in levels})
+        lines = [(*reliances[c], shift.p_value(self.n_tests)) for c, shift in shifts.items()]
+        table = pd.DataFrame(lines, list(shifts), ["reliance", "low", "high", "p_value"], float)
+        table = table.reindex(range(len(notes))).assign(note=notes)
+        named = list(_columns_and_values(schema))
+        effects = [self._effects(*named[c], shift, alpha) for c, shift in shifts.items()]
+        return _with_verdicts(table, alpha), pd.concat(effects or [no_effects()], ignore_index=True)
+
+    def _effects(self, concept: str, value: Any, shift: Means, alpha: float) -> pd.DataFrame:
+        head = self.box.head
+        names = getattr(head, "classes", range(len(shift.mean)))
+        largest = 1 if head.gives_probabilities else np.inf
+        bounds = np.clip(shift.bounds(alpha, self.n_tests), -largest, largest)
+        columns = concept, value, names, shift.mean, *bounds
+        return pd.DataFrame(dict(zip(EFFECT_COLUMNS, columns, strict=True)))
 
     def _cells(self, schema: Schema, labels: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
         """Each concept's codes of the versions that agree in all other concepts, and its note."""
@@ -81,8 +108,8 @@ class Edits:
             else:
                 yield self.sets, TOGETHER if _varies(self.sets, values).any() else NEVER_VARIES
 
-    def _measure(self, higher: np.ndarray, lower: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The size of the change and each output's shift, with their bounds. Sets weigh alike."""
+    def _measure(self, higher: np.ndarray, lower: np.ndarray) -> tuple[Any, Means]:
+        """The size of the change with its bounds, and each output's shift. Sets weigh alike."""
         head = self.box.head
         _, first, sets, sizes = np.unique(
             self.sets[higher], return_index=True, return_inverse=True, return_counts=True
@@ -95,16 +122,33 @@ class Edits:
             sums = sum_by(sets[cut], after - before)
             shifts[: len(sums)] += sums
         effects = intervals.means(shifts / sizes[:, None], units)
-        if head.classifies:
+        effects = effects._replace(error=np.maximum(effects.error, self.least_error))
+        if head.gives_probabilities:
             mean_distances = np.bincount(sets, distances) / sizes
-            return intervals.share(mean_distances, None, units), effects.clip(-1, 1)
+            return intervals.share(mean_distances, None, units), effects
         squares = np.bincount(sets, (distances / self.answers.output_scale) ** 2) / sizes
         return np.sqrt(intervals.positive(squares, np.ones(len(squares)), units)), effects
 
-    def _test(self, cells: np.ndarray, values: np.ndarray) -> float:
-        rows = np.flatnonzero(_varies(cells, values) & ~np.isnan(values))
-        units = np.unique(self.units[rows], return_inverse=True)[1]
-        return paired_p_value(values[rows], self.answers.outputs[rows], cells[rows], units)
+
+def _steadied(levels: dict[int, Means]) -> dict[int, Means]:
+    """A level that varies less between sets than the median level is taken halfway towards that.
+
+    Where changes are skewed, a level that missed the few large ones looks both low and steady.
+    Under log-normal noise, this brings false alarms from 10% to 5%.
+    """
+    spreads = [level.error * level.n_units**0.5 for level in levels.values() if level.n_units > 1]
+    usual, steadied = np.median(spreads, axis=0) if spreads else 0, {}
+    for concept, level in levels.items():
+        halfway = (level.error + usual / level.n_units**0.5) / 2
+        steadied[concept] = level._replace(error=np.maximum(level.error, halfway))
+    return steadied
+
+
+def _with_verdicts(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    p_adjusted, is_alone = adjust(table["p_value"].to_numpy(), "fdr_bh"), table["note"] == ""
+    relied_on = is_alone & (p_adjusted < alpha)
+    notes = table["note"].mask(is_alone & ~relied_on & (table["low"] > SIZEABLE), NO_DIRECTION)
+    return table.assign(p_adjusted=p_adjusted, relied_on=relied_on, note=notes)
 
 
 def check_size(box: BlackBox) -> None:

@@ -71,7 +71,7 @@ def plot_slices(ax: Axes | None, slices: pd.DataFrame, metric: str, overall: flo
     return _finish(ax, names, f"{metric}, with its 95% interval")
 
 
-def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str) -> Axes:
+def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str, alpha: float) -> Axes:
     """One concept's values, by their effect on the output that it raises most."""
     strongest = effects["output"].loc[effects["effect"].idxmax()]
     rows = effects[effects["output"] == strongest].sort_values(
@@ -87,4 +87,4 @@ def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str) -> Axes:
     ax.set_title(title, fontsize=10)
     output = style.label(strongest)
     changed = f"the probability of {output}" if metric == "accuracy" else f"output {output}"
-    return _finish(ax, names, f"change in {changed}, with its 95% interval")
+    return _finish(ax, names, f"change in {changed}, with its {100 * (1 - alpha):g}% interval")

@@ -50,7 +50,8 @@ def page(study: Shortcuts, shown: Sequence[Marked]) -> Page:
     table, metric, has_pairs = study.table, study.metric, study.n_sets is not None
     sections = []
     if len(ranked := plots.by_reliance(table)):
-        told = [_about_concept(row, metric, has_pairs) for row in ranked[:MOST_TOLD].itertuples()]
+        rows = ranked[:MOST_TOLD].itertuples()
+        told = [_about_concept(row, metric, has_pairs, study.alpha) for row in rows]
         heading = "What changes the output" if has_pairs else "What the output goes with"
         sections.append(
             Section(heading, [EDITED if has_pairs else UNEDITED], study.plot, items=told)
@@ -117,7 +118,7 @@ def _lead(study: Shortcuts) -> str:
     return " ".join(sentences)
 
 
-def _about_concept(row: Any, metric: str, has_pairs: bool) -> str:
+def _about_concept(row: Any, metric: str, has_pairs: bool, alpha: float) -> str:
     amount = f"{row.reliance:.2f} standard deviations ({row.low:.2f} to {row.high:.2f})"
     if metric == "accuracy":
         amount = (
@@ -129,6 +130,8 @@ def _about_concept(row: Any, metric: str, has_pairs: bool) -> str:
         verdict = "The direction is consistent." if has_pairs else "That is more than chance."
     elif row.note:
         verdict = "What that means is undecided; the reason is below."
+    elif row.p_value < alpha:
+        verdict = "Among this many concepts, that may be chance."
     else:
         verdict = "No consistent direction was detected." if has_pairs else "No link was detected."
     if has_pairs:

@@ -41,12 +41,13 @@ class Shortcuts(Result):
         ``reliance_unheld`` is the same with nothing held. ``p_value`` is for `y` held.
         ``relied_on`` needs ``p_adjusted < alpha``, and the same finding with nothing held.
 
-        With pairs, ``reliance`` is the measured change between versions, and ``p_value`` tests for
-        a consistent direction.
+        With pairs, ``reliance`` is the measured change between versions, and ``p_value`` is below
+        `alpha` just when one of the concept's intervals in `effects` leaves out 0.
     effects : DataFrame
         With pairs, the mean ``effect`` of each ``concept`` and ``value`` on each ``output``, from
-        ``low`` to ``high``: on a class's probability, or in a regressor's units. A level is
-        compared with the other levels in its sets. Without pairs it is empty.
+        ``low`` to ``high``: on a class's probability, or in a regressor's units. One concept's
+        intervals hold together, at the level 1 − `alpha`. A level is compared with the other levels
+        in its sets. Without pairs it is empty.
     slices : DataFrame
         The ``score`` of each ``concept``, ``class`` and ``value``, from ``low`` to ``high``, on
         ``n`` rows. Quantities are cut at their quartiles.
@@ -55,7 +56,7 @@ class Shortcuts(Result):
     examples : DataFrame
         The most typical ``row`` numbers of each candidate ``concept``, on ``side`` 0 and 1.
     metric : {"accuracy", "RMSE"}
-        What a slice's score is.
+        What a slice's score is. A multi-label answer is right if all its labels are.
     score : float
         The model's score on all rows; NaN without `y`.
     alpha : float
@@ -115,7 +116,7 @@ class Shortcuts(Result):
             if output not in (known := rows["output"].unique().tolist()):
                 raise ValueError(f"output={brief(output)} is no output. {choices(output, known)}")
             rows = rows[rows["output"] == output]
-        return plots.plot_effects(ax, renamed(rows, names), self.metric)
+        return plots.plot_effects(ax, renamed(rows, names), self.metric, self.alpha)
 
     def to_html(
         self,

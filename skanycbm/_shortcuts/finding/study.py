@@ -14,6 +14,7 @@ from skanycbm._blackbox.head.reliance import Reliance, narrowed
 from skanycbm._data.concepts.kinds import deciles_of, low_and_high
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.concepts.tables import as_table
+from skanycbm._data.copies import independent_units
 from skanycbm._data.examples import find_table, prepare_examples
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import Rows, check_groups, check_pairs
@@ -69,7 +70,8 @@ def find_shortcuts(
     ----------
     head : estimator, torch module, callable, (weight, bias) or fitted AnyCBM
         The fitted map from the layer to the output, as an AnyCBM takes it. An AnyCBM stands for the
-        black box that it was fitted around, and brings its layer, task, classes and types.
+        black box that it was fitted around, and brings its layer, task, classes and types. It
+        refuses rows from another checkpoint.
     X : LayerStack or array of shape (n_samples, n_features)
         Embeddings of rows that the model was not trained on.
     y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
@@ -82,22 +84,25 @@ def find_shortcuts(
         which differ in the concepts.
     layer : str, default=None
         The layer of a stack that the head takes; by default its last.
-    task : {"auto", "classification", "regression"}, default="auto"
-        "auto" follows the head or `classes`, and else takes numbers with fractions for a quantity.
-        Without `y`, it takes a head with several outputs for a classifier, and one for a regressor.
+    task : {"auto", "classification", "multilabel", "regression"}, default="auto"
+        "auto" follows an estimator's kind, `classes` or `y`, where numbers with fractions are a
+        quantity and several columns of 0 and 1 are labels. Rows of probabilities that sum to 1 are
+        classes. If none of these tells, it must be given.
     classes : array of shape (n_classes,), default=None
         The label of each of the head's outputs; by default its `classes_`, else 0, 1, …
     head_output : {"logits", "proba"}, default="logits"
-        What a classifier's head returns, if it is no scikit-learn estimator.
+        What a classifier's head returns, if it is no scikit-learn estimator. A head that ends in
+        its own softmax or sigmoid is recognised, and never gets a second one.
     concept_types : str or dict, default=None
         "binary", "categorical" or "continuous", for all columns or by column name.
     discover : int, default=0
         Propose up to this many unnamed concepts from the model's mistakes. One may be proposed
         where there is no shortcut, and erasing it then does harm: judge its `examples` first.
     groups : array of shape (n_samples,), default=None
-        Marks related rows, which then count as one unit in intervals and tests.
+        Marks related rows, which then count as one unit in intervals and tests. Copies always do.
     alpha : float, default=0.05
-        The level of the tests behind `relied_on`, adjusted by Benjamini–Hochberg.
+        The level of the tests behind `relied_on`, adjusted by Benjamini–Hochberg, and of the
+        intervals in `effects`.
     random_state : int, RandomState or Generator, default=None
         Seeds the resampling behind `reliance`, and `discover`.
 
@@ -122,11 +127,14 @@ def find_shortcuts(
     schema, labels = _concepts(box, X, concepts, concept_types, bool(discover))
     names, continuous = schema.names, schema.continuous
     target = None if box.y is None else Target.of(box.y, box.head.classifies)
-    units, log_odds = check_groups(groups, box.rows), labels[:, :0]
+    groups, log_odds = check_groups(groups, box.rows), labels[:, :0]
+    known = [labels] if target is None else [labels, target.values]
     cautions: list[str] = []
     if pairs is None and target is not None:
         check_varies(target.values)
-        units, cautions = unedited.units_without_copies(box.layer, units)
+        units = independent_units(box.layer, known, groups)
+        n_given = len(units) if groups is None else groups.max() + 1
+        cautions += unedited.copy_cautions(n_given, units.max() + 1)
         answers, effects = answers_of(box), edited.no_effects()
         if discover:
             log_odds = discovery.discover(box, answers, target, int(discover), rng)
@@ -143,7 +151,8 @@ def find_shortcuts(
         cautions += unedited.cautions_of(table)
     else:
         edited.check_size(box)
-        sets, units = check_pairs(pairs, box.rows, units)
+        sets, _ = check_pairs(pairs, box.rows, groups)
+        units = independent_units(box.layer, known, groups, sets)
         answers, candidates = answers_of(box), []
         table, effects = edited.Edits(box, answers, sets, units).tables(schema, labels, alpha)
         table["concept"] = names
@@ -151,20 +160,21 @@ def find_shortcuts(
         warn(caution)
     cautions += interval_cautions(table.rename(columns={"reliance": "score"}), len(units), units)
     sliced, strata, score = pd.DataFrame(columns=SLICE_COLUMNS), units, np.nan
+    is_accuracy = box.head.gives_probabilities
     if box.y is not None and target is not None:
         strata, by_class = _classes(box.y, target)
         columns = zip(names, labels.T, continuous, strict=True)
         sliced = _slices(columns, strata, by_class, answers.errors, units)
-        table = table.join(_worst_slices(sliced, target.classifies), "concept")
+        table = table.join(_worst_slices(sliced, is_accuracy), "concept")
         table["association"] = unedited.associations(labels, target)
-        score = 1 - answers.errors.mean() if target.classifies else np.sqrt(answers.errors.mean())
+        score = 1 - answers.errors.mean() if is_accuracy else np.sqrt(answers.errors.mean())
     index = X.index if isinstance(X, pd.DataFrame) else None
     return Shortcuts(
         table=table.reindex(columns=COLUMNS).astype({"n_worst": "Int64"}),
         slices=sliced,
         discovered=pd.DataFrame(expit(log_odds), index, candidates),
         examples=discovery.examples(log_odds, candidates, strata),
-        metric="accuracy" if box.head.classifies else "RMSE",
+        metric="accuracy" if is_accuracy else "RMSE",
         score=float(score),
         alpha=float(alpha),
         cautions=tuple(cautions),
@@ -271,9 +281,9 @@ def _slices(
     return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).infer_objects()
 
 
-def _worst_slices(slices: pd.DataFrame, classifies: bool) -> pd.DataFrame:
+def _worst_slices(slices: pd.DataFrame, is_accuracy: bool) -> pd.DataFrame:
     """Each concept's slice with the worst score, and of those the largest."""
-    ordered = slices.sort_values(["score", "n"], ascending=[classifies, False], kind="stable")
+    ordered = slices.sort_values(["score", "n"], ascending=[is_accuracy, False], kind="stable")
     worst = ordered.drop_duplicates("concept").set_index("concept")
     pairs = pd.Series(zip(worst["class"], worst["value"], strict=True), worst.index, dtype=object)
     return pd.DataFrame(

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._blackbox.head.reliance import is_determined, labelled_alike
-from skanycbm._data import copies
-from skanycbm._data.embeddings import Embeddings
+from skanycbm._blackbox.head.reliance import NEGLIGIBLE, is_determined, labelled_alike
+from skanycbm._data.copies import COMMON
 from skanycbm._data.targets import Target
 from skanycbm._messages.wording import listing
-from skanycbm._numerics.stats.controls import Control
 from skanycbm._numerics.stats.significance import (
     adjust,
     dependence_p_value,
@@ -22,6 +20,7 @@ from skanycbm._numerics.stats.significance import (
     with_bends,
 )
 from skanycbm._shortcuts.finding.black_box import Answers
+from skanycbm._shortcuts.finding.blanks import Blanks
 
 DETERMINED = "y determines it in the labelled rows, so its own effect cannot be told from y's"
 CONSTANT = "it has at most one observed value"
@@ -40,48 +39,49 @@ MOVES = _UNDECIDED.format(
     "with something else"
 )
 SELECTED = _UNDECIDED.format("which rows are labelled goes with the model's output")
+ROUGH = _UNDECIDED.format("its rows are too few to hold y fixed, so it may only follow y")
 UNDERSTATED = "it goes with the output far more when y is not held, so reliance may understate it"
 
+NOT_RANDOM = 0.2
+"""The level at which one concept's blanks are no longer taken to be random.
+
+It is generous, since blanks that fake a link for a rare concept hardly show among all rows.
+"""
+
 BLANKS_ALPHA = 0.01
-"""The level at which blanks are found to go with the output."""
+"""Blanks that go with the output at this level, among all concepts, may also hide a finding."""
 
 FAR_MORE = 5
 
 
-def units_without_copies(
-    layer: Embeddings, groups: np.ndarray | None
-) -> tuple[np.ndarray, list[str]]:
-    """Groups or rows, joined wherever they share a copy of a row, and a caution if many do."""
-    codes = copies.find_copies([layer])
-    given = np.arange(len(layer)) if groups is None else groups
-    joined, _ = copies.related_rows(codes, given, n_folds=1)
-    units = given if joined is None else joined
-    if (n_shared := copies.is_shared(codes, given).sum()) <= copies.COMMON * len(layer):
-        return units, []
-    problem = f"{n_shared} of {len(layer)} rows equal another ({codes.max() + 1} are distinct)"
-    if copies.is_shared(codes, units).any():
-        return units, [
-            f"{problem}, and some count separately. If they are copies of one sample, the tests "
-            "find too much: drop them, or mark them with groups=."
-        ]
-    return units, [f"{problem}, so equal rows count as one. To say so yourself, pass groups=."]
+def copy_cautions(n_given: int, n_units: int) -> list[str]:
+    if n_given - n_units <= COMMON * n_given:
+        return []
+    return [
+        f"Many rows equal another, so equal rows count as one, which leaves {n_units:,} of "
+        f"{n_given:,}. To say yourself which rows are related, pass groups=."
+    ]
 
 
 def dependence_tests(
     labels: np.ndarray, continuous: np.ndarray, target: Target, answers: Answers, units: np.ndarray
 ) -> pd.DataFrame:
-    """One line for each concept. `p_blanks` tests its blanks, and not its values."""
-    untested: dict[str, Any] = dict.fromkeys(["p_value", "p_unheld", "p_blanks"], np.nan)
+    """One line for each concept.
+
+    `p_blanks` tests its blanks, and not its values. `p_labelled` takes them to be random, and
+    `p_value` does not.
+    """
+    p_values = ["p_value", "p_labelled", "p_unheld", "p_blanks"]
+    untested: dict[str, Any] = dict.fromkeys(p_values, np.nan)
     untested |= {"same_way": True, "is_rough": False, "note": CONSTANT}
     lines = [untested] * labels.shape[1]
-    everywhere = target.held()
-    all_ranks = residual_ranks(answers.evidence, everywhere)
+    blanks = Blanks(target, answers, units)
     for rows, concepts in labelled_alike(labels):
         held, nothing = target.held(rows), Target.nothing(len(rows)).held()
         ranks = residual_ranks(answers.evidence[rows], held)
         outputs = nothing.residuals(with_bends(answers.outputs[rows]))
         related = np.unique(units[rows], return_inverse=True)[1]
-        p_blanks = _test_blanks(rows, everywhere, all_ranks, units)
+        p_blanks = blanks.p_value(rows)
         for concept in concepts:
             values = labels[rows, concept, None].astype(float)
             if np.ptp(values) == 0:
@@ -91,8 +91,12 @@ def dependence_tests(
                 continue
             shapes = with_bends(values) if continuous[concept] else values
             given_y, centred = held.residuals(shapes), nothing.residuals(shapes)
+            p_value = p_labelled = dependence_p_value(given_y, ranks, held, related)
+            if p_blanks < NOT_RANDOM:
+                p_value = max(p_labelled, blanks.bound(rows, is_high=given_y[:, 0] > 0))
             lines[concept] = {
-                "p_value": dependence_p_value(given_y, ranks, held, related),
+                "p_value": p_value,
+                "p_labelled": p_labelled,
                 "p_unheld": dependence_p_value(centred, outputs, nothing, related),
                 "p_blanks": p_blanks,
                 "same_way": np.vdot(given_y.T @ outputs, centred.T @ outputs) > 0,
@@ -102,25 +106,21 @@ def dependence_tests(
     return pd.DataFrame(lines, columns=list(untested))
 
 
-def _test_blanks(rows: np.ndarray, held: Control, ranks: np.ndarray, units: np.ndarray) -> float:
-    if len(rows) == len(ranks):
-        return np.nan
-    is_labelled = np.zeros((len(ranks), 1))
-    is_labelled[rows] = 1
-    return dependence_p_value(held.residuals(is_labelled), ranks, held, units)
-
-
 def with_verdicts(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Add `p_adjusted`, `relied_on` and the notes to a table of tests and reliances."""
-    p_adjusted, p_unheld, p_blanks = (
+    is_negligible = (table["high"] < NEGLIGIBLE) & table["p_value"].notna()
+    table = table.assign(p_value=table["p_value"].mask(is_negligible, 1.0))
+    p_adjusted, p_labelled, p_unheld, p_blanks = (
         adjust(table[name].to_numpy(float), "fdr_bh")
-        for name in ("p_value", "p_unheld", "p_blanks")
+        for name in ("p_value", "p_labelled", "p_unheld", "p_blanks")
     )
     held, unheld = p_adjusted < alpha, p_unheld < alpha
+    lost_to_blanks = (table["p_blanks"] < NOT_RANDOM).to_numpy() & (p_labelled < alpha)
     doubts = {
-        SELECTED: p_blanks < BLANKS_ALPHA,
+        SELECTED: ~held & (lost_to_blanks | (p_blanks < BLANKS_ALPHA)),
+        ROUGH: held & table["is_rough"].eq(True).to_numpy(),
         ONLY_HELD: held & ~unheld,
-        MOVES: ~held & (table["low"] > 0).to_numpy(),
+        MOVES: ~held & (table["low"] > NEGLIGIBLE).to_numpy(),
         ONLY_UNHELD: unheld & ~held,
         OPPOSITE: held & unheld & ~table["same_way"].to_numpy(bool),
     }
@@ -147,12 +147,12 @@ def cautions_of(table: pd.DataFrame) -> list[str]:
     if len(selected := table.loc[table["note"] == SELECTED, "concept"]):
         cautions.append(
             f"The blanks of {listing(selected, 4)} go with the model's output, as when mistakes "
-            "are labelled first. That alone can make a concept look relied on. Label a random "
-            "sample of rows, and study only those."
+            "are labelled first. They could make or hide a finding, so there is none. Label a "
+            "random sample of rows, and study only those."
         )
     if len(rough := table.loc[table["is_rough"].eq(True), "concept"]):
         cautions.append(
-            f"The rows of {listing(rough, 4)} are too few to hold y fixed closely, so a concept "
-            "that only follows y may pass. Label about 50 rows for each column of y, or more."
+            f"The rows of {listing(rough, 4)} are too few to hold y fixed closely, so nothing can "
+            "be found. Label about 50 rows for each column of y, or more."
         )
     return cautions

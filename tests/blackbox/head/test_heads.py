@@ -172,9 +172,12 @@ def test_a_scaler_before_a_frozen_head_warns(reviews, linear):
         )
 
 
-def test_probabilities_taken_for_logits_warn(reviews, linear):
-    with pytest.warns(UserWarning, match="head_output='proba'"):
-        AnyCBMClassifier(lambda h: softmax(h, axis=1), **linear).fit(reviews.stack)
+def test_a_head_that_ends_in_a_softmax_gets_no_second_one(reviews, linear):
+    def head(h):
+        return softmax(h @ reviews.head[0].T + reviews.head[1], axis=1)
+
+    model = AnyCBMClassifier(head, **linear).fit(reviews.stack)
+    np.testing.assert_allclose(black_box(model, reviews.X), head(reviews.X))
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])

@@ -42,12 +42,11 @@ def test_the_units_of_a_column_change_neither_steering_nor_influence(linear, hid
 
 
 @pytest.mark.parametrize("unknown", ["ignore", "error"])
-def test_a_head_that_encodes_a_column_is_noticed_and_the_remedy_works(linear, unknown):
+def test_a_head_that_encodes_a_column_is_refused_and_the_remedy_works(linear, unknown):
     frame = pd.DataFrame({"code": 3 * TABLE["a"], "b": X[:, 1]})
     encode = make_column_transformer((OneHotEncoder(handle_unknown=unknown), ["code"]))
     pipeline = make_pipeline(encode, LogisticRegression()).fit(frame, TABLE["a"])
-    notice = pytest.warns if unknown == "ignore" else pytest.raises
-    with notice((UserWarning, ValueError)[unknown == "error"], match=r"categories.*pipeline\[-1\]"):
+    with pytest.raises(ValueError, match=r"categories.*pipeline\[-1\]"):
         AnyCBMClassifier(pipeline, **linear).fit(frame, concepts=TABLE)
     encoded = pipeline[:-1].transform(frame)
     assert AnyCBMClassifier(pipeline[-1], **linear).fit(encoded, concepts=TABLE).score(encoded) == 1

@@ -49,6 +49,12 @@ def test_noise_is_taken_for_readable_at_about_the_stated_rate(rng, shape):
     assert sum(len(eraser.erased_) for eraser in erasers) <= 3
 
 
+def test_copies_do_not_make_noise_readable(rng):
+    X, noise = rng.normal(size=(60, 40)).repeat(10, axis=0), rng.integers(2, size=60).repeat(10)
+    with pytest.warns(UserWarning, match="cannot be read from X"):
+        assert len(ConceptEraser(keep_task=False).fit(X, concepts=noise).erased_) == 0
+
+
 def test_a_number_as_shrinkage_erases_noise_too_and_the_loss_is_measured(rng):
     y, *fakes = rng.integers(2, size=(5, 2000))
     X = rng.normal(size=(2000, 5)) + 3 * np.outer(y, np.eye(5)[0])

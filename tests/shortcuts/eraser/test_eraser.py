@@ -204,9 +204,9 @@ def test_a_handful_of_separating_rows_is_a_warning(data):
 def test_copies_of_a_handful_of_rows_are_still_a_handful(data):
     groups = np.arange(300).repeat(10)
     X, y, near = data.X[groups], data.y[groups], data.y[groups] ^ (groups < 4)
-    ConceptEraser().fit(X, y, concepts={"near": near})
-    with pytest.warns(UserWarning, match="handful of labelled groups.*'near'"):
-        ConceptEraser().fit(X, y, concepts={"near": near}, groups=groups)
+    for marked in groups, None:
+        with pytest.warns(UserWarning, match="handful of labelled groups.*'near'"):
+            ConceptEraser().fit(X, y, concepts={"near": near}, groups=marked)
 
 
 def test_rows_that_label_nothing_to_erase_are_not_used(data):

@@ -32,6 +32,21 @@ def test_the_directions_are_the_edits_own_and_not_what_goes_with_them(data):
     assert abs(unpaired.directions_[:, 5]).max() > 1
 
 
+@pytest.mark.parametrize(("n_pairs", "n_copies"), [(100, 1), (8, 20)])
+def test_what_remains_is_the_share_of_each_new_pairs_change(n_pairs, n_copies):
+    """The edit moves all inputs one way, and each as far in a way of its own."""
+    rng, inputs = np.random.default_rng(0), np.tile(np.arange(n_pairs), n_copies)
+    plain, changes = rng.normal(size=(2, 400, 50)) + np.array([0, 1])[:, None, None]
+    X, edited = np.r_[plain[inputs], (plain + changes)[inputs]], np.repeat([0, 1], len(inputs))
+    with pytest.warns(UserWarning, match="remains after erasing. The edit moves each input"):
+        eraser = ConceptEraser(random_state=0).fit(
+            X, concepts={"edit": edited}, pairs=np.tile(np.arange(len(inputs)), 2)
+        )
+    left = (eraser.transform(plain + changes) - eraser.transform(plain))[n_pairs:]
+    share = np.linalg.norm(left) / np.linalg.norm(changes[n_pairs:])
+    assert eraser.remaining_["edit"] == pytest.approx(share, abs=0.06)
+
+
 def test_y_only_measures_the_loss_and_pairs_are_routed(data):
     alone = ConceptEraser(random_state=0).fit(data.X, concepts=data.table, pairs=data.sets)
     pipeline = make_pipeline(ConceptEraser(random_state=0), LogisticRegression())

@@ -51,10 +51,34 @@ def test_opposite_directions_are_undecided(rng):
     assert "one way with y held, and the other without" in line["note"]
 
 
-def test_too_few_rows_for_the_outputs_get_a_caution(rng):
-    Y = rng.normal(size=(100, 8))
+def test_too_few_rows_for_the_outputs_give_no_finding(rng):
+    Y, c = rng.normal(size=(100, 8)), rng.integers(2, size=100)
     with pytest.warns(UserWarning, match="too few to hold y fixed"):
-        first(np.asarray, Y + rng.normal(size=Y.shape), Y, rng.integers(2, size=100))
+        line = first(np.asarray, Y + rng.normal(size=Y.shape) / 2 + c[:, None], Y, c)
+    assert not line["relied_on"]
+    assert "too few to hold y fixed" in line["note"]
+
+
+def test_a_link_at_the_size_of_rounding_is_no_finding(rng):
+    y, c = rng.integers(2, size=(2, 400))
+    line = first(ONE_FEATURE_HEAD, np.c_[y + 1e-7 * c + 1e-9 * rng.normal(size=400)], y, c)
+    assert (line["p_value"], line["relied_on"]) == (1, False)
+
+
+@pytest.mark.parametrize("n_distinct", [12, 100])
+def test_copies_count_once_however_common(rng, n_distinct):
+    rows = np.arange(n_distinct).repeat(20)
+    y, c = rows % 2, rows // 2 % 2
+    X = np.c_[y + rng.normal(size=n_distinct)[rows]]
+    with pytest.warns(UserWarning, match=f"count as one, which leaves {n_distinct} of"):
+        line = first(ONE_FEATURE_HEAD, X, y, c)
+    pd.testing.assert_series_equal(line, first(ONE_FEATURE_HEAD, X, y, c, groups=rows))
+
+
+def test_equal_rows_of_a_small_table_are_separate_samples(rng):
+    X = rng.integers(2, size=(600, 2))
+    y = X[:, 0] ^ (rng.random(600) < 0.2)
+    assert first((np.array([[3.0, 2.0]]), [-2.5]), X, y, X[:, 1])["relied_on"]
 
 
 @pytest.mark.parametrize("n_outputs", [12, 40])
@@ -96,8 +120,30 @@ def test_blanks_that_follow_the_mistakes_make_no_shortcut(rng):
     fakes = np.where(is_labelled, fakes, np.nan)
     with pytest.warns(UserWarning, match="blanks of 'concept0'.*random sample"):
         study = find_shortcuts(ONE_FEATURE_HEAD, X, y, concepts=fakes, random_state=0)
-    assert (study.table["p_value"] < 0.05).mean() > 0.5
-    assert not study.table["relied_on"].any()
+    assert (study.table["p_adjusted"] > 0.05).all()
+    assert study.table["note"].str.contains("which rows are labelled").all()
+
+
+def test_blanks_that_follow_the_mistakes_give_no_small_p_value_to_what_goes_with_y(rng):
+    X = rng.normal(size=(1000, 1))
+    y = (X[:, 0] + rng.normal(size=1000) > 0).astype(int)
+    fakes = rng.random((1000, 40)) < 0.3 + 0.4 * y[:, None]
+    is_labelled = ((X > 0) != y[:, None]) | (rng.random(fakes.shape) < np.where(fakes, 0.05, 0.5))
+    fakes = np.where(is_labelled, fakes, np.nan)
+    with pytest.warns(UserWarning, match="blanks of"):
+        study = find_shortcuts((np.eye(1), None), X, y, concepts=fakes, random_state=0)
+    assert (study.table["p_value"] < 0.05).mean() <= 0.05
+
+
+@pytest.mark.parametrize("share_blank", [0.1, 0.4, 0.7])
+@pytest.mark.parametrize("blank_shift", [-1.0, -0.35, 1.0])
+def test_blank_rows_that_name_no_target_do_not_hide_a_plain_reliance(rng, share_blank, blank_shift):
+    y, c = rng.integers(2, size=(2, 1500))
+    is_blank = rng.random(1500) < share_blank
+    X = np.c_[y + 0.4 * rng.normal(size=1500) + np.where(is_blank, blank_shift, 0.7 * c - 0.35)]
+    line = first(ONE_FEATURE_HEAD, X, y, np.where(is_blank, np.nan, c))
+    assert line["relied_on"]
+    assert line["reliance"] == pytest.approx(0.3, abs=0.07)
 
 
 @pytest.mark.parametrize("usual", [0, 9])
