@@ -15,8 +15,6 @@ from skanycbm._data.rows import Rows
 from skanycbm._data.true_classes import match_names, read_truth
 from skanycbm._messages.wording import listing, warn
 
-CLASS_COLUMNS = "class", "label"
-
 
 def add_truth_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -77,18 +75,21 @@ def _places_of_pictures(options: argparse.Namespace, ids: list[str], classes: np
 
 
 def _read_table(options: argparse.Namespace) -> pd.Series:
-    """Each class as it was typed, by the cell in the first column."""
+    """Each class as it was typed, by the cell in the first of the other columns."""
     cells = read_cells(options.true_classes, encoding=options.encoding)
     if not isinstance(cells.index, pd.RangeIndex):
         cells = cells.reset_index()
-    first, *others = cells.columns
-    named = [name for usual in CLASS_COLUMNS if (name := column_called(usual, others)) in others]
-    if not named and len(others) != 1:
+    # Of two columns, one called label may as well hold the values that are renamed.
+    usual_names = ["class", "label"] if cells.shape[1] > 2 else ["class"]
+    spelt = (column_called(usual, cells.columns) for usual in usual_names)
+    column = next((name for name in spelt if name in cells), None)
+    if cells.shape[1] < 2 or (column is None and cells.shape[1] > 2):
         raise ValueError(
             f"--true-classes has the columns {listing(cells)}. Give it one of pictures, "
             "sub-folders or values, and then one called 'class'."
         )
-    column = (named or others)[0]
+    column = column or cells.columns[1]
+    first = cells.columns.drop(column)[0]
     pairs = cells[cells[first] != ""].drop_duplicates([first, column])
     if len(twice := pairs[first][pairs[first].duplicated()]):
         raise ValueError(f"--true-classes gives {listing(twice, 3)} two classes. Keep one.")

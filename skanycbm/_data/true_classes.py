@@ -1,6 +1,7 @@
 """The true classes that a user gives, as positions among a model's classes."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,8 +11,8 @@ import pandas as pd
 from skanycbm._data.rows import Rows
 from skanycbm._messages.wording import brief, choices, listing, parameter
 
-BLANKS = "", "na", "nan", "<na>"
-"""How pandas and R write a missing value as text."""
+BLANKS = "", "na", "n/a", "nan", "<na>"
+"""How people, pandas and R write a missing value as text."""
 
 BOOLEANS = {"false": "0", "true": "1"}
 
@@ -77,7 +78,7 @@ def _positions_by(spelling: Callable[[Any], str], classes: np.ndarray) -> dict[s
     names = pd.Series(list(map(str, classes)))
     synonyms = names.str.split(r",(?!\d)\s*", regex=True).explode().map(spelling)
     synonyms = synonyms.reset_index().drop_duplicates().set_index("index")[0]
-    positions = {}
+    positions: dict[str, int] = {}
     for spellings in synonyms, names.map(spelling):
         positions |= {name: place for place, name in spellings.drop_duplicates(keep=False).items()}
     return positions
@@ -92,7 +93,8 @@ def _match_positions(values: np.ndarray, n_classes: int) -> np.ndarray:
 
 def _key(value: Any) -> str:
     """Equal for "Red_breasted" and "red-breasted", and for 1 and "1.0", but not for 1 and −1."""
-    text = str(value).strip().casefold()
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
+    if re.fullmatch(r"-?\d+(\.\d+|(\.\d+)?e\+\d+)", text) and float(text).is_integer():
+        return str(int(float(text)))
     text = re.sub(r"(?<=\w)['\u2019](?=\w)", "", text)
     return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", text).split())

@@ -55,6 +55,7 @@ def test_a_folder_of_a_split_is_no_class(positions):
     ("table", "wanted"),
     [
         ("folder,class\nMallard,drake\nGull,seagull\n", [0, 0, 1]),
+        ("class,folder\ndrake,Mallard\ndrake,Duck\n", [0, 0, 1]),
         ("Mallard,drake\nGull,\n", [0, 0, 1]),
         ("path,class\n./train/Mallard/,drake\ntrain\\Mallard\\b.jpg,train\n", [0, 2, 1]),
         ("id,size,Label\na,3,2\ntrain/Mallard/b.jpg,4,\n", [2, -1, 1]),

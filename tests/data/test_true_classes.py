@@ -25,6 +25,8 @@ def positions(y, classes):
         (pd.Categorical([1, 2], range(1, 6)), STARS, [0, 1]),
         (pd.Categorical([1, 2], range(5)), STARS, [1, 2]),
         (["1.0", "", "0.0", "<NA>"], MOODS, [1, -1, 0, -1]),
+        (["1.000e+00", "0E+00", "n/a"], MOODS, [1, 0, -1]),
+        (["cafe\u0301"], ["bar", "café"], [1]),
         (["True", "FALSE", True], MOODS, [1, 0, 1]),
         ([True, False], ["true", "false"], [0, 1]),
         ([True, False], [1, 0], [0, 1]),
