@@ -1,6 +1,7 @@
 """Explain a trained model in concepts, check what that shows, and correct the model."""
 
 from skanycbm import _moved
+from skanycbm import edits as edits
 from skanycbm import results as results
 from skanycbm._anycbm.audit.study import audit
 from skanycbm._anycbm.classifier import AnyCBMClassifier
@@ -12,6 +13,7 @@ from skanycbm._data.files.sheets.reader import read_concepts
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
 from skanycbm._discovery.phrases.function import label_concepts
+from skanycbm._editing.checking.study import check_model
 from skanycbm._explain.function import explain_model
 from skanycbm._fitting.selector import LayerSelector
 from skanycbm._pages.review.session import review
@@ -35,6 +37,7 @@ __all__ = [
     "LayerSelector",
     "LayerStack",
     "audit",
+    "check_model",
     "class_rules",
     "concept_scorer",
     "explain_model",

@@ -6,6 +6,8 @@ from skanycbm._anycbm.audit.result import Audit
 from skanycbm._anycbm.curve.result import InterventionCurve
 from skanycbm._anycbm.rules.result import Rules
 from skanycbm._discovery.dictionary.gallery import Gallery
+from skanycbm._editing.checking.result import Check
+from skanycbm._editing.checking.versions import EditedPicture
 from skanycbm._explain.result import ExplainedCase, Explanation, Findings, Mistake
 from skanycbm._probing.layers.result import ProbingResult
 from skanycbm._probing.locating.result import Locations
@@ -16,6 +18,7 @@ from skanycbm._shortcuts.finding.result import Shortcuts
 
 __all__ = [
     "Audit",
+    "Check",
     "Explanation",
     "Gallery",
     "InterventionCurve",
@@ -27,7 +30,17 @@ __all__ = [
     "TransferResult",
 ]
 
-_PARTS = Bar, Card, ExplainedCase, Findings, MarkedPicture, MarkedText, Mistake, Thumbnail
+_PARTS = (
+    Bar,
+    Card,
+    EditedPicture,
+    ExplainedCase,
+    Findings,
+    MarkedPicture,
+    MarkedText,
+    Mistake,
+    Thumbnail,
+)
 """What results hold. These are here for pickles to name, and are not part of the interface."""
 
 # A pickle names the module of each class, so these take one that never moves.

@@ -19,7 +19,15 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import skanycbm
-from skanycbm import AnyCBMClassifier, AnyCBMRegressor, ConceptProbe, LayerStack, datasets, results
+from skanycbm import (
+    AnyCBMClassifier,
+    AnyCBMRegressor,
+    ConceptProbe,
+    LayerStack,
+    datasets,
+    edits,
+    results,
+)
 from skanycbm._blackbox.live.edit import Edit
 from skanycbm._cli.main import main
 from skanycbm._data.files.layer_folder import FORMAT_VERSION
@@ -39,7 +47,7 @@ def public_interface():
         bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
         return f"{name}{inspect.Signature(bare)}"
 
-    exported = {name: getattr(m, name) for m in (skanycbm, datasets) for name in m.__all__}
+    exported = {name: getattr(m, name) for m in (skanycbm, datasets, edits) for name in m.__all__}
     returned = {name: getattr(results, name) for name in results.__all__}
     returned |= {kind.__name__: kind for kind in (Edit, Review, Teaching)}
     for name, thing in (exported | returned).items():
@@ -98,6 +106,12 @@ def test_every_call_of_a_release_is_still_valid(release):
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
+        (
+            "check",
+            "text-column id-column batch-size add remove swap template paste edits max-flips "
+            "against y-column true-classes groups second-text-column out junit overwrite max-rows "
+            "tolerance max-length device seed sheet header-line sep encoding",
+        ),
         ("demo", "out review teach port no-browser"),
         (
             "review",

@@ -4,7 +4,6 @@ import argparse
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,6 +12,7 @@ from skanycbm._cli.inputs import (
     add_input_arguments,
     add_model_options,
     input_column,
+    paired_values,
     read_inputs,
 )
 from skanycbm._cli.options import READER_OPTIONS, read_aligned
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
     # A misspelt column is named before the model is loaded.
     input_column(options, inputs, "y_column")
     groups = input_column(options, inputs, "groups")
-    values = _paired(inputs.values, input_column(options, inputs, "second_text_column"))
+    values = paired_values(options, inputs)
     table = None
     if options.concepts is not None:
         reader = partial(read_concepts, unescape=True)
@@ -110,10 +110,3 @@ def _phrases(options: argparse.Namespace) -> dict[str, str] | None:
     if file is None and (options.labeler is not None or options.max_rows is not None):
         raise ValueError("--labeler and --max-rows are for --phrases or --vocabulary. Pass one.")
     return None if file is None else read_phrases(file, options.encoding)
-
-
-def _paired(texts: list[Any], second: list[Any] | None) -> list[Any]:
-    if second is not None and "" in second:
-        number = second.index("") + 1
-        raise ValueError(f"Second text {number} is blank. Fill it in, or delete its row.")
-    return texts if second is None else list(zip(texts, second, strict=True))

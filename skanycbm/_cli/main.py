@@ -9,7 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from skanycbm._cli import demo, explain, extract, label, probe, review, teach
+from skanycbm._cli import check, demo, explain, extract, label, probe, review, teach
 from skanycbm._cli.options import spell
 from skanycbm._messages.wording import message_of
 
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="skanycbm", description="Explain, check and correct a model.")
     parser.add_argument("--version", action="version", version=version("skanycbm"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in demo, explain, extract, label, probe, review, teach:
+    for module in demo, explain, check, extract, label, probe, review, teach:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, wordings={})
@@ -42,10 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = partial(say, "warning")
-            options.run(options)
+            return options.run(options) or 0
     except (ImportError, OSError, TypeError, ValueError) as error:
         say("error", error)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0

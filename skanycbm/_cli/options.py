@@ -18,7 +18,7 @@ SAME_NAME = (
     *READER_OPTIONS,
     *("text_column", "decimal", "na_values", "groups", "domains", "images", "texts", "table"),
     *("layer", "layers", "pool", "dtype", "batch_size", "max_length", "max_rows", "memory"),
-    *("n_concepts", "residual", "port", "overwrite", "true_classes"),
+    *("n_concepts", "residual", "port", "overwrite", "true_classes", "max_flips", "tolerance"),
 )
 OPTION_OF = {name: name for name in SAME_NAME} | {
     "cv": "folds",
@@ -26,6 +26,7 @@ OPTION_OF = {name: name for name in SAME_NAME} | {
     "n_jobs": "jobs",
     "path": "store",
     "random_state": "seed",
+    "templates": "template",
     "y": "y_column",
 }
 """The option that sets each of the library's parameters, in the commands that have it."""

@@ -119,6 +119,8 @@ class Card:
     """The characters that are shown of a text."""
     bars: Sequence[Bar] = ()
     anchor: str | None = None
+    is_comparison: bool = False
+    """Whether the examples are versions of one input, which stand side by side."""
 
     def pictures(self) -> list[MarkedPicture]:
         shown = [marked for _, examples in self.examples for marked in examples]

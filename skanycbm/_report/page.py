@@ -60,7 +60,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """A title, the findings in a sentence or two, any cautions, and then the sections."""
+    """A title, the findings with a line for each paragraph, any cautions, and then the sections."""
 
     title: str
     lead: str

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -66,6 +68,22 @@ def name_rows(ax: Axes, names: Sequence[object], meaning: str, **text_properties
     name_ticks(ax.yaxis, names, **text_properties)
     ax.set(xlabel=meaning, ylim=(max(len(names), 1) - 0.4, -0.6))
     tidy(ax, "x")
+
+
+def dots(ax: Axes, rows: pd.DataFrame, score: str, chosen: Any, **look: Any) -> None:
+    """Draw the `chosen` rows' scores, each on its interval from ``low`` to ``high``."""
+    places, rows = np.flatnonzero(chosen), rows[np.asarray(chosen)]
+    if len(places):
+        ax.hlines(places, rows["low"], rows["high"], color=look["color"], linewidth=1.5)
+        ax.plot(rows[score], places, linestyle="", markersize=5, clip_on=False, **look)
+
+
+def finish_rows(ax: Axes, names: Sequence[Any], meaning: str) -> Axes:
+    """As `name_rows`, with any legend above the plot."""
+    name_rows(ax, names, meaning)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=9)
+    return ax
 
 
 def tidy(ax: Axes, grid: str = "y") -> None:

@@ -58,10 +58,14 @@ def staged_files(files: Sequence[Path], overwrite: bool) -> Iterator[Path]:
 
 
 def write_text(file: Path, text: str) -> None:
+    # Half an emoji, and a byte of a file's name that is not UTF-8, have no encoding.
+    write_bytes(file, text.encode(errors="backslashreplace"))
+
+
+def write_bytes(file: Path, content: bytes) -> None:
     """Replace one file in a single step, so that a reader finds either the old or the new."""
     with workspace(file) as stage:
-        # Half an emoji, and a byte of a file's name that is not UTF-8, have no encoding.
-        (stage / file.name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        (stage / file.name).write_bytes(content)
         _flush(stage / file.name)
         file.parent.mkdir(parents=True, exist_ok=True)
         (stage / file.name).replace(file)

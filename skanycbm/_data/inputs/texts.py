@@ -15,7 +15,7 @@ WORD = regex.compile(rf"{_LETTERS}(?:['\u2019]{_LETTERS})*")
 The class of word characters will not do, since it lacks emoji.
 """
 
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
 """Chinese, Japanese, Thai, Lao, Khmer and Burmese, whose words ICU finds with its dictionaries."""
 
 _MARKER = regex.compile("^(##(?=.)|[\u0120\u010a\u2581]+)")
@@ -59,7 +59,7 @@ def words_in(text: str) -> list[str]:
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     for match in WORD.finditer(text):
         start, letters = match.start(), match.group()
-        for word in WordBreaker(letters, "und") if _UNSPACED.search(letters) else [letters]:
+        for word in WordBreaker(letters, "und") if UNSPACED.search(letters) else [letters]:
             yield start, start + len(word)
             start += len(word)
 

@@ -36,10 +36,16 @@ def check_phrases(concepts: Any) -> dict[str, str]:
 
 def read_phrases(path: str, encoding: str) -> dict[str, str]:
     """From a file with ``phrase`` or ``name: phrase`` on each line, and ``# comments``."""
+    lines = (AFTER_NAME.split(line, maxsplit=1) for line in read_lines(path, encoding))
+    return _checked(((parts[0].strip(), parts[-1].strip()) for parts in lines), f"'{path}'")
+
+
+def read_lines(path: str, encoding: str) -> list[str]:
+    """A list as a person types it, without its comments and blank lines."""
     with reading(path) as file:
         if file.suffix.lower() in (*NOT_TEXT, ".csv", ".tsv"):
             raise SheetError("it is a table. Save a .txt file with one phrase on each line.")
-        pairs = []
+        lines = []
         for number, line in enumerate(read_text(file, encoding).split("\n"), start=1):
             typed = " ".join(COMMENT.sub("", unicodedata.normalize("NFC", line)).split())
             if typed.startswith("#"):
@@ -48,9 +54,8 @@ def read_phrases(path: str, encoding: str) -> dict[str, str]:
                     "comment with '# ', and a phrase with '\\#'."
                 )
             if typed:
-                parts = AFTER_NAME.split(typed.replace("\\#", "#"), maxsplit=1)
-                pairs.append((parts[0].strip(), parts[-1].strip()))
-    return _checked(pairs, f"'{path}'")
+                lines.append(typed.replace("\\#", "#"))
+    return lines
 
 
 def _checked(pairs: Iterable[tuple[Any, Any]], argument: str = "concepts") -> dict[str, str]:

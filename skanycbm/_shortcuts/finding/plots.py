@@ -1,8 +1,5 @@
 """The plots of a shortcut study."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -23,20 +20,6 @@ def worst_first(slices: pd.DataFrame, metric: str) -> pd.DataFrame:
     return slices.sort_values(["low", "score"], ascending=False, kind="stable")
 
 
-def _dots(ax: Axes, rows: pd.DataFrame, score: str, chosen: Any, **look: Any) -> None:
-    places, rows = np.flatnonzero(chosen), rows[np.asarray(chosen)]
-    if len(places):
-        ax.hlines(places, rows["low"], rows["high"], color=look["color"], linewidth=1.5)
-        ax.plot(rows[score], places, linestyle="", markersize=5, clip_on=False, **look)
-
-
-def _finish(ax: Axes, names: Sequence[Any], meaning: str) -> Axes:
-    style.name_rows(ax, names, meaning)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize=9)
-    return ax
-
-
 def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes:
     rows = by_reliance(table).head(MOST_DRAWN)
     ax, tested = (
@@ -46,19 +29,21 @@ def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes
     undecided = tested & ~rows["relied_on"] & (rows["note"] != "")
     look = {"color": style.PALETTE[1], "marker": "o"}
     finding = "moves it one way" if has_pairs else "goes with the output"
-    _dots(ax, rows, "reliance", rows["relied_on"], label=finding, **look)
-    _dots(ax, rows, "reliance", undecided, color=style.PALETTE[4], marker="s", label="undecided")
+    style.dots(ax, rows, "reliance", rows["relied_on"], label=finding, **look)
+    style.dots(
+        ax, rows, "reliance", undecided, color=style.PALETTE[4], marker="s", label="undecided"
+    )
     look = {"color": style.GREY, "marker": "o", "mfc": "white", "label": "not detected"}
-    _dots(ax, rows, "reliance", tested & ~rows["relied_on"] & ~undecided, **look)
+    style.dots(ax, rows, "reliance", tested & ~rows["relied_on"] & ~undecided, **look)
     look = {"color": style.PALETTE[0], "marker": "D", "label": "untested candidate"}
-    _dots(ax, rows, "reliance", ~tested, **look)
+    style.dots(ax, rows, "reliance", ~tested, **look)
     if rows.empty:
         ax.text(0.5, 0.5, "No reliance could be measured.", ha="center", transform=ax.transAxes)
     ax.set_xlim(left=0)
     meaning = f"{'change between versions' if has_pairs else 'reliance'}, with its 95% interval"
     if table["reliance"].count() > MOST_DRAWN:
         meaning += f" (the {MOST_DRAWN} highest)"
-    return _finish(ax, list(rows["concept"]), meaning)
+    return style.finish_rows(ax, list(rows["concept"]), meaning)
 
 
 def plot_slices(ax: Axes | None, slices: pd.DataFrame, metric: str, overall: float) -> Axes:
@@ -66,9 +51,9 @@ def plot_slices(ax: Axes | None, slices: pd.DataFrame, metric: str, overall: flo
     names = ["{class}, {concept} = {value} ({n})".format(**row) for row in rows.to_dict("records")]
     ax = style.sized_axes(ax, style.size_for(names))
     look = {"color": style.PALETTE[0], "marker": "o", "label": "slice (cases)"}
-    _dots(ax, rows, "score", np.ones(len(rows), dtype=bool), **look)
+    style.dots(ax, rows, "score", np.ones(len(rows), dtype=bool), **look)
     ax.axvline(overall, color=style.GREY, linestyle=":", label="all cases")
-    return _finish(ax, names, f"{metric}, with its 95% interval")
+    return style.finish_rows(ax, names, f"{metric}, with its 95% interval")
 
 
 def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str, alpha: float) -> Axes:
@@ -82,9 +67,13 @@ def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str, alpha: flo
         rows = pd.concat([rows.head(MOST_DRAWN // 2), rows.tail(MOST_DRAWN // 2)])
         title += f": the {MOST_DRAWN // 2} highest and lowest"
     ax = style.sized_axes(ax, style.size_for(names := list(rows["value"])))
-    _dots(ax, rows, "effect", np.ones(len(rows), dtype=bool), color=style.PALETTE[0], marker="o")
+    style.dots(
+        ax, rows, "effect", np.ones(len(rows), dtype=bool), color=style.PALETTE[0], marker="o"
+    )
     ax.axvline(0, color=style.GREY, linestyle=":")
     ax.set_title(title, fontsize=10)
     output = style.label(strongest)
     changed = f"the probability of {output}" if metric == "accuracy" else f"output {output}"
-    return _finish(ax, names, f"change in {changed}, with its {100 * (1 - alpha):g}% interval")
+    return style.finish_rows(
+        ax, names, f"change in {changed}, with its {100 * (1 - alpha):g}% interval"
+    )

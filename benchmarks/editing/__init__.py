@@ -1,0 +1,1 @@
+"""`check_model`: its intervals, its cost, and two real checks."""

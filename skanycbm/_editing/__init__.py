@@ -1,0 +1,1 @@
+"""Edits of a model's inputs, and checking a model on them."""

@@ -1,0 +1,1 @@
+"""`check_model`: do a model's answers hold when its inputs are edited?"""

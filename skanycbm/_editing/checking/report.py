@@ -1,0 +1,209 @@
+"""The plots and the report of a check, for a reader who does not program."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from skanycbm._editing.checking.measures import strongest
+from skanycbm._editing.checking.result import percent
+from skanycbm._messages.wording import counted
+from skanycbm._report import style
+from skanycbm._report.marks import Card
+from skanycbm._report.page import Page, Section
+
+if TYPE_CHECKING:
+    from skanycbm._editing.checking.result import Check
+
+ALPHA, MOST_WORDS, MOST_NAMED = 0.05, 60, 12
+
+VERDICTS = {
+    "failed": {"color": style.PALETTE[1], "marker": "X"},
+    "undecided": {"color": style.GREY, "marker": "s"},
+    "passed": {"color": style.PALETTE[0], "marker": "o"},
+}
+RAISES, UNCLEAR, LOWERS = "above average", "not told apart from average", "below average"
+STANDINGS = {
+    RAISES: {"color": style.PALETTE[0], "marker": "o"},
+    UNCLEAR: {"color": style.GREY, "marker": "o", "mfc": "white"},
+    LOWERS: {"color": style.PALETTE[1], "marker": "s"},
+}
+
+METHOD = (
+    "Each input was edited into two or more versions, and the model itself was run on all of them. "
+    "An answer counts as changed if two versions of one input get different answers. Only the edit "
+    "differs between them, so it is the cause.",
+    "The ranges are 95% intervals. A check passes if its whole range is under the limit, and fails "
+    "if the whole range is over it. More inputs narrow the range. Copies of an input count once.",
+    "This holds for these edits, on inputs like these. It does not say whether an edit ought to "
+    "change the answer: that is for a person to judge.",
+)
+
+
+def page(
+    check: "Check",
+    tasks: Mapping[str, str],
+    actions: Mapping[str, str],
+    swaps: Sequence[str],
+    examples: Mapping[str, Sequence[Card]],
+) -> Page:
+    table, sections = check.table, []
+    if check.changes is not None:
+        changes = [_change(line, actions) for line in check.changes.to_dict("records")]
+        sections.append(Section("What changed between the models", changes))
+    for edit, action in actions.items():
+        lines = table[(table["edit"] == edit) & (table["n"] > 0)]
+        if lines.empty:
+            continue
+        sections.append(Section(action, _told(check, lines, tasks), cards=examples[edit]))
+        for model in lines["model"] if edit in swaps else ():
+            words = words_of(check, model, edit)
+            heading = "The effect of each word" + ("" if len(tasks) == 1 else f" on {model}")
+            plot = partial(plot_words, words=words, task=tasks[model])
+            sections.append(Section(heading, _standings(words, tasks[model]), plot))
+    shown = ["model", "edit", "n", "flips", "low", "high", "verdict"]
+    sections.append(Section("How this was measured", METHOD, check.plot, table[shown]))
+    return Page(_title(table), "\n".join(check.sentences), sections, check.cautions)
+
+
+def _title(table: pd.DataFrame) -> str:
+    n_passed = table["verdict"].eq("passed").groupby(table["model"], sort=False).sum()
+    checks = counted(table["edit"].nunique(), "check")
+    return "; ".join(f"{model} passed {n} of {checks}" for model, n in n_passed.items())
+
+
+def _change(line: Mapping[Any, Any], actions: Mapping[str, str]) -> str:
+    action, model, against = actions[line["edit"]], line["model"], line["against"]
+    if line["n"] < 2:
+        return f"{action}: too few inputs count for both {model} and {against} to compare them."
+    change, low, high = (100 * line[name] for name in ("change", "low", "high"))
+    if low <= 0 <= high:
+        return (
+            f"{action} changes the answers of {model} and of {against} at rates that cannot be "
+            f"told apart (a difference of {low:+.1f} to {high:+.1f} points)."
+        )
+    near, far = sorted([abs(low), abs(high)])
+    return (
+        f"{action} changes {'more' if change > 0 else 'fewer'} answers of {model} than of "
+        f"{against}, by {abs(change):.1f} points ({near:.1f} to {far:.1f})."
+    )
+
+
+def _told(check: "Check", lines: pd.DataFrame, tasks: Mapping[str, str]) -> list[str]:
+    paragraphs = []
+    for line in lines.to_dict("records"):
+        whose = "" if len(tasks) == 1 else f"{line['model']}: "
+        tested = f"Tested on {counted(line['n'], 'independent input')}."
+        paragraphs.append(f"{whose}{tested} {_scores(check, line, tasks[line['model']])}".strip())
+    if (lines["flips"] > 0).any():
+        return [*paragraphs, "These examples were drawn at random from the changed answers."]
+    return [*paragraphs, "No answer changed. These are the inputs whose outputs moved most."]
+
+
+def _scores(check: "Check", line: Mapping[Any, Any], task: str) -> str:
+    if check.slices is None:
+        return ""
+    slices = _rows_of(check.slices, line["model"], line["edit"])
+    if slices.empty:
+        return "None of them has a true answer."
+    is_error, whole = task == "regression", slices[slices["class"].isna()]
+    metric, number = ("The error (RMSE)", "{:.3g}".format) if is_error else ("Accuracy", percent)
+    if len(whole) <= 4:
+        scores = (f"{number(part.score)} {_version(part.version)}" for part in whole.itertuples())
+        told = f"{metric} is {' and '.join(scores)}."
+    else:
+        lowest, highest = map(number, (whole["score"].min(), whole["score"].max()))
+        told = f"{metric} runs from {lowest} to {highest} over the versions."
+    if (by_class := slices[slices["class"].notna()]).empty:
+        return told
+    worst = by_class.loc[by_class["score"].idxmin()]
+    return (
+        f"{told} It is lowest, at {number(worst['score'])} of {worst['n']:,}, where the true "
+        f"answer is {worst['class']}, {_version(worst['version'])}."
+    )
+
+
+def _version(name: str) -> str:
+    return f"{name} it" if name in ("with", "without") else f"with \u2018{name}\u2019"
+
+
+def _rows_of(table: pd.DataFrame, model: Any, edit: str) -> pd.DataFrame:
+    return table[(table["model"] == model) & (table["edit"] == edit)]
+
+
+def words_of(check: "Check", model: Any, edit: str) -> pd.DataFrame:
+    """Their effects on the output that moves most, in three standings, each in alphabetical order.
+
+    An order by size would be read as a ranking, which the intervals seldom bear out.
+    """
+    effects = _rows_of(check.effects, model, edit)
+    if effects.empty:
+        raise ValueError(f"edit={edit!r} never applied, so its words have no effects.")
+    words = effects[effects["output"] == strongest(effects)["output"]]
+    sides = np.where(words["effect"] > 0, RAISES, LOWERS)
+    standing = np.where(words["p_adjusted"] < ALPHA, sides, UNCLEAR)
+    words = words.assign(standing=pd.Categorical(standing, list(STANDINGS)))
+    alphabetical = words.sort_values("version", key=lambda names: names.str.casefold())
+    return alphabetical.sort_values("standing", kind="stable")
+
+
+def _measure(words: pd.DataFrame, task: str) -> str:
+    output = words["output"].iloc[0]
+    return f"output {output}" if task == "regression" else f"the probability of {output}"
+
+
+def _standings(words: pd.DataFrame, task: str) -> list[str]:
+    paragraphs = []
+    for standing, verb in (RAISES, "raise"), (LOWERS, "lower"):
+        if names := words.loc[words["standing"] == standing, "version"].tolist():
+            rest = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+            paragraphs.append(
+                f"Beside the average word, these {verb} {_measure(words, task)}: "
+                f"{', '.join(names[:MOST_NAMED])}{rest}."
+            )
+    if n_unclear := (words["standing"] == UNCLEAR).sum():
+        paragraphs.append(f"{n_unclear} of {len(words)} words cannot be told from the average.")
+    return [*paragraphs, "Within each of these groups the words are in alphabetical order."]
+
+
+def plot_words(ax: Axes | None, words: pd.DataFrame, task: str) -> Axes:
+    meaning = f"change in {style.label(_measure(words, task))}, with its 95% interval"
+    if len(words) > MOST_WORDS:
+        meaning += f"\n(the {MOST_WORDS} of {len(words)} words that are furthest from average)"
+        words = words[words["effect"].abs().rank(method="first", ascending=False) <= MOST_WORDS]
+    ax = _dots(ax, words, list(words["version"]), "effect", words["standing"], STANDINGS, meaning)
+    ax.axvline(0, color=style.GREY, linestyle=":")
+    return ax
+
+
+def plot_flips(ax: Axes | None, check: "Check") -> Axes:
+    table = check.table
+    has_several = table["model"].nunique() > 1
+    names = [
+        f"{line.edit}, {line.model}" if has_several else line.edit for line in table.itertuples()
+    ]
+    meaning = "answers that change, with the 95% interval; the dotted line is the limit"
+    ax = _dots(ax, table, names, "flips", table["verdict"], VERDICTS, meaning)
+    ax.axvline(check.max_flips, color=style.GREY, linestyle=":")
+    ax.set_xlim(left=0)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def _dots(
+    ax: Axes | None,
+    rows: pd.DataFrame,
+    names: Sequence[str],
+    score: str,
+    kinds: pd.Series,
+    looks: Mapping[str, Any],
+    meaning: str,
+) -> Axes:
+    ax = style.sized_axes(ax, style.size_for(names))
+    for kind, look in looks.items():
+        style.dots(ax, rows, score, kinds == kind, label=kind, **look)
+    return style.finish_rows(ax, names, meaning)

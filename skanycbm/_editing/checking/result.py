@@ -1,0 +1,136 @@
+"""The result of `check_model`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from skanycbm._messages.wording import brief, choices, counted
+from skanycbm._report.marks import Card
+from skanycbm._report.page import Page
+from skanycbm._report.result import Overview, Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SHOWN = 20
+"""Checks that `repr` lists."""
+
+MOSTLY = 0.7
+"""The share of the changed answers that must go one way for a sentence to name it."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Check(Result):
+    """What `check_model` measured. It is true if every check `passed`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per ``model`` and ``edit``. ``flips`` has its 95% interval from ``low`` to ``high``,
+        on ``n`` independent inputs or groups, and gives the ``verdict``. ``effect``, with
+        ``effect_low`` and ``effect_high``, is the largest in `effects`: that of ``version`` on
+        ``output``. A ``towards_share`` of the changed answers go ``towards`` one. ``n_unseen``
+        inputs are left out, since the model read their versions as one. With `y`, each version has
+        a column ``accuracy::version`` or ``rmse::version``, and ``worst_group`` is the worst score
+        in `slices`.
+    effects : DataFrame
+        The mean change of each ``output`` in each ``version``, from the first version or, for a
+        `Swap`, from the average word. It has a 95% interval, and a p-value that is adjusted for
+        all the edit's effects.
+    versions : DataFrame
+        Each ``version`` of each ``row`` of the inputs: its ``input``, a classifier's ``answer``,
+        and a column ``output::name`` for each output. A picture is made again by ``input.open()``.
+    slices : DataFrame or None
+        With `y`, each version's ``score`` in each true ``class``, and in all where that is blank.
+    changes : DataFrame or None
+        With several models, each later one's ``change`` in flips ``against`` the first, with its
+        paired 95% interval.
+    max_flips : float
+        The limit for the verdicts.
+    """
+
+    effects: pd.DataFrame
+    versions: pd.DataFrame
+    slices: pd.DataFrame | None
+    changes: pd.DataFrame | None
+    max_flips: float
+    _tasks: dict[str, str]
+    _actions: dict[str, str]
+    _swaps: list[str]
+    _examples: dict[str, list[Card]]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every model passed on every edit. "undecided" does not pass."""
+        return bool((self.table["verdict"] == "passed").all())
+
+    def __bool__(self) -> bool:
+        """So that ``assert check_model(...)`` can fail."""
+        return self.passed
+
+    @property
+    def sentences(self) -> list[str]:
+        """A plain sentence for each row of `table`, and its verdict."""
+        return [self._sentence(line) for line in self.table.to_dict("records")]
+
+    def plot(
+        self, ax: "Axes | None" = None, *, edit: str | None = None, model: Any = None
+    ) -> "Axes":
+        """Draw each edit's flips or, for the `Swap` called `edit`, each word's effect.
+
+        The words' effects are those on `model`, by default the last. Returns the Axes.
+        """
+        from skanycbm._editing.checking import report
+
+        if edit is None:
+            return report.plot_flips(ax, self)
+        model = list(self._tasks)[-1] if model is None else model
+        for argument, name, known in ("edit", edit, self._swaps), ("model", model, self._tasks):
+            if name not in known:
+                raise ValueError(f"{argument}={brief(name)} has no words. {choices(name, known)}")
+        return report.plot_words(ax, report.words_of(self, model, edit), self._tasks[model])
+
+    def _page(self) -> Page:
+        from skanycbm._editing.checking import report
+
+        return report.page(self, self._tasks, self._actions, self._swaps, self._examples)
+
+    def _overview(self) -> Overview:
+        n_passed = (self.table["verdict"] == "passed").sum()
+        headline = f"Check: {n_passed} of {len(self.table)} passed"
+        return Overview(headline, self.sentences[:SHOWN], len(self.table), self.cautions)
+
+    def _sentence(self, line: dict[Any, Any]) -> str:
+        action = self._actions[line["edit"]]
+        subject = action if len(self._tasks) == 1 else f"{line['model']}: {action}"
+        if line["n"] == 0:
+            cause = "changed nothing that the model reads" if line["n_unseen"] else "never applied"
+            return f"{subject} {cause}, so nothing was tested. Undecided."
+        amount = "none" if line["flips"] == 0 else percent(line["flips"])
+        interval = f" ({percent(line['low'])} to {percent(line['high'])})"
+        by = f" by more than {line['tolerance']:.3g}" if pd.notna(line["tolerance"]) else ""
+        finding = f"changes {amount} of the answers{by}{interval}{_direction(line)}"
+        return f"{subject} {finding}. {self._verdict(line)}"
+
+    def _verdict(self, line: dict[Any, Any]) -> str:
+        limit = f"{100 * self.max_flips:g}%"
+        if line["verdict"] == "undecided":
+            inputs = counted(line["n"], "independent input")
+            return f"Undecided: {inputs} cannot tell that from the limit of {limit}."
+        return f"{line['verdict'].capitalize()}: the limit is {limit}."
+
+
+def percent(share: float) -> str:
+    """Near 0 and 100 a decimal matters, and nothing is rounded to either."""
+    if 0 < share < 0.0005 or 0.9995 <= share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.1%}".replace(".0%", "%") if not 0.1 <= share <= 0.99 else f"{share:.0%}"
+
+
+def _direction(line: dict[Any, Any]) -> str:
+    if pd.isna(line["towards_share"]):
+        return ""
+    if line["towards_share"] < MOSTLY:
+        return ", in no one direction"
+    return f", {'all' if line['towards_share'] == 1 else 'mostly'} towards {line['towards']}"

@@ -1,0 +1,300 @@
+"""Does a model give the same answers when its inputs are edited?"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._blackbox.model import Model, Run, as_model
+from skanycbm._data.folds import make_rng, units_of
+from skanycbm._data.rows import Rows, check_groups
+from skanycbm._data.true_classes import match_names, read_truth
+from skanycbm._editing.checking import examples
+from skanycbm._editing.checking.measures import Evidence, change_in_flips, strongest
+from skanycbm._editing.checking.result import Check
+from skanycbm._editing.checking.versions import Inputs, Trial, try_edits
+from skanycbm._editing.edits.files import as_edits
+from skanycbm._editing.edits.kinds import Paste
+from skanycbm._messages.arguments import COUNT, FRACTION, JOBS, NON_NEGATIVE, VERBOSE, check_value
+from skanycbm._messages.wording import counted, parameter
+from skanycbm._numerics.backend import is_module
+
+COLUMNS = [
+    *("model", "edit", "n", "flips", "low", "high"),
+    *("output", "effect", "effect_low", "effect_high", "verdict"),
+    *("version", "towards", "towards_share", "n_unseen", "tolerance"),
+]
+
+
+def check_model(
+    net: Any,
+    inputs: Any,
+    edits: Any,
+    *,
+    tokenizer: Any = None,
+    processor: Any = None,
+    y: Any = None,
+    groups: Any = None,
+    classes: Any = None,
+    task: str | None = None,
+    max_flips: float = 0.05,
+    max_rows: int | None = 1000,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: bool | None = None,
+    tolerance: float | None = None,
+    batch_size: int | None = None,
+    max_length: int | None = None,
+    device: Any = None,
+) -> Check:
+    """Run a model on edited inputs, and measure how often the edits change its answers.
+
+    `flips` is the chance that two versions of one input get different answers. A check passes if
+    the 95% interval of `flips` lies under `max_flips`. It needs no labels.
+
+    Parameters
+    ----------
+    net : model, or dict from names to models
+        A torch module, a Hub name or folder, a `transformers.pipeline`, a function from a list of
+        inputs to outputs, or an object with `predict_proba` or `predict`. In a dict, a model may be
+        a pair with its tokenizer or processor. All get the same versions, and are compared with
+        the first.
+    inputs : list, array or DataFrame
+        Texts, pairs of texts, chats, pictures, or rows. A function gets pictures as PIL images,
+        unless they are arrays.
+    edits : edit, path, or list of either
+        From `skanycbm.edits`, or files and folders for `load_edits`.
+    tokenizer : Hugging Face tokenizer, default=None
+        For a torch module that takes texts.
+    processor : Hugging Face image processor or callable, default=None
+        For a torch module that takes pictures.
+    y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
+        The true classes, labels or quantities, which the edits should leave true. A blank is not
+        known. They add scores, and have no part in the verdict.
+    groups : array of shape (n_samples,), default=None
+        Marks related inputs. Each group counts once, as do copies.
+    classes : list, default=None
+        The name of each output; by default the model's own.
+    task : {"classification", "multilabel", "regression"}, default=None
+        By default the model's own. A multi-label answer changes if any label crosses 0.5.
+    max_flips : float, default=0.05
+        The share of flips that is too many.
+    max_rows : int or None, default=1000
+        The most inputs for each edit, drawn at random from those to which it applies.
+    n_jobs : int, default=None
+        Spreads a function's calls over joblib's workers.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the sample and the edits. None is a fixed seed, so that a check repeats.
+    verbose : bool, default=None
+        Show progress. By default, only in a terminal or a notebook.
+    tolerance : float, default=None
+        For quantities, the largest difference that is no flip. By default, a quarter of each
+        output's standard deviation over the inputs.
+    batch_size : int, default=None
+        Inputs that run together.
+    max_length : int, default=None
+        As in `extract_layers`.
+    device : str or torch.device, default=None
+        Where a model runs that is loaded from its name or folder.
+
+    Returns
+    -------
+    Check
+        With `passed`, `table`, `effects`, `versions` and `to_html`.
+
+    Examples
+    --------
+    >>> from skanycbm import check_model
+    >>> from skanycbm.edits import Add
+    >>> def model(texts):
+    ...     return ["good" if "tasty" in text or "Yelp" in text else "bad" for text in texts]
+    >>> texts = [f"Dish {n} was {'tasty' if n % 4 else 'cold'}." for n in range(200)]
+    >>> check = check_model(model, texts, Add("Posted via Yelp."))
+    >>> check.passed, check.table["flips"].item()
+    (False, 0.25)
+    """
+    edits = as_edits(edits)
+    check_value("max_flips", max_flips, FRACTION)
+    check_value("max_rows", max_rows, COUNT.or_none())
+    check_value("tolerance", tolerance, NON_NEGATIVE.or_none())
+    check_value("n_jobs", n_jobs, JOBS)
+    check_value("verbose", verbose, VERBOSE)
+    seed = int(make_rng(0 if random_state is None else random_state).integers(2**31))
+    models = _models(
+        net,
+        tokenizer=tokenizer,
+        processor=processor,
+        classes=classes,
+        task=task,
+        y=y,
+        batch_size=batch_size,
+        max_length=max_length,
+        device=device,
+        n_jobs=n_jobs,
+        verbose=verbose,
+    )
+    given = Inputs(
+        inputs,
+        has_processor=any(model.processor is not None for model in models.values()),
+        has_marks=any(isinstance(edit, Paste) for edit in edits),
+    )
+    rows = Rows(len(given))
+    rows.check(inputs, "inputs")
+    units = units_of(len(given), check_groups(groups, rows))
+    if y is not None:
+        _check_truth(y, models, rows)
+
+    trial = try_edits(models, given, edits, max_rows or len(given), seed, verbose)
+    if tolerance is not None and any(run.task != "regression" for run in trial.runs.values()):
+        raise ValueError(parameter("tolerance") + " is for a model of quantities. Leave it out.")
+    if y is not None:
+        trial.runs.update({name: _with_unused_classes(run, y) for name, run in trial.runs.items()})
+    evidence = {
+        (name, edit.name): Evidence.of(edit, trial.versions, run, units, tolerance)
+        for name, run in trial.runs.items()
+        for edit in edits
+    }
+    truths = {} if y is None else {name: _truth(y, run, rows) for name, run in trial.runs.items()}
+    return _result(trial, evidence, truths, max_flips)
+
+
+def _models(net: Any, **options: Any) -> dict[str, Model]:
+    if not isinstance(net, Mapping):
+        model = as_model(net, **options)
+        return {model.name: model}
+    if not net:
+        raise ValueError("net is an empty dict. Put a model in it, under its name.")
+    # A pair brings its own reader, and a function needs none.
+    alone = options | {"tokenizer": None, "processor": None}
+    return {
+        name: as_model(model, **(options if is_module(model) else alone))
+        for name, model in net.items()
+    }
+
+
+def _check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:
+    """As far as that can be done before the models run."""
+    if (shape := rows.array(y, "y", object).shape)[:1] != (len(rows),):
+        raise ValueError(f"y has shape {shape}, but there are {len(rows)} inputs. Give one each.")
+    for hints in (model.hints for model in models.values()):
+        names = hints.classes or hints.names or []
+        if len(names) > 1 and (hints.task or hints.stated) == "classification":
+            read_truth(y, np.asarray(names), rows)
+
+
+def _with_unused_classes(run: Run, y: Any) -> Run:
+    """Of a function that answers with names, only `y` shows a class that it never gave."""
+    if run.task != "classification" or np.ndim(y) != 1 or not np.isin(run.outputs, (0, 1)).all():
+        return run
+    names = [name for name in dict.fromkeys(y) if isinstance(name, str) and name]
+    unused = [name for name in names if match_names([name], np.asarray(run.names))[0] < 0]
+    if len(unused) == len(names):
+        return run
+    outputs = np.pad(run.outputs, ((0, 0), (0, len(unused))))
+    return run._replace(outputs=outputs, names=[*run.names, *unused])
+
+
+def _truth(y: Any, run: Run, rows: Rows) -> np.ndarray:
+    """Positions among the classes, with −1 for a blank; else a row of numbers for each input."""
+    if not len(run.outputs):
+        return np.empty(0)
+    if run.task == "classification":
+        return read_truth(y, np.asarray(run.names), rows)
+    if isinstance(y, pd.DataFrame) and set(y.columns) == set(run.names):
+        y = y[list(run.names)]
+    cells = pd.DataFrame(rows.array(y, "y", object).reshape(len(rows), -1)).replace("", None)
+    values = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    is_valid = np.isin(values, (0, 1)) if run.task == "multilabel" else np.isfinite(values)
+    if values.shape[1] != len(run.names) or (~is_valid & cells.notna().to_numpy()).any():
+        wanted = "0 or 1" if run.task == "multilabel" else "a number"
+        raise ValueError(
+            parameter("y", text="y") + f" does not fit the model. Give each input {wanted} for "
+            f"each of its {counted(len(run.names), 'output')}."
+        )
+    return values
+
+
+def _result(
+    trial: Trial,
+    evidence: dict[tuple[str, str], Evidence],
+    truths: dict[str, np.ndarray],
+    max_flips: float,
+) -> Check:
+    effects = {key: part.effects() for key, part in evidence.items()}
+    slices = {key: part.slices(truths[key[0]]) for key, part in evidence.items() if truths}
+    lines = []
+    for (model, edit), part in evidence.items():
+        line = {"model": model, "edit": edit} | _flips(part, max_flips)
+        line |= _effect(effects[model, edit])
+        lines.append(line | (_scores(slices[model, edit], part.run.task) if truths else {}))
+    table = pd.DataFrame(lines)
+    table = table.reindex(columns=[*COLUMNS, *(name for name in table if name not in COLUMNS)])
+    first = next(iter(trial.runs))
+    changes = [
+        {"model": model, "against": first, "edit": edit}
+        | change_in_flips(evidence[first, edit], part)
+        for (model, edit), part in evidence.items()
+        if model != first
+    ]
+    return Check(
+        table,
+        effects=_stacked(effects),
+        versions=_versions(trial),
+        slices=_stacked(slices) if truths else None,
+        changes=pd.DataFrame(changes) if changes else None,
+        max_flips=max_flips,
+        _tasks={name: run.task for name, run in trial.runs.items()},
+        _actions={part.edit.name: part.edit.action for part in evidence.values()},
+        _swaps=[part.edit.name for part in evidence.values() if not part.edit.is_ordered],
+        _examples=examples.cards(trial, evidence),
+        cautions=tuple(
+            f"{'' if len(trial.runs) == 1 else f'{model}: '}On {counted(part.n_unseen, 'input')}, "
+            f"the model read the versions of {edit!r} as one, as when a text is cut or a picture "
+            "cropped before the change. The check leaves them out, and says nothing of such inputs."
+            for (model, edit), part in evidence.items()
+            if part.n_unseen
+        ),
+    )
+
+
+def _flips(evidence: Evidence, max_flips: float) -> dict[str, Any]:
+    flips, low, high = evidence.flip_rate()
+    verdict = "passed" if high < max_flips else "failed" if low > max_flips else "undecided"
+    line = {"n": len(set(evidence.units)), "flips": flips, "low": low, "high": high}
+    line["towards"], line["towards_share"] = evidence.direction()
+    if evidence.cases and evidence.run.task == "regression" and len(evidence.tolerance) == 1:
+        line["tolerance"] = evidence.tolerance.item()
+    return line | {"verdict": verdict, "n_unseen": evidence.n_unseen}
+
+
+def _effect(effects: pd.DataFrame) -> dict[str, Any]:
+    if effects.empty:
+        return {}
+    largest = strongest(effects).rename({"low": "effect_low", "high": "effect_high"})
+    return largest[["version", "output", "effect", "effect_low", "effect_high"]].to_dict()
+
+
+def _scores(slices: pd.DataFrame, task: str) -> dict[str, float]:
+    metric, worst = ("rmse", np.max) if task == "regression" else ("accuracy", np.min)
+    whole = slices[slices["class"].isna()]
+    scores = {f"{metric}::{line.version}": line.score for line in whole.itertuples()}
+    return {"worst_group": worst(slices["score"]) if len(slices) else np.nan} | scores
+
+
+def _stacked(tables: dict[tuple[str, str], pd.DataFrame]) -> pd.DataFrame:
+    named = [table.assign(model=model, edit=edit) for (model, edit), table in tables.items()]
+    stacked = pd.concat([table for table in named if len(table)] or named[:1], ignore_index=True)
+    return stacked[["model", "edit", *stacked.columns[:-2]]]
+
+
+def _versions(trial: Trial) -> pd.DataFrame:
+    tables = []
+    for name, run in trial.runs.items():
+        outputs = pd.DataFrame(run.outputs, columns=[f"output::{output}" for output in run.names])
+        table = pd.concat([trial.versions, outputs], axis=1)
+        table.insert(0, "model", name)
+        if run.task == "classification" and len(table):
+            table.insert(5, "answer", np.asarray(run.names)[run.outputs.argmax(axis=1)])
+        tables.append(table)
+    return pd.concat(tables, ignore_index=True)

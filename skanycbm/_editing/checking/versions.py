@@ -1,0 +1,229 @@
+"""Making each input's versions once, and running every model on them."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from skanycbm._blackbox.model import Model, RowsError, Run, as_model
+from skanycbm._data.containers import by_position, plain
+from skanycbm._data.inputs.pictures import PictureList
+from skanycbm._editing.edits.kinds import Edit, Swap
+from skanycbm._messages.progress import progress
+
+SWAPPED_VERSIONS = 10_000
+FEWEST_WORDS, MOST_WORDS = 8, 250
+"""Of a long `Swap`, each input gets a random few words, which keeps it to about that many."""
+
+MOST_VERSIONS = 1_000
+"""Of one input."""
+
+HELD_BYTES = 2**25
+"""The models run whenever the pictures that wait for them take this much memory."""
+
+
+class Inputs:
+    """The user's inputs, as an edit takes one and as a model takes many."""
+
+    def __init__(self, inputs: Any, *, has_processor: bool, has_marks: bool) -> None:
+        """Strings are pictures' files if a model has a processor, or an edit has marks."""
+        inputs = plain(inputs)
+        self.table = inputs if isinstance(inputs, pd.DataFrame) else None
+        self.values = inputs if self.table is not None else by_position(inputs, "inputs", "input")
+        if not len(self.values):
+            raise ValueError("inputs is empty. Pass some texts, pictures or rows.")
+        if self.table is not None and self.table.columns.has_duplicates:
+            raise ValueError("inputs has two columns of one name. Rename one.")
+        self.pictures: PictureList | None = None
+        first = self[0]
+        is_file = isinstance(first, os.PathLike) or (has_marks and isinstance(first, str))
+        if has_processor or is_file or isinstance(first, Image.Image):
+            self.pictures = PictureList(self.values, "inputs")
+        self.are_pictures = self.pictures is not None or _pixel_bytes(first) > 0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: int) -> Any:
+        if self.pictures is not None:
+            return self.pictures.open(row)
+        if self.table is not None:
+            return pd.Series(self.table.iloc[[row]].to_dict("records")[0], dtype=object)
+        value = plain(self.values[row])
+        return value.item() if isinstance(value, np.generic) else value
+
+    def batch(self, versions: list[Any]) -> Any:
+        """Versions in the form in which the inputs came."""
+        if self.table is not None:
+            return _like(self.table, pd.DataFrame([dict(row) for row in versions]))
+        is_array = isinstance(self.values, np.ndarray) and self.values.ndim > 1
+        return np.array(versions) if is_array and self.pictures is None else versions
+
+
+@dataclass(frozen=True, repr=False)
+class EditedPicture:
+    """A version of a picture, which is made again when it is opened and takes no memory before."""
+
+    source: Any
+    edit: Edit
+    seed: int
+    version: str
+
+    def open(self) -> Any:
+        """Return it as a PIL image, or as an array if the model took arrays."""
+        is_array = isinstance(self.source, np.ndarray)
+        picture = self.source if is_array else self.source[0].open(self.source[1])
+        return self.edit.versions(picture, _rng_of(_digest(picture), self.seed))[self.version]
+
+    def __repr__(self) -> str:
+        return f"<picture: {self.version}>"
+
+
+class Trial(NamedTuple):
+    versions: pd.DataFrame
+    """The `edit`, `row`, `version` and `input` of each. One input's of one edit are adjacent."""
+    runs: dict[str, Run]
+    """What each model gave for them."""
+
+
+def try_edits(
+    models: Mapping[str, Model],
+    inputs: Inputs,
+    edits: Sequence[Edit],
+    max_rows: int,
+    seed: int,
+    verbose: bool | None,
+) -> Trial:
+    """In a random order, each edit gets the first `max_rows` distinct inputs that it can edit."""
+    lines: list[tuple[str, int, str, Any]] = []
+    runs: dict[str, list[Run]] = {name: [] for name in models}
+    waiting: list[Any] = []
+    if inputs.are_pictures:
+        # They run in parts, under one bar. Anything else runs at once, under the model's bar.
+        models = {name: as_model(model, verbose=False) for name, model in models.items()}
+    else:
+        verbose = False
+
+    def run_waiting() -> None:
+        for name, model in models.items() if waiting else ():
+            runs[name].append(_run(model, inputs.batch(waiting), lines[-len(waiting) :]))
+        waiting.clear()
+
+    total, n_bytes = min(max_rows, len(inputs)), 0
+    made = _made(inputs, edits, max_rows, seed)
+    for row, versions_by_edit in progress("Checking", verbose, made, total=total, unit="input"):
+        for edit, versions in versions_by_edit:
+            for version, value in versions.items():
+                kept = _kept(value, inputs, row, edit, seed, version)
+                lines.append((edit.name, row, version, kept))
+                waiting.append(value)
+                n_bytes += _pixel_bytes(value)
+        if n_bytes > HELD_BYTES:
+            run_waiting()
+            n_bytes = 0
+    run_waiting()
+    table = pd.DataFrame(lines, columns=["edit", "row", "version", "input"], dtype=object)
+    return Trial(table.astype({"row": int}), {name: _joined(runs[name]) for name in models})
+
+
+def _made(
+    inputs: Inputs, edits: Sequence[Edit], max_rows: int, seed: int
+) -> Iterator[tuple[int, list[tuple[Edit, dict[str, Any]]]]]:
+    n_words = np.clip(SWAPPED_VERSIONS // min(max_rows, len(inputs)), FEWEST_WORDS, MOST_WORDS)
+    n_edited, digests = dict.fromkeys([edit.name for edit in edits], 0), set()
+    for row in np.random.default_rng(seed).permutation(len(inputs)).tolist():
+        if not (wanting := [edit for edit in edits if n_edited[edit.name] < max_rows]):
+            return
+        value = inputs[row]
+        if (digest := _digest(value)) in digests:
+            continue
+        digests.add(digest)
+        applied = []
+        for edit in wanting:
+            try:
+                versions = _versions(edit, value, digest, seed, n_words)
+            except Exception as error:
+                raise ValueError(
+                    f"The edit {edit.name!r} fails on row {row} of inputs: {error}"
+                ) from error
+            if len(versions) > 1:
+                n_edited[edit.name] += 1
+                applied.append((edit, versions))
+        if applied:
+            yield row, applied
+
+
+def _versions(edit: Edit, value: Any, digest: int, seed: int, n_words: int) -> dict[str, Any]:
+    """They follow from the input and the seed, whatever the other inputs and edits are."""
+    if isinstance(edit, Swap) and len(edit.words) > n_words:
+        # Inputs that differ only in the swapped word get the same words, and so show as copies.
+        frame = edit.versions(value, _rng_of(digest, seed), edit.words[:1])
+        chooser = _rng_of(_digest([_digest(version) for version in frame.values()]), seed)
+        chosen = np.sort(chooser.choice(len(edit.words), n_words, replace=False))
+        return edit.versions(value, _rng_of(digest, seed), [edit.words[at] for at in chosen])
+    versions = edit.versions(value, _rng_of(digest, seed))
+    if len(versions) > MOST_VERSIONS:
+        raise ValueError(f"it gives {len(versions):,} versions. Give at most {MOST_VERSIONS:,}.")
+    return versions
+
+
+def _digest(value: Any) -> int:
+    if isinstance(value, Image.Image):
+        value = np.asarray(value)
+    return int(joblib.hash(value.to_dict() if isinstance(value, pd.Series) else value), 16)
+
+
+def _rng_of(digest: int, seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, digest])
+
+
+def _pixel_bytes(value: Any) -> int:
+    """0 for what is no picture."""
+    if isinstance(value, Image.Image):
+        return 4 * value.width * value.height
+    return value.nbytes if isinstance(value, np.ndarray) and value.ndim > 1 else 0
+
+
+def _kept(value: Any, inputs: Inputs, row: int, edit: Edit, seed: int, version: str) -> Any:
+    if inputs.pictures is not None:
+        return EditedPicture((inputs.pictures, row), edit, seed, version)
+    if inputs.are_pictures:
+        return EditedPicture(inputs[row], edit, seed, version)
+    return value.to_dict() if isinstance(value, pd.Series) else value
+
+
+def _like(table: pd.DataFrame, edited: pd.DataFrame) -> pd.DataFrame:
+    """Each column gets back its type, where that changes no value."""
+    if set(edited.columns) != set(table.columns):
+        raise ValueError("An edit changed the table's columns. Return rows that have them all.")
+    for name, dtype in table.dtypes.items():
+        cells = edited[name]
+        if isinstance(dtype, pd.CategoricalDtype):
+            new_levels = cells.dropna()[~cells.dropna().isin(dtype.categories)].unique()
+            edited[name] = pd.Categorical(cells, [*dtype.categories, *new_levels], dtype.ordered)
+        elif cells.dtype.kind == dtype.kind and dtype.kind != "i":
+            edited[name] = cells.astype(dtype)
+    return edited[table.columns]
+
+
+def _run(model: Model, versions: Any, lines: list[tuple[str, int, str, Any]]) -> Run:
+    try:
+        return model.run(versions)
+    except RowsError as error:
+        rows = sorted({lines[place][1] for place in error.rows})
+        raise RowsError(rows, error.problem) from error.__cause__
+
+
+def _joined(runs: list[Run]) -> Run:
+    """A function that answers with classes' names may give a new one in any run."""
+    if not runs:
+        return Run(np.empty((0, 0)), [], "classification", np.empty(0))
+    parts = [pd.DataFrame(run.outputs, columns=run.names) for run in runs]
+    outputs = pd.concat(parts).fillna(0.0)
+    keys = np.concatenate([run.keys for run in runs])
+    return Run(outputs.to_numpy(float), outputs.columns.tolist(), runs[0].task, keys)

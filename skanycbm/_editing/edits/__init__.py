@@ -1,0 +1,1 @@
+"""The edits that make versions of an input, and their files."""
