@@ -125,8 +125,8 @@ def test_every_call_of_a_release_is_still_valid(release):
         ),
         (
             "explain",
-            "text-column id-column y-column true-classes groups second-text-column out overwrite "
-            "layer batch-size max-length device seed concepts phrases vocabulary labeler "
+            "text-column id-column y-column true-classes groups second-text-column task out "
+            "overwrite layer batch-size max-length device seed concepts phrases vocabulary labeler "
             "max-rows n-concepts sheet header-line sep encoding",
         ),
         (

@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from skanycbm._anycbm.rules.study import check_enough
+from skanycbm._blackbox.model import as_model
+from skanycbm._blackbox.running.outputs import CLASSES, TASKS
 from skanycbm._cli.inputs import (
     add_input_arguments,
     add_model_options,
@@ -38,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help=f"default: a new folder here, such as {FOLDER}")
     add("--overwrite", action="store_true", help="replace an earlier explanation in --out")
     add("--layer", metavar="NAME", help="the module to explain (default: a late one)")
+    add("--task", choices=TASKS, help="what the outputs are (default: as the model states)")
     add_model_options(parser)
     add("--seed", type=int, default=0, metavar="N", help="seeds every step (default: 0)")
     group = parser.add_argument_group("concepts, which by default are found in the layer")
@@ -57,8 +60,7 @@ def run(options: argparse.Namespace) -> None:
     Backend.on(options.device)
     phrases = _phrases(options)
     inputs = read_inputs(options, for_table=READER_OPTIONS if options.concepts else ())
-    # A misspelt column is named before the model is loaded.
-    input_column(options, inputs, "y_column")
+    y = input_column(options, inputs, "y_column")
     groups = input_column(options, inputs, "groups")
     values = paired_values(options, inputs)
     table = None
@@ -70,18 +72,22 @@ def run(options: argparse.Namespace) -> None:
     print(f"Read {inputs.summary}", flush=True)
     # Imported here so that the other commands do not load torch.
     from skanycbm._blackbox.network.hub import load_classifier
-    from skanycbm._explain.model_inputs import read_classes
 
-    net, reader = load_classifier(options.model, "MODEL")
-    y = true_classes(options, inputs, read_classes(None, net, net.config.num_labels))
+    net, reader = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures)
+    pair = net.to(options.device), reader
+    model = as_model(pair, task=options.task, y=y, max_length=options.max_length, verbose=False)
+    first = model.run(values[:1])
+    if first.task == CLASSES:
+        y = true_classes(options, inputs, pd.Index(first.names).to_numpy())
+    elif options.true_classes is not None:
+        raise ValueError("--true-classes is for a model that picks one class. Leave it out.")
     if phrases is not None:
         how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
         texts = [" ".join(text) if isinstance(text, tuple) else text for text in values]
         table = label_concepts(texts, phrases, model=options.labeler, verbose=True, **how)
     explanation = explain_model(
-        net.to(options.device),
+        model,
         values,
-        **{"processor" if inputs.are_pictures else "tokenizer": reader},
         **{"candidates" if options.vocabulary else "concepts": table},
         y=y,
         groups=groups,
@@ -89,7 +95,6 @@ def run(options: argparse.Namespace) -> None:
         layer=options.layer,
         n_concepts="auto" if options.n_concepts is None else options.n_concepts,
         batch_size=options.batch_size,
-        max_length=options.max_length,
         path=out,
         overwrite=options.overwrite,
         random_state=options.seed,

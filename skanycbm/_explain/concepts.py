@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._anycbm.classifier import AnyCBMClassifier
+from skanycbm._anycbm.estimator import AnyCBM
 from skanycbm._blackbox.extraction.extractor import Extractor
 from skanycbm._data.concepts.kinds import SEPARATOR
 from skanycbm._data.concepts.schema import Schema
@@ -63,7 +63,7 @@ class GivenConcepts:
     """Their places cost passes of the network over altered texts or pictures."""
 
     cards: dict[str, Card]
-    model: AnyCBMClassifier
+    model: AnyCBM
     extractor: Extractor
     exhibits: Exhibits
     located: dict[int, Locations] = field(default_factory=dict)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.engine.effects import BASE, RESIDUAL
+from skanycbm._anycbm.estimator import AnyCBM
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS
 from skanycbm._discovery.dictionary.directions import PRESENT
 from skanycbm._explain.concepts import DictionaryConcepts, GivenConcepts
 from skanycbm._explain.result import ExplainedCase, Mistake
@@ -20,41 +21,78 @@ N_MISTAKES, N_EXAMPLES = 6, 3
 
 @dataclass(frozen=True)
 class Answers:
-    """The network's answers. `truth` has positions among the classes, and −1 where unknown."""
+    """The network's own `outputs`, with their `names`. `truth` is as `read_y` gives it."""
 
-    classes: np.ndarray
-    probabilities: np.ndarray
+    task: str
+    names: np.ndarray
+    outputs: np.ndarray
     truth: np.ndarray
     concepts: DictionaryConcepts | GivenConcepts
 
     @property
     def is_wrong(self) -> np.ndarray:
-        return (self.truth >= 0) & (self.truth != self.probabilities.argmax(axis=1))
+        """For classes."""
+        return (self.truth >= 0) & (self.truth != self.outputs.argmax(axis=1))
+
+    @property
+    def error(self) -> float:
+        if self.task == CLASSES:
+            errors = self.is_wrong[self.truth >= 0]
+        else:
+            answers = self.outputs > 0.5 if self.task == LABELS else self.outputs
+            errors = np.abs(answers - self.truth)[~np.isnan(self.truth)]
+        return float(errors.mean()) if len(errors) else np.nan
 
 
-def find_cases(
-    answers: Answers, model: AnyCBMClassifier, X: Any, rows: np.ndarray
-) -> list[ExplainedCase]:
-    """Among `rows`, the surest mistakes, the surest of the other answers, and the closest calls."""
-    second, first = np.sort(answers.probabilities[rows], axis=1)[:, -2:].T
-    by_margin = rows[np.argsort(second - first, kind="stable")]
+def find_cases(answers: Answers, model: AnyCBM, X: Any, rows: np.ndarray) -> list[ExplainedCase]:
+    """A few of each kind, among `rows`."""
+    kinds = _answers_by_kind if answers.task == CLASSES else _outputs_by_kind
+    cases: dict[int, ExplainedCase] = {}
+    for kind, candidates in kinds(answers, rows).items():
+        for row, output in [pair for pair in candidates if pair[0] not in cases][:N_OF_A_KIND]:
+            cases.setdefault(row, _case(answers, model, X, row, output, kind))
+    return list(cases.values())
+
+
+def _answers_by_kind(answers: Answers, rows: np.ndarray) -> dict[str, list[tuple[int, int]]]:
+    """The surest mistakes, the surest of the other answers, and the closest calls."""
+    second, first = np.sort(answers.outputs[rows], axis=1)[:, -2:].T
+    by_margin, given = rows[np.argsort(second - first, kind="stable")], answers.outputs.argmax(1)
     is_wrong = answers.is_wrong[by_margin]
     right = by_margin[~is_wrong]
-    _, firsts = np.unique(answers.probabilities[right].argmax(axis=1), return_index=True)
+    _, firsts = np.unique(given[right], return_index=True)
     kinds = {
         "Sure": right[np.sort(firsts)],
         "Doubtful": right[::-1],
         "Mistaken": by_margin[is_wrong],
     }
-    cases: dict[int, ExplainedCase] = {}
-    for kind, candidates in kinds.items():
-        for row in [row for row in candidates.tolist() if row not in cases][:N_OF_A_KIND]:
-            cases[row] = _case(answers, model, X, row, kind)
-    return list(cases.values())
+    return {kind: [(row, given[row]) for row in rows.tolist()] for kind, rows in kinds.items()}
 
 
-def _case(answers: Answers, model: AnyCBMClassifier, X: Any, row: int, kind: str) -> ExplainedCase:
-    lines = model.explain(X[[row]], additive=True).set_index("concept_group")
+def _outputs_by_kind(answers: Answers, rows: np.ndarray) -> dict[str, list[tuple[int, int]]]:
+    """The extremes of the outputs that vary most, and the values that are furthest from true."""
+    outputs = answers.outputs[rows]
+    varied = np.argsort(-outputs.std(axis=0), kind="stable")[:N_OF_A_KIND].tolist()
+    order = rows[np.argsort(outputs, axis=0, kind="stable")]
+    errors = np.nan_to_num(np.abs(outputs - answers.truth[rows]))
+    worst = np.argsort(-errors.max(axis=1), kind="stable")
+    worst = worst[errors[worst].max(axis=1) > (0.5 if answers.task == LABELS else 0)]
+    return {
+        "High": [(int(ranked[output]), output) for ranked in order[::-1] for output in varied],
+        "Low": [(int(ranked[output]), output) for ranked in order for output in varied],
+        "Mistaken": [(int(rows[place]), int(errors[place].argmax())) for place in worst],
+    }
+
+
+def _case(
+    answers: Answers, model: AnyCBM, X: Any, row: int, output: int, kind: str
+) -> ExplainedCase:
+    if answers.task == CLASSES:
+        explained = answers.names[output]
+        truth = answers.names[answers.truth[row]] if answers.truth[row] >= 0 else None
+    else:
+        explained, truth = output, answers.truth[row, output]
+    lines = model.explain(X[[row]], output=explained, additive=True).set_index("concept_group")
     readings = pd.Series(model.transform(X[[row]])[0], model.concept_names_)
     effects = lines["effect"].drop([BASE, RESIDUAL])
     largest = effects.abs().nlargest(N_EFFECTS).index
@@ -70,10 +108,10 @@ def _case(answers: Answers, model: AnyCBMClassifier, X: Any, row: int, kind: str
     return ExplainedCase(
         kind,
         whole,
-        answer=lines["output"].iloc[0],
-        probability=answers.probabilities[row].max(),
+        answer=answers.names[output],
+        probability=answers.outputs[row, output],
         versus=lines["versus"].iloc[0],
-        truth=answers.classes[answers.truth[row]] if answers.truth[row] >= 0 else None,
+        truth=truth,
         bars=bars,
         others=effects.drop(largest),
         base=lines["effect"][BASE],
@@ -113,7 +151,7 @@ def find_mistakes(answers: Answers, study: Shortcuts, labels: pd.DataFrame) -> l
     for line in worst.to_dict("records"):
         column = labels[line["concept"]].to_numpy()
         is_inside = (column >= PRESENT) if line["value"] else (column < PRESENT)
-        is_inside &= answers.classes[answers.truth] == line["class"]
+        is_inside &= answers.names[answers.truth] == line["class"]
         rows = np.flatnonzero(is_inside & answers.is_wrong)
         rows = rows[np.argsort(-np.abs(column[rows] - PRESENT), kind="stable")][:N_EXAMPLES]
         shown = [_shown(row, line["concept"], answers.concepts) for row in rows.tolist()]

@@ -112,7 +112,8 @@ def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path:
     floats = table.select_dtypes("floating").columns
     table[floats] = table[floats].map("{:.6g}".format, na_action="ignore")
     write_text(folder / CONCEPTS, to_csv(table))
-    joblib.dump(result.model, folder / MODEL)
+    if result.model is not None:
+        joblib.dump(result.model, folder / MODEL)
     lines = (json.dumps(_seen_from(path, record), default=str) + "\n" for record in records)
     (folder / INPUTS).write_text("".join(lines), encoding="utf-8")
     write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION}))
@@ -120,11 +121,11 @@ def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path:
 
 
 def next_steps(
-    record: Mapping[str, Any], reader: str | None, pool: str, batch_size: int, *, is_saved: bool
+    record: Mapping[str, Any], reading: list[str] | None, *, is_saved: bool
 ) -> list[tuple[str, str]]:
     """Each step's purpose and command. `record` is the first line of the file of inputs.
 
-    `reader`, `pool` and `batch_size` say how `extract_layers` gets the head's input.
+    `reading` has the arguments with which `extract_layers` gets the head's input, if there is one.
     """
     review = f"skanycbm review {MODEL} {LAYERS} --texts {INPUTS}"
     if "picture" in record:
@@ -134,35 +135,34 @@ def next_steps(
     where = "Run these in the folder that holds this report."
     if not is_saved:
         where = "Call explain_model with path=, and run these in the folder that it writes."
+    teach = (
+        "Check a concept's name in a browser, rename it, or teach a new one:",
+        "skanycbm teach .",
+    )
+    probe = (
+        "Test how well each saved layer holds each concept:",
+        f"skanycbm probe {LAYERS} --out probing",
+    )
+    if reading is None:
+        return [(where, ""), teach, probe]
     return [
         (where, ""),
-        ("Check a concept's name in a browser, rename it, or teach a new one:", "skanycbm teach ."),
+        teach,
         (
             "Go through the cases in a browser, correct a concept, and see the answer change:",
             review,
         ),
-        (
-            "Test how well each saved layer holds each concept:",
-            f"skanycbm probe {LAYERS} --out probing",
-        ),
+        probe,
         (
             "To learn whether a concept causes the answers, make versions of some inputs with and "
             "without it, and compare them in Python. The versions of one input share their entry "
             "in ids. ConceptEraser can then remove the concept.",
-            _confirmation(reader, pool, batch_size),
+            _confirmation(reading),
         ),
     ]
 
 
-def _confirmation(reader: str | None, pool: str, batch_size: int) -> str:
-    """Without a tokenizer or a processor, the network takes the versions as one batch."""
-    arguments = ["net", "versions" if reader else "[versions]", "model.target_layer_"]
-    if reader:
-        arguments.append(f"{reader}={reader}")
-    if pool != "mean":
-        arguments.append(f'pool="{pool}"')
-    if batch_size == 1:
-        arguments.append("batch_size=1")
+def _confirmation(arguments: list[str]) -> str:
     return (
         f'model = joblib.load("{MODEL}")\n'
         f"edited = skanycbm.extract_layers({', '.join(arguments)})\n"

@@ -8,23 +8,29 @@ import pandas as pd
 import torch
 
 from skanycbm._blackbox.extraction.extractor import Extractor
-from skanycbm._blackbox.network import huggingface, modes
-from skanycbm._blackbox.network.batches import takes_token_ids
+from skanycbm._blackbox.extraction.sources import ArraySource
+from skanycbm._blackbox.network import huggingface
+from skanycbm._blackbox.network.processing import as_tensor
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.texts import is_chat
 from skanycbm._data.rows import Rows
-from skanycbm._messages.wording import brief
+from skanycbm._data.true_classes import read_truth
+from skanycbm._messages.wording import listing, parameter
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 
 MOST_CELLS = 12
 """Of a table's row, in the report."""
 
+N_CANDIDATES = 20
+"""Texts, of which the longest goes on trial."""
+
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """`batches` are as an extraction takes them: texts, pictures, or tensors for the network."""
+    """`values` are as the model takes them: texts, pictures, or one tensor."""
 
-    batches: Any
+    values: Any
     exhibits: Exhibits
     noun: str
     table: pd.DataFrame | None = None
@@ -33,11 +39,26 @@ class ModelInputs:
     def __len__(self) -> int:
         return len(self.exhibits.entries)
 
+    def take(self, rows: list[int]) -> Any:
+        is_tensor = torch.is_tensor(self.values)
+        return self.values[rows] if is_tensor else [self.values[row] for row in rows]
+
+    def trial(self) -> Any:
+        """One input twice. A text of one token would not show which layers have tokens."""
+        rows = range(min(len(self), N_CANDIDATES) if self.noun == "text" else 1)
+        return self.take([max(rows, key=lambda row: len(str(self.values[row])))] * 2)
+
+
+def for_extraction(values: Any, extractor: Extractor) -> Any:
+    if extractor.reader is not None:
+        return values
+    return ArraySource(values, extractor.module, extractor.batch_size)
+
 
 def read_model_inputs(inputs: Any, extractor: Extractor) -> ModelInputs:
     tokenizer = extractor.tokenizer
     if tokenizer is None and extractor.processor is None:
-        return _tensor_inputs(plain(inputs), extractor.module, extractor.batch_size)
+        return _tensor_inputs(plain(inputs), extractor.module)
     values = by_position(inputs, "inputs", "text or picture")
     rows = Rows(len(values))
     if tokenizer is None:
@@ -50,38 +71,39 @@ def read_model_inputs(inputs: Any, extractor: Extractor) -> ModelInputs:
     return ModelInputs(list(values), Texts.of(shown, rows, "inputs"), "text")
 
 
-def _tensor_inputs(inputs: Any, net: torch.nn.Module, batch_size: int) -> ModelInputs:
-    array = np.asarray(inputs) if isinstance(inputs, np.ndarray | pd.DataFrame) else None
-    if array is None or array.dtype.kind not in "biuf" or array.ndim < 2:
-        raise TypeError(
-            f"inputs is {brief(inputs, 60)}. Pass texts with tokenizer=, pictures with processor=, "
-            "or one array of numbers that is ready for the network, with a row for each input."
-        )
-    if not np.isfinite(array).all():
-        raise ValueError("inputs contains NaN or inf. Fill those in as you did for the network.")
-    are_ids = array.dtype.kind in "iu" and takes_token_ids(net)
-    values = torch.tensor(array, dtype=None if are_ids else modes.dtype_of(net))
-    batches, rows = values.split(batch_size), Rows(len(array))
+def _tensor_inputs(inputs: Any, net: torch.nn.Module) -> ModelInputs:
+    values = as_tensor(inputs, net)
+    array = inputs.to_numpy(float) if isinstance(inputs, pd.DataFrame) else inputs
+    rows = Rows(len(array))
     if array.ndim > 2:
         is_picture = array.ndim == 3 or (array.ndim == 4 and array.shape[1] in (1, 3))
         shown = array if is_picture else array.mean(axis=tuple(range(1, array.ndim - 2)))
-        return ModelInputs(batches, Pictures.of(shown, rows, "inputs"), "picture")
+        return ModelInputs(values, Pictures.of(shown, rows, "inputs"), "picture")
     columns = getattr(inputs, "columns", [f"x{index}" for index in range(array.shape[1])])
     table = pd.DataFrame(array, columns=[str(name) for name in columns])
     names = table.columns[:MOST_CELLS]
     lines = [", ".join(map("{} {:.4g}".format, names, row)) for row in array]
-    return ModelInputs(batches, Texts.of(lines, rows), "row", None if are_ids else table)
+    table = table if values.is_floating_point() else None
+    return ModelInputs(values, Texts.of(lines, rows), "row", table)
 
 
-def read_classes(classes: Any, net: Any, n_outputs: int) -> np.ndarray:
-    """The given names, else the model's own, else numbers."""
-    n_classes = max(n_outputs, 2)
-    if classes is None:
-        classes = huggingface.class_names(net) or range(n_classes)
-    classes = pd.Index(list(classes))
-    if len(classes) != n_classes or classes.has_duplicates:
+def read_y(y: Any, task: str, names: np.ndarray, rows: Rows) -> np.ndarray:
+    """Positions of classes, −1 where unknown; or else a column for each output, with NaN."""
+    if task == CLASSES:
+        return np.full(len(rows), -1) if y is None else read_truth(y, names, rows)
+    shape = len(rows), len(names)
+    if y is None:
+        return np.full(shape, np.nan)
+    if isinstance(y, pd.DataFrame) and set(y.columns) == set(names):
+        y = y[names]
+    cells = pd.DataFrame(rows.array(y, "y", object)).replace("", None)
+    values = cells.map(pd.to_numeric, errors="coerce", na_action="ignore")
+    is_valid = values.isin([0, 1]) if task == LABELS else values.notna()
+    if cells.shape != shape or not (is_valid | cells.isna()).all(axis=None):
+        wanted = "0 or 1" if task == LABELS else "a number"
         raise ValueError(
-            f"classes is {brief(classes.tolist(), 60)}, but the network tells {n_classes} classes "
-            "apart. Give each its own name, in the order of the outputs."
+            parameter("y", text="y") + f" does not fit the model's outputs, {listing(names, 3)}. "
+            f"Give {wanted} for each of them and each of the {len(rows)} inputs, or a blank. If "
+            "the model picks one class, pass " + parameter("task", CLASSES) + "."
         )
-    return classes.to_numpy()
+    return values.astype("Float64").to_numpy(float, na_value=np.nan)

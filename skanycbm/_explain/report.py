@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from skanycbm._anycbm.rules import report as rules_report
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES
 from skanycbm._discovery.dictionary.report import HOW_TO_READ
 from skanycbm._explain.result import ExplainedCase, Findings
 from skanycbm._report.marks import Bar, Card, MarkedPicture
@@ -15,14 +16,33 @@ from skanycbm._report.page import Page, Section
 N_LEADING, MOST_RULES = 6, 30
 
 LEANS = (
-    "These concepts shift the probabilities of the rules below the most. If one should not "
-    "matter for the task, such as a stock phrase, a watermark or a background, the model may have "
-    "a shortcut."
+    "These concepts weigh most in short rules that were fitted to the model's outputs. If one "
+    "should not matter for the task, such as a stock phrase, a watermark or a background, the "
+    "model may have a shortcut."
 )
-CASES = (
-    "Each case splits the model's lead over its second choice into parts that add up. Blue speaks "
-    "for its answer, and orange against. The numbers are log-odds: 0 is a tie, and 3 is about 20 "
-    "to 1. What the concepts do not account for is shown as unexplained."
+CASES = {
+    CLASSES: (
+        "Each case splits the model's lead over its second choice into parts that add up. Blue "
+        "speaks for its answer, and orange against. The numbers are log-odds: 0 is a tie, and 3 is "
+        "about 20 to 1."
+    ),
+    LABELS: (
+        "Each case splits the log-odds of one label into parts that add up. Blue speaks for the "
+        "label, and orange against. At 0 it is a tie, and 3 is about 20 to 1."
+    ),
+    QUANTITIES: (
+        "Each case splits one output into parts that add up. Blue raises it, and orange lowers it."
+    ),
+}
+UNEXPLAINED = "What the concepts do not account for is shown as unexplained."
+ASSUMED = {
+    CLASSES: "the scores of classes, of which it picks one",
+    LABELS: "the scores of labels, each of which holds or not by itself",
+    QUANTITIES: "quantities",
+}
+NO_HEAD = (
+    "No single linear layer gives this model's outputs, so it has no concept bottleneck to "
+    "correct, and no rules are shown. The concepts are set beside its outputs instead."
 )
 MISTAKES = (
     "Among inputs with the same true answer, the model's output goes with these concepts, and it "
@@ -31,6 +51,20 @@ MISTAKES = (
 )
 NO_MISTAKES = "No concept was found to go with them, which does not show that none does."
 NO_TRUTH = "The true answers were not given. With them, this part shows where the model goes wrong."
+UNSTUDIED = {
+    CLASSES: (
+        "The model is wrong for {:.1%} of the inputs whose true answer is known. Those are too "
+        "few, or too alike in their class, to study what goes with that."
+    ),
+    LABELS: (
+        "The model gets {:.1%} of the known labels wrong. What goes with that is studied only for "
+        "models that pick one class."
+    ),
+    QUANTITIES: (
+        "The model misses the known values by {:.3g} on average. What goes with that is studied "
+        "only for models that pick one class."
+    ),
+}
 DISCOVERED = (
     "The concepts and their names are model-labelled. No person has checked them, and a name may "
     "not be what the concept means, so trust the examples over the name."
@@ -59,10 +93,17 @@ def page(findings: Findings, cautions: Sequence[str]) -> Page:
         return Bar(concept, weight, first if isinstance(first, MarkedPicture) else None, concept)
 
     limits = [GIVEN if findings.n_left_out is None else DISCOVERED, *LIMITS, *cautions]
+    if findings.is_task_assumed:
+        limits.append(
+            f"The model does not say what its outputs are. They were taken as "
+            f"{ASSUMED[findings.task]}. If that is wrong, give the task."
+        )
+    rules = rules_report.section(findings.rules, [verdict], MOST_RULES, bar)
+    cases = [_case(case, findings.task) for case in findings.cases]
     sections = [
         Section("What it leans on most", [LEANS], cards=leading(findings)),
-        rules_report.section(findings.rules, [verdict], MOST_RULES, bar),
-        Section("A few cases", [CASES], cards=[*map(_case, findings.cases)]),
+        rules if findings.has_head else Section("No rules", [NO_HEAD]),
+        Section("A few cases", [f"{CASES[findings.task]} {UNEXPLAINED}"], cards=cases),
         _mistakes(findings),
         Section("What this report does not know", items=limits),
         Section("Next steps", commands=findings.commands),
@@ -73,26 +114,37 @@ def page(findings: Findings, cautions: Sequence[str]) -> Page:
 
 
 def _lead(findings: Findings) -> str:
-    first = findings.concepts.query("importance > 0").head(3)
-    names = [f"“{line['concept']}” ({_side(line)})" for line in first.to_dict("records")]
+    first, rules = findings.concepts.query("importance > 0").head(3), findings.rules
+    lines = first.to_dict("records")
+    names = [f"“{line['concept']}” ({_side(line, findings.task)})" for line in lines]
     lead = f"On {findings.inputs}, no concept was found that its answers go with."
     if names:
         lead = f"On {findings.inputs}, its answers go most with {'; '.join(names)}."
+    if findings.task != CLASSES:
+        return (
+            f"{lead} Short rules of concepts imitate it with an R² of {rules.fidelity:.2f}, and "
+            f"rules of random directions with {rules.random_fidelity:.2f}."
+        )
     return (
-        f"{lead} Short rules of concepts give its answer {findings.rules.fidelity:.0%} of the "
-        f"time, and rules of random directions {findings.rules.random_fidelity:.0%}."
+        f"{lead} Short rules of concepts give its answer {rules.fidelity:.0%} of the time, and "
+        f"rules of random directions {rules.random_fidelity:.0%}."
     )
 
 
-def _side(line: Mapping[str, Any]) -> str:
-    return f"{'for' if line['weight'] > 0 else 'against'} {line['class']}"
+def _side(line: Mapping[str, Any], task: str) -> str:
+    against, in_favour = ("a lower", "a higher") if task == QUANTITIES else ("against", "for")
+    side = in_favour if line["weight"] > 0 else against
+    is_numbered = task != CLASSES and not isinstance(line["class"], str)
+    return f"{side} {'output ' if is_numbered else ''}{line['class']}"
 
 
 def leading(findings: Findings) -> list[Card]:
     cards, first = [], findings.concepts.query("importance > 0").head(N_LEADING)
+    verb = "Goes with" if findings.task == QUANTITIES else "Speaks"
+    shift = {CLASSES: "{:.0%}", LABELS: "{:.2f} in log-odds", QUANTITIES: "{:.3g}"}[findings.task]
     for rank, line in enumerate(first.to_dict("records"), 1):
-        card = findings.cards[line["concept"]]
-        moves = f"Speaks {_side(line)}, and shifts the rules by {line['importance']:.0%}."
+        card, side = findings.cards[line["concept"]], _side(line, findings.task)
+        moves = f"{verb} {side}, and shifts the rules by {shift.format(line['importance'])}."
         cards.append(replace(card, title=f"{rank}. {card.title}", facts=f"{moves} {card.facts}"))
     return cards
 
@@ -124,16 +176,20 @@ def _about_concepts(findings: Findings) -> list[str]:
     return told
 
 
-def _case(case: ExplainedCase) -> Card:
+def _case(case: ExplainedCase, task: str) -> Card:
     bars = list(case.bars)
     if len(case.others):
         bars.append(Bar(f"The {len(case.others)} other concepts", case.others.sum()))
     bars += [Bar("An average input", case.base), Bar("Unexplained", case.residual)]
-    facts = (
-        f"{case.probability:.0%} sure. Its lead over {case.versus} is "
-        f"{sum(bar.value for bar in bars):.2f}."
-    )
-    note = f"The true answer is {case.truth}." if case.kind == "Mistaken" else ""
+    total, truth = sum(bar.value for bar in bars), case.truth
+    if task == CLASSES:
+        facts = f"{case.probability:.0%} sure. Its lead over {case.versus} is {total:.2f}."
+    elif task == LABELS:
+        facts = f"Its probability is {case.probability:.0%}, and its log-odds are {total:.2f}."
+        truth = "yes" if case.truth == 1 else "no"
+    else:
+        facts, truth = f"The model gives {total:.4g}.", f"{case.truth:.4g}"
+    note = f"The true answer is {truth}." if case.kind == "Mistaken" else ""
     shown = [("", [case.shown])]
     return Card(f"{case.kind}: {case.answer}", facts, shown, note, text_length=500, bars=bars)
 
@@ -141,7 +197,9 @@ def _case(case: ExplainedCase) -> Card:
 def _mistakes(findings: Findings) -> Section:
     heading = "What goes with its mistakes"
     if pd.isna(findings.accuracy):
-        return Section(heading, [NO_TRUTH])
+        is_unknown = pd.isna(findings.error)
+        told = NO_TRUTH if is_unknown else UNSTUDIED[findings.task].format(findings.error)
+        return Section(heading, [told])
     right = (
         f"The model is right for {findings.accuracy:.1%} of the inputs whose true answer is known."
     )

@@ -1,12 +1,13 @@
 """The result of `explain_model`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from skanycbm._anycbm.classifier import AnyCBMClassifier
+from skanycbm._anycbm.estimator import AnyCBM
 from skanycbm._anycbm.rules.result import Rules
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
@@ -23,7 +24,10 @@ SHOWN = 6
 
 
 class ExplainedCase(NamedTuple):
-    """`bars` has the largest effects, and `others` the rest."""
+    """`bars` has the largest effects, and `others` the rest.
+
+    For a label or a quantity, `answer` names the output, and `probability` is its value.
+    """
 
     kind: str
     shown: Marked
@@ -67,6 +71,12 @@ class Findings:
     mistakes: Sequence[Mistake]
     commands: Sequence[tuple[str, str]]
     cautions: Sequence[str]
+    task: str = "classification"
+    is_task_assumed: bool = False
+    has_head: bool = True
+    """Without one, `rules` were fitted to the outputs only to rank the concepts."""
+    error: float = math.nan
+    """The share of true classes or labels that it misses, or a quantity's mean absolute error."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,19 +86,21 @@ class Explanation(Result):
     Attributes
     ----------
     table : DataFrame
-        One row per ``concept``, by its ``importance`` in the rules, with the ``class`` and the
-        ``weight`` of its largest weight there. ``read_auc`` is the ROC AUC at which `model` reads
-        it in held-out inputs.
+        One row per ``concept``, by its ``importance`` in the rules, with the ``class`` or output
+        and the ``weight`` of its largest weight there. ``read_auc`` is the ROC AUC at which it is
+        read in held-out inputs.
     stack : LayerStack
         One row per input: the mean of the explained layer, the head's input, and the concept table.
     tokens : LayerStack or None
         That layer's token rows; None if it has none, or if the concepts were given.
     dictionary : ConceptDictionary or None
         Named, and without concepts that would tell a reader nothing. None for given concepts.
-    model : AnyCBMClassifier
-        Fitted around the network's head, on the three quarters of the inputs that the rules fit.
-    rules : Rules
-        From `class_rules`.
+    model : AnyCBMClassifier, AnyCBMRegressor or None
+        Fitted around the network's head, on the three quarters of the inputs that the rules fit. A
+        regressor gives a label's log-odds, or a quantity. None if no linear layer gives the
+        network's outputs, which then take the place of the head's input in `stack`.
+    rules : Rules or None
+        From `class_rules`; None without `model`.
     shortcuts : Shortcuts or None
         From `find_shortcuts`, on the inputs whose true class is known.
     """
@@ -96,8 +108,8 @@ class Explanation(Result):
     stack: LayerStack
     tokens: LayerStack | None
     dictionary: ConceptDictionary | None
-    model: AnyCBMClassifier
-    rules: Rules
+    model: AnyCBM | None
+    rules: Rules | None
     shortcuts: Shortcuts | None
     _findings: Findings
 
@@ -118,6 +130,6 @@ class Explanation(Result):
         return report.page(self._findings, self.cautions)
 
     def _overview(self) -> Overview:
-        rules = repr(self.rules).partition("\n")[0]
+        notes = [] if self.rules is None else [repr(self.rules).partition("\n")[0]]
         size = f"{len(self.table)} concepts in {self._findings.layer!r}, on {self._findings.inputs}"
-        return Overview(f"Explanation: {size}", self.table.head(SHOWN), notes=[rules], digits=2)
+        return Overview(f"Explanation: {size}", self.table.head(SHOWN), notes=notes, digits=2)

@@ -10,24 +10,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from skanycbm._anycbm.classifier import AnyCBMClassifier
-from skanycbm._anycbm.estimator import detour_of
+from skanycbm._anycbm.estimator import AnyCBM, detour_of
+from skanycbm._anycbm.regressor import AnyCBMRegressor
 from skanycbm._anycbm.rules.result import Rules
-from skanycbm._anycbm.rules.study import FEWEST_UNITS, class_rules
+from skanycbm._anycbm.rules.study import FEWEST_UNITS, class_rules, split_rows
 from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
-from skanycbm._blackbox.head.anatomy import Anatomy
-from skanycbm._blackbox.network import huggingface
+from skanycbm._blackbox.head.anatomy import Anatomy, Head
+from skanycbm._blackbox.model import Model
+from skanycbm._blackbox.running.outputs import CLASSES
 from skanycbm._data.files.staging import staged_folder
-from skanycbm._data.stack import LayerStack, side_by_side
+from skanycbm._data.folds import make_rng, units_of
+from skanycbm._data.stack import LayerStack
 from skanycbm._explain import folder
 from skanycbm._explain.concepts import DictionaryConcepts, GivenConcepts, cards_for, find_concepts
+from skanycbm._explain.extraction import Extracted, extract
 from skanycbm._explain.findings import Answers, find_cases, find_mistakes
-from skanycbm._explain.model_inputs import ModelInputs
+from skanycbm._explain.model_inputs import ModelInputs, for_extraction
 from skanycbm._explain.result import Explanation, Findings
 from skanycbm._messages.progress import ProgressBar, progress
 from skanycbm._messages.wording import counted, warn
-from skanycbm._numerics.linear.problem import Split
 from skanycbm._numerics.stats.ranking import concordance
 from skanycbm._shortcuts.finding.result import Shortcuts
 from skanycbm._shortcuts.finding.study import find_shortcuts
@@ -39,12 +44,15 @@ STEPS = "Finding concepts", "Fitting the bottleneck", "Fitting rules", "Studying
 class ExplanationPlan:
     """The checked arguments of `explain_model`."""
 
+    model: Model
     extractor: Extractor
     inputs: ModelInputs
     anatomy: Anatomy
-    classes: np.ndarray
+    task: str
+    names: np.ndarray
+    """Of the classes, or else of the outputs."""
     truth: np.ndarray
-    """Positions in `classes`, and −1 where unknown."""
+    """As `read_y` gives it."""
     groups: np.ndarray | None
     ids: np.ndarray | None
     table: pd.DataFrame | None
@@ -52,13 +60,12 @@ class ExplanationPlan:
     n_concepts: int | str
     candidates: pd.DataFrame | None
     seed: int
-    split: Split
-    """The one that `class_rules` makes with the same seed."""
 
     @cached_property
     def records(self) -> list[dict[str, Any]]:
         """The lines of the folder's file of inputs."""
-        return folder.input_records(self.inputs.exhibits, self.classes.tolist(), self.truth)
+        truth = self.truth if self.task == CLASSES else np.full(len(self.truth), -1)
+        return folder.input_records(self.inputs.exhibits, self.names.tolist(), truth)
 
 
 def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
@@ -76,15 +83,18 @@ def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
 
 
 def _run_steps(plan: ExplanationPlan, stage: Path | None) -> Explanation:
-    stack, tokens = _extract(plan, stage)
-    extractor, inputs, anatomy, groups = plan.extractor, plan.inputs, plan.anatomy, plan.groups
-    fit, held = plan.split
+    extracted = _extract(plan, stage)
+    stack, tokens, head, run = extracted
+    extractor, inputs, layer = plan.extractor, plan.inputs, plan.anatomy.layer
+    groups, cautions = _with_copies(plan.groups, run.keys)
+    # It is the one that `class_rules` makes with the same seed.
+    fit, held = split_rows(len(stack), groups, make_rng(plan.seed), "inputs")
     look = {"bar_format": "{desc}{n} of {total} steps done [{elapsed}]"}
     with progress("", extractor.verbose, total=len(STEPS), **look) as bar:
         bar.set_description(STEPS[0])
         learnt, table = None, plan.table
         if table is None:
-            rows = LayerStack(stack, names=[anatomy.layer]) if tokens is None else tokens
+            rows = LayerStack(stack, names=[layer]) if tokens is None else tokens
             learnt = find_concepts(
                 rows, inputs, plan.n_concepts, plan.candidates, groups, plan.seed
             )
@@ -92,19 +102,16 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> Explanation:
         stack = LayerStack(stack, concepts=table)
 
         _advance(bar)
-        model = AnyCBMClassifier(
-            anatomy.head,
-            classes=plan.classes,
-            layer=anatomy.layer,
-            concept_types=plan.concept_types,
-            random_state=plan.seed,
-        )
+        model = _bottleneck(plan, extracted.to_logits)
         with _trusting_the_head():
             model.fit(stack[fit], groups=None if groups is None else groups[fit])
 
         _advance(bar)
-        rules = class_rules(model, stack, groups=groups, random_state=plan.seed)
-        shortcuts = _find_shortcuts(plan, stack)
+        rules = _named(class_rules(model, stack, groups=groups, random_state=plan.seed), plan)
+        # Equal rows of a table may be separate samples, which the study tells by their classes.
+        units = plan.groups if inputs.table is not None else groups
+        shortcuts = _find_shortcuts(plan, extracted.to_logits, stack, units)
+        cautions += () if shortcuts is None else shortcuts.cautions
 
         _advance(bar)
         schema = detour_of(model).schema
@@ -114,27 +121,33 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> Explanation:
         if concepts is None:
             cards = cards_for(labels, schema, ranked["concept"].tolist(), inputs.exhibits, groups)
             concepts = GivenConcepts(cards, model, extractor, inputs.exhibits)
-        probabilities = model.intervene_proba(stack, {}, residual="keep")
-        answers = Answers(plan.classes, probabilities, plan.truth, concepts)
-        reading = extractor.reader, anatomy.head_input.pool, extractor.batch_size
+        answers = Answers(plan.task, plan.names, run.outputs, plan.truth, concepts)
+        _, firsts = np.unique(run.keys[held], return_index=True)
         findings = Findings(
-            model_name=huggingface.name_of(extractor.module),
+            model_name=plan.model.name,
             inputs=counted(len(stack), inputs.noun),
-            layer=anatomy.layer,
+            layer=layer,
             concepts=ranked,
             cards=concepts.cards,
             n_left_out=None if learnt is None else learnt.n_left_out,
             rules=rules,
-            cases=find_cases(answers, model, stack, held),
+            cases=find_cases(answers, model, stack, held[np.sort(firsts)]),
             accuracy=np.nan if shortcuts is None else shortcuts.score,
             mistakes=[] if shortcuts is None else find_mistakes(answers, shortcuts, labels),
-            commands=folder.next_steps(plan.records[0], *reading, is_saved=stage is not None),
-            cautions=() if shortcuts is None else shortcuts.cautions,
+            commands=folder.next_steps(
+                plan.records[0], _reading(extractor, head), is_saved=stage is not None
+            ),
+            cautions=cautions,
+            task=plan.task,
+            is_task_assumed=not (plan.model.hints.task or plan.model.hints.stated),
+            has_head=head is not None,
+            error=answers.error,
         )
         bar.update()
     dictionary = None if learnt is None else learnt.dictionary
-    results = ranked, stack, tokens, dictionary, model, rules, shortcuts, findings
-    return Explanation(*results, cautions=tuple(findings.cautions))
+    around_head = (None, None) if head is None else (model, rules)
+    results = ranked, stack, tokens, dictionary, *around_head, shortcuts, findings
+    return Explanation(*results, cautions=cautions)
 
 
 def _advance(bar: ProgressBar) -> None:
@@ -143,18 +156,62 @@ def _advance(bar: ProgressBar) -> None:
     bar.refresh()
 
 
-def _extract(plan: ExplanationPlan, stage: Path | None) -> tuple[LayerStack, LayerStack | None]:
-    """In one pass: the layer's mean beside the head's input, and the layer's tokens."""
-    anatomy, wanted = plan.anatomy, {"head": plan.anatomy.head_input}
-    if anatomy.layer != anatomy.head_input.layers:
-        wanted["mean"] = Wanted(anatomy.layer)
-    if anatomy.has_tokens and plan.table is None:
+def _extract(plan: ExplanationPlan, stage: Path | None) -> Extracted:
+    tokens = None
+    if plan.anatomy.has_tokens and plan.table is None:
         path = None if stage is None else stage / folder.TOKENS
-        wanted["tokens"] = Wanted(anatomy.layer, "tokens", path)
-    extracted = plan.extractor.run(plan.inputs.batches, list(wanted.values()), ids=plan.ids)
-    stacks = dict(zip(wanted, extracted, strict=True))
-    stack = side_by_side(stacks["mean"], stacks["head"]) if "mean" in stacks else stacks["head"]
-    return stack, stacks.get("tokens")
+        tokens = Wanted(plan.anatomy.layer, "tokens", path)
+    inputs = for_extraction(plan.inputs.values, plan.extractor)
+    hints = plan.model.hints._replace(task=plan.task)
+    return extract(plan.extractor, inputs, plan.anatomy, hints, plan.ids, tokens)
+
+
+def _with_copies(groups: np.ndarray | None, keys: np.ndarray) -> tuple[Any, tuple[str, ...]]:
+    """The `groups`, joined wherever the model read inputs alike, or a caution if too few remain."""
+    copies = pd.factorize(keys)[0]
+    if copies.max() + 1 == len(copies):
+        return groups, ()
+    units = units_of(len(copies), groups)
+    links = coo_array((np.ones(len(units)), (units, len(units) + copies)), (2 * len(units),) * 2)
+    joined = units_of(len(units), connected_components(links, directed=False)[1][units])
+    if joined.max() + 1 >= FEWEST_UNITS:
+        return joined, ()
+    return groups, (
+        f"Only {copies.max() + 1} of the {len(copies):,} inputs are distinct, so the held-out ones "
+        "repeat those that were fitted on. Every figure holds for these very inputs alone.",
+    )
+
+
+def _bottleneck(plan: ExplanationPlan, head: tuple[np.ndarray, np.ndarray]) -> AnyCBM:
+    options = {"layer": plan.anatomy.layer, "concept_types": plan.concept_types}
+    if plan.task == CLASSES:
+        return AnyCBMClassifier(head, classes=plan.names, random_state=plan.seed, **options)
+    return AnyCBMRegressor(head, random_state=plan.seed, **options)
+
+
+def _named(rules: Rules, plan: ExplanationPlan) -> Rules:
+    """A regressor knows its outputs only by their positions."""
+    if plan.task == CLASSES:
+        return rules
+    parts = {name: getattr(rules, name) for name in ("table", "classes", "concepts")}
+    for name, part in parts.items():
+        parts[name] = part.assign(**{"class": plan.names[part["class"].to_numpy(int)]})
+    return replace(rules, **parts)
+
+
+def _reading(extractor: Extractor, head: Head | None) -> list[str] | None:
+    """The arguments with which `extract_layers` gets the head's input for some `versions`."""
+    if head is None:
+        return None
+    reader = extractor.reader
+    arguments = ["net", "versions" if reader else "[versions]", "model.target_layer_"]
+    if reader:
+        arguments.append(f"{reader}={reader}")
+    if head.input.pool != "mean":
+        arguments.append(f'pool="{head.input.pool}"')
+    if extractor.max_length is not None:
+        arguments.append(f"max_length={extractor.max_length}")
+    return arguments
 
 
 @contextmanager
@@ -165,7 +222,11 @@ def _trusting_the_head() -> Iterator[None]:
         yield
 
 
-def _find_shortcuts(plan: ExplanationPlan, X: LayerStack) -> Shortcuts | None:
+def _find_shortcuts(
+    plan: ExplanationPlan, head: tuple[np.ndarray, np.ndarray], X: LayerStack, groups: Any
+) -> Shortcuts | None:
+    if plan.task != CLASSES:
+        return None
     known = np.flatnonzero(plan.truth >= 0)
     if len(known) < FEWEST_UNITS or np.ptp(plan.truth[known]) == 0:
         if len(known):
@@ -174,28 +235,27 @@ def _find_shortcuts(plan: ExplanationPlan, X: LayerStack) -> Shortcuts | None:
                 "class, and more than one class among them."
             )
         return None
-    (weight, bias), truth, X = plan.anatomy.head, plan.truth[known], X[known]
-    reached = np.arange(len(plan.classes))
+    (weight, bias), truth, X = head, plan.truth[known], X[known]
+    reached = np.arange(len(plan.names))
     if len(weight) > 2:
         # Of a thousand classes, most have no part in these inputs.
-        answers = (X[plan.anatomy.head_input.layers] @ weight.T + bias).argmax(axis=1)
+        answers = (X[X.names[-1]] @ weight.T + bias).argmax(axis=1)
         reached = np.union1d(truth, answers)
         weight, bias = weight[reached], bias[reached]
     with _trusting_the_head():
         return find_shortcuts(
             (weight, bias),
             X,
-            plan.classes[truth],
-            classes=plan.classes[reached],
+            plan.names[truth],
+            classes=plan.names[reached],
+            task=CLASSES,
             concept_types=plan.concept_types,
-            groups=None if plan.groups is None else plan.groups[known],
+            groups=None if groups is None else groups[known],
             random_state=plan.seed,
         )
 
 
-def _ranked(
-    rules: Rules, model: AnyCBMClassifier, held: LayerStack, labels: pd.DataFrame
-) -> pd.DataFrame:
+def _ranked(rules: Rules, model: AnyCBM, held: LayerStack, labels: pd.DataFrame) -> pd.DataFrame:
     continuous = detour_of(model).schema.continuous
     aucs = concordance(model.transform(held).T, labels.to_numpy().T, continuous)
     read = pd.DataFrame({"concept": model.concept_names_, "read_auc": aucs})

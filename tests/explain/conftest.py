@@ -21,7 +21,7 @@ def texts():
 
 
 class Bag(nn.Module):
-    """Adds up a weight for each word."""
+    """Adds up a weight for each word, as the log-odds of the second class."""
 
     def __init__(self, weights):
         super().__init__()

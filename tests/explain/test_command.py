@@ -74,6 +74,26 @@ def test_a_table_or_phrases_take_the_dictionarys_place(here, texts, flags):
     assert list(LayerStack.open("out/layers").concepts) == ["tasty"]
 
 
+@pytest.mark.parametrize(
+    ("changes", "flags", "told"),
+    [
+        ({"num_labels": 1}, "", "taken as quantities"),
+        ({"num_labels": 1}, "--task classification", "% sure"),
+        ({"num_labels": 3, "problem_type": "multi_label_classification"}, "", "one label"),
+    ],
+)
+def test_a_checkpoint_of_any_task_is_explained(here, tiny, changes, flags, told):
+    tiny("Bert", **changes)[0].save_pretrained("model")
+    assert main(["explain", "model", "reviews.csv", "--n-concepts", "3", *flags.split()]) == 0
+    assert told in (here / "explanation" / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_head_of_another_size_than_stated_is_named(here, tiny, capsys):
+    tiny("Bert", num_labels=3)[0].config.save_pretrained("model")
+    assert main(["explain", "model", "reviews.csv"]) == 1
+    assert "'classifier.weight' in other sizes" in capsys.readouterr().err
+
+
 def test_sub_folders_give_the_true_classes_of_pictures(tiny, spots, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     net, reader = tiny("ViT", id2label={0: "plain, grey", 1: "red"})

@@ -59,7 +59,7 @@ def test_a_planted_word_comes_first_in_the_table_and_the_report(of_words):
 def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts, tmp_path):
     net = bag({"good": 4, "bad": -3})
     result = explain_model(
-        net, texts, tokenizer=tokenizer, n_concepts=6, path=tmp_path, random_state=0
+        net, texts, tokenizer=tokenizer, classes=[0, 1], n_concepts=6, path=tmp_path, random_state=0
     )
     saved = LayerStack.open(tmp_path / "layers").concepts
     assert list(saved) == result.table["concept"].tolist() != list(result.stack.concepts)
@@ -84,15 +84,14 @@ def test_each_case_adds_up_to_the_networks_own_margin(of_words, texts):
 @pytest.mark.filterwarnings("ignore:.*rows equal another")
 def test_the_results_are_those_of_the_steps_taken_apart(of_words, texts):
     result, seed = of_words, of_words.model.random_state
+    copies = pd.factorize(np.array(texts))[0]
     np.testing.assert_allclose(result.dictionary.label(result.tokens), result.stack.concepts)
     pd.testing.assert_frame_equal(
-        class_rules(result.model, result.stack, groups=range(160), random_state=seed).table,
+        class_rules(result.model, result.stack, groups=copies, random_state=seed).table,
         result.rules.table,
     )
     y = np.where(["good" in text for text in texts], "yes", "<no>")
-    apart = find_shortcuts(
-        result.model, result.stack, y, groups=range(160), random_state=seed
-    ).table
+    apart = find_shortcuts(result.model, result.stack, y, groups=copies, random_state=seed).table
     np.testing.assert_allclose(apart["reliance"], result.shortcuts.table["reliance"], atol=1e-3)
     assert text_of(pickle.loads(pickle.dumps(result))) == text_of(result)
 
@@ -116,7 +115,9 @@ def test_given_concepts_are_used_and_located_in_the_cases(bag, tokenizer, texts)
     table = table.astype(object).mask(np.arange(160)[:, None] % [5, 5, 5] == 0)
     pairs = [("the", text) for text in texts]
     net = bag({"posted": 6, "bad": -3})
-    result = explain_model(net, pairs, tokenizer=tokenizer, concepts=table, random_state=0)
+    result = explain_model(
+        net, pairs, tokenizer=tokenizer, classes=[0, 1], concepts=table, random_state=0
+    )
     assert result.dictionary is None
     assert result.table["concept"][0] == "posted"
     assert "posted, at “posted”" in text_of(result)
@@ -205,19 +206,18 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"net": nn.Sequential(nn.AvgPool2d(4), nn.Flatten())}, "does not end in a linear layer"),
-        (
-            {"net": nn.Sequential(nn.Flatten(), nn.Linear(768, 9), nn.ReLU())},
-            "no classifier's head",
-        ),
-        ({"net": nn.Sequential(nn.Linear(5, 2))}, "net fails on the first inputs"),
+        ({"net": nn.Sequential(nn.AvgPool2d(4))}, "not one row of scores"),
+        ({"net": nn.Sequential(nn.Flatten(), nn.Linear(768, 1))}, "task='regression'"),
+        ({"net": nn.Sequential(nn.Linear(5, 2))}, "On row 0, the model raised"),
+        ({"y": [2, 3] * 60, "task": "multilabel"}, "Give 0 or 1 for each"),
+        ({"concepts": np.eye(120)[:, :2], "n_concepts": 3}, "Leave out one or the other"),
         ({"inputs": np.zeros((19, 3, 16, 16))}, "inputs has 19 samples, which is too few"),
         ({"inputs": ["a text"] * 30}, "Pass texts with tokenizer="),
         ({"inputs": np.full((30, 2), np.nan)}, "inputs contains NaN"),
         ({"groups": [0, 1] * 60}, "inputs has 2 groups"),
         ({"y": ["cat"] * 120}, "y has 'cat', which is none of the model's classes"),
         ({"y": [0]}, "there are 120 inputs"),
-        ({"classes": ["a"]}, "tells 2 classes apart"),
+        ({"classes": ["a"]}, "does not fit the model's 2 outputs"),
         ({"layer": "9"}, "layer is '9', which names no part"),
         ({"n_concepts": "many"}, "n_concepts='many' is not valid"),
         ({"concepts": np.eye(3)}, "concepts has 3 rows"),
@@ -233,12 +233,113 @@ def test_mistakes_are_named_before_the_long_pass(spots, change, message):
     assert sum(sizes) < 20
 
 
-def test_a_body_alone_and_a_regressor_are_refused(tiny, texts):
-    net, reader = tiny("Bert", num_labels=1)
-    with pytest.raises(ValueError, match="set up for regression"):
-        explain_model(net, texts, **reader)
-    with pytest.raises(ValueError, match="does not end in a linear layer"):
-        explain_model(tiny("Bert")[0].bert, texts, **reader)
+def test_a_body_alone_and_a_function_are_refused(tiny, texts):
+    with pytest.raises(TypeError, match="has no layers"):
+        explain_model(len, texts)
+    net, reader = tiny("Bert")
+    with pytest.raises(ValueError, match="together with its classifier"):
+        explain_model(net.bert, texts, **reader)
+
+
+def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
+    weights = {"posted": 6, "bad": -3}
+    y = np.array([sum(weights.get(word, 0) for word in text.split()) for text in texts]) + 0.25
+    options = {"classes": ["stars"], "n_concepts": 6, "random_state": 0}
+    result = explain_model(bag(weights), texts, tokenizer=tokenizer, y=y, **options)
+    assert result.table[["concept", "class"]][:2].values.tolist() == [
+        ["posted", "stars"],
+        ["bad", "stars"],
+    ]
+    np.testing.assert_allclose(
+        result.model.intervene(result.stack, {}, residual="keep")[:, 0], y - 0.25, atol=1e-4
+    )
+    told = text_of(result)
+    assert "“posted” (a higher stars); “bad” (a lower stars)" in told
+    assert "misses the known values by 0.25" in told
+    assert "taken as quantities" in told
+    assert "The model gives 6." in told
+
+
+def test_each_label_is_explained_by_its_own_word(bag, tokenizer, texts):
+    net = bag({})
+    net.head = nn.Linear(11, 2)
+    net.head.weight.data, net.head.bias.data = 6 * torch.eye(11)[[5, 10]], torch.full((2,), -3.0)
+    y = pd.DataFrame({"spam": ["posted" in text for text in texts], "kind": True})
+    options = {"classes": ["kind", "spam"], "n_concepts": 6, "random_state": 0}
+    result = explain_model(net, texts, tokenizer=tokenizer, y=y, **options)
+    assert dict(result.table[["concept", "class"]][:2].values) == {"good": "kind", "posted": "spam"}
+    wrong = np.mean(["good" not in text for text in texts]) / 2
+    assert f"gets {wrong:.1%} of the known labels wrong" in text_of(result)
+    assert "Its probability is 95%, and its log-odds are 3.00" in text_of(result)
+
+
+class TwoHeads(nn.Module):
+    def __init__(self, bag):
+        super().__init__()
+        self.first, self.second = bag({"posted": 8}), bag({"bad": -4, "the": -1})
+
+    def forward(self, input_ids, attention_mask):
+        return self.first(input_ids, attention_mask) + self.second(input_ids, attention_mask) - 2
+
+
+@pytest.mark.filterwarnings("ignore:.*rows equal another")
+def test_a_model_of_two_heads_loses_only_its_bottleneck(bag, tokenizer, texts, tmp_path):
+    y = ["good" in text for text in texts]
+    options = {"y": y, "n_concepts": 6, "path": tmp_path, "random_state": 0}
+    result = explain_model(TwoHeads(bag), texts, tokenizer=tokenizer, **options)
+    assert result.model is result.rules is None
+    assert result.table["concept"][0] == "posted"
+    is_right = np.equal(["posted" in text for text in texts], y)
+    assert result.shortcuts.score == pytest.approx(is_right.mean())
+    assert "No single linear layer" in text_of(result)
+    assert "model.joblib" not in text_of(result)
+    assert not (tmp_path / "model.joblib").exists()
+
+
+@ONE_ANSWER
+def test_a_head_must_give_the_outputs_of_every_input():
+    rows, net = np.random.default_rng(0).random((40, 2)), nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    net[0].weight.data, net[0].bias.data, rows[-1] = torch.eye(2), torch.zeros(2), -1
+    assert explain_model(net, rows[:-1], n_concepts=2, random_state=0).model is not None
+    assert explain_model(net, rows, n_concepts=2, random_state=0).model is None
+
+
+def test_copies_of_inputs_count_once():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 32, bias=False), nn.Tanh(), nn.Linear(32, 2, bias=False))
+    rows = np.random.default_rng(0).normal(size=(30, 8)).repeat(3, axis=0)
+    plain, grouped = (
+        explain_model(net, rows, groups=groups, n_concepts=3, random_state=0).rules.summary
+        for groups in (None, np.arange(90) // 3)
+    )
+    pd.testing.assert_frame_equal(plain, grouped)
+
+
+@ONE_ANSWER
+@pytest.mark.parametrize("n_steps", [20, 14])
+def test_a_one_dimensional_convolutions_concepts_lie_in_its_channels(n_steps):
+    body = nn.Conv1d(1, 12, 3), nn.ReLU()
+    net = nn.Sequential(*body, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(12, 2))
+    signals = np.random.default_rng(0).normal(size=(32, 1, n_steps))
+    result = explain_model(net, signals, n_concepts=4, random_state=0)
+    np.testing.assert_allclose(result.stack["1"], result.stack["4:input"], atol=1e-5)
+
+
+@ONE_ANSWER
+def test_tables_of_mixed_and_reordered_columns_are_explained():
+    rng, net = np.random.default_rng(0), nn.Sequential(nn.Linear(3, 2))
+    dummies = pd.get_dummies(pd.DataFrame({"a": rng.normal(size=40), "b": ["x", "y"] * 20}))
+    for table in dummies, pd.DataFrame(rng.normal(size=(40, 3)))[[2, 1, 0]]:
+        stack = explain_model(net, table, random_state=0).stack
+        np.testing.assert_allclose(stack["0:input"], table.to_numpy(float), atol=1e-6)
+
+
+@ONE_ANSWER
+def test_the_reports_lines_cut_texts_as_the_explanation_did(tiny, texts):
+    net, reader = tiny("Bert")
+    with pytest.warns(UserWarning, match="truncated to 5 tokens"):
+        result = explain_model(net, texts, **reader, max_length=5, n_concepts=3, random_state=0)
+    assert "tokenizer=tokenizer, max_length=5)" in text_of(result)
 
 
 def test_a_concept_of_a_few_inputs_is_left_out():
@@ -252,7 +353,12 @@ def test_a_concept_of_a_few_inputs_is_left_out():
 def test_a_concept_without_a_name_is_shown_with_its_words(bag, tokenizer):
     texts = [f"the {f'name{row}' if row % 2 else 'food'}" for row in range(80)]
     result = explain_model(
-        bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
+        bag({"[UNK]": 4, "the": -2}),
+        texts,
+        tokenizer=tokenizer,
+        classes=[0, 1],
+        n_concepts=3,
+        random_state=0,
     )
     assert any(
         re.fullmatch(r"concept\d \(as in name\d+, name.*\)", name)
@@ -263,6 +369,11 @@ def test_a_concept_without_a_name_is_shown_with_its_words(bag, tokenizer):
 def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, tokenizer):
     texts = [f"the food{'!' * (row % 2)}" for row in range(80)]
     result = explain_model(
-        bag({"[UNK]": 4, "the": -2}), texts, tokenizer=tokenizer, n_concepts=3, random_state=0
+        bag({"[UNK]": 4, "the": -2}),
+        texts,
+        tokenizer=tokenizer,
+        classes=[0, 1],
+        n_concepts=3,
+        random_state=0,
     )
     assert result.table["concept"][0] == "!"

@@ -129,3 +129,16 @@ def test_another_network_is_refused(bag):
     other.embed.weight.data += 1
     with pytest.raises(ValueError, match="other weights"):
         locate(probe, other, ["good"], tokenizer=tokenizer)
+
+
+def test_texts_are_cut_as_the_probes_layer_was(bag, tmp_path):
+    _, net, tokenizer, texts = bag
+    with pytest.warns(UserWarning, match="truncated to 4 tokens"):
+        stack = extract_layers(
+            net, texts, "embed", tokenizer=tokenizer, max_length=4, path=tmp_path
+        )
+    probe = ConceptProbe(C=1.0).fit(stack, {"good": ["good" in text.split()[:2] for text in texts]})
+    with pytest.warns(UserWarning, match="truncated to 4 tokens"):
+        located = locate(probe, net, texts[:9], tokenizer=tokenizer)
+    np.testing.assert_allclose(located.table["reading"], probe.transform(stack)[:9, 0], atol=1e-6)
+    assert not any(maps["good"][2] for maps in located.maps)

@@ -13,9 +13,13 @@ from skanycbm._report.marks import Bar, Card
 from skanycbm._report.page import Page, Section
 
 HOW_TO_READ = (
-    "A rule adds up a few concepts: blue speaks for its answer, and orange against. It was fitted "
-    "to the model's own outputs, so it shows what they go with, and not what causes them."
+    "A rule adds up a few concepts: {}. It was fitted to the model's own outputs, so it shows what "
+    "they go with, and not what causes them."
 )
+COLOURS = {
+    "answer": "blue speaks for its answer, and orange against",
+    "output": "blue raises its output, and orange lowers it",
+}
 CONTROL = (
     "The control is the same kind of rule, made of random directions that mean nothing. Where it "
     "does about as well, agreement is no evidence that the concepts or their names are right."
@@ -73,10 +77,13 @@ def section(
         bars = [*map(bar, rule["concept"], rule["weight"])]
         title = str(line["class"]) if "recall" in line else f"Output {line['class']}"
         cards.append(Card(title, _facts(line), note="" if bars else "No concept helps", bars=bars))
-    told = [*paragraphs, HOW_TO_READ, CONTROL]
-    if len(classes) > most:
+    noun = "answer" if rules.metric == "agreement" else "output"
+    told = [*paragraphs, HOW_TO_READ.format(COLOURS[noun]), CONTROL]
+    if len(classes) > most and noun == "answer":
         told.append(f"Shown are the {most} commonest of the {len(classes):,} answers that occur.")
-    return Section("A rule for each answer", told, cards=cards)
+    elif len(classes) > most:
+        told.append(f"Shown are the first {most} of the {len(classes):,} outputs.")
+    return Section(f"A rule for each {noun}", told, cards=cards)
 
 
 def _facts(line: dict[str, Any]) -> str:

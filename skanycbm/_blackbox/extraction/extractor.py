@@ -1,6 +1,6 @@
 """One run over the inputs, which fills a stack for each way of looking at the network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -13,11 +13,11 @@ import torch
 from skanycbm._blackbox.extraction.collector import Collector
 from skanycbm._blackbox.extraction.picture_source import PictureSource
 from skanycbm._blackbox.extraction.recorder import Recorder
-from skanycbm._blackbox.extraction.selfcheck import SelfCheck
-from skanycbm._blackbox.extraction.sources import Source
+from skanycbm._blackbox.extraction.selfcheck import SelfCheck, vectors_of
+from skanycbm._blackbox.extraction.sources import Batch, Source, check_batches
 from skanycbm._blackbox.extraction.text_source import TextSource
-from skanycbm._blackbox.extraction.views import View
-from skanycbm._blackbox.network.row_order import selecting
+from skanycbm._blackbox.extraction.views import Pass, View
+from skanycbm._blackbox.network.batching import Batcher
 from skanycbm._blackbox.network.sites import check_network
 from skanycbm._data.concepts.tables import as_table, with_fixed_levels
 from skanycbm._data.files import layer_folder
@@ -64,8 +64,14 @@ class Extractor:
         return None if self.processor is None else "processor"
 
     def run(
-        self, inputs: Any, wanted: Sequence[Wanted], concepts: Any = None, ids: Any = None
+        self,
+        inputs: Any,
+        wanted: Sequence[Wanted],
+        concepts: Any = None,
+        ids: Any = None,
+        see: Callable[[list[Any], Any], None] | None = None,
     ) -> list[LayerStack]:
+        """`see` is shown the members of each pass of a `Source`, and the network's output."""
         check_network(self.module, self.channel_axis)
         check_value("check", self.check, FLAG)
         check_value("verbose", self.verbose, VERBOSE)
@@ -77,17 +83,26 @@ class Extractor:
         if isinstance(source, TextSource):
             concepts, ids = source.without_truncated(concepts), source.without_truncated(ids)
             _check_count(source.n_samples, source.counts.sum(), concepts, ids, finished=True)
-        elif source.n_samples is not None:
+        elif isinstance(source, Source):
             _check_count(source.n_samples, source.n_samples, concepts, ids, not has_token_rows)
         with ExitStack() as folders:
             stages = [folders.enter_context(self._stage(stack.path)) for stack in wanted]
             collectors = [Collector(self.module, stage, dtype) for stage in stages]
-            self._collect(source, recorder, collectors, concepts, ids)
+            with recorder.attached():
+                for batch, passes in self._passes(source, recorder, see):
+                    for collector, recorded in zip(collectors, passes, strict=True):
+                        collector.add(recorded, batch)
+                    del recorded
+                    passes.clear()
+                    first = collectors[0]
+                    _check_count(first.n_samples, first.n_rows, concepts, ids, finished=False)
             collected = []
             for view, collector in zip(views, collectors, strict=True):
                 _check_count(collector.n_samples, collector.n_rows, concepts, ids, finished=True)
                 contents = collector.finish()
-                origins = {name: recorder.origin(view, name) for name in contents.layers}
+                origins = {
+                    name: recorder.origin(view, name, self.max_length) for name in contents.layers
+                }
                 collected.append(contents._replace(concepts=concepts, ids=ids, origins=origins))
                 if collector.folder is not None:
                     layer_folder.write_manifest(collector.folder, collected[-1])
@@ -96,7 +111,10 @@ class Extractor:
             for stack, contents in zip(wanted, collected, strict=True)
         ]
 
-    def source(self, inputs: Any, pools: list[Any]) -> Source:
+    def source(self, inputs: Any, pools: list[Any]) -> Any:
+        """A `Source`, or else the batches that the user made."""
+        if isinstance(inputs, Source):
+            return inputs
         if self.tokenizer is not None:
             if self.processor is not None:
                 raise ValueError("Pass tokenizer= for texts or processor= for pictures, not both.")
@@ -106,7 +124,8 @@ class Extractor:
             argument = parameter("pool", "words") if "words" in pools else parameter("max_length")
             raise ValueError(argument + " needs tokenizer=, with texts in place of batches.")
         if self.processor is None:
-            return Source(inputs)
+            check_batches(inputs)
+            return inputs
         pictures, has_cells = PictureList(inputs, "batches"), "tokens" in pools
         if len(pictures) == 0:
             raise ValueError("batches has no pictures. A generator is empty once it has been used.")
@@ -119,26 +138,24 @@ class Extractor:
             return nullcontext()
         return layer_folder.new_folder(Path(path), self.overwrite)
 
-    def _collect(
-        self,
-        source: Source,
-        recorder: Recorder,
-        collectors: list[Collector],
-        concepts: Any,
-        ids: Any,
-    ) -> None:
-        self_check, first = SelfCheck(recorder, bool(self.check)), collectors[0]
-        bar = progress("Extracting", self.verbose, source, total=source.n_batches(), unit="batch")
-        with recorder.attached(), bar:
-            for batch in bar:
-                rows, total = batch.samples, source.n_samples or 0
-                with nullcontext() if rows is None else selecting(rows, total):
-                    if passes := recorder.run(batch.inputs):
-                        for collector, recorded in zip(collectors, passes, strict=True):
-                            collector.add(recorded, batch)
-                        self_check.see(passes)
-                        del recorded, passes
-                _check_count(first.n_samples, first.n_rows, concepts, ids, finished=False)
+    def _passes(
+        self, source: Any, recorder: Recorder, see: Callable[[list[Any], Any], None] | None
+    ) -> Iterator[tuple[Batch, list[Pass]]]:
+        checks = bool(self.check)
+        with progress("Extracting", self.verbose, source, unit="batch") as bar:
+            if not isinstance(source, Source):
+                self_check = SelfCheck(recorder, checks)
+                for passes in filter(None, map(recorder.run, bar)):
+                    self_check.see(passes)
+                    yield Batch(None), passes
+                return
+            how = source.feed, source.n_samples, recorder.run, vectors_of
+            batcher = Batcher(self.module, *how, checks=checks)
+            for group in bar:
+                for members, passes in batcher.run(group):
+                    if see is not None:
+                        see(members, passes[0].output)
+                    yield source.describe(members), passes
 
 
 def _check_dtype(dtype: Any) -> np.dtype:

@@ -76,19 +76,20 @@ def extract_layers(
     verbose : bool, default=None
         Show a progress bar. By default, only in a terminal or a notebook.
     check : bool, default=True
-        Run one or two rows again alone, without padding, and warn if their vectors change. That is
-        a few more calls of the model, so switch it off if `forward` has side effects.
+        Run a few rows again alone. If their vectors change, texts and pictures run without padding
+        or one by one, and your own batches are refused. Turn it off if `forward` has side effects.
     tokenizer : Hugging Face tokenizer, default=None
         Turns texts into batches. Those of similar length run together, and the rows come back in
         the texts' own order.
     batch_size : int, default=32
-        Texts or pictures in a batch, with `tokenizer` or `processor`.
+        The most texts or pictures in a batch, with `tokenizer` or `processor`.
     max_length : int, default=None
         The most tokens in a text, by default as many as the tokenizer and the model allow. A
         warning says how many texts were truncated.
     processor : Hugging Face image processor or callable, default=None
-        Turns pictures into batches, once they are upright and in RGB. A function takes one PIL
-        image and returns a tensor, as torchvision's transforms do. Several threads call it.
+        Turns pictures into batches, once they are upright and in RGB, or grey for a model that
+        takes that. A function takes one PIL image and returns a tensor, as torchvision's transforms
+        do. Several threads call it.
 
     Returns
     -------

@@ -1,6 +1,6 @@
 """Recording chosen layers of a torch module while it runs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -92,7 +92,7 @@ class Recorder:
         order = huggingface.sentence_order(self._sentences, output)
         return [view.finish(batch, output, self.masks.seen, order) for view in self.views]
 
-    def origin(self, view: View, name: str) -> Origin:
+    def origin(self, view: View, name: str, max_length: int | None) -> Origin:
         origin = Origin(
             module=name,
             pool=layout.FUNCTION if callable(view.pool) else str(view.pool),
@@ -101,6 +101,8 @@ class Recorder:
         )
         if (site := self._state_sites.get(name)) is not None:
             origin["site"] = site
+        if max_length is not None:
+            origin["max_length"] = int(max_length)
         return origin
 
     def _call_on_any_thread(self, batch: Any) -> Any:
@@ -122,9 +124,7 @@ class Recorder:
             return self.forward(self.module, batch)
         if self.is_sentence_model:
             return huggingface.call_sentence_model(self.module, batch)
-        if isinstance(batch, Mapping):
-            return self.module(**{**batch, **options})
-        return self.module(batch, **options)
+        return batches.call(self.module, batch, **options)
 
     def _is_ours(self) -> bool:
         """Other threads' passes are ignored, unless `forward` hands ours to one."""
@@ -144,6 +144,13 @@ class Recorder:
                 f"Layer {site.name!r} ran twice for one batch, so it has no single value. Name the "
                 f"block that holds it, or the next module as 'name{INPUT}'. If forward cuts the "
                 "batch up, pass smaller ones."
+            )
+        are_ids = batches.is_token_ids(hidden.tensor) and not callable(view.pool)
+        if are_ids and batches.takes_token_ids(self.module):
+            raise ValueError(
+                f"Layer {site.name!r} holds whole numbers that look like token ids, and not "
+                "embeddings. Name the output of the embedding module, or a later one; or "
+                f"{layout.OWN_POOL}."
             )
         view.dtypes[site.name] = hidden.tensor.dtype
         in_decoder, flattens = self.masks.in_decoder, view.pool == "flatten"

@@ -1,10 +1,11 @@
-"""Extraction checks itself: a row must give the same vector alone as it did in its batch.
+"""In batches that the user made, a row must give the same vector alone as it did among the rest.
 
 That exposes unseen padding, a sequence-first layout, reordered rows and randomness, whatever the
 architecture. The row runs as a batch of two copies, which survives a model's ``squeeze()``.
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ import torch
 
 from skanycbm._blackbox.extraction.recorder import Recorder
 from skanycbm._blackbox.extraction.views import Pass, RowCountError
-from skanycbm._blackbox.network import batches
+from skanycbm._blackbox.network import batches, huggingface
+from skanycbm._blackbox.network.batching import rounding_of
 from skanycbm._blackbox.network.masks import Mask
 from skanycbm._blackbox.network.row_order import selecting
-from skanycbm._messages.wording import listing, warn
+from skanycbm._messages.wording import listing
 
 MAX_FAILURES = 3
 """Batches that could not be sliced, after which no more are tried."""
@@ -38,30 +40,11 @@ class SelfCheck:
 
     def __init__(self, recorder: Recorder, reruns: bool) -> None:
         self.recorder, self.attempts = recorder, MAX_FAILURES * reruns
-        self.checked_unpadded = self.began = self.warned_of_left_padding = False
+        self.checked_unpadded = False
 
     def see(self, passes: list[Pass]) -> None:
-        if not self.began:
-            self.began = True
-            self._warn_of_token_ids(_together(passes))
-        users = [m.tensor for m in passes[0].masks if m.is_users and m.tensor.ndim == 2]
-        if not self.warned_of_left_padding and any((mask[:, 0] == 0).any() for mask in users):
-            self.warned_of_left_padding, self.attempts = True, 0
-            warn(
-                "batches are padded on the left. Pooling skips the padding, but in models such as "
-                "GPT-2 it shifts the positions, so a row's vector depends on its batch. Set "
-                "tokenizer.padding_side = 'right'."
-            )
         if self.attempts:
             self._check(_together(passes))
-
-    def _warn_of_token_ids(self, recorded: Pass) -> None:
-        names = [name for name, dtype in recorded.dtypes.items() if dtype in batches.TOKEN_DTYPES]
-        if names and batches.takes_token_ids(self.recorder.module):
-            warn(
-                f"Layer {listing(names)} holds whole numbers that look like token ids, and not "
-                "embeddings. Name the output of the embedding module, or a later one."
-            )
 
     def _check(self, recorded: Pass) -> None:
         n_rows = len(next(iter(recorded.layers.values())))
@@ -85,9 +68,7 @@ class SelfCheck:
                 self.attempts -= 1
                 return
             if faulty:
-                self.attempts = 0
-                _warn_of(faulty, row, any(not mask.tensor.all() for mask in recorded.masks))
-                return
+                raise ValueError(_not_its_own(faulty, row, recorded.masks))
         self.checked_unpadded, self.attempts = True, 0 if is_padded else self.attempts
 
     def _faulty_layers(
@@ -115,13 +96,19 @@ class SelfCheck:
 
     def _tolerances(self, recorded: Pass) -> tuple[float, float]:
         """The change to allow, as shares of a vector's length and of the spread between rows."""
-        module, device = self.recorder.module, self.recorder.device
+        module = self.recorder.module
         if any(".quantized." in type(part).__module__ for part in module.modules()):
             # Dynamic quantisation rounds to 8 bits, on a scale that it takes from the whole batch.
             return 0.15, 0.5
-        dtypes = {*recorded.dtypes.values(), *(weight.dtype for weight in module.parameters())}
-        narrow = any(dtype.itemsize < 4 for dtype in dtypes) or torch.is_autocast_enabled("cpu")
-        return 3e-2 if narrow or (device is not None and device.type != "cpu") else 1e-4, 0.05
+        return rounding_of(module, recorded.dtypes.values()), 0.05
+
+
+def vectors_of(passes: list[Pass]) -> dict[str, np.ndarray]:
+    """Every layer's rows and, if it gives scores, the network's."""
+    vectors = _together(passes).layers
+    with suppress(ValueError):
+        vectors[""] = huggingface.scores_in(passes[0].output, len(next(iter(vectors.values()))))
+    return vectors
 
 
 def _together(passes: list[Pass]) -> Pass:
@@ -150,15 +137,18 @@ def _differing(
             yield name
 
 
-def _warn_of(layers: list[str], row: int, has_mask: bool) -> None:
+def _not_its_own(layers: list[str], row: int, masks: list[Mask]) -> str:
     padding, remedy = "padding that no attention_mask marks", "Pass the mask, batch"
-    if has_mask:
+    if any(mask.tensor.ndim == 2 and not mask.tensor[:, 0].all() for mask in masks):
+        padding = "padding on the left, which shifts the positions"
+        remedy = "Set tokenizer.padding_side = 'right', batch"
+    elif any(not mask.tensor.all() for mask in masks):
         padding = "padding that the model lets through or that its mask does not mark in this layer"
-        remedy = "Batch"
-    warn(
+        remedy = "Pass texts with tokenizer=, batch"
+    return (
         f"Row {row} of a batch gives another vector when it runs alone, in {listing(layers, 4)}, "
-        f"so the stack's rows may not be their samples'. The usual causes are {padding}, tokens on "
-        "the first axis, a forward that reorders rows, and a model that is random in eval mode. "
+        f"so the stack's rows would not be their samples'. The usual causes are {padding}, tokens "
+        "on the first axis, a forward that reorders rows, and a model that is random in eval mode. "
         f"{remedy} rows of equal length, or give your own pool; check=False accepts the rows as "
         "they are."
     )

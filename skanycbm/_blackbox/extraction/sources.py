@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.utils import gen_batches
 from torch import nn
 from torch.utils import data
 
 from skanycbm._blackbox.extraction.views import Pass
 from skanycbm._blackbox.network.batches import tensors_in
+from skanycbm._blackbox.network.batching import Feed
+from skanycbm._blackbox.network.processing import Processed, Stacking
 from skanycbm._data.files.contents import CELL, UNKNOWN
+from skanycbm._messages.arguments import COUNT, check_value
 
 MOST_SPECIAL = 17
 """Tokens in front of a grid: a class token, and the most registers in Darcet et al. (2024)."""
@@ -35,7 +39,6 @@ class TokenRows(NamedTuple):
 class Batch:
     """`samples` are the inputs that it holds, if that is known before the model has run."""
 
-    inputs: Any
     samples: np.ndarray | None
     boxes: np.ndarray | None = None
     """For pictures, the part of each that the model sees."""
@@ -46,25 +49,40 @@ class Batch:
 
 
 class Source:
-    """Batches that the user made. Subclasses make their own, and so know `n_samples`."""
+    """Inputs that `feed` makes batches of. Each is one of its members."""
 
-    n_samples: int | None = None
-    batch_size: int
+    def __init__(self, feed: Feed, n_samples: int, batch_size: Any) -> None:
+        check_value("batch_size", batch_size, COUNT)
+        self.feed, self.n_samples, self.batch_size = feed, n_samples, batch_size
 
-    def __init__(self, batches: Iterable[Any]) -> None:
-        _check_batches(batches)
-        self.batches = batches
+    def __len__(self) -> int:
+        return math.ceil(self.n_samples / self.batch_size)
 
-    def __iter__(self) -> Iterator[Batch]:
-        return (Batch(inputs, None) for inputs in self.batches)
+    def __iter__(self) -> Iterator[list[Any]]:
+        """The members that may run together."""
+        order = self.order()
+        for part in gen_batches(self.n_samples, self.batch_size):
+            yield self.members(np.sort(order[part]).tolist())
 
-    def n_batches(self) -> int | None:
-        if self.n_samples is not None:
-            return math.ceil(self.n_samples / self.batch_size)
-        try:
-            return len(self.batches)  # type: ignore[arg-type]
-        except TypeError:
-            return None
+    def order(self) -> np.ndarray:
+        return np.arange(self.n_samples)
+
+    def members(self, samples: list[int]) -> list[Any]:
+        raise NotImplementedError
+
+    def describe(self, members: list[Any]) -> Batch:
+        return Batch(np.array([member.sample for member in members]))
+
+
+class ArraySource(Source):
+    """The rows of one tensor."""
+
+    def __init__(self, values: torch.Tensor, module: nn.Module, batch_size: Any) -> None:
+        super().__init__(Stacking(module), len(values), batch_size)
+        self.values = values
+
+    def members(self, samples: list[int]) -> list[Processed]:
+        return [Processed(sample, self.values[sample]) for sample in samples]
 
 
 def positions_in(counts: np.ndarray) -> np.ndarray:
@@ -72,7 +90,7 @@ def positions_in(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
 
 
-def _check_batches(batches: Any) -> None:
+def check_batches(batches: Any) -> None:
     """Refuse what is no series of batches, and loaders that would reorder or lose samples."""
     samples = isinstance(batches, data.Dataset) and not isinstance(batches, data.IterableDataset)
     single = isinstance(batches, torch.Tensor | np.ndarray | Mapping | str)

@@ -1,10 +1,10 @@
-"""Finding a classifier's head, and a late layer with tokens, from a trial on a few inputs."""
+"""Finding a network's head, and a late layer with tokens, from a trial on one input."""
 
 import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,123 +15,150 @@ from scipy.special import expit, softmax
 from torch import nn
 
 from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
-from skanycbm._blackbox.network import batches, huggingface, modes
+from skanycbm._blackbox.network import batches, huggingface, layout, modes
+from skanycbm._blackbox.network.batching import Batcher, rounding_of
 from skanycbm._blackbox.network.sites import INPUT, find_site, is_plain
-from skanycbm._messages.wording import shortened
 from skanycbm._numerics.backend import from_tensor
-
-BY_HAND = (
-    "Take the steps apart instead: extract_layers, ConceptDictionary, and an AnyCBM with your own "
-    "head, as in the manual's page on explaining a model."
-)
-
-N_TRIAL_INPUTS = 3
 
 TEXT_DEPTH = 2 / 3
 """Of a text model's blocks. In the last ones, every token carries the answer for the whole text."""
 
-TOLERANCE = 0.02
-"""Of the outputs' size, which half precision stays within."""
+
+class Head(NamedTuple):
+    weight: np.ndarray
+    bias: np.ndarray
+    input: Wanted
+    tolerance: float
+    """Of the outputs' size."""
+
+    def gives(self, outputs: np.ndarray, rows: np.ndarray, *, has_link: bool) -> bool:
+        """With a link, the network may also give probabilities, or the logarithms of those."""
+        logits = rows @ self.weight.T + self.bias
+        if logits.shape != outputs.shape:
+            return False
+        forms = [logits]
+        if has_link:
+            shares = expit(logits), softmax(logits, axis=1)
+            forms += [*shares, *(np.log(share.clip(min=1e-38)) for share in shares)]
+        error = min(np.abs(form - outputs).max() for form in forms)
+        return error <= self.tolerance * (np.abs(outputs).max() or 1)
 
 
 class Anatomy(NamedTuple):
-    head: tuple[np.ndarray, np.ndarray]
-    """Its weight and bias."""
-    head_input: Wanted
+    head: Head | None
+    """None unless the last linear layer gives the outputs."""
     layer: str
     has_tokens: bool
+    channel_axis: int | None
 
 
 class _Call(NamedTuple):
     name: str
     module: nn.Module
     shape: tuple[int, ...]
-    """Of the first tensor that it gave."""
+    """Of the first tensor that it gave, or empty if that has no row for each input."""
+    channel_axis: int | None
 
 
-def find_anatomy(extractor: Extractor, inputs: Any, layer: str | None) -> Anatomy:
-    """`inputs` are as the extractor takes them. Without tokens, the layer is the head's input."""
-    if extractor.reader is None:
-        trial = [inputs[0][:N_TRIAL_INPUTS]]
-    elif extractor.processor is not None:
-        # Pictures that are processed to different sizes would not share a batch.
-        trial = [inputs[0]]
-    else:
-        trial = inputs[: min(N_TRIAL_INPUTS, extractor.batch_size)]
+class _Trace(NamedTuple):
+    calls: list[_Call]
+    """The modules that ran once, as they finished."""
+    outputs: np.ndarray
+    n_tokens: int | None
+
+
+def find_anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
+    """`trial` is one input twice, so that nothing is padded and no ``squeeze()`` drops an axis.
+
+    Without tokens, the layer is the last linear layer's input.
+    """
     # The pass over all inputs gives any warning again, with the right counts.
     with warnings.catch_warnings(action="ignore"):
         return _anatomy(replace(extractor, check=False, verbose=False), trial, layer)
 
 
 def _anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
-    net = extractor.module
-    calls, outputs = _traced(net, next(iter(extractor.source(trial, []))).inputs)
+    net, source = extractor.module, extractor.source(trial, [])
+    batcher = Batcher(net, source.feed, source.n_samples, partial(_traced, net), checks=False)
+    _, (calls, outputs, n_tokens) = next(batcher.run(next(iter(source))))
     linear = next((call for call in reversed(calls) if isinstance(call.module, nn.Linear)), None)
-    if outputs is None or linear is None or not is_plain(linear.module.weight):  # type: ignore[arg-type]
+    head = None if linear is None else _head(extractor, trial, linear, outputs[:1])
+    if layer is not None:
+        find_site(net, layer, "layer")
+        axis = next((call.channel_axis for call in calls if call.name == layer), None)
+        return Anatomy(head, layer, _has_tokens(extractor, trial, layer), axis)
+    before = calls if linear is None else calls[: calls.index(linear)]
+    if (late := _late_layer(net, before, n_tokens)) is not None:
+        return Anatomy(head, late.name, True, late.channel_axis)
+    if linear is not None:
+        return Anatomy(head, linear.name + INPUT, False, None)
+    if not (rows := [call for call in calls if call.shape]):
         raise ValueError(
-            f"This {type(net).__name__} does not end in a linear layer that gives each input a "
-            f"score for each class. Load the model together with its classifier. {BY_HAND}"
+            f"This {type(net).__name__} has no part that runs once and gives each input a vector. "
+            "Put it in a torch.nn.Sequential, or name such a part as layer=."
         )
+    # The last of them is usually the one that gives the outputs.
+    return Anatomy(None, rows[-2:][0].name, False, None)
+
+
+def _head(extractor: Extractor, trial: Any, linear: _Call, outputs: np.ndarray) -> Head | None:
     weight, bias = (getattr(linear.module, name) for name in ("weight", "bias"))
+    if not is_plain(weight):
+        return None
     weight = from_tensor(weight.float()).copy()
     bias = np.zeros_like(weight[:, 0]) if bias is None else from_tensor(bias.float()).copy()
     # A head that runs on every token is read where it reproduces the network.
     pools = ("last", "first", "mean") if len(linear.shape) > 2 else ("mean",)
     readings = [Wanted(linear.name + INPUT, pool) for pool in pools]
-    stacks = extractor.run(trial, readings)
-    errors = [_mismatch(stack[linear.name + INPUT] @ weight.T + bias, outputs) for stack in stacks]
-    if not min(errors) <= TOLERANCE:
-        raise ValueError(
-            f"The last linear layer of this {type(net).__name__}, {linear.name!r}, does not give "
-            f"its outputs, so it is no classifier's head. {BY_HAND}"
-        )
-    head, head_input = (weight, bias), readings[errors.index(min(errors))]
-    if layer is not None:
-        find_site(net, layer, "layer")
-        return Anatomy(head, head_input, layer, _has_tokens(extractor, trial, layer))
-    before = calls[: calls.index(linear)]
-    if (layer := _late_layer(before, is_text=extractor.tokenizer is not None)) is None:
-        return Anatomy(head, head_input, head_input.layers, has_tokens=False)
-    return Anatomy(head, head_input, layer, has_tokens=True)
+    tolerance = max(rounding_of(extractor.module), 1e-3)
+    # Its input may have no row for each sample.
+    with suppress(ValueError):
+        for reading, stack in zip(readings, extractor.run(trial, readings), strict=True):
+            head = Head(weight, bias, reading, tolerance)
+            if head.gives(outputs, stack[reading.layers][:1], has_link=True):
+                return head
+    return None
 
 
-def _traced(net: nn.Module, batch: Any) -> tuple[list[_Call], np.ndarray | None]:
-    """The modules that ran once, as they finished, and the network's ``(n, n_outputs)`` outputs."""
-    calls: list[_Call] = []
+def _traced(net: nn.Module, batch: Any) -> _Trace:
+    n_rows = batches.count_rows(batch) or 1
+    seen: list[tuple[str, nn.Module, Any]] = []
 
     def see(name: str, module: nn.Module, _: Any, output: Any) -> None:
-        first = output[0] if isinstance(output, tuple) and output else output
-        is_tensor = isinstance(first, torch.Tensor) and first.is_floating_point()
-        shape = tuple(first.shape) if is_tensor and not first.is_nested else ()
-        calls.append(_Call(name, module, shape))
+        seen.append((name, module, output))
 
     batch = batches.to_device(batch, modes.device_of(net) or torch.device("cpu"))
     with modes.observing(net), ExitStack() as undo:
         for name, module in net.named_modules():
             if name:
                 undo.enter_context(module.register_forward_hook(partial(see, name)))
-        try:
-            output = net(**batch) if isinstance(batch, Mapping) else net(batch)
-        except (RuntimeError, TypeError) as error:
-            raise ValueError(
-                f"net fails on the first inputs: {shortened(error)} Pass what it takes: texts with "
-                "tokenizer=, pictures with processor=, or one array that is ready for it."
-            ) from error
-    counts = Counter(call.name for call in calls)
-    once = [call for call in calls if counts[call.name] == 1]
-    scores = next(batches.tensors_in(huggingface.logits_in(output)), None)
-    if scores is None or scores.ndim not in (1, 2):
-        return once, None
-    return once, from_tensor(scores.float()).reshape(len(scores), -1)
+        outputs = huggingface.scores_in(batches.call(net, batch), n_rows)
+    ids = huggingface.token_ids_in(batch) if isinstance(batch, Mapping) else None
+    return _Trace(_calls(seen, n_rows), outputs, None if ids is None else ids.shape[1])
 
 
-def _mismatch(logits: np.ndarray, outputs: np.ndarray) -> float:
-    """The network may give the logits, their probabilities, or the logarithms of those."""
-    if logits.shape != outputs.shape:
-        return np.inf
-    probabilities = expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
-    forms = logits, probabilities, np.log(probabilities.clip(min=1e-38))
-    return min(np.abs(form - outputs).max() for form in forms) / (np.abs(outputs).max() or 1)
+def _calls(seen: list[tuple[str, nn.Module, Any]], n_rows: int) -> list[_Call]:
+    n_runs, calls, named = Counter(name for name, _, _ in seen), [], set()
+    declared = None
+    for name, module, output in seen:
+        tensor = next(batches.tensors_in(output), None)
+        has_rows = tensor is not None and tensor.is_floating_point() and not tensor.is_nested
+        shape = tuple(tensor.shape) if has_rows and len(tensor) == n_rows else ()
+        if shape[1:] and (axis := layout.declared_channel_axis(module)) is not None:
+            declared = axis, shape[axis]
+        # A whole encoder counts where it alone holds its output, as when its blocks are shared.
+        if n_runs[name] == 1 and not (isinstance(output, Mapping) and id(tensor) in named):
+            calls.append(_Call(name, module, shape, _unusual_axis(shape, declared)))
+            named.add(id(tensor))
+    return calls
+
+
+def _unusual_axis(shape: tuple[int, ...], declared: tuple[int, int] | None) -> int | None:
+    """An activation keeps the axis and number of channels that the last layer with weights gave."""
+    if declared is None or len(shape) < 3:
+        return None
+    axis, n_channels = declared
+    return axis if shape[axis] == n_channels and axis != (-1 if len(shape) == 3 else 1) else None
 
 
 def _has_tokens(extractor: Extractor, trial: Any, layer: str) -> bool:
@@ -145,25 +172,31 @@ def _has_tokens(extractor: Extractor, trial: Any, layer: str) -> bool:
     return n_axes[0] > 2
 
 
-def _late_layer(calls: list[_Call], *, is_text: bool) -> str | None:
+def _late_layer(net: nn.Module, calls: list[_Call], n_tokens: int | None) -> _Call | None:
     """A block of a text model's stack of blocks, or else the last module with several places."""
-    calls = [call for call in calls if _n_places(call.shape) > 1]
+    calls = [call for call in calls if _n_places(call) > 1]
+    if n_tokens is None:
+        return calls[-1] if calls else None
+    # A decoder has each token one place later than the text does.
+    decoders = tuple(huggingface.decoders_of(dict(net.named_modules())))
+    calls = [c for c in calls if c.shape[1:-1] == (n_tokens,) and c.channel_axis is None]
+    calls = [call for call in calls if not call.name.startswith(decoders)]
     siblings = defaultdict(list)
     for call in calls:
         parent, _, last_part = call.name.rpartition(".")
         if last_part.isdigit():
             siblings[parent, type(call.module)].append(call)
-    if is_text and siblings:
+    if siblings:
         blocks = max(siblings.values(), key=_n_weights)
-        return blocks[math.ceil(TEXT_DEPTH * len(blocks)) - 1].name
-    return calls[-1].name if calls else None
+        return blocks[math.ceil(TEXT_DEPTH * len(blocks)) - 1]
+    return calls[-1] if calls else None
 
 
-def _n_places(shape: tuple[int, ...]) -> int:
+def _n_places(call: _Call) -> int:
     """With the channels first or last, whichever leaves fewer."""
-    if len(shape) not in (3, 4):
+    if len(call.shape) not in (3, 4):
         return 0
-    return min(math.prod(shape[1:-1]), math.prod(shape[2:]))
+    return min(math.prod(call.shape[1:-1]), math.prod(call.shape[2:]))
 
 
 def _n_weights(calls: list[_Call]) -> int:

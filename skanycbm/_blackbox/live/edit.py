@@ -29,7 +29,6 @@ from skanycbm._blackbox.network.masks import LayoutFinder
 from skanycbm._blackbox.network.row_order import telling_order
 from skanycbm._blackbox.network.sites import check_network
 from skanycbm._messages.arguments import NUMBER, check_value
-from skanycbm._messages.wording import warn
 from skanycbm._numerics.backend import from_tensor
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -104,9 +103,10 @@ class Edit:
         if undo is not None:
             undo.close()
             if self._awaits_replay:
-                warn(
+                raise RuntimeError(
                     "The edit is in a checkpointed block, which a later backward would run again "
-                    "without it, and give wrong gradients. Call backward before removing the edit."
+                    "without it, and give wrong gradients. Call backward before removing the edit, "
+                    "or run the network under torch.no_grad()."
                 )
 
     def __enter__(self) -> Self:

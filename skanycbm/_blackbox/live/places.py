@@ -15,7 +15,7 @@ from skanycbm._blackbox.network.layout import FUNCTION, POOLS, TOKEN_POOLS, RowL
 from skanycbm._blackbox.network.sites import INPUT, Site, find_site, first_weights
 from skanycbm._data.files.contents import Origin, has_other_weights
 from skanycbm._messages.arguments import FLAG, check_option, check_value, is_whole
-from skanycbm._messages.wording import brief, warn
+from skanycbm._messages.wording import brief
 
 Chooser = Callable[[Tensor, Tensor], Tensor]
 """From each token's position and its row's length so far, to whether it is moved."""
@@ -79,7 +79,7 @@ def _site_name(network: torch.nn.Module, name: Any, origin: Origin | None, argum
 
 def _check_weights(network: torch.nn.Module, origin: Origin) -> None:
     if has_other_weights(origin, first_weights(network)):
-        warn(
+        raise ValueError(
             f"This {type(network).__name__} has other weights than the network that "
             f"{origin['module']!r} was extracted from, so the layer may mean something else. "
             "Extract and fit again, or pass layer= to use it all the same."

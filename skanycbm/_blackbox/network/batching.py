@@ -4,7 +4,7 @@ That one check covers padding that a network reads, a network that takes one inp
 quantisation that takes its scale from the whole batch, whatever the architecture.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,9 @@ from skanycbm._blackbox.network import modes
 from skanycbm._blackbox.network.row_order import selecting
 
 BATCH_SIZE = 32
+
+Vectors = Mapping[str, np.ndarray]
+"""Arrays with a row for each input."""
 
 FAST, PLAIN, ALONE = range(3)
 """Plain batches have no padding, and lie in memory in the usual order."""
@@ -31,7 +34,7 @@ class Feed(Protocol):
 
 
 class Batcher:
-    """``call(batch)`` runs the network, and ``vectors(result)`` has arrays with a row per input.
+    """``call(batch)`` runs the network, and ``vectors(result)`` is what gets compared.
 
     Without `checks`, no row is run again.
     """
@@ -42,7 +45,7 @@ class Batcher:
         feed: Feed,
         n_samples: int,
         call: Callable[[Any], Any],
-        vectors: Callable[[Any], Sequence[np.ndarray]] = lambda result: [result],
+        vectors: Callable[[Any], Vectors] = lambda result: {"": result},
         *,
         checks: bool = True,
     ) -> None:
@@ -58,12 +61,19 @@ class Batcher:
             batch = self.feed.together(members, is_plain=self.care > FAST)
             batch = batch[:1] if self.care == ALONE else batch
             if (result := self._attempt(batch)) is None:
-                self.care, self._checked_padding = self.care + 1, -1
+                self.care, self._checked_padding = min(self.care + 1, ALONE), -1
             else:
                 yield batch, result
                 del result
                 done = set(map(id, batch))
                 members = [member for member in members if id(member) not in done]
+
+    def outputs(self, members: Sequence[Any]) -> np.ndarray:
+        """A row for each member, in their order, where `call` gives an array."""
+        rows = {}
+        for batch, values in self.run(members):
+            rows |= dict(zip(map(id, batch), values, strict=True))
+        return np.array([rows[id(member)] for member in members])
 
     def _attempt(self, members: list[Any]) -> Any:
         """None if it takes more care."""
@@ -96,7 +106,7 @@ class Batcher:
         with selecting(np.array(self.running), self.n_samples, is_rerun=is_rerun):
             return self.call(inputs)
 
-    def _alone(self, member: Any) -> Sequence[np.ndarray] | None:
+    def _alone(self, member: Any) -> Vectors | None:
         """None for a network that takes no single row, such as one that squeezes its batch."""
         try:
             inputs = self.feed.collate([member], is_plain=True)
@@ -104,12 +114,11 @@ class Batcher:
         except Exception:
             return None
 
-    def _agree(self, batch: Sequence[np.ndarray], row: int, alone: Sequence[np.ndarray]) -> bool:
-        for rows, (again,) in zip(batch, alone, strict=True):
-            if rows[row].shape != again.shape:
-                return False
-            size = np.linalg.norm(rows.astype(float), axis=1).max()
-            if np.linalg.norm(rows[row].astype(float) - again) > self.tolerance * size:
+    def _agree(self, batch: Vectors, row: int, alone: Vectors) -> bool:
+        for name in batch.keys() & alone.keys():
+            rows, again = batch[name].astype(float), alone[name][0]
+            rounding = self.tolerance * np.linalg.norm(rows, axis=1).max()
+            if rows[row].shape != again.shape or np.linalg.norm(rows[row] - again) > rounding:
                 return False
         return True
 
@@ -119,9 +128,8 @@ def _padding(inputs: Any, n_rows: int) -> np.ndarray:
     return np.zeros(n_rows, int) if mask is None else (mask == 0).flatten(1).sum(1).numpy()
 
 
-def rounding_of(network: nn.Module) -> float:
+def rounding_of(network: nn.Module, dtypes: Iterable[torch.dtype] = ()) -> float:
     """The share of a vector's length by which another order of sums may move it."""
-    device = modes.device_of(network)
-    is_narrow = any(weight.dtype.itemsize < 4 for weight in network.parameters())
+    device, dtypes = modes.device_of(network), {*dtypes, *(w.dtype for w in network.parameters())}
     is_exact = (device is None or device.type == "cpu") and not torch.is_autocast_enabled("cpu")
-    return 1e-4 if is_exact and not is_narrow else 3e-2
+    return 1e-4 if is_exact and all(dtype.itemsize >= 4 for dtype in dtypes) else 3e-2

@@ -1,8 +1,12 @@
 """Loading a Hugging Face model by its name or folder. None of its own code is run."""
 
 import inspect
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -18,6 +22,9 @@ AUTO_CLASSES = {
     ("labeler", "texts"): ("AutoModelForSequenceClassification", "AutoTokenizer"),
     ("labeler", "pictures"): ("AutoModelForZeroShotImageClassification", "AutoProcessor"),
 }
+
+EXTRAS = "timm", "peft"
+"""Packages that only some checkpoints need."""
 
 
 class Loaded(NamedTuple):
@@ -42,6 +49,10 @@ def _loading(name: str, argument: str, kind: str) -> Iterator[Any]:
         # Its report would list an unused head as unexpected. What is missing is ours to judge.
         transformers.logging.set_verbosity_error()
         yield transformers
+    except ImportError as error:
+        package = next((word for word in EXTRAS if re.search(rf"\b{word}\b", str(error))), None)
+        remedy = f"It needs {package}. Run: pip install {package}" if package else shortened(error)
+        raise ImportError(f"{argument} {name!r} cannot be loaded. {remedy}") from error
     # A damaged checkpoint surfaces as whatever its reader raises.
     except Exception as error:
         raise ValueError(
@@ -55,20 +66,64 @@ def _loading(name: str, argument: str, kind: str) -> Iterator[Any]:
 
 def load_config(name: str, argument: str) -> Any:
     with _loading(name, argument, "texts or pictures") as transformers:
-        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        source = _source(transformers, name, "config.json")
+        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+
+
+def _base_of(transformers: Any, name: str) -> str | None:
+    """The model that an adapter, such as a LoRA, was trained on; None for a whole model."""
+    file = transformers.utils.find_adapter_config_file(name)
+    return file and json.loads(Path(file).read_bytes())["base_model_name_or_path"]
+
+
+def _source(transformers: Any, name: str, file: str) -> str:
+    """What an adapter's folder lacks comes from its base."""
+    base = _base_of(transformers, name)
+    return name if base is None or transformers.utils.has_file(name, file) else base
 
 
 def _load(name: str, argument: str, role: str, for_pictures: bool) -> Loaded:
     kind = "pictures" if for_pictures else "texts"
     model, preprocessor = AUTO_CLASSES[role, kind]
+    options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+    config = load_config(name, argument)
     with _loading(name, argument, kind) as transformers:
-        reader = getattr(transformers, preprocessor).from_pretrained(name, trust_remote_code=False)
-        network, report = getattr(transformers, model).from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
+        load = partial(
+            getattr(transformers, model).from_pretrained, trust_remote_code=False, **options
+        )
+        if role == "classifier" and (base := _base_of(transformers, name)):
+            network, report = _with_adapter(partial(load, base), config, name)
+        else:
+            network, report = load(name)
+        file = "preprocessor_config.json" if for_pictures else "tokenizer_config.json"
+        source = _source(transformers, name, file)
+        reader = getattr(transformers, preprocessor).from_pretrained(
+            source, trust_remote_code=False
+        )
+    if mismatched := sorted(path for path, *_ in report["mismatched_keys"]):
+        raise ValueError(
+            f"{argument} {name!r} has {listing(mismatched, 2)} in other sizes than its config.json "
+            "states. Save the model again, with the number of labels that it was trained for."
         )
     weights = network.named_parameters()
     missing = {path: weight for path, weight in weights if path in report["missing_keys"]}
     return Loaded(network, reader, missing)
+
+
+def _with_adapter(load_base: Any, config: Any, name: str) -> tuple[Any, dict[str, Any]]:
+    """The base with the adapter merged into it. Only the adapter's head says how wide that is."""
+    import peft
+
+    weights = peft.load_peft_weights(name, device="cpu")
+    saved = {path.removeprefix("base_model.model."): weight for path, weight in weights.items()}
+    for path, weight in saved.items():
+        if re.fullmatch(r"(classifier|score)(\.out_proj|\.\d)?\.weight", path):
+            config.num_labels = len(weight)
+    base, report = load_base(config=config)
+    lacking = {*report["missing_keys"], *(path for path, *_ in report["mismatched_keys"])}
+    merged = peft.PeftModel.from_pretrained(base, name).merge_and_unload()
+    merged.name_or_path = name
+    return merged.eval(), {"missing_keys": lacking - saved.keys(), "mismatched_keys": []}
 
 
 def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
@@ -89,11 +144,14 @@ def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
     return _load(name, argument, "labeler", for_pictures)
 
 
-def load_classifier(name: str, argument: str) -> tuple[nn.Module, Any]:
-    """A model with a trained head, and its tokenizer or processor."""
-    config = load_config(name, argument)
-    with _loading(name, argument, "texts or pictures") as transformers:
-        for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+def load_classifier(
+    name: str, argument: str, *, for_pictures: bool | None = None
+) -> tuple[nn.Module, Any]:
+    """A model with a trained head, and its tokenizer or processor. By default, of either kind."""
+    if for_pictures is None:
+        config = load_config(name, argument)
+        with _loading(name, argument, "texts or pictures") as transformers:
+            for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     network, preprocessor, missing = _load(name, argument, "classifier", for_pictures)
     if missing:
         raise ValueError(

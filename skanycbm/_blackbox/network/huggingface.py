@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from skanycbm._blackbox.network.batches import tensors_in
 from skanycbm._messages.wording import brief, listing, shortened
+from skanycbm._numerics.backend import from_tensor
 
 UNLIMITED = 10**9
 """A tokenizer without a limit gives one above this."""
@@ -105,15 +106,6 @@ def most_tokens(network: nn.Module, tokenizer: Any) -> int | None:
     return min((limit for limit in limits if limit and 0 < limit < UNLIMITED), default=None)
 
 
-def reach(tokenizer: Any, text: str, limit: int | None) -> tuple[int, int]:
-    """The start and end of what is left of a text that is truncated to `limit` tokens."""
-    if limit is None or not tokenizer.is_fast:
-        return 0, len(text)
-    kept = tokenizer(text, truncation=True, max_length=limit, return_offsets_mapping=True)
-    spans = [(start, end) for start, end in kept["offset_mapping"] if end > start]
-    return (spans[0][0], spans[-1][1]) if len(kept["input_ids"]) == limit else (0, len(text))
-
-
 def special_ids(tokenizer: Any) -> list[int]:
     """With those of a chat's template, and without the one that stands for unknown words."""
     added = [index for index, token in tokenizer.added_tokens_decoder.items() if token.special]
@@ -178,6 +170,21 @@ def logits_in(output: Any) -> Any:
     return output.get("logits") if isinstance(output, Mapping) else output
 
 
+def scores_in(output: Any, n_rows: int) -> np.ndarray:
+    """A network's ``(n_rows, n_outputs)`` outputs. Its ``squeeze()`` may have dropped an axis."""
+    logits = logits_in(output)
+    scores = logits if torch.is_tensor(logits) else next(tensors_in(logits), None)
+    if scores is not None and scores.is_floating_point():
+        lengths = [length for length in scores.shape if length > 1]
+        if len(lengths) <= 1 if n_rows == 1 else len(lengths) <= 2 and len(scores) == n_rows:
+            return from_tensor(scores.cpu().double()).reshape(n_rows, -1)
+    given = "no logits" if scores is None else f"{scores.dtype} of shape {tuple(scores.shape)}"
+    raise ValueError(
+        f"The network gives {given}, and not one row of scores for each input. Load the model "
+        "together with its classifier, or wrap it in a module that returns those scores."
+    )
+
+
 def n_cached(arguments: Mapping[str, Any]) -> int | None:
     """The tokens in a call's key-value cache; None if it holds some and does not say how many."""
     for name, value in arguments.items():
@@ -199,19 +206,6 @@ def n_given(arguments: Mapping[str, Any]) -> int | None:
 
 
 # Classifiers
-
-
-def check_is_classifier(network: nn.Module) -> None:
-    """Refuse a model whose configuration says that its outputs are no exclusive classes."""
-    kind = _configured(network, "problem_type")
-    if kind is None and _configured(network, "num_labels") == 1:
-        kind = "regression"
-    if kind in ("regression", "multi_label_classification"):
-        raise ValueError(
-            f"This {type(network).__name__} is set up for {kind.replace('_', ' ')}, and not to "
-            "pick one class. Use extract_layers, ConceptDictionary, AnyCBMRegressor and "
-            "class_rules, as in the manual's page on explaining a model."
-        )
 
 
 def classifier_in(network: nn.Module) -> Any:
@@ -239,12 +233,6 @@ def class_names(network: nn.Module) -> list[str]:
         return []
     counts = Counter(names)
     return [f"{name} ({place})" if counts[name] > 1 else name for place, name in enumerate(names)]
-
-
-def cannot_batch(network: nn.Module) -> bool:
-    """A causal classifier finds each text's last token by the padding, so it needs an id for it."""
-    is_causal = isinstance(getattr(network, "score", None), nn.Linear) and is_model(network)
-    return is_causal and _configured(network, "pad_token_id") is None
 
 
 def name_of(network: nn.Module) -> str:
@@ -278,6 +266,8 @@ def parts_of(holder: Any) -> tuple[nn.Module, Any, str | None, int | None] | Non
 def entailment_labels(config: Any) -> tuple[int, int] | None:
     """The outputs for entailment and for its opposite, wherever a model has put them."""
     names = {str(name).lower(): int(index) for index, name in (config.id2label or {}).items()}
+    if not any(name.startswith("entail") for name in names):
+        names = {str(name).lower(): int(index) for name, index in (config.label2id or {}).items()}
     entailment = [index for name, index in names.items() if name.startswith("entail")]
     opposite = [
         index for name, index in names.items() if not name.startswith(("entail", "neutral"))

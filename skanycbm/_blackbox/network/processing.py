@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 
 from skanycbm._blackbox.network import huggingface, modes
 from skanycbm._blackbox.network.batches import map_tensors, takes_token_ids, tensors_in
-from skanycbm._data.inputs.pictures import PictureList
+from skanycbm._data.inputs.pictures import FULL_SIZE, PictureList
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.threads import one_thread_each
 
@@ -27,7 +27,8 @@ class Processed(NamedTuple):
     sample: int
     inputs: Any
     size: tuple[int, int] = (0, 0)
-    """A picture's own width and height."""
+    full_size: tuple[int, int] = (0, 0)
+    """A picture's width and height as the processor got it, and before it was reduced for that."""
 
     def shapes(self) -> list[torch.Size]:
         return [tensor.shape for tensor in tensors_in(self.inputs)]
@@ -73,21 +74,19 @@ class Processing(Stacking):
             )
         super().__init__(network)
         self.transform, self.mode = huggingface.as_transform(processor), "RGB"
+        self.side = huggingface.resized_side(processor)
         if self.n_channels == 1 and not self._makes_grey():
             self.mode = "L"
 
     def process(self, pictures: PictureList, samples: Iterable[int]) -> list[Processed]:
         def one(sample: int) -> Processed:
-            picture = pictures.open(sample)
-            return Processed(sample, self.inputs(picture), picture.size)
+            picture = pictures.open(sample, self.side)
+            return Processed(sample, self.inputs(picture), picture.size, picture.info[FULL_SIZE])
 
         with one_thread_each() as parallel:
             return list(parallel(one, samples))
 
     def inputs(self, picture: Image.Image) -> Any:
-        if picture.mode == "P":
-            # Straight to RGB, Pillow warns of a palette that has transparency.
-            picture = picture.convert("RGBA")
         inputs = self.transform(picture.convert(self.mode))
         inputs = torch.tensor(inputs) if isinstance(inputs, np.ndarray) else inputs
         if not isinstance(inputs, torch.Tensor | Mapping):

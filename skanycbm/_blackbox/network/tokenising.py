@@ -27,6 +27,8 @@ MARGIN = 128
 LONGEST_WORD = 100
 """Characters that a token may stand for without spelling them, as the unknown token does."""
 
+NO_OFFSETS = np.empty((0, 2), dtype=int)
+
 
 class Encoded(NamedTuple):
     """One text's tokens."""
@@ -35,8 +37,8 @@ class Encoded(NamedTuple):
     inputs: dict[str, list[int]]
     is_added: Sequence[int]
     """Which of them the tokenizer put around the text."""
-    offsets: np.ndarray | None
-    """Each token's characters, in the text or in a pair's two texts joined by one character."""
+    offsets: np.ndarray
+    """If asked for, each token's characters. A pair counts as joined by one character."""
 
     @property
     def ids(self) -> list[int]:
@@ -46,7 +48,14 @@ class Encoded(NamedTuple):
 class Tokenising:
     """Texts are cut to `limit` tokens. With a `width`, every batch is padded to that."""
 
-    def __init__(self, tokenizer: Any, network: torch.nn.Module, max_length: Any = None) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        network: torch.nn.Module,
+        max_length: Any = None,
+        *,
+        truncation: str = "longest_first",
+    ) -> None:
         huggingface.check_is_tokenizer(tokenizer)
         check_value("max_length", max_length, COUNT.or_none())
         self.tokenizer = tokenizer
@@ -54,7 +63,7 @@ class Tokenising:
         self.room = huggingface.learned_positions(network)
         self.padding_id = huggingface.padding_id(network, tokenizer)
         self.skipped_id = huggingface.skipped_at_the_end(network)
-        self.truncation, self.width = "longest_first", 0
+        self.truncation, self.width = truncation, 0
 
     def encode_all(self, texts: Sequence[Any]) -> Iterator[Encoded]:
         for part in gen_batches(len(texts), CHUNK):
@@ -90,7 +99,7 @@ class Tokenising:
                 *map(list, columns), add_special_tokens=not is_rendered, **options
             )
             for row, (sample, clips) in enumerate(clipped.items()):
-                offsets = self._offsets(lists, row, clips) if with_offsets else None
+                offsets = self._offsets(lists, row, clips) if with_offsets else NO_OFFSETS
                 encoded[sample] = self._encoded(sample, lists, row, offsets)
         return [encoded[sample] for sample in texts]
 
@@ -102,7 +111,7 @@ class Tokenising:
     def reach(self, text: str) -> tuple[int, int]:
         """The start and end of what the network reads of a text."""
         (encoded,) = self.encode_to(self.limit, {0: text}, with_offsets=True)
-        spans = [span for span in np.asarray(encoded.offsets).tolist() if span[1] > span[0]]
+        spans = [span for span in encoded.offsets.tolist() if span[1] > span[0]]
         return (
             (spans[0][0], spans[-1][1]) if spans and self.is_cut(text, encoded) else (0, len(text))
         )
@@ -169,15 +178,14 @@ class Tokenising:
             offsets[~is_added] = np.vstack(spans)
         return offsets
 
-    def _encoded(self, sample: int, lists: Any, row: int, offsets: np.ndarray | None) -> Encoded:
+    def _encoded(self, sample: int, lists: Any, row: int, offsets: np.ndarray) -> Encoded:
         ids = lists["input_ids"][row]
         end = len(ids)
         while end > 1 and ids[end - 1] == self.skipped_id:
             end -= 1
         unwanted = "attention_mask", "special_tokens_mask", "offset_mapping"
         inputs = {name: values[row][:end] for name, values in lists.items() if name not in unwanted}
-        offsets = None if offsets is None else offsets[:end]
-        return Encoded(sample, inputs, lists["special_tokens_mask"][row][:end], offsets)
+        return Encoded(sample, inputs, lists["special_tokens_mask"][row][:end], offsets[:end])
 
     def _check(self, text: Encoded) -> None:
         length = len(text.ids)

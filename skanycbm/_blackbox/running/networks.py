@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from skanycbm._blackbox.network import batches, huggingface, modes
-from skanycbm._blackbox.network.batching import BATCH_SIZE, Batcher
+from skanycbm._blackbox.network.batching import BATCH_SIZE, Batcher, Feed
 from skanycbm._blackbox.network.processing import Processed, Processing, Stacking, as_tensor
 from skanycbm._blackbox.network.tokenising import Encoded, Tokenising, check_texts
 from skanycbm._blackbox.running.keys import Distinct, key_of
@@ -50,23 +50,25 @@ def run_network(model: "Model", inputs: Any) -> tuple[Scores, np.ndarray]:
     bar = progress("Running", model.verbose, total=len(inputs), unit="input", delay=1)
     parts = []
     with modes.evaluating(network), bar:
-        first_group = next(groups)
-        for group in chain([first_group], groups):
-            try:
-                for members, values in batcher.run(group):
-                    parts.append(([member.sample for member in members], values))
-            except (RuntimeError, TypeError, IndexError) as error:
-                raise RowsError(
-                    batcher.running,
-                    f"the model raised {type(error).__name__}: {shortened(error)} Pass what it "
-                    "takes: texts with tokenizer=, pictures with processor=, or one array that is "
-                    "ready for it.",
-                ) from error
+        for group in groups:
+            with naming_rows(batcher):
+                parts.append(([member.sample for member in group], batcher.outputs(group)))
             bar.update(len(group))
         bar.update(len(inputs) - bar.n)
-        values = distinct.spread(parts)
-        link = link_of(network, values, feed.collate(first_group[:1], is_plain=True))
-    return Scores(values, link=link), distinct.keys
+    values = distinct.spread(parts)
+    return Scores(values, link=link_of(network, values, feed, group[-1])), distinct.keys
+
+
+@contextmanager
+def naming_rows(batcher: Batcher) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, TypeError, IndexError) as error:
+        raise RowsError(
+            batcher.running,
+            f"the model raised {type(error).__name__}: {shortened(error)} Pass what it takes: "
+            "texts with tokenizer=, pictures with processor=, or one array that is ready for it.",
+        ) from error
 
 
 def _groups(model: "Model", inputs: Any, distinct: Distinct) -> tuple[Any, Iterator[list[Any]]]:
@@ -75,7 +77,7 @@ def _groups(model: "Model", inputs: Any, distinct: Distinct) -> tuple[Any, Itera
     if model.tokenizer is not None:
         tokenising = Tokenising(model.tokenizer, model.module, model.max_length)
         encoded = tokenising.encode_all(check_texts(inputs, "inputs"))
-        texts = [text for _, text in distinct.firsts((_key(text), text) for text in encoded)]
+        texts = [text for _, text in distinct.firsts((member_key(text), text) for text in encoded)]
         # The longest come first, so that a batch too large for memory fails at once.
         texts.sort(key=lambda text: -len(text.ids))
         return tokenising, (texts[part] for part in gen_batches(len(texts), size))
@@ -87,11 +89,11 @@ def _groups(model: "Model", inputs: Any, distinct: Distinct) -> tuple[Any, Itera
         feed = processing = Processing(model.processor, model.module)
         parts = (range(len(pictures))[part] for part in gen_batches(len(pictures), size))
         processed = (one for part in parts for one in processing.process(pictures, part))
-    keyed = ((_key(one), one) for one in processed)
+    keyed = ((member_key(one), one) for one in processed)
     return feed, (group for _, group in distinct.in_batches(keyed, size))
 
 
-def _key(member: Encoded | Processed) -> str:
+def member_key(member: Encoded | Processed) -> str:
     if isinstance(member, Encoded):
         return key_of(np.array(list(member.inputs.values())))
     return key_of([from_tensor(tensor) for tensor in batches.tensors_in(member.inputs)])
@@ -99,33 +101,18 @@ def _key(member: Encoded | Processed) -> str:
 
 def _call(network: nn.Module, batch: Any) -> np.ndarray:
     batch = batches.to_device(batch, modes.device_of(network) or torch.device("cpu"))
-    return scores_in(batches.call(network, batch), batches.count_rows(batch) or 1)
+    return huggingface.scores_in(batches.call(network, batch), batches.count_rows(batch) or 1)
 
 
-def scores_in(output: Any, n_rows: int) -> np.ndarray:
-    """A network's ``(n_rows, n_outputs)`` outputs. Its ``squeeze()`` may have dropped an axis."""
-    logits = huggingface.logits_in(output)
-    scores = logits if torch.is_tensor(logits) else next(batches.tensors_in(logits), None)
-    if scores is not None and scores.is_floating_point():
-        lengths = [length for length in scores.shape if length > 1]
-        if len(lengths) <= 1 if n_rows == 1 else len(lengths) <= 2 and len(scores) == n_rows:
-            return from_tensor(scores.cpu().double()).reshape(n_rows, -1)
-    given = "no logits" if scores is None else f"{scores.dtype} of shape {tuple(scores.shape)}"
-    raise ValueError(
-        f"The network gives {given}, and not one row of scores for each input. Load the model "
-        "together with its classifier, or wrap it in a module that returns those scores."
-    )
-
-
-def link_of(network: nn.Module, values: np.ndarray, batch: Any) -> str | None:
+def link_of(network: nn.Module, values: np.ndarray, feed: Feed, member: Any) -> str | None:
     """Whether a network gives logits or ends in a sigmoid; None if it ends in a softmax."""
     if huggingface.is_model(network) or not 0 <= values.min() <= values.max() <= 1:
         return "logits"
     if values.shape[1] > 1 and np.allclose(values.sum(axis=1), 1, atol=0.02):
         return None
     # Logits may lie between 0 and 1 too.
-    with _Sigmoids() as sigmoids:
-        scores = _call(network, batch)
+    with modes.observing(network), _Sigmoids() as sigmoids:
+        scores = _call(network, feed.collate([member], is_plain=True))
     last = sigmoids.last.flatten().tolist() if sigmoids.last is not None else None
     return "sigmoid" if last == scores.flatten().tolist() else "logits"
 

@@ -108,8 +108,7 @@ def read_outputs(scores: Scores, keys: np.ndarray, hints: Hints) -> Run:
             return Run(*_one_hot(answers, classes), task, keys)
     values = scores.values.astype(float)
     if task == CLASSES and not is_one_column:
-        is_shares = scores.sum_to_one or (scores.are_shares and not hints.is_network)
-        values = _normalised(values) if is_shares else softmax(values, axis=1)
+        values = _normalised(values) if scores.are_shares else softmax(values, axis=1)
     elif task != QUANTITIES:
         values = values if scores.are_shares else expit(values)
         values = np.hstack([1 - values, values]) if task == CLASSES else values

@@ -42,6 +42,8 @@ class Origin(TypedDict):
     """A few of the network's first weights, which tell it from others of its kind."""
     site: NotRequired[str]
     """For one of a Hugging Face model's hidden states, the module that was seen to hold it."""
+    max_length: NotRequired[int]
+    """The tokens that texts were cut to, if the user set that."""
 
 
 def has_other_weights(origin: Origin, weights: list[float]) -> bool:

@@ -8,7 +8,8 @@ Format 2 adds each layer's ``columns`` (names or null) and ``origin`` (an `Origi
 or the rows' pandas index, with its ``labels`` (null for 0, 1, 2, …) and whether it is that
 ``of_layer`` or of the table; and ``tokens``: null, or the ``texts`` and ``n_samples`` of `Tokens`
 whose places are in ``tokens.npy``. With tokens, ids and concepts are per row or per sample.
-Format 3 adds columns to ``tokens.npy``, which are `PLACE_COLUMNS`, and an origin's ``site``.
+Format 3 adds columns to ``tokens.npy``, which are `PLACE_COLUMNS`, and an origin may have a
+``site`` and a ``max_length``.
 """
 
 import json
@@ -295,6 +296,8 @@ def _read_origin(entry: dict[str, Any]) -> Origin:
     )
     if "site" in entry:
         origin["site"] = str(entry["site"])
+    if "max_length" in entry:
+        origin["max_length"] = int(entry["max_length"])
     return origin
 
 

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import softmax
 from sklearn.utils import gen_batches
 from torch import Tensor, nn
 
-from skanycbm._blackbox.extraction.picture_source import PictureSource
 from skanycbm._blackbox.network import hub, huggingface, modes
-from skanycbm._blackbox.network.batches import to_device
+from skanycbm._blackbox.network.batches import call, to_device
+from skanycbm._blackbox.network.batching import Batcher, Feed
+from skanycbm._blackbox.network.processing import Processed, Processing, Stacking
+from skanycbm._blackbox.network.tokenising import Tokenising
 from skanycbm._data.inputs.picture_folders import picture_endings
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.inputs.texts import as_prose, is_chat
@@ -29,8 +32,6 @@ from skanycbm._numerics.backend import Backend, from_tensor
 FOR_TEXTS = "an entailment model, such as 'MoritzLaurer/deberta-v3-base-zeroshot-v2.0'"
 FOR_PICTURES = "an image-text model, such as 'google/siglip-base-patch16-224'"
 MODEL = parameter("model", text="model")
-
-MEASURED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _check_kind(config: Any, first_input: Any) -> bool:
     """Whether the model and the inputs are both of pictures, and not both of texts."""
     are_pictures = not is_chat(first_input)
     if isinstance(first_input, str):
-        are_pictures = _names_a_picture(first_input)
+        are_pictures = _names_a_picture(first_input, huggingface.has_two_towers(config))
     inputs, wanted = ("pictures", FOR_PICTURES) if are_pictures else ("texts", FOR_TEXTS)
     if huggingface.has_two_towers(config):
         if are_pictures or os.path.isfile(str(first_input)):  # noqa: PTH113
@@ -110,9 +111,10 @@ def _check_kind(config: Any, first_input: Any) -> bool:
     )
 
 
-def _names_a_picture(text: str) -> bool:
-    """A sentence may end in a file's name too, and then has spaces and is no file."""
-    is_path = " " not in text or os.path.isfile(text)  # noqa: PTH113
+def _names_a_picture(text: str, is_expected: bool) -> bool:
+    """A text may end like a file's name too, even one without spaces."""
+    has_folder = len(PurePath(text).parts) > 1
+    is_path = (" " not in text and (is_expected or has_folder)) or os.path.isfile(text)  # noqa: PTH113
     return is_path and PurePath(text).suffix.lower() in picture_endings()
 
 
@@ -125,6 +127,14 @@ def _check_preprocessor(preprocessor: Any, for_pictures: bool) -> None:
             f"Pass (model, {loader}.from_pretrained(name))."
         )
     huggingface.check_has_vocabulary(tokenizer)
+
+
+def _judge(
+    read: Callable[[Any, Any], torch.Tensor], network: Any, feed: Feed, n_members: int
+) -> Callable[[list[Any]], np.ndarray]:
+    """A function from some of the `feed`'s members to ``read(network, inputs)`` for each."""
+    batcher = Batcher(network, feed, n_members, partial(_run_network, read, network))
+    return batcher.outputs
 
 
 def _run_network(
@@ -143,10 +153,10 @@ def _run_network(
 def label_texts(
     model: Pretrained, inputs: Any, rows: np.ndarray, phrases: list[str], run: Run
 ) -> np.ndarray:
-    """Each distinct text is judged once. Pairs of one length run together, without padding."""
+    """Each distinct text is judged once. Pairs of about one length run together."""
     copies, texts = pd.factorize(np.array([_text(inputs, row) for row in rows], dtype=object))
-    limit = huggingface.most_tokens(model.network, model.tokenizer)
-    lengths = _pair_lengths(model.tokenizer, texts.tolist(), phrases, limit)
+    tokenising = Tokenising(model.tokenizer, model.network, truncation="only_first")
+    limit, lengths = tokenising.limit, _pair_lengths(tokenising, texts.tolist(), phrases)
     if limit is not None and len(cut := rows[(lengths.max(axis=1) > limit)[copies]]):
         warn(
             f"{len(cut)} of {len(rows)} texts were truncated to fit the model's {limit} tokens, "
@@ -156,25 +166,22 @@ def label_texts(
     unknown = np.argwhere(np.isnan(cells.values))
     # The longest come first, so that a batch too large for memory fails at once.
     unknown = unknown[np.argsort(-lengths[tuple(unknown.T)], kind="stable")]
-    options = {"truncation": "only_first", "max_length": limit} if limit else {}
-    encode = partial(model.tokenizer, padding=True, padding_side="right", return_tensors="pt")
 
     def tasks() -> Iterator[Task]:
         for part in gen_batches(len(unknown), run.batch_size):
-            premises = [texts[row] for row in unknown[part, 0]]
-            hypotheses = [phrases[column] for column in unknown[part, 1]]
-            yield unknown[part], dict(encode(premises, hypotheses, **options))
+            pairs = [(texts[row], phrases[column]) for row, column in unknown[part]]
+            yield unknown[part], tokenising.encode(dict(enumerate(pairs, part.start)))
 
-    judge = partial(_run_network, _entailment, model.network)
-    for pairs, values in run.map(judge, tasks(), len(unknown), "pair"):
-        cells.fill(pairs[:, 0], pairs[:, 1], values)
+    judge = _judge(_entailment, model.network, tokenising, len(unknown))
+    for pairs, logits in run.map(judge, tasks(), len(unknown), "pair"):
+        cells.fill(pairs[:, 0], pairs[:, 1], softmax(logits, axis=1)[:, 0])
     return cells.values[copies]
 
 
 def _entailment(network: Any, inputs: Any) -> Tensor:
-    """Against its opposite alone, as in transformers' pipeline: a neutral label is left out."""
+    """Its logit and its opposite's. As in transformers' pipeline, a neutral label is left out."""
     labels = huggingface.entailment_labels(network.config)
-    return huggingface.logits_in(network(**inputs))[:, labels].cpu().double().softmax(dim=1)[:, 0]
+    return huggingface.logits_in(call(network, inputs))[:, labels]
 
 
 def _text(inputs: Any, row: int) -> str:
@@ -187,23 +194,17 @@ def _text(inputs: Any, row: int) -> str:
     return as_prose(text)
 
 
-def _pair_lengths(
-    tokenizer: Any, texts: list[str], phrases: list[str], limit: int | None
-) -> np.ndarray:
-    """The tokens of each text with each phrase, before any is cut."""
-    of_phrases = _lengths(tokenizer, phrases) + tokenizer.num_special_tokens_to_add(pair=True)
+def _pair_lengths(tokenising: Tokenising, texts: list[str], phrases: list[str]) -> np.ndarray:
+    """The tokens of each text with each phrase, which are too many where the text is cut."""
+    limit, n_added = tokenising.limit, tokenising.tokenizer.num_special_tokens_to_add(pair=True)
+    of_phrases = np.array([*map(tokenising.count, phrases)]) + n_added
     if limit is not None and of_phrases.max() >= limit:
         raise ValueError(
             f"The phrase {brief(phrases[of_phrases.argmax()], 60)} leaves no room for a text in "
             f"the model's {limit} tokens. Shorten it."
         )
-    return _lengths(tokenizer, texts)[:, None] + of_phrases
-
-
-def _lengths(tokenizer: Any, texts: list[str]) -> np.ndarray:
-    parts = (texts[part] for part in gen_batches(len(texts), MEASURED_AT_ONCE))
-    encoded = (tokenizer(part, add_special_tokens=False, verbose=False) for part in parts)
-    return np.array([len(ids) for part in encoded for ids in part["input_ids"]])
+    of_texts = [text.is_added.count(0) for text in tokenising.encode_all(texts)]
+    return np.array(of_texts)[:, None] + of_phrases
 
 
 def picture_cosines(
@@ -212,15 +213,15 @@ def picture_cosines(
     """Of shape ``(n_rows, n_phrases)``. A picture is embedded once, whatever the phrases."""
     pictures, tokens = PictureList(inputs, "inputs"), _tokens(model, phrases)
     pictures.check(rows)
-    source = PictureSource(pictures, model.preprocessor, model.network, run.batch_size, False)
+    processing = Processing(model.preprocessor, model.network)
 
     def phrase_batches(places: np.ndarray) -> Iterator[Task]:
         for part in gen_batches(len(places), run.batch_size):
-            yield places[part], {name: values[places[part]] for name, values in tokens.items()}
+            yield places[part], [tokens[place] for place in places[part]]
 
     def picture_batches(places: np.ndarray) -> Iterator[Task]:
-        for batch in source.batches_of(rows[places].tolist()):
-            yield np.searchsorted(rows, np.asarray(batch.samples)), batch.inputs
+        for part in gen_batches(len(places), run.batch_size):
+            yield places[part], processing.process(pictures, rows[places[part]].tolist())
 
     directions: list[Any] = [None] * len(phrases)
     for place, embedding in _embeddings(model, run, "phrase", phrases, str, phrase_batches):
@@ -248,7 +249,8 @@ def _embeddings(
             if (known := run.memory.recall(key)) is not None:
                 is_new[place] = False
                 yield place, known
-    embed, new = partial(_run_network, _unit_vectors, model.network), np.flatnonzero(is_new)
+    new = np.flatnonzero(is_new)
+    embed = _judge(_unit_vectors, model.network, Stacking(model.network), len(items))
     for places, embeddings in run.map(embed, batches(new), len(new), unit):
         if run.memory is not None:
             run.memory.keep((keys[place] for place in places), embeddings)
@@ -266,7 +268,7 @@ def _content(pictures: PictureList, row: int) -> bytes:
     return key_of(str(picture.size), picture.tobytes())
 
 
-def _tokens(model: Pretrained, phrases: list[str]) -> dict[str, Tensor]:
+def _tokens(model: Pretrained, phrases: list[str]) -> list[Processed]:
     length = huggingface.phrase_length(model.network)
     encoded = model.tokenizer(phrases, verbose=False)["input_ids"]
     for phrase, ids in zip(phrases, encoded, strict=True):
@@ -276,4 +278,8 @@ def _tokens(model: Pretrained, phrases: list[str]) -> dict[str, Tensor]:
                 f"{length}. Shorten it."
             )
     options = {"padding": "max_length", "max_length": length, "return_tensors": "pt"}
-    return dict(model.tokenizer(phrases, **options))
+    padded = model.tokenizer(phrases, **options)
+    return [
+        Processed(place, {name: values[place] for name, values in padded.items()})
+        for place in range(len(phrases))
+    ]

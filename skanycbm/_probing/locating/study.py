@@ -1,6 +1,5 @@
 """Where in a text or a picture is a concept?"""
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +41,7 @@ def locate(
     grid: int = 7,
     batch_size: int = 32,
     verbose: bool | None = None,
+    max_length: int | None = None,
 ) -> Locations:
     """Find the words or regions from which a probe or an AnyCBM reads each concept.
 
@@ -76,6 +76,8 @@ def locate(
         Copies that run together.
     verbose : bool, default=None
         Show a progress bar. By default, only in a terminal or a notebook.
+    max_length : int, default=None
+        The most tokens in a text; by default what the stack remembered.
 
     Returns
     -------
@@ -105,23 +107,27 @@ def locate(
     columns, inputs = _columns(reader, concepts), by_position(inputs, "inputs", "text or picture")
     _check_arguments(len(inputs), len(columns), tokenizer, processor, grid)
     wanted, names = _wanted(reader, layer, pool), [reader.encoder.schema.names[i] for i in columns]
+    origin: Any = reader.origin or {}
     extractor = Extractor(
         net,
         tokenizer=tokenizer,
         processor=processor,
-        channel_axis=reader.origin["channel_axis"] if reader.origin else None,
+        channel_axis=origin.get("channel_axis"),
         batch_size=batch_size,
+        max_length=origin.get("max_length") if max_length is None else max_length,
         verbose=False,
     )
     hidden, whole = _hidden(inputs, extractor, grid)
     read, is_remembered = partial(_read, reader, wanted), layer is None and pool is None
     readings, log_odds = (part[:, columns] for part in read(extractor, whole, is_remembered))
-    # The whole inputs have been checked and warned of.
-    read_copies = partial(read, replace(extractor, check=False), check_origin=False)
     maps = []
     for row, hiding in enumerate(progress("Hiding", verbose, hidden, unit="input")):
         copies = hiding.copies()
-        after = read_copies(copies)[1][:, columns] if len(copies) else log_odds[:0]
+        after = (
+            read(extractor, copies, check_origin=False)[1][:, columns]
+            if len(copies)
+            else log_odds[:0]
+        )
         maps.append(dict(zip(names, hiding.maps(log_odds[row] - after), strict=True)))
     return _result(hidden, maps, readings)
 
@@ -202,7 +208,7 @@ def _wanted(reader: LayerReader, layer: str | None, pool: Any) -> "Wanted":
 
 def _hidden(inputs: Any, extractor: "Extractor", grid: int) -> tuple[list[Any], Any]:
     """How each input is hidden, and the whole inputs as the network takes them."""
-    from skanycbm._blackbox.network import huggingface
+    from skanycbm._blackbox.network.tokenising import Tokenising
 
     rows, tokenizer = Rows(len(inputs)), extractor.tokenizer
     if tokenizer is None:
@@ -210,12 +216,11 @@ def _hidden(inputs: Any, extractor: "Extractor", grid: int) -> tuple[list[Any], 
         pictures.prepare(np.arange(len(inputs)))
         return [HiddenRegions(pictures, row, grid) for row in range(len(inputs))], inputs
     texts = Texts.of(inputs, rows, "inputs")
-    huggingface.check_is_tokenizer(tokenizer)
-    limit, stand_in = huggingface.most_tokens(extractor.module, tokenizer), tokenizer.unk_token
+    tokenising = Tokenising(tokenizer, extractor.module, extractor.max_length)
     whole, hidden = [texts.source(row) for row in range(len(inputs))], []
     for row, text in enumerate(texts.strings):
-        reach = huggingface.reach(tokenizer, text, None if is_pair(whole[row]) else limit)
-        hidden.append(HiddenWords(texts, row, reach, stand_in or "."))
+        reach = (0, len(text)) if is_pair(whole[row]) else tokenising.reach(text)
+        hidden.append(HiddenWords(texts, row, reach, tokenizer.unk_token or "."))
     return hidden, whole
 
 

@@ -86,7 +86,7 @@ def test_globs_match_one_level_and_keyword_inputs_are_seen():
 
 @pytest.mark.parametrize("left", [False, True])
 @pytest.mark.parametrize("pool", ["mean", "first", "last", "flatten"])
-def test_pools_skip_padding(pool, left, recwarn):
+def test_pools_skip_padding(pool, left):
     model = Text()
     model.embed.weight.data[0] = torch.nan
     tokens = TOKENS.flip(1) if left else TOKENS
@@ -96,7 +96,6 @@ def test_pools_skip_padding(pool, left, recwarn):
         flat = np.pad(real.ravel(), (0, 24 - real.size))
         expected = {"mean": real.mean(0), "first": real[0], "last": real[-1], "flatten": flat}
         assert_allclose(vector, expected[pool], atol=1e-6)
-    assert ["padded on the left" in str(w.message) for w in recwarn] == [True] * left
 
 
 def test_mask_is_found_when_forward_builds_it():

@@ -254,7 +254,7 @@ def test_padded_audio(hf, layers):
     audio = torch.randn(2, 400) * mask
     singles = [{"input_values": audio[:1, :240]}, {"input_values": audio[1:]}]
     assert_rows_as_alone(model, {"input_values": audio, "attention_mask": mask}, singles, layers)
-    with pytest.warns(UserWarning, match=ALONE):
+    with pytest.raises(ValueError, match=ALONE):
         extract_layers(model, [{"input_values": audio}], layers)
 
 
@@ -299,7 +299,7 @@ def test_token_ids_give_way_to_vectors_or_are_flagged():
     model, full = Net(run, embed=nn.Embedding(10, 4), out=nn.Identity()), TOKENS[:1]
     stack = extract_layers(model, [{"features": {"input_ids": full}}], "out")
     assert_allclose(stack["out"], model.embed(full).mean(1).detach(), atol=1e-6)
-    with pytest.warns(UserWarning, match="'embed:input' holds whole numbers that look like token"):
+    with pytest.raises(ValueError, match="'embed:input' holds whole numbers that look like token"):
         extract_layers(model, [{"features": {"input_ids": full}}], "embed:input")
 
 
@@ -322,11 +322,10 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("run", "batch"), FAULTS.values(), ids=FAULTS)
-def test_the_self_check_warns_once(run, batch):
+def test_the_self_check_refuses_rows_that_are_not_their_own(run, batch):
     model = Net(run, embed=nn.Embedding(10, 4), out=nn.Identity())
-    with pytest.warns(UserWarning, match=ALONE) as caught:
+    with pytest.raises(ValueError, match=ALONE):
         extract_layers(model, [batch] * 3, "out")
-    assert len(caught) == 1
     extract_layers(model, [batch], "out", check=False)
 
 
@@ -362,27 +361,27 @@ def test_sorted_texts_are_noticed_in_any_container(wrap):
         return module(torch.tensor(sorted([-float(len(text))] for text in np.ravel(batch))))
 
     batch = wrap(["aaaa", "b", "ccc", "dd"])
-    with pytest.warns(UserWarning, match=ALONE):
+    with pytest.raises(ValueError, match=ALONE):
         extract_layers(nn.Sequential(nn.Identity()), [batch], "0", forward=forward)
 
 
-def test_the_warning_does_not_ask_for_a_mask_that_was_passed():
+def test_the_error_does_not_ask_for_a_mask_that_was_passed():
     def run(net, ids, attention_mask):
         return net.out(net.embed(ids).mean(1))
 
     model = Net(run, embed=nn.Embedding(10, 4), out=nn.Identity())
-    with pytest.warns(UserWarning, match="padding that the model lets through") as caught:
+    with pytest.raises(ValueError, match="padding that the model lets through") as caught:
         extract_layers(model, [{"ids": TOKENS, "attention_mask": MASK}], "out")
-    assert "Pass the mask" not in str(caught[0].message)
+    assert "Pass the mask" not in str(caught.value)
 
 
 def test_the_check_waits_for_a_batch_that_can_show_the_fault():
     calls = []
     model = Net(lambda net, x: calls.append(len(x)) or net.embed(x), embed=nn.Embedding(10, 4))
     full = TOKENS[[0, 0, 0]]
-    with pytest.warns(UserWarning, match=ALONE):
+    with pytest.raises(ValueError, match=ALONE):
         extract_layers(model, [TOKENS[:1], full, full, TOKENS, TOKENS], "embed")
-    assert calls == [1, 3, 2, 3, 4, 2, 4]
+    assert calls == [1, 3, 2, 3, 4, 2]
 
 
 @pytest.mark.parametrize(

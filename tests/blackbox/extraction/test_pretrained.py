@@ -70,10 +70,10 @@ def test_hooked_blocks_with_a_forward_that_tokenizes(text):
         assert_close(stack[name], np.stack([pooled(row[index][0], "mean") for row in direct]))
 
 
-def test_left_padding_warns(text):
+def test_left_padding_that_shifts_positions_is_refused(text):
     model, tokenizer, _, blocks = text
     batch = tokenizer(TEXTS, padding=True, padding_side="left", return_tensors="pt")
-    with pytest.warns(UserWarning, match="padded on the left"):
+    with pytest.raises(ValueError, match="padding on the left"):
         extract_layers(model, [batch], f"{blocks}.0")
 
 
@@ -82,8 +82,9 @@ def test_decoder_is_not_pooled_with_the_encoders_mask():
     model, tokens = transformers.T5Model(config).eval(), torch.tensor([[1, 2, 3], [4, 0, 0]])
     batch = {"input_ids": tokens, "attention_mask": tokens > 0, "decoder_input_ids": tokens + 1}
     # The decoder's tokens end as padding would, and no mask says that they are.
-    with pytest.warns(UserWarning, match="when it runs alone, in 'decoder'"):
-        stack = extract_layers(model, [batch], ["decoder", "encoder"])
+    with pytest.raises(ValueError, match="when it runs alone, in 'decoder'"):
+        extract_layers(model, [batch], ["decoder", "encoder"])
+    stack = extract_layers(model, [batch], ["decoder", "encoder"], check=False)
     with torch.no_grad():
         output = model(**batch)
     assert_close(stack["decoder"], output.last_hidden_state.mean(1).numpy())

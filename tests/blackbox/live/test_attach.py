@@ -365,10 +365,10 @@ def test_a_layer_that_runs_twice_or_never_is_refused(mlp, x, steer):
         mlp(x)
 
 
-def test_another_network_of_the_same_shape_gets_a_warning(mlp, steer):
+def test_another_network_of_the_same_shape_is_refused(mlp, steer):
     mlp[0].reset_parameters()
-    with pytest.warns(UserWarning, match="other weights than the network that '2'"):
-        steer.attach(mlp).remove()
+    with pytest.raises(ValueError, match="other weights than the network that '2'"):
+        steer.attach(mlp)
     steer.attach(mlp, layer="2").remove()
 
 

@@ -108,12 +108,12 @@ def test_checkpointing_gives_the_same_gradients(tiny, batch, reentrant, position
         assert (gradient() - expected).norm() < 1e-4 * (unedited - expected).norm()
 
 
-def test_removing_an_edit_before_a_checkpointed_backward_warns(tiny, batch):
+def test_removing_an_edit_before_a_checkpointed_backward_is_an_error(tiny, batch):
     net = tiny("llama").train()
     edit = eraser_of(net, batch, "model.layers.0.mlp").attach(net)
     net.gradient_checkpointing_enable({"use_reentrant": True})
     net(**batch, use_cache=False)
-    with pytest.warns(UserWarning, match="Call backward before removing the edit"):
+    with pytest.raises(RuntimeError, match="Call backward before removing the edit"):
         edit.remove()
 
 

@@ -88,7 +88,8 @@ def test_no_pair_is_judged_twice_unless_the_weights_change(classifier, texts, tm
     with hook:
         label_concepts(texts * 2, PHRASES[:2], **options)
         table = label_concepts(texts, PHRASES, **options)
-    assert sum(sizes) == 90
+    # Each run also checks one pair alone.
+    assert sizes == [32, 1, 28, 30, 1]
     assert_allclose(table, label_concepts(texts, PHRASES, model=(net, tokenizer)), atol=1e-5)
     net.classifier.weight.data *= -1
     assert_allclose(label_concepts(texts, PHRASES, **options), 1 - table, atol=1e-5)
@@ -150,7 +151,8 @@ def test_a_picture_is_embedded_once_and_an_added_phrase_alone(two_towers, pictur
     with first, second:
         label_concepts(paths, PHRASES[:2], max_rows=20, **options)
         table = label_concepts(paths, PHRASES, **options)
-    assert (of_pictures, of_phrases) == ([20, 10], [2, 1])
+    # The first batch of each run also has one row checked alone.
+    assert (of_pictures, of_phrases) == ([20, 1, 10, 1], [2, 1, 1])
     assert_allclose(table, label_concepts(pictures, PHRASES, model=(net, processor)), atol=1e-4)
     paths[0].write_bytes(paths[1].read_bytes())
     assert_allclose(*label_concepts(paths, PHRASES, **options)[:2].to_numpy())
