@@ -132,3 +132,15 @@ def test_a_mistake_gets_one_line_and_writes_nothing(here, tiny, capsys, argument
     assert main(["explain", *arguments.split()]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert sorted(here.iterdir()) == before
+
+
+def test_a_json_array_with_half_an_emoji_and_classes_as_floats_is_read(here, texts, monkeypatch):
+    table = pd.DataFrame({"text": texts[:30], "label": [None, *[0, 1] * 14, 1]})
+    cut_short = table.to_json(orient="records").replace('","', r' \ud83d","', 1)
+    (here / "reviews.json").write_text(cut_short)
+    arguments = "explain model reviews.json --y-column Label --n-concepts 3"
+    assert main(arguments.split()) == 0
+    records = pd.read_json("explanation/inputs.jsonl", lines=True)
+    assert records["text"][0] == f"{texts[0]} \ufffd"
+    assert records["true_class"][:3].fillna("").tolist() == ["", "sad", "glad"]
+    run_next_steps(here / "explanation", monkeypatch)
