@@ -92,7 +92,8 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
         X : LayerStack or array of shape (n_samples, n_features)
             Embeddings.
         y : DataFrame or array of shape (n_samples, n_columns) or (n_samples,), default=None
-            The concept table. If `concepts` or the stack gives one too, they must be the same.
+            The concept table. If `concepts` or the stack gives one too, they must be the same,
+            except that a 1-D y is then the task's target, which a search may stratify by.
         sample_weight : array of shape (n_samples,), default=None
             How many times each row counts.
         concepts : DataFrame or array of shape (n_samples, n_columns), default=None
@@ -186,7 +187,8 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
                 "table as y, as concepts=, or in the LayerStack. A search hands concepts= on to "
                 "score only with sklearn.set_config(enable_metadata_routing=True)."
             )
-        if y is not None and y is not table and _cells(y, "y") != _cells(table, argument):
+        is_second_table = y is not None and y is not table and not as_table(y, "y")[1]
+        if is_second_table and _cells(y, "y") != _cells(table, argument):
             raise ValueError(
                 "y differs from the table in concepts= or the stack, and a probe reads only one. "
                 "Leave y out to probe that table, or pass y as concepts= to probe y."

@@ -41,7 +41,7 @@ def test_a_stack_that_was_extracted_otherwise_is_refused(linear, kind):
     assert len(model.transform(stack["1"])) == 1000
 
 
-@pytest.mark.parametrize("form", [dict, pd.DataFrame, np.asarray, lambda y: list(y["first"])])
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, np.asarray, lambda y: y.to_numpy().tolist()])
 def test_a_probe_refuses_a_y_beside_another_table(form):
     X = np.random.default_rng(0).normal(size=(60, 2))
     table, other = (pd.DataFrame({"first": column > 0}) for column in X.T)
