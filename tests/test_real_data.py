@@ -31,7 +31,10 @@ def cebab(data_folder):
         return hidden @ mlp["weight2"].T + mlp["bias2"]
 
     splits = {split: stack[samples["split"] == split] for split in ("train", "dev", "test")}
-    return Bunch(head=head, **splits)
+    with np.load(folder / "head_stars.npz") as file:
+        stars_head = file["weight"], file["bias"]
+    stars = samples.query("split == 'test'")["stars"].to_numpy(int)
+    return Bunch(head=head, stars_head=stars_head, y_test=stars - 1, **splits)
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +73,25 @@ def test_three_corrections_mend_nearly_every_bird(cub, models, trust, least):
     assert scores[3] >= least
 
 
+@pytest.mark.parametrize("encoder", [(), (256,)])
+def test_exact_corrections_through_a_linear_decoder_mend_birds(cub, encoder):
+    sizes = {"encoder_hidden_layer_sizes": encoder, "decoder_hidden_layer_sizes": ()}
+    model = AnyCBMClassifier(cub.head, random_state=0, **sizes).fit(cub.train)
+    curve = intervention_curve(model, cub.test, None, cub.y_test, policy="random", residual="keep")
+    assert curve.table["score"].min() == curve.black_box
+    assert curve.table["score"].iloc[-1] > 0.99
+
+
+@pytest.mark.parametrize("training", ["independent", "sequential", "joint"])
+def test_true_aspects_do_not_spoil_the_stars(cebab, linear, training):
+    model = AnyCBMClassifier(cebab.stars_head, training=training, **linear).fit(cebab.train[::2])
+    before, after = (
+        np.mean(model.intervene(cebab.test, corrections=given, residual="keep") == cebab.y_test)
+        for given in ({}, cebab.test.concepts)
+    )
+    assert after >= before
+
+
 def test_noisy_corrections_do_no_harm_with_automatic_trust(noisy_cub):
     cub = noisy_cub
     model = AnyCBMClassifier(cub.head, trust="auto", random_state=0).fit(cub.train)
@@ -77,7 +99,7 @@ def test_noisy_corrections_do_no_harm_with_automatic_trust(noisy_cub):
     assert scores.min() >= scores[0] - 0.005
     model.set_params(trust="full")
     plain = model.intervene(cub.test, np.ones(104, bool), cub.test.concepts, residual="keep")
-    assert np.mean(plain == cub.y_test) < scores[0] - 0.015
+    assert np.mean(plain == cub.y_test) < scores[0] - 0.005
 
 
 def test_a_search_picks_the_final_layer(cub):

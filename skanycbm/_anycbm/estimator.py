@@ -16,7 +16,7 @@ from skanycbm._anycbm.engine.counterfactual import counterfactual
 from skanycbm._anycbm.engine.detour import Detour, Layers
 from skanycbm._anycbm.engine.effects import explain, explain_additively
 from skanycbm._anycbm.engine.realignment import Clusters, Realignment
-from skanycbm._anycbm.engine.training import fit_maps, fit_realignment, warn_of_copied_columns
+from skanycbm._anycbm.engine.training import fit_detour, warn_of_copied_columns
 from skanycbm._anycbm.parameters import Parameters
 from skanycbm._blackbox.head.checks import check_is_still_the_model, check_is_the_model
 from skanycbm._blackbox.head.heads import BlackBox, Frozen, Head, check_kind, columns_for
@@ -116,8 +116,7 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         self._warn_of_constants(data)
         if not self._target_is_y:
             warn_of_copied_columns(data)
-        fit, decoder = fit_maps(data, self, spec, penalty, rng)
-        realignment = fit_realignment(data, spec, fit.C, rng)
+        fit, decoder, realignment, self._reliability = fit_detour(data, self, spec, penalty, rng)
         self._decoder = decoder.stored()
         self._clusters = realignment.clusters._asdict()
         self._profile = realignment.profile._asdict()
@@ -183,7 +182,8 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
             with any of the training table's columns, blank where a concept stays as predicted.
         residual : {"drop", "keep"}, default="drop"
             What becomes of the part of the embedding that the concepts do not explain. With
-            "drop" no correction gives `predict`; with "keep" it gives the black box.
+            "drop" no correction gives `predict`; with "keep" it gives the black box, and a
+            correction is tempered where the embedding may hold its value already.
         realign : bool, default=False
             Let the corrections update the concepts that go with them.
 
@@ -364,8 +364,8 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         """Make corrections inside the running network, at any layer. It needs no head.
 
         The source layer is pooled as it was in extraction, and its concepts are read. The target
-        layer's pooled value then moves by ``strength * (decode(corrected) - decode(read))``, so the
-        residual is kept. The network's weights are never changed.
+        layer's pooled value then moves by `strength` times the move that `intervene` makes with
+        ``residual="keep"``. The network's weights are never changed.
 
         Parameters
         ----------
@@ -526,7 +526,11 @@ def detour_of(model: AnyCBM) -> Detour:
     )
     head, auto_trust = model._fitted_head(), model.trust == "auto"
     realigner = Realignment(encoder.schema, Profile(**model._profile), Clusters(**model._clusters))
-    return Detour(layers, encoder, decoder, head, realigner, model._combinations, auto_trust)
+    # Automatic trust shortens every correction already.
+    reliability = np.ones_like(model._reliability) if auto_trust else model._reliability
+    return Detour(
+        layers, encoder, decoder, head, realigner, model._combinations, auto_trust, reliability
+    )
 
 
 def find_anycbm(model: Any) -> AnyCBM:

@@ -59,8 +59,8 @@ PARAMETERS = f"""\
         In sequential and joint training, the chance that the decoder sees a concept group's true
         value in place of the predicted one. This counters leakage.
     trust : {{"full", "auto"}}, default="full"
-        Set corrected concepts exactly, or move them by `concept_trust_` of the way. It may be
-        changed after fitting.
+        Take corrections as true, or move concepts by `concept_trust_` of the way to them. It may
+        be changed after fitting.
 {NET_PARAMETERS}"""
 
 ATTRIBUTES = f"""\

@@ -5,6 +5,7 @@
 | 1 | `_columns`, `_one_d`, `_varies`, `_encoder` and, in an AnyCBM, `_decoder` and `_cells` |
 | 2 | `_cells` becomes `_clusters`; adds `_profile`, `_combinations`, `_target_columns` |
 | | and the layers' `_origin` and `_target_origin`, which are None where they are absent |
+| 3 | an AnyCBM adds `_reliability` |
 """
 
 import inspect
@@ -16,7 +17,7 @@ from skanycbm._data.concepts.answers import seen_combinations
 from skanycbm._data.concepts.kinds import DECILES, Profile
 from skanycbm._data.concepts.schema import Schema
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 """The version of the fitted attributes' layout. A change to it needs a step in `upgraded`."""
 
 
@@ -29,7 +30,9 @@ def upgraded(estimator: type, state: dict[str, Any]) -> dict[str, Any]:
             f"{MODEL_FORMAT}. Upgrade skanycbm."
         )
     state = default_parameters(estimator) | state
-    return _from_format_1(state) if version == 1 else state
+    for step in (_from_format_1, _from_format_2)[version - 1 :]:
+        state = step(state)
+    return state
 
 
 def default_parameters(estimator: type) -> dict[str, Any]:
@@ -55,3 +58,10 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
         names = state.get("feature_names_in_")
         state["_target_columns"], state["labeler_"] = None if names is None else list(names), None
     return state | {"_format": 2}
+
+
+def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Such an AnyCBM tempered no correction."""
+    if "_decoder" in state:
+        state["_reliability"] = np.ones(len(state["concept_means_"]))
+    return state | {"_format": 3}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._anycbm.engine.realignment import Realignment, set_given
+from skanycbm._anycbm.engine.tempering import tempered
 from skanycbm._blackbox.head.heads import Head
 from skanycbm._data.concepts.corrections import Corrections, as_mapping, read_corrections
 from skanycbm._data.concepts.kinds import Profile
@@ -94,6 +95,8 @@ class Detour:
     combinations: dict[str, np.ndarray]
     """The values that the members of each concept group were seen to take together."""
     auto_trust: bool
+    reliability: np.ndarray
+    """By which `tempered` shortens each concept's corrections where the residual is kept."""
 
     @property
     def schema(self) -> Schema:
@@ -266,9 +269,11 @@ class Block:
 
     def embed(self, concepts: np.ndarray) -> np.ndarray:
         """What the head receives for these concepts."""
-        embeddings = self.detour.decode(concepts)
+        detour = self.detour
         if self.target is None:
-            return embeddings
+            return detour.decode(concepts)
+        concepts = tempered(self.predicted, concepts, detour.reliability, detour.schema.exclusive)
+        embeddings = detour.decode(concepts)
         # The difference comes first, so that unchanged concepts give the layer to the last bit.
         embeddings -= self.decoded
         return np.add(self.target, embeddings, dtype=self.target.dtype)

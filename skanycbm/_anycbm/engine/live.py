@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from skanycbm._anycbm.engine.detour import Detour
 from skanycbm._anycbm.engine.realignment import set_given
+from skanycbm._anycbm.engine.tempering import tempered
 from skanycbm._blackbox.live.edit import Copies
 from skanycbm._data.concepts.corrections import as_mapping, count_rows, read_corrections
 from skanycbm._data.rows import Rows
@@ -49,7 +50,8 @@ class Steering:
                 )
             shift = torch.from_numpy(realigned - predicted).to(read)
             beliefs = read + shift.where(~given.isnan().all(1, keepdim=True), 0)
-        corrected = set_given(beliefs, given, self.moved_categories, parts.trust)
+        believed = set_given(beliefs, given, self.moved_categories, parts.trust)
+        corrected = tempered(read, believed, parts.reliability, self.moved_categories)
         return parts.decoder(corrected) - parts.decoder(read)
 
 
@@ -68,5 +70,6 @@ class _Parts(nn.Module):
         super().__init__()
         self.encoder, self.decoder = detour.encoder.map.to_torch(), detour.decoder.to_torch()
         self.given = nn.Buffer(torch.tensor(given))
+        self.reliability = nn.Buffer(torch.tensor(detour.reliability))
         trust = detour.realignment.clusters.trust
         self.trust = nn.Buffer(torch.tensor(trust)) if detour.auto_trust else None

@@ -2,20 +2,22 @@
 
 from dataclasses import replace
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from skanycbm._anycbm.engine.realignment import Realignment, fit_clusters
+from skanycbm._anycbm.engine.tempering import decoder_slope, fit_reliability
 from skanycbm._anycbm.parameters import Parameters
 from skanycbm._data.concepts.kinds import DECILES, Profile, deciles_of
 from skanycbm._data.examples import Examples
-from skanycbm._data.folds import hold_out
+from skanycbm._data.folds import Split, hold_out
 from skanycbm._fitting.encoder import Encoder, EncoderFit, EncoderSpec, Penalty
 from skanycbm._fitting.maps import ArrayMap, Map
 from skanycbm._fitting.nets.settings import Architecture, encoder_epochs
 from skanycbm._fitting.parameters import architecture
 from skanycbm._messages.wording import listing, warn
-from skanycbm._numerics.solvers.closed_forms import fit_ridge
+from skanycbm._numerics.solvers.closed_forms import NoisyRows, fit_ridge
 from skanycbm._numerics.stats.folded import correlations
 
 REALIGNMENT_ROWS = 12_000
@@ -27,12 +29,47 @@ COPY, RELATED = 0.9999, 0.3
 """The correlations from which a column is a concept's copy, and from which it goes with it."""
 
 
-def fit_maps(
+class Trial(NamedTuple):
+    """A sample of the rows, as an encoder reads it that was fitted without ``split[1]``."""
+
+    sample: Examples
+    predicted: np.ndarray
+    weights: np.ndarray
+    split: Split
+
+
+def fit_detour(
     data: Examples, model: Parameters, spec: EncoderSpec, penalty: Penalty, rng: np.random.Generator
-) -> tuple[EncoderFit, Map]:
-    """Return the encoder, with the history of both maps, and the decoder."""
-    shape, settings = architecture(model.decoder_hidden_layer_sizes, model.decoder), spec.settings
+) -> tuple[EncoderFit, Map, Realignment, np.ndarray]:
+    """Return the encoder with both maps' history, the decoder, realignment and reliability."""
     swap = 0.0 if model.training == "independent" else model.intervention_prob
+    fit, decoder = _fit_encoder_and_nets(data, model, spec, penalty, swap, rng)
+    trial = _try_on_new_rows(data, spec, fit.C, rng)
+    if decoder is None:
+        concepts = _decoder_inputs(data, fit.encoder, model.training)
+        decoder = _fit_linear_decoder(data, concepts, swap, trial, rng)
+    (sample, predicted, weights, split), held = trial, trial.split[1]
+    profile = _profile(data, predicted[held] - sample.labels[held], weights[held])
+    realignment = fit_clusters(data.schema, profile, sample.labels, predicted, weights, split, rng)
+    slope = 1.0
+    if model.training != "independent" and len(held):
+        compared = sample.take(held)
+        decoded = decoder(_decoder_inputs(compared, fit.encoder, "independent"))
+        slope = decoder_slope(decoded, compared.target[:], weights[held])
+    reliability = fit_reliability(data.schema, realignment.clusters.trust, slope)
+    return fit, decoder, realignment, reliability
+
+
+def _fit_encoder_and_nets(
+    data: Examples,
+    model: Parameters,
+    spec: EncoderSpec,
+    penalty: Penalty,
+    swap: float,
+    rng: np.random.Generator,
+) -> tuple[EncoderFit, Map | None]:
+    """The encoder, and the decoder if it is trained as a net."""
+    shape, settings = architecture(model.decoder_hidden_layer_sizes, model.decoder), spec.settings
     if model.training == "joint":
         from skanycbm._fitting.nets.fitting import fit_jointly
 
@@ -41,20 +78,30 @@ def fit_maps(
         encoder = Encoder.fitted(data, net, against_rest=False)
         return EncoderFit(encoder, history, len(history)), decoder
     fit = spec.fit(data, penalty, rng)
-    concepts = _decoder_inputs(data, fit.encoder, model.training)
-    if not shape.is_linear:
-        from skanycbm._fitting.nets.fitting import fit_decoder
+    if shape.is_linear:
+        return fit, None
+    from skanycbm._fitting.nets.fitting import fit_decoder
 
-        decoder, history = fit_decoder(data, concepts, shape, swap, settings, rng)
-        return fit._replace(history=fit.history + history), decoder
+    concepts = _decoder_inputs(data, fit.encoder, model.training)
+    decoder, history = fit_decoder(data, concepts, shape, swap, settings, rng)
+    return fit._replace(history=fit.history + history), decoder
+
+
+def _fit_linear_decoder(
+    data: Examples, concepts: np.ndarray, swap: float, trial: Trial, rng: np.random.Generator
+) -> Map:
+    """A ridge regression that is penalised enough not to magnify the errors of new readings."""
     if swap:
         drawn = rng.random((len(data), len(data.schema.groups)))[:, data.schema.group_index]
         concepts = np.where((drawn < swap) & ~np.isnan(data.labels), data.labels, concepts)
     # One penalty serves all inputs, so quantities must not come in units of their own.
     concepts /= data.scales
-    mean, slopes, offsets = fit_ridge(concepts, data.target, data.weights)
+    held = trial.split[1]
+    readings = trial.predicted[held] / data.scales
+    noisy = NoisyRows(readings, trial.sample.target.take(held)[:], trial.weights[held])
+    mean, slopes, offsets = fit_ridge(concepts, data.target, data.weights, noisy)
     offsets = offsets.astype(data.target.dtype)
-    return fit, ArrayMap(mean * data.scales, [slopes / data.scales], [offsets])
+    return ArrayMap(mean * data.scales, [slopes / data.scales], [offsets])
 
 
 def _decoder_inputs(data: Examples, encoder: Encoder, training: str) -> np.ndarray:
@@ -68,10 +115,10 @@ def _decoder_inputs(data: Examples, encoder: Encoder, training: str) -> np.ndarr
     return concepts
 
 
-def fit_realignment(
+def _try_on_new_rows(
     data: Examples, spec: EncoderSpec, C: np.ndarray | None, rng: np.random.Generator
-) -> Realignment:
-    """Fit the model of corrections, which has to see how the encoder errs on new rows.
+) -> Trial:
+    """See how the encoder errs on new rows, as a linear decoder and realignment have to.
 
     The real encoder keeps every row. A built-in stand-in with its hidden sizes, trained briefly
     without a fifth of the rows, makes the errors in its place, so a user's net is trained once.
@@ -87,8 +134,7 @@ def fit_realignment(
     encoder = stand_in.fit(sample.take(seen), 1.0 if C is None else C, rng).encoder
     predicted = encoder.over(sample.source, encoder.read)
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-    profile = _profile(data, predicted[held] - sample.labels[held], weights[held])
-    return fit_clusters(data.schema, profile, sample.labels, predicted, weights, (seen, held), rng)
+    return Trial(sample, predicted, weights, (seen, held))
 
 
 def _stand_in(spec: EncoderSpec, n_samples: int, n_features: int) -> EncoderSpec:

@@ -317,7 +317,8 @@ def test_arrays_as_source_and_target(mlp, x, corpus, linear):
         model.attach(mlp, layer="0")
     with model.attach(mlp, CORRECTIONS, layer="0", target_layer="2"):
         moved = extract_layers(mlp, [x], "2")["2"] - stack["2"]
-    expected = model.intervene(stack["0"], CORRECTIONS) - model.predict(stack["0"])
+    twin = AnyCBMRegressor(layer="0", **linear, **TYPES).fit(stack, concepts=corpus.table)
+    expected = twin.intervene(stack, CORRECTIONS, residual="keep") - stack["2"]
     assert_allclose(moved, expected, atol=1e-5)
 
 
