@@ -22,6 +22,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.measurement)
 
 
+@pytest.fixture(autouse=True)
+def _repeatable(monkeypatch):
+    """Unseeded fits still differ from each other, but no test passes or warns by luck."""
+    seeds, default_rng = np.random.SeedSequence(0), np.random.default_rng
+
+    def seeded(seed=None):
+        return default_rng(seeds.spawn(1)[0] if seed is None else seed)
+
+    monkeypatch.setattr(np.random, "default_rng", seeded)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     folder = os.environ.get("SKANYCBM_DATA")

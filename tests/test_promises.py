@@ -283,7 +283,7 @@ assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
 
 
 def test_skops_needs_to_trust_only_the_estimators_own_class(reviews):
-    head = LogisticRegression().fit(reviews.X, reviews.y)
+    head = LogisticRegression(max_iter=1000).fit(reviews.X, reviews.y)
     for model in ConceptProbe(), *(AnyCBMClassifier(h, max_iter=2) for h in (head, reviews.head)):
         saved = skops.io.dumps(model.fit(reviews.stack))
         trusted = [f"{type(model).__module__}.{type(model).__name__}"]
