@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import ndtr
 from torch import nn
 
 from benchmarks.common import command, phrases, report
@@ -13,9 +14,9 @@ from benchmarks.common.cached import load_cub
 from benchmarks.common.publishers import cub
 from benchmarks.discovery.label_scores import aucs, read_from
 from skanycbm import label_concepts
-from skanycbm._discovery.phrases.function import spread_out
 from skanycbm._discovery.phrases.memory import open_memory
 from skanycbm._discovery.phrases.phrases import concept_groups
+from skanycbm._discovery.phrases.presence import standard_scores
 from skanycbm._discovery.phrases.pretrained import picture_cosines, pretrained_for
 from skanycbm._discovery.phrases.running import Run
 
@@ -54,7 +55,7 @@ def cosines_by_wording(paths, names, options):
     ]
     model, rows = pretrained_for(paths[0], options.model, None), np.arange(len(paths))
     with open_memory(options.memory) as memory:
-        cosines = picture_cosines(
+        cosines, _ = picture_cosines(
             model, paths, rows, [*asked, CONTRAST], Run(32, memory, None, None)
         )
     return np.split(cosines[:, :-1], len(phrases.WORDINGS), axis=1), cosines[:, -1:]
@@ -66,7 +67,7 @@ def tables(paths, names, species, options):
     wordings, contrast = cosines_by_wording(paths, names, options)
 
     def scaled(cosines, groups=()):
-        return pd.DataFrame(spread_out(cosines, groups), columns=names)
+        return pd.DataFrame(ndtr(standard_scores(cosines, groups)), columns=names)
 
     yield "label_concepts", ours, ours
     yield "each phrase alone", scaled(wordings[0]), pd.DataFrame(wordings[0], columns=names)

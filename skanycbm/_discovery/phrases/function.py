@@ -5,21 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from skanycbm._data.containers import by_position
 from skanycbm._data.folds import make_rng
 from skanycbm._discovery.phrases.memory import open_memory
 from skanycbm._discovery.phrases.phrases import check_phrases, concept_groups
+from skanycbm._discovery.phrases.presence import RIVALS, presence
 from skanycbm._discovery.phrases.running import Run, label_by_function
 from skanycbm._messages.arguments import COUNT, JOBS, VERBOSE, check_value
 from skanycbm._messages.wording import brief, listing, warn
-
-ROUNDING = 1e-5
-"""Cosines that vary less than this differ by single precision's error, which is not magnified."""
-
-FEWEST_CONTRASTED = 3
-"""Two phrases, each less their mean, would be mirror images whatever they said."""
 
 MAX_CELLS = 100_000_000
 
@@ -59,7 +53,8 @@ def label_concepts(
         For texts, an entailment model: a value is its probability that the text entails the phrase.
         For pictures, an image-text model: a value is the picture's likeness to the phrase, relative
         to the other labelled pictures and, in a concept group of three or more, to its other
-        phrases. Give a name on the Hugging Face Hub, a folder, or a pair
+        phrases. As many pictures reach 0.5 as the phrase fits better than captions of everyday
+        things. Give a name on the Hugging Face Hub, a folder, or a pair
         ``(model, tokenizer or processor)``; none of a model's own code is run. Or give a function
         ``(inputs, phrases)`` of two lists, which is called batch by batch and returns values in
         [0, 1] of shape (len(inputs), len(phrases)).
@@ -167,32 +162,8 @@ def _label_by_pretrained(
     pretrained = pretrained_for(first, model, device)
     if not pretrained.for_pictures:
         return label_texts(pretrained, inputs, rows, phrases, run)
-    if len(rows) == 1:
-        raise ValueError(
-            "One picture cannot be labelled, since its values are relative to the other pictures'. "
-            "Label a few dozen at least."
-        )
-    cosines = picture_cosines(pretrained, inputs, rows, phrases, run)
-    return spread_out(cosines, concept_groups(concepts))
-
-
-def spread_out(cosines: np.ndarray, groups: Iterable[list[int]]) -> np.ndarray:
-    """The normal distribution function of each cosine's standard score among the pictures.
-
-    The phrases of a concept group share most of their words, and so rise and fall together. Taking
-    away their mean leaves what each says of its own.
-    """
-    centred = cosines - cosines.mean(axis=0)
-    for members in groups:
-        if len(members) >= FEWEST_CONTRASTED:
-            spreads = _spreads(centred[:, members])
-            levelled = centred[:, members] / spreads * spreads.mean()
-            centred[:, members] = levelled - levelled.mean(axis=1, keepdims=True)
-    return ndtr(centred / _spreads(centred))
-
-
-def _spreads(columns: np.ndarray) -> np.ndarray:
-    return np.maximum(columns.std(axis=0), ROUNDING)
+    cosines, directions = picture_cosines(pretrained, inputs, rows, [*phrases, *RIVALS], run)
+    return presence(cosines, directions, phrases, concept_groups(concepts))
 
 
 def _warn_of_alike(values: np.ndarray, names: list[str]) -> None:

@@ -25,6 +25,7 @@ from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.inputs.texts import as_prose, is_chat
 from skanycbm._discovery.phrases.digests import key_of
 from skanycbm._discovery.phrases.memory import pretrained_key
+from skanycbm._discovery.phrases.presence import RIVALS
 from skanycbm._discovery.phrases.running import Cells, Run, Task
 from skanycbm._messages.wording import brief, listing, parameter, warn
 from skanycbm._numerics.backend import Backend, from_tensor
@@ -209,8 +210,8 @@ def _pair_lengths(tokenising: Tokenising, texts: list[str], phrases: list[str]) 
 
 def picture_cosines(
     model: Pretrained, inputs: Any, rows: np.ndarray, phrases: list[str], run: Run
-) -> np.ndarray:
-    """Of shape ``(n_rows, n_phrases)``. A picture is embedded once, whatever the phrases."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of shape ``(n_rows, n_phrases)``, and the phrases' embeddings. A picture is embedded once."""
     pictures, tokens = PictureList(inputs, "inputs"), _tokens(model, phrases)
     pictures.check(rows)
     processing = Processing(model.preprocessor, model.network)
@@ -230,7 +231,7 @@ def picture_cosines(
     content = partial(_content, pictures)
     for place, embedding in _embeddings(model, run, "picture", rows, content, picture_batches):
         cosines[place] = matrix @ embedding
-    return cosines
+    return cosines, matrix
 
 
 def _embeddings(
@@ -272,13 +273,13 @@ def _tokens(model: Pretrained, phrases: list[str]) -> list[Processed]:
     length = huggingface.phrase_length(model.network)
     encoded = model.tokenizer(phrases, verbose=False)["input_ids"]
     for phrase, ids in zip(phrases, encoded, strict=True):
-        if len(ids) > length:
+        if len(ids) > length and phrase not in RIVALS:
             raise ValueError(
                 f"The phrase {brief(phrase, 60)} has {len(ids)} tokens, and the model takes "
                 f"{length}. Shorten it."
             )
     options = {"padding": "max_length", "max_length": length, "return_tensors": "pt"}
-    padded = model.tokenizer(phrases, **options)
+    padded = model.tokenizer(phrases, truncation=True, **options)
     return [
         Processed(place, {name: values[place] for name, values in padded.items()})
         for place in range(len(phrases))

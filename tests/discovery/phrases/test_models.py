@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from skanycbm import label_concepts
+from skanycbm._discovery.phrases.presence import RIVALS
 
 # joblib replaces a worker from an earlier test once torch has swollen it, and says so in a thread
 # in which an error would stall the run.
@@ -125,7 +127,7 @@ def test_one_phrase_ranks_pictures_as_the_model_does(two_towers, pictures, kind)
         logits = net(**processor(text=[phrase], images=pictures, **options)).logits_per_image
         values = label_concepts(pictures, [phrase], model=(net, processor), batch_size=7)[phrase]
         assert_array_equal(values.argsort(), logits[:, 0].argsort())
-        assert 0 <= values.min() < 0.3 < 0.7 < values.max() <= 1
+        assert 0 < values.min() < values.max() < 1
 
 
 def test_a_value_depends_on_no_phrase_outside_a_group_of_three(two_towers, pictures):
@@ -152,7 +154,8 @@ def test_a_picture_is_embedded_once_and_an_added_phrase_alone(two_towers, pictur
         label_concepts(paths, PHRASES[:2], max_rows=20, **options)
         table = label_concepts(paths, PHRASES, **options)
     # The first batch of each run also has one row checked alone.
-    assert (of_pictures, of_phrases) == ([20, 1, 10, 1], [2, 1, 1])
+    assert of_pictures == [20, 1, 10, 1]
+    assert (sum(of_phrases[:-1]), of_phrases[-1]) == (2 + len(RIVALS) + 1, 1)
     assert_allclose(table, label_concepts(pictures, PHRASES, model=(net, processor)), atol=1e-4)
     paths[0].write_bytes(paths[1].read_bytes())
     assert_allclose(*label_concepts(paths, PHRASES, **options)[:2].to_numpy())
@@ -168,7 +171,14 @@ def test_a_sample_of_pictures_is_labelled_as_it_is_alone(two_towers, pictures, t
 def test_equal_pictures_are_not_spread_by_rounding(two_towers, pictures):
     with pytest.warns(UserWarning, match="nearly every row alike"):
         table = label_concepts(pictures[:1] * 30, PHRASES, model=two_towers(), batch_size=3)
-    assert_allclose(table, 0.5, atol=0.02)
+    assert (table.max() - table.min()).max() < 0.02
+
+
+@pytest.mark.parametrize("kind", ["CLIP", "Siglip"])
+def test_nearly_equal_pictures_are_not_split_into_present_and_absent(two_towers, kind):
+    reds = np.random.default_rng(0).integers(3, size=(100, 8, 8, 3)) + np.array([200, 0, 0])
+    table = label_concepts(list(reds), ["red", "blue", "zebra"], model=two_towers(kind))
+    assert not (table >= 0.5).mean().between(0.2, 0.8).any()
 
 
 def test_an_unreadable_picture_is_named_before_the_model_runs(two_towers, pictures, tmp_path):
@@ -196,7 +206,6 @@ def test_mistakes_are_named(classifier, two_towers, texts, pictures, tmp_path):
         (texts, tmp_path, "cannot be loaded"),
         ([*texts, None], entailment, "inputs has None in row 30"),
         ([None, *texts], entailment, "None in row 0"),
-        (pictures[:1], clip, "One picture cannot be labelled"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             label_concepts(inputs, PHRASES, model=model)
