@@ -3,7 +3,6 @@
 import hashlib
 import os
 import pickle
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -12,13 +11,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
-INSTALLED = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    "<frozen ",
-)
-"""Code from these places is a library's, whose global variables are not followed."""
+STANDARD_LIBRARY = sysconfig.get_path("stdlib"), "<frozen "
 
 
 def key_of(*parts: Any) -> bytes:
@@ -74,7 +67,7 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        if value.__code__.co_filename.startswith(INSTALLED):
+        if _is_in_a_library(value.__code__.co_filename):
             return [value.__module__, value.__qualname__, value.__code__, cells]
         used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
         return [value.__code__, cells, used, value.__defaults__, value.__kwdefaults__, vars(value)]
@@ -101,11 +94,17 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
+def _is_in_a_library(file: str) -> bool:
+    """A library's global variables are not followed, and its classes are known by their names."""
+    is_package = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return is_package or file.startswith(STANDARD_LIBRARY)
+
+
 def _is_installed(module: ModuleType | None) -> bool:
     if module is None or module.__name__ == "__main__":
         return False
     file = getattr(module, "__file__", None)
-    return file is None or file.startswith(INSTALLED)
+    return file is None or _is_in_a_library(file)
 
 
 def _members(namespace: Any) -> dict[str, Any]:
