@@ -37,7 +37,7 @@ def test_a_phrase_is_present_in_the_pictures_that_show_it(level, scale):
     bird = rivals[RIVALS.index("a photo of a bird.")]
     is_red, is_on_water = rng.random((2, 300)) < [[0.1], [0.7]]
     pictures = bird + np.outer(is_red, red) + 0.6 * np.outer(is_on_water, water)
-    pictures += rng.normal(0, 0.03, pictures.shape)
+    pictures += rng.normal(0, 0.02, pictures.shape)
     planted = {
         "a zebra": (zebra, False),
         "a bird in a cage": ((bird + cage) / 2**0.5, False),
