@@ -12,6 +12,7 @@ from skanycbm._anycbm.audit.study import audit
 from skanycbm._anycbm.classifier import AnyCBMClassifier
 from skanycbm._anycbm.curve.study import intervention_curve
 from skanycbm._cli.material import add_server_options, serve
+from skanycbm._cli.teach import print_verdicts
 from skanycbm._data.files.workspace import check_writable
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
@@ -135,16 +136,17 @@ def _teach(options: argparse.Namespace, data: Any) -> None:
     unnamed = [name for name in labels if name.startswith("concept")]
     print("Check both names, rename a concept by its examples, or add one such as 'a two'.")
     concepts = labels[["a zero", "a seven", *unnamed[:3]]]
-    _serve_digits(teach, options, X, "teaching.db", concepts=concepts, layer="hidden1")
+    page = _serve_digits(teach, options, X, "teaching.db", concepts=concepts, layer="hidden1")
+    print_verdicts(page)
 
 
 def _serve_digits(
     start: Any, options: argparse.Namespace, X: LayerStack, store: str, **arguments: Any
-) -> None:
+) -> Any:
     options.out.mkdir(parents=True, exist_ok=True)
     cases = LayerStack(X, ids=[f"Image {row}" for row in range(len(X))])
     images = 1 - X["pixels"].reshape(-1, 8, 8)
-    serve(start, options, cases, images=images, path=options.out / store, **arguments)
+    return serve(start, options, cases, images=images, path=options.out / store, **arguments)
 
 
 def _remove_shortcut(data: Any) -> Shortcuts:

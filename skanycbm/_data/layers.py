@@ -144,6 +144,10 @@ def _column(parts: Sequence[pd.Series]) -> pd.Series:
     if not levels:
         return pd.concat([part.astype(float) if part.dtype.kind == "b" else part for part in parts])
     values = pd.concat([part.astype(object) for part in parts])
+    # A file gives the level 8 back as the text "8".
+    spelt = {str(level): level for level in chain(*levels)}
+    if not any(isinstance(level, str) for level in spelt.values()):
+        values[:] = np.array([spelt.get(value, value) for value in values], dtype=object)
     union = dict.fromkeys([*chain(*levels), *values.dropna().unique()])
     is_one_list = any(list(listed) == list(union) for listed in levels)
     if not is_one_list and len({str(level).casefold() for level in union}) < len(union):

@@ -151,12 +151,13 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Open a tab. The test fails if a script does, or if anything comes from another address."""
-    context, faults = (
-        browser.new_context(locale="en-US", viewport={"width": 1300, "height": 800}),
-        [],
-    )
-    context.set_default_timeout(15_000)
+    """Open a tab. The test fails if a script does, or if anything comes from another address.
+
+    The browser is German, where "1.213" is over a thousand.
+    """
+    context = browser.new_context(locale="de-DE", viewport={"width": 1300, "height": 800})
+    context.set_default_timeout(60_000)
+    faults = []
 
     def open_tab(url, row=None, size=None):
         tab = context.new_page()

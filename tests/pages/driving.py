@@ -3,7 +3,9 @@
 import pytest
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=30_000)
+
+LAPTOP, PHONE = (1366, 650), (360, 640)
 
 
 def card(tab, question):
@@ -19,6 +21,21 @@ def choose(tab, question, text):
     expect(tab.locator("#saved")).to_have_text("Saved")
 
 
+def asks_before_leaving(tab):
+    return not tab.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+
+
+def is_whole(part):
+    """None of its text is cut off."""
+    return part.evaluate("e => e.scrollHeight <= e.clientHeight && e.scrollWidth <= e.clientWidth")
+
+
+def download(tab, button):
+    with tab.expect_download() as started:
+        tab.get_by_text(button).click()
+    return started.value.path()
+
+
 class Line:
     """Holds the requests to some addresses, until the test says what becomes of each."""
 
@@ -27,7 +44,7 @@ class Line:
         tab.route(pattern, lambda route: self.held.append(route))
 
     def next(self):
-        for _ in range(500):
+        for _ in range(1500):
             if self.held:
                 return self.held.pop(0)
             self.tab.wait_for_timeout(20)

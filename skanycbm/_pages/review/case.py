@@ -12,7 +12,7 @@ from skanycbm._anycbm.engine.suggestions import choose
 from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.rows import Rows
 from skanycbm._numerics.blocks import row_blocks
-from skanycbm._pages.review.questions import RIGHT_CLASS, Answer, Questionnaire
+from skanycbm._pages.review.questions import Answer, Questionnaire
 
 MOVED = 0.05
 """A concept is marked once it has moved by this probability, or by this many deviations."""
@@ -21,12 +21,15 @@ SHOWN_CLASSES, SHOWN_OUTPUTS = 3, 12
 MAX_CHANGES = 3
 
 
+def inputs_at(inputs: Inputs, rows: np.ndarray) -> Inputs:
+    source = inputs.source.take(rows)
+    target = None if inputs.target is None else inputs.target.take(rows)
+    return replace(inputs, source=source, target=target, rows=Rows(len(rows)), ids=None)
+
+
 class Case:
     def __init__(self, inputs: Inputs, row: int, form: Questionnaire, realign: bool) -> None:
-        rows = np.array([row])
-        source = inputs.source.take(rows)
-        target = None if inputs.target is None else inputs.target.take(rows)
-        self.inputs = replace(inputs, source=source, target=target, rows=Rows(1), ids=None)
+        self.inputs = inputs_at(inputs, np.array([row]))
         (self.block,) = self.inputs.blocks()
         self.detour, self.form, self.realign = inputs.detour, form, realign
 
@@ -79,9 +82,7 @@ class Case:
 
     def next_question(self, answers: Mapping[str, Answer]) -> str | None:
         """The one whose answer is expected to move the prediction most, as `suggest` has it."""
-        schema, asked = self.detour.schema, np.zeros(self.block.predicted.shape, dtype=bool)
-        for name in answers.keys() - {RIGHT_CLASS}:
-            asked[0, self.form.questions[name].members] = True
+        schema, asked = self.detour.schema, self.form.asked(answers)[None]
         given, no_ties = self.form.given(answers)[None], np.zeros((1, len(schema.groups)))
         group = choose(self.block, asked, given, "expected_change", self.realign, no_ties)
         still_open = (q for name, q in self.form.questions.items() if name not in answers)
@@ -92,7 +93,7 @@ class Case:
     ) -> dict[str, Any]:
         """What `counterfactual` finds beyond the answers, and the prediction that it leads to."""
         given = self.form.given(answers)
-        fixed = np.array(self.detour.schema.names, dtype=object)[~np.isnan(given)]
+        fixed = np.array(self.detour.schema.names, dtype=object)[self.form.asked(answers)]
         table = counterfactual(self.inputs, target, output, fixed, MAX_CHANGES, self.realign, given)
         changes = [
             {"question": name, "old": self._as_answer(name, old), "new": self._as_answer(name, new)}
@@ -118,7 +119,7 @@ class Case:
     def _as_answer(self, name: str, value: Any) -> Any:
         question = self.form.questions[name]
         if question.kind == "number":
-            return {"number": float(value)}
+            return {"number": float(f"{value:.7g}")}
         if question.kind == "yes or no":
             return {"levels": [question.levels[int(value < 0.5)]]}
         chosen = value if isinstance(value, Set) else {str(value)}

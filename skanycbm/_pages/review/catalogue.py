@@ -68,6 +68,7 @@ class Catalogue:
             tell(block.rows.stop)
         self.columns = [*_belief_columns(inputs, beliefs), *_further_columns(material.concepts)]
         self.words = material.searchable()
+        self.names = pd.Index([name.casefold() for name in material.listed_names()], dtype=object)
         if isinstance(head, ClassifierHead):
             self.is_mistake = (self.truth >= 0) & (self.truth != self.predicted)
             classes = [str(label).casefold() for label in head.classes]
@@ -92,10 +93,16 @@ class Catalogue:
             self.error[rows] = detour.head.errors(outputs, y[rows])
 
     def find(self, query: Query, reviewed: list[int]) -> tuple[np.ndarray, int]:
-        """The matching rows after `query.after`, in order, and the number that match in all."""
+        """The matching rows after `query.after`, in order, and the number that match in all.
+
+        A row that is searched for by its whole name comes first.
+        """
         keys = {"doubt": self.doubt, "error": self.error, "row": np.arange(len(self.doubt))}
         key = keys[query.sort] if isinstance(query.sort, str) else self.columns[query.sort].values
         order = np.argsort(key if query.ascending else -key, kind="stable")
+        if search := " ".join(query.search.casefold().split()):
+            is_named = self.names.isin([search, f"case {search}"])[order]
+            order = np.r_[order[is_named], order[~is_named]]
         start = 0 if query.after is None else (order == query.after).argmax() + 1
         matches = self._matches(query, reviewed)
         return order[start:][matches[order[start:]]], int(matches.sum())

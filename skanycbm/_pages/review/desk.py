@@ -12,7 +12,16 @@ from skanycbm._anycbm.engine.detour import Inputs
 from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._pages.review.case import Case
 from skanycbm._pages.review.catalogue import Catalogue, Query
-from skanycbm._pages.review.questions import RIGHT_CLASS, Answer, Question, Questionnaire, Store
+from skanycbm._pages.review.questions import (
+    RIGHT_CLASS,
+    Answer,
+    Change,
+    Entry,
+    Question,
+    Questionnaire,
+    Store,
+    last_step,
+)
 from skanycbm._pages.server.material import Material
 
 PAGE = 40
@@ -99,18 +108,20 @@ class Desk:
                 "beliefs": case.beliefs(answers),
                 "next": case.next_question(answers),
                 "entries": [entry._asdict() for entry in history.latest.values()],
-                "undo": history.to_undo[-1]._asdict() if history.to_undo else None,
-                "redo": history.to_redo[-1]._asdict() if history.to_redo else None,
+                "undo": _next_step(history.to_undo),
+                "redo": _next_step(history.to_redo),
                 "reviewed": len(self.store.reviewed()),
             }
 
-    def answer(self, row: int, question: str, answer: Answer | None, seen: int | None) -> None:
-        """Store an answer, unless the model fails on it, which would lock the expert out."""
-        if answer is not None:
+    def answer(self, row: int, changes: list[Change]) -> None:
+        """Store answers, unless the model fails on them, which would lock the expert out."""
+        given = {question: answer for question, answer, _ in changes if answer is not None}
+        for question, answer in given.items():
             self.questions[question].check(answer)
+        if given:
             with self._model:
-                self._case(row).predict(self.store.history(row).answers | {question: answer})
-        self.store.add(row, question, answer, seen)
+                self._case(row).predict(self.store.history(row).answers | given)
+        self.store.add(row, changes)
 
     def changes(self, row: int, target: Any, output: int | None) -> dict[str, Any]:
         with self._model:
@@ -154,3 +165,9 @@ class Desk:
     def _usual(self, question: Question) -> list[float]:
         """A quantity's training range."""
         return self.inputs.detour.profile.deciles[[0, -1], question.members[0]].tolist()
+
+
+def _next_step(entries: list[Entry]) -> dict[str, Any] | None:
+    """The last entry, and as its `step` all that go with it."""
+    step = [entry._asdict() for entry in last_step(entries)]
+    return step[0] | {"step": step} if step else None

@@ -4,12 +4,13 @@ An answer is what JSON holds, and names levels by their text, so it outlives the
 ``{"levels": [...]}``, ``{"number": 41.0}``, or ``{}`` for "can't tell".
 
 An undo is an entry too: it repeats the answer before the one that it `undoes`. A redo undoes that.
+Entries that were made together have the same `step`, and are undone together.
 """
 
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ RIGHT_CLASS = "(right class)"
 """The question under which a case's class is stored."""
 
 _LATEST = "SELECT row, question, max(entry), answer FROM answers GROUP BY row, question"
-_APPEND = "INSERT INTO answers (row, question, answer, undoes) VALUES (?, ?, ?, ?)"
+_APPEND = "INSERT INTO answers (row, question, answer, undoes, step) VALUES (?, ?, ?, ?, ?)"
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,13 @@ class Questionnaire:
                 given[self.questions[name].members] = self.questions[name].values(answer)
         return given
 
+    def asked(self, answers: Mapping[str, Answer]) -> np.ndarray:
+        """Which concepts have an answer, if only "can't tell"."""
+        asked = np.zeros(len(self.schema.names), dtype=bool)
+        for name in answers.keys() - {RIGHT_CLASS}:
+            asked[self.questions[name].members] = True
+        return asked
+
     def table(self, answers: Mapping[int, Mapping[str, Answer]]) -> pd.DataFrame:
         """The answered rows, laid out like the training table and indexed by their positions."""
         given = np.reshape([*map(self.given, answers.values())], (-1, len(self.schema.names)))
@@ -130,6 +138,20 @@ class Entry(NamedTuple):
     question: str
     answer: Answer | None
     before: Answer | None
+    step: int
+
+
+class Change(NamedTuple):
+    """`seen` is the number of the question's last entry, as far as the writer knows."""
+
+    question: str
+    answer: Answer | None
+    seen: int | None
+
+
+def last_step(entries: list[Entry]) -> list[Entry]:
+    """The latest first."""
+    return [entry for entry in reversed(entries) if entry.step == entries[-1].step]
 
 
 class History(NamedTuple):
@@ -168,35 +190,51 @@ class Store:
         with self.database.transaction() as connection:
             return self._keys.get_indexer([key for (key,) in connection.execute(query)]).tolist()
 
-    def add(self, row: int, question: str, answer: Answer | None, seen: int | None) -> None:
-        """Append an answer, if `seen` is the last entry. One that is there already is no news."""
+    def add(self, row: int, changes: list[Change]) -> None:
+        """Append all of these answers or none. One that is there already is no news."""
         with self.database.transaction(writes=True) as connection:
-            last = self._history(connection, row).latest.get(question)
-            if answer == (last and last.answer):
-                return
-            if seen != (last and last.number):
-                raise Conflict(f"The answer to {question!r} was changed in another window.")
-            connection.execute(_APPEND, (self._keys[row], question, json.dumps(answer), None))
+            latest, lines = self._history(connection, row).latest, []
+            for question, answer, seen in changes:
+                last = latest.get(question)
+                if answer == (last and last.answer):
+                    continue
+                if seen != (last and last.number):
+                    raise Conflict(f"The answer to {question!r} was changed in another window.")
+                lines.append((question, answer, None))
+            self._append_step(connection, row, lines)
 
     def undo(self, row: int, number: int) -> None:
-        """Reverse the next entry to undo or to redo. One that is reversed already is no news."""
+        """Reverse the next step to undo or to redo. One that is reversed already is no news."""
         with self.database.transaction(writes=True) as connection:
             history = self._history(connection, row)
             if number in history.undone:
                 return
-            ready = {step.number: step for step in history.to_undo[-1:] + history.to_redo[-1:]}
-            if (entry := ready.get(number)) is None:
+            steps = map(last_step, (history.to_undo, history.to_redo))
+            ready = {step[0].number: step for step in steps if step}
+            if number not in ready:
                 raise Conflict("This case was changed in another window.")
-            restored = json.dumps(entry.before)
-            connection.execute(_APPEND, (self._keys[row], entry.question, restored, number))
+            lines = [(entry.question, entry.before, entry.number) for entry in ready[number]]
+            self._append_step(connection, row, lines)
+
+    def _append_step(
+        self, connection: sqlite3.Connection, row: int, lines: Sequence[tuple[str, Any, int | None]]
+    ) -> None:
+        step = None
+        for question, answer, undoes in lines:
+            values = self._keys[row], question, json.dumps(answer), undoes, step
+            number = connection.execute(_APPEND, values).lastrowid
+            step = step or number
 
     def _history(self, connection: sqlite3.Connection, row: int) -> History:
-        query = "SELECT entry, question, answer, undoes FROM answers WHERE row = ? ORDER BY entry"
+        query = (
+            "SELECT entry, question, answer, undoes, coalesce(step, entry) FROM answers "
+            "WHERE row = ? ORDER BY entry"
+        )
         history = History({}, [], [], set())
         latest, to_undo, to_redo, undone = history
-        for number, question, text, undoes in connection.execute(query, [self._keys[row]]):
+        for number, question, text, undoes, step in connection.execute(query, [self._keys[row]]):
             before = latest[question].answer if question in latest else None
-            entry = latest[question] = Entry(number, question, json.loads(text), before)
+            entry = latest[question] = Entry(number, question, json.loads(text), before, step)
             if undoes is None:
                 to_undo.append(entry)
                 to_redo.clear()

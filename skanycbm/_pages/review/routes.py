@@ -13,6 +13,7 @@ from starlette.routing import Route
 from skanycbm._messages.wording import brief
 from skanycbm._pages.review.catalogue import Query
 from skanycbm._pages.review.desk import Desk
+from skanycbm._pages.review.questions import Change
 from skanycbm._pages.server import app
 from skanycbm._pages.server.app import as_csv, as_json, flag, free_name, number, position
 
@@ -26,14 +27,18 @@ def routes_of(desk: Desk) -> list[Route]:
     def case(request: Request) -> Response:
         return as_json(desk.case(row(request)))
 
-    async def answer(request: Request) -> Response:
-        place, body = row(request), await app.read_object(request, ["question", "seen", "answer"])
-        if not isinstance(name := body["question"], str) or name not in desk.questions:
-            raise HTTPException(422, f"There is no question {brief(name)}.")
-        if body["seen"] is not None and type(body["seen"]) is not int:
-            raise HTTPException(422, "seen must be the number of the last entry, or null.")
-        await run_in_threadpool(desk.answer, place, **body)
+    async def save(request: Request, place: int, changes: list[Any]) -> Response:
+        await run_in_threadpool(desk.answer, place, [_change(desk, given) for given in changes])
         return await run_in_threadpool(case, request)
+
+    async def answer(request: Request) -> Response:
+        return await save(request, row(request), [await app.read_object(request, Change._fields)])
+
+    async def apply(request: Request) -> Response:
+        place, body = row(request), await app.read_object(request, ["changes"])
+        if not isinstance(body["changes"], list):
+            raise HTTPException(422, "changes must be a list of answers.")
+        return await save(request, place, body["changes"])
 
     async def undo(request: Request) -> Response:
         place, body = row(request), await app.read_object(request, ["entry"])
@@ -57,9 +62,21 @@ def routes_of(desk: Desk) -> list[Route]:
         Route("/cases/{row}", case),
         Route("/cases/{row}/changes", changes),
         Route("/cases/{row}/answer", answer, methods=["POST"]),
+        Route("/cases/{row}/apply", apply, methods=["POST"]),
         Route("/cases/{row}/undo", undo, methods=["POST"]),
         Route("/corrections.csv", csv),
     ]
+
+
+def _change(desk: Desk, given: Any) -> Change:
+    if not isinstance(given, dict) or set(given) != set(Change._fields):
+        raise HTTPException(422, "An answer is an object with question, answer and seen.")
+    change = Change(**given)
+    if not isinstance(change.question, str) or change.question not in desk.questions:
+        raise HTTPException(422, f"There is no question {brief(change.question)}.")
+    if change.seen is not None and type(change.seen) is not int:
+        raise HTTPException(422, "seen must be the number of the last entry, or null.")
+    return change
 
 
 def _goal(desk: Desk, given: Mapping[str, str]) -> tuple[Any, int | None]:

@@ -5,17 +5,19 @@ import time
 from socket import socket
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from skanycbm._anycbm.engine.detour import Inputs
 from skanycbm._anycbm.estimator import detour_of, find_anycbm
 from skanycbm._messages.arguments import FLAG, check_value
 from skanycbm._messages.progress import progress
 from skanycbm._pages.review import catalogue
-from skanycbm._pages.review.case import Case
+from skanycbm._pages.review.case import Case, inputs_at
 from skanycbm._pages.review.desk import Desk
 from skanycbm._pages.review.questions import Questionnaire, Store
-from skanycbm._pages.server.database import Database, identify
-from skanycbm._pages.server.handle import Page, holding_port
+from skanycbm._pages.server.handle import Page, holding_port, open_store
+from skanycbm._pages.server.identity import UNNAMED, Identity, identify, is_unnamed
 from skanycbm._pages.server.material import read_material, read_targets
 
 
@@ -58,7 +60,8 @@ def review(
         Further columns to sort and filter by, such as a shortcut study's `discovered`.
     path : path-like, default="corrections.db"
         The SQLite file of answers, which is created or continued. One from other rows or concepts
-        is refused. Rows are known by a stack's ids, or else by their order and embeddings.
+        is refused. Rows are known by a stack's ids, together with their embeddings or with what is
+        shown of them; without ids, by their order and embeddings.
     port : int, default=0
         The port on 127.0.0.1; 0 takes a free one.
     open_browser : bool, default=True
@@ -104,8 +107,19 @@ def review(
     material = read_material(inputs.rows, identity.names, images, texts, table, y, concepts)
     Case(inputs, 0, form, realign).predict({})  # A head that cannot run fails here.
     with holding_port(port, serve, open_browser) as listener:
-        store = Store(Database(path, identity, writes=serve))
+        store = Store(open_store(path, _with_unnamed(identity, inputs), material, serve))
     return Review(Desk(inputs, form, material, store, realign), listener, open_browser)
+
+
+def _with_unnamed(identity: Identity, inputs: Inputs) -> Identity:
+    """A concept without a name is known by what the model believes of it."""
+    names = list(inputs.detour.schema.names)
+    unnamed = [names.index(name) for name in sorted(names) if is_unnamed(name)]
+    if not unnamed:
+        return identity
+    blocks = inputs_at(inputs, identity.sampled_rows).blocks()
+    beliefs = np.vstack([block.predicted[:, unnamed] for block in blocks])
+    return identity.with_samples([(UNNAMED, (beliefs - beliefs.mean(axis=0)).ravel())])
 
 
 class Review(Page):
@@ -124,7 +138,7 @@ class Review(Page):
         self._desk = desk
         if listener is not None:
             desk.open()
-            self._serve(listener, "review.html", routes_of(desk), desk.material, open_browser)
+            self._serve(listener, "review", routes_of(desk), desk.material, open_browser)
 
     @property
     def corrections(self) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import pandas as pd
@@ -46,6 +47,7 @@ NOTICE = """<!doctype html>
 MAX_BODY_BYTES = 1 << 20
 
 STATIC = Path(__file__).parents[1] / "static"
+TITLES = {"review": "Review cases", "teach": "Teach concepts"}
 THUMBNAIL, FULL_SIZE = 256, 2048
 
 # Python's own table: a system's may call JavaScript plain text, which a browser will not run.
@@ -61,8 +63,10 @@ def make_app(page: str, page_routes: Sequence[Route], material: Material, token:
             return _static("no-picture.svg")
         return Response(png, media_type="image/png")
 
+    frame, body = ((STATIC / f"{name}.html").read_text("utf-8") for name in ("frame", page))
+    document = Template(frame).substitute(page=page, title=TITLES[page], body=body)
     routes = [
-        Route("/", lambda request: _static(page)),
+        Route("/", lambda request: HTMLResponse(document)),
         *(Route(f"/{f.name}", lambda request, f=f: _static(f.name)) for f in STATIC.iterdir()),
         Route("/cases/{row}/picture", picture),
         *page_routes,

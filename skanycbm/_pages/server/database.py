@@ -3,72 +3,19 @@
 Lines are only ever appended. Nothing is cached: other tabs and other processes may write too.
 """
 
-import hashlib
 import json
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import numpy as np
-import pandas as pd
-
-from skanycbm._data.embeddings import Embeddings
-from skanycbm._data.stack import LayerStack
 from skanycbm._messages.wording import listing, parameter
+from skanycbm._pages.server.identity import EMBEDDINGS, UNNAMED, Identity, agreement
 
-STORE_FORMAT = 2
+STORE_FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"skan")
-
-
-class Identity(NamedTuple):
-    """`rows` and `concepts` are stored, and must be the same whenever the store is opened."""
-
-    keys: pd.Index
-    """What the store calls each row."""
-    index: pd.Index
-    """What the caller calls each row."""
-    rows: str
-    concepts: dict[str, str] | None
-    """Their kinds by name; None for teaching, in which they may change."""
-
-    @property
-    def names(self) -> pd.Index:
-        """What the page and the CSV call each row."""
-        names = pd.Index([str(label) for label in self.index], dtype=object)
-        return names if names.is_unique and not isinstance(self.index, pd.RangeIndex) else self.keys
-
-
-def identify(X: Any, layer: Embeddings, concepts: dict[str, str] | None) -> Identity:
-    """Rows are known by a stack's ids, in any order, or else by their positions and `layer`."""
-    index = pd.RangeIndex(len(layer))
-    if not isinstance(X, LayerStack) or X.ids is None:
-        keys = pd.Index(index.astype(str), dtype=object)
-        index = X.index if isinstance(X, pd.DataFrame) else index
-        return Identity(keys, index, f"embeddings {_digest(layer)}", concepts)
-    keys = pd.Index(X.ids, dtype=object, name="id")
-    if (tokens := X.tokens) is None:
-        index = keys
-    else:
-        keys = pd.Index(map("{}:{}".format, keys, tokens["position"]), dtype=object)
-    if keys.has_duplicates:
-        raise ValueError(
-            f"X has the row {keys[keys.duplicated()][0]!r} twice, so its answers would be "
-            "ambiguous. Select each row once."
-        )
-    digest = hashlib.sha256(json.dumps(sorted(keys)).encode()).hexdigest()
-    return Identity(keys, index, f"ids {digest}", concepts)
-
-
-def _digest(layer: Embeddings) -> str:
-    digest = hashlib.sha256()
-    for _, block in layer.blocks():
-        digest.update(np.ascontiguousarray(block, "<f4").data)
-    return digest.hexdigest()
-
 
 _FORMAT_1 = (
     f"PRAGMA application_id = {APPLICATION_ID}",
@@ -91,6 +38,12 @@ _TO_FORMAT_2 = (
     )""",
     "PRAGMA user_version = 2",
 )
+_TO_FORMAT_3 = (
+    "ALTER TABLE answers ADD COLUMN step INTEGER",
+    "CREATE TABLE samples (kind TEXT NOT NULL, numbers TEXT NOT NULL, UNIQUE (kind, numbers))",
+    "PRAGMA user_version = 3",
+)
+_MIGRATIONS = {2: _TO_FORMAT_2, 3: _TO_FORMAT_3}
 
 
 class Conflict(Exception):
@@ -112,18 +65,24 @@ class Database:
                 _run(database, _FORMAT_1)
                 described = identity.rows, json.dumps(identity.concepts)
                 database.execute("INSERT INTO identity VALUES (?, ?)", described)
-            if self._check(database) < STORE_FORMAT and writes:
-                _run(database, _TO_FORMAT_2)
+            version = self._check(database)
+            for newer, statements in _MIGRATIONS.items():
+                if writes and version < newer:
+                    _run(database, statements)
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
         """What was written is on the disk when the block ends.
 
-        The file is checked each time, since another page's may have taken its place.
+        The file is checked each time, since another page's may have taken its place. Samples
+        are stored with an answer, so that a mere look at the wrong data binds no file to them.
         """
         with self._begin("rw", writes) as database:
             self._check(database)
             yield database
+            if database.total_changes > 0:
+                samples = sorted(self.identity.samples)
+                database.executemany("INSERT OR IGNORE INTO samples VALUES (?, ?)", samples)
 
     @contextmanager
     def _begin(self, mode: str, writes: bool) -> Iterator[sqlite3.Connection]:
@@ -167,7 +126,25 @@ class Database:
         if rows != identity.rows:
             same = "ids" if rows.startswith("ids") else "embeddings in the same order, without ids"
             raise self._refusal("holds answers about other rows", f"Pass the same {same}")
+        if version >= 3:
+            self._check_samples(database)
         return version
+
+    def _check_samples(self, database: sqlite3.Connection) -> None:
+        """The same ids are the same cases if their embeddings agree, or all that is on show."""
+        stored = database.execute("SELECT kind, numbers FROM samples").fetchall()
+        agrees = agreement(stored, self.identity.samples)
+        has_same_concepts = agrees.pop(UNNAMED, True)
+        if not agrees.pop(EMBEDDINGS, True) and not (agrees and all(agrees.values())):
+            raise self._refusal(
+                "holds answers about rows with these ids, but with other embeddings",
+                "If they are the same cases, also pass the texts, images or table that were shown",
+            )
+        if not has_same_concepts:
+            raise self._refusal(
+                "holds answers about other concepts, which are numbered like this model's",
+                "Pass a model of the same dictionary or table",
+            )
 
     def _refusal(self, cause: str, remedy: str = "Restore a copy") -> ValueError:
         return ValueError(

@@ -1,6 +1,7 @@
 """A page that is being served on the loopback interface, as `review` and `teach` return it."""
 
 import asyncio
+import os
 import secrets
 import socket
 import threading
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from skanycbm._messages.arguments import FLAG, Rule, check_value, whole_number
 from skanycbm._messages.wording import parameter
 from skanycbm._pages.server.database import Database
+from skanycbm._pages.server.identity import Identity
 from skanycbm._pages.server.material import Material
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Page:
     def _serve(
         self,
         listener: socket.socket,
-        file: str,
+        page: str,
         routes: Sequence["Route"],
         material: Material,
         open_browser: bool,
@@ -50,7 +52,7 @@ class Page:
         # The caller's logging is not touched.
         options: dict[str, Any] = {"log_config": None, "access_log": False}
         options |= {"ws": "none", "lifespan": "off", "proxy_headers": False}
-        app = make_app(file, routes, material, token)
+        app = make_app(page, routes, material, token)
         self._server = uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=5, **options))
         self._listener = listener
         self._thread = threading.Thread(target=self._run, name="skanycbm-server", daemon=True)
@@ -91,6 +93,15 @@ class Page:
     def _describe(self, subject: str) -> str:
         state = f"at {self.url}" if self._is_running else "closed"
         return f"{subject}, {state}; answers in {self._path}"
+
+
+def open_store(
+    path: str | os.PathLike[str], identity: Identity, material: Material, serve: bool
+) -> Database:
+    if serve and material.pictures is not None:
+        material.pictures.check_any()
+    identity = identity.with_samples(material.samples(identity.sampled_rows))
+    return Database(path, identity, writes=serve)
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """What the person looks at beside the model's beliefs, checked against the rows of X."""
 
 import io
-import os
+import json
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from skanycbm._data.concepts.tables import as_table
 from skanycbm._data.containers import plain
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.rows import Rows
-from skanycbm._messages.wording import parameter, warn
+from skanycbm._messages.wording import parameter
 from skanycbm._report.exhibits import Texts, entries_of
 
 CHECKED = 20
@@ -28,14 +30,21 @@ class ServedPictures:
     def __init__(self, images: Any, rows: Rows) -> None:
         self._pictures = PictureList(images, "images")
         self._places = entries_of(images, len(self._pictures), "images", rows)
-        checked = map(self._pictures.source, self._places[:: len(rows) // CHECKED + 1])
-        files = [source for source in checked if isinstance(source, Path)]
-        if files and not any(map(os.path.isfile, files)):
-            warn(
+        for place in self._places[:: len(rows) // CHECKED + 1]:
+            self._pictures.source(place)  # Refuses what is no picture.
+
+    def check_any(self) -> None:
+        """Nobody is asked about placeholders alone."""
+        if all(map(self.is_missing, range(len(self._places)))):
+            first = self._pictures.source(self._places[0])
+            raise FileNotFoundError(
                 parameter("images", text="images")
-                + f" names files that do not exist, such as '{files[0]}'. They are shown as "
-                "placeholders; check the folder."
+                + f" names no file that exists; the first is '{first}'. Check the folder."
             )
+
+    def is_missing(self, row: int) -> bool:
+        source = self._pictures.source(self._places[row])
+        return source is None or (isinstance(source, Path) and not source.is_file())
 
     def file_names(self) -> list[str]:
         """For the search."""
@@ -43,13 +52,23 @@ class ServedPictures:
 
     def png(self, row: int, side: int) -> bytes | None:
         """No larger than `side`; None if the picture is missing or unreadable."""
-        try:
-            picture = self._pictures.preview(self._places[row], side)
-        except (OSError, ValueError):
+        if (picture := self._open(row, side)) is None:
             return None
         picture.thumbnail((side, side))
         picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
         return encoded.getvalue()
+
+    def brightness(self, row: int) -> float:
+        """Weighted towards one corner, so that it depends on where things are."""
+        if (picture := self._open(row, 64)) is None:
+            return 0.0
+        return float(np.asarray(picture.convert("L").resize((4, 4))).ravel() @ np.arange(16))
+
+    def _open(self, row: int, side: int) -> Any:
+        try:
+            return self._pictures.preview(self._places[row], side).convert("RGB")
+        except (OSError, ValueError):
+            return None
 
 
 @dataclass(frozen=True)
@@ -69,14 +88,28 @@ class Material:
 
     def snippet(self, row: int) -> str:
         if self.texts is not None:
-            return self.texts[row][:SNIPPET]
+            return cut(self.texts[row], SNIPPET)
         first = [] if self.table is None else self.table.iloc[row, :4].items()
-        return ", ".join(f"{name} {_text(cell)}" for name, cell in first)[:SNIPPET]
+        return cut(", ".join(f"{name} {_text(cell)}" for name, cell in first), SNIPPET)
+
+    def samples(self, rows: np.ndarray) -> Iterator[tuple[str, list[float]]]:
+        """For each kind of thing on show, a number for each of these rows."""
+        if self.pictures is not None:
+            few = rows[:: len(rows) // CHECKED + 1]
+            yield "images", [self.pictures.brightness(row) for row in few]
+        if self.texts is not None:
+            yield "texts", [_checksum([self.texts[row]]) for row in rows]
+        if self.table is not None:
+            lines = self.table.iloc[rows].itertuples(index=False)
+            yield "table", [_checksum([*map(_text, line)]) for line in lines]
+
+    def listed_names(self) -> list[str]:
+        """As the page's list shows them."""
+        return [f"Case {name}" if name.isdecimal() else name for name in self.names]
 
     def searchable(self) -> list[str]:
-        """Each row's words, in lower case. Its name is as the page's list shows it."""
-        listed = [f"Case {name}" if name.isdecimal() else name for name in self.names]
-        parts: list[Any] = [listed, *([] if self.texts is None else [self.texts])]
+        """Each row's words, in lower case."""
+        parts: list[Any] = [self.listed_names(), *([] if self.texts is None else [self.texts])]
         parts += [] if self.pictures is None else [self.pictures.file_names()]
         parts += [] if self.table is None else [map(_text, c) for _, c in self.table.items()]
         return ["\n".join(words).casefold() for words in zip(*parts, strict=True)]
@@ -112,6 +145,14 @@ def read_targets(y: Any, inputs: Inputs) -> np.ndarray:
     if (known := ~pd.isna(values).reshape(len(values), -1).any(axis=1)).any():
         head.check_y(values[known], inputs.detour.n_outputs)
     return values
+
+
+def cut(text: str, length: int | None) -> str:
+    return text if length is None or len(text) <= length else text[:length].rstrip() + "…"
+
+
+def _checksum(texts: list[str]) -> float:
+    return zlib.crc32(json.dumps(texts).encode())
 
 
 def _text(cell: Any) -> str:

@@ -1,12 +1,15 @@
 // The list of cases.
 
 import { NUMBER_RULE } from "./controls.js";
-import { byId, caseName, counted, element, percent, quantity } from "./dom.js";
+import { byId, caseName, counted, element, isShown, memorise, percent, recall } from "./dom.js";
+import { inBrief } from "./prediction.js";
 import { get, report, withdraw } from "./server.js";
 
 export class CaseList {
   constructor(overview, open, showProgress) {
     Object.assign(this, { overview, open, showProgress, rows: [], current: null, asked: null });
+    this.pane = byId("cases").parentElement;
+    this.pane.onscroll = () => this.notePlace();
     byId("more").onclick = () => this.extend();
     byId("cases").onkeydown = (event) => {
       const side = { ArrowDown: "nextSibling", ArrowUp: "previousSibling" }[event.key];
@@ -27,11 +30,38 @@ export class CaseList {
     if (query && asked === this.asked) await this.extend();
   }
 
+  // How much of this list is loaded, and how far it is scrolled.
+  notePlace() {
+    if (this.asked?.isRestoring || this.rows.length === 0) return;
+    const top = isShown("cases") ? this.pane.scrollTop : recall(this.asked.query)?.top;
+    memorise({ length: this.rows.length, top }, this.asked.query);
+  }
+
+  // As it was when it was last shown, before Back or a reload.
+  async restore(query) {
+    const { length = 0, top = 0 } = recall(query) ?? {};
+    const isLoaded = JSON.stringify(query) === JSON.stringify(this.asked?.query);
+    const loading = isLoaded || this.load(query);
+    const asked = Object.assign(this.asked, { isRestoring: true });
+    await loading;
+    while (asked === this.asked && this.rows.length < length && !byId("more").hidden) {
+      const before = this.rows.length;
+      await this.extend();
+      if (this.rows.length === before) break;
+    }
+    if (asked === this.asked) this.pane.scrollTop = top;
+    asked.isRestoring = false;
+  }
+
+  reveal() {
+    byId(`case-${this.current}`)?.scrollIntoView({ block: "nearest" });
+  }
+
   // The next cases of the list that is shown. A second call meanwhile waits for the same ones.
   extend() {
     const { asked } = this;
     asked.coming ??= get("cases", { ...asked.query, after: this.rows.at(-1) }).then(
-      (found) => asked === this.asked && this.append(found),
+      (reply) => asked === this.asked && this.append(reply),
       (error) => {
         if (asked !== this.asked) return;
         if (this.rows.length === 0) byId("count").textContent = "The list is not loaded.";
@@ -41,9 +71,9 @@ export class CaseList {
     return asked.coming;
   }
 
-  append(found) {
+  append(reply) {
     withdraw("list");
-    for (const line of found.cases) {
+    for (const line of reply.cases) {
       this.rows.push(line.row);
       const picture = this.overview.pictures
         && element("img", { loading: "lazy", alt: "", src: `cases/${line.row}/picture?small=yes` });
@@ -51,10 +81,11 @@ export class CaseList {
       byId("cases").append(element("li", {}, button));
       this.update(line);
     }
-    byId("more").hidden = !found.more;
-    byId("count").textContent = found.matching ? counted(found.matching, "case") : "No case matches.";
-    this.showProgress(found.reviewed);
+    byId("more").hidden = !reply.more;
+    byId("count").textContent = reply.matching ? counted(reply.matching, "case") : "No case matches.";
+    this.showProgress(reply.reviewed);
     this.mark(this.current);
+    this.notePlace();
   }
 
   update(line) {
@@ -71,7 +102,7 @@ export class CaseList {
 
   says({ before, after, outputs }) {
     const { classes } = this.overview;
-    if (!classes) return [...new Set([outputs[0].before, outputs[0].after].map(quantity))].join(" → ");
+    if (!classes) return [...new Set(["before", "after"].map((key) => inBrief(outputs, key)))].join(" → ");
     const chance = percent(outputs.find(({ output }) => output === after).after);
     return `${before === after ? "" : `${classes[before]} → `}${classes[after]} (${chance})`;
   }

@@ -1,15 +1,16 @@
 // What there is to look at in a case: its picture, its text and its facts.
 
-import { element } from "./dom.js";
+import { element, unbroken } from "./dom.js";
 
-export function picture({ row, name }, isSmall) {
-  const made = element("img", { src: `cases/${row}/picture${isSmall ? "?small=yes" : ""}`, alt: `Picture of ${name}` });
+// A case's name may give its class away, so it is not in the picture's description.
+export function picture({ row }, isSmall) {
+  const made = element("img", { src: `cases/${row}/picture${isSmall ? "?small=yes" : ""}`, alt: "The case's picture" });
   made.onload = () => made.classList.toggle("coarse", made.naturalWidth < 100);
   return made;
 }
 
 export function textAndFacts({ text, cells }) {
-  const lines = cells.map(([column, cell]) => element("tr", {}, element("th", { scope: "row" }, column), element("td", {}, cell)));
+  const lines = cells.map(([column, cell]) => element("tr", {}, element("th", { scope: "row" }, column), element("td", {}, ...unbroken(cell))));
   return [
     text !== null && element("p", { className: "text", dir: "auto" }, text),
     lines.length > 0 && element("table", {}, ...lines),

@@ -1,17 +1,24 @@
 // The model's prediction beside the corrected one.
 
-import { breakable, byId, counted, element, percent, quantity, spoken } from "./dom.js";
+import { breakable, byId, counted, element, percent, quantity, spoken, unbroken } from "./dom.js";
 
 export const outputName = (index) => `Prediction ${index + 1}`;
+
+const BRIEF = 3;
+
+// The first few of a regressor's outputs, "before" or "after".
+export function inBrief(outputs, key) {
+  return [...outputs.slice(0, BRIEF).map((line) => quantity(line[key])), ...(outputs.length > BRIEF ? ["…"] : [])].join("; ");
+}
 
 export function showPrediction({ classes, outputs: nOutputs }, { prediction, truth, answers, beliefs }) {
   const word = classes ? percent : quantity;
   const side = (key, title) => {
     const isWaiting = key === "after" && answers === 0;
-    const verdict = classes ? classes[prediction[key]] : nOutputs === 1 && quantity(prediction.outputs[0][key]);
+    const verdict = classes ? breakable(classes[prediction[key]]) : unbroken(inBrief(prediction.outputs, key));
     return element("div", { className: `side ${key}${isWaiting ? " waiting" : ""}` },
       element("span", {}, title),
-      verdict !== false && element("strong", {}, ...breakable(isWaiting ? "no answers yet" : verdict)),
+      element("strong", {}, ...(isWaiting ? ["no answers yet"] : verdict)),
     );
   };
   const cell = (line, key) => {
@@ -32,7 +39,7 @@ export function showPrediction({ classes, outputs: nOutputs }, { prediction, tru
   byId("prediction").replaceChildren(...[
     element("div", { className: "sides" }, side("before", "The model says"), side("after", "With your answers")),
     (classes || nOutputs > 1) && element("table", {}, element("tr", {}, ...heads), ...lines),
-    known !== false && element("p", { className: "truth" }, "On record as ", element("strong", {}, known)),
+    known !== false && element("p", { className: "truth" }, "On record as ", element("strong", {}, ...unbroken(known))),
     moved.length > 0 && element("p", { className: "note" }, `Moved with your answers: ${moved.slice(0, 3).join(", ")}${rest}`),
   ].filter(Boolean));
 }

@@ -7,11 +7,11 @@ const MOST_BUTTONS = 16;
 const HINTS = { one: "choose one", several: "choose all that apply" };
 
 export class QuestionCard {
-  // `save` takes the answer that is meant, or null for none.
-  constructor(question, influence, save) {
-    Object.assign(this, { question, save, buttons: new Map(), answer: null, refusal: "" });
+  // `save` takes a function from the stored answer to the one that is meant; null is none.
+  constructor(question, influence, save, refuse) {
+    Object.assign(this, { question, save, refuse, buttons: new Map(), answer: null, refusal: "" });
     this.note = element("span", { className: "note", role: "status" });
-    this.unsure = this.button("Can't tell", () => ({}));
+    this.unsure = this.button("Can't tell", () => this.give({}));
     this.clear = element("button", { className: "quiet", onclick: () => this.cleared() }, "Clear");
     const isLong = question.kind === "one" && question.levels.length > MOST_BUTTONS;
     const inputs = question.kind === "number" ? this.numberField() : isLong ? this.menu() : this.levelButtons();
@@ -32,34 +32,39 @@ export class QuestionCard {
   }
 
   give(answer) {
-    this.refusal = "";
-    this.isTyping = false;
-    this.save(answer);
+    Object.assign(this, { isTyping: false, refusal: "" });
+    this.save(() => answer);
   }
 
-  button(text, meant) {
-    const label = element("span", {}, text);
-    return element("button", { className: "choice", onclick: once(() => this.give(meant())) }, label);
+  discardTyping() {
+    Object.assign(this, { isTyping: false, refusal: "" });
+    if (this.field) this.showNumber();
+  }
+
+  button(text, action) {
+    return element("button", { className: "choice", onclick: once(action) }, element("span", {}, text));
   }
 
   levelButtons() {
     const { kind, levels } = this.question;
     const all = document.createDocumentFragment();
     for (const level of levels) {
-      const button = this.button(level, () => (kind === "several" ? this.toggled(level) : { levels: [level] }));
+      const button = this.button(level, () => (kind === "several" ? this.toggle(level) : this.give({ levels: [level] })));
       button.append(element("span", { className: "chance" }));
       this.buttons.set(level, button);
       all.append(button);
     }
-    if (kind === "several") all.append((this.none = this.button("None of these", () => ({ levels: [] }))));
+    if (kind === "several") all.append((this.none = this.button("None of these", () => this.give({ levels: [] }))));
     return all;
   }
 
   // Unticking the last choice takes the answer back. "None of these" has a button of its own.
-  toggled(level) {
-    const ticked = this.answer?.levels ?? [];
-    const levels = this.question.levels.filter((other) => ticked.includes(other) !== (other === level));
-    return levels.length > 0 ? { levels } : null;
+  toggle(level) {
+    const isTicked = !this.answer?.levels?.includes(level);
+    this.save((stored) => {
+      const levels = this.question.levels.filter((other) => (other === level ? isTicked : stored?.levels?.includes(other)));
+      return levels.length > 0 ? { levels } : null;
+    }, level);
   }
 
   menu() {
@@ -78,8 +83,8 @@ export class QuestionCard {
     this.field.addEventListener("keydown", ({ key }) => {
       if (key === "Enter") this.commit();
       if (key !== "Escape") return;
-      Object.assign(this, { isTyping: false, refusal: "" });
-      this.showNumber();
+      if (this.refusal) this.refuse(null);
+      this.discardTyping();
     });
     return this.field;
   }
@@ -88,11 +93,14 @@ export class QuestionCard {
     if (!this.isTyping) return;
     const number = readNumber(this.field.value);
     if (!Number.isNaN(number)) return void this.give(number === null ? null : { number });
-    this.refusal = `“${this.field.value.trim().slice(0, 12)}” is not clearly a number. ${NUMBER_RULE}`;
+    const text = this.field.value.trim().replace(/(?<=^.{12}).+/u, "…");
+    this.refusal = `“${text}” is not clearly a number.`;
+    this.refuse(`${this.refusal} ${NUMBER_RULE}`);
     this.showNumber();
   }
 
   update(belief, { answer, isPending }) {
+    if (this.refusal && answer?.number !== this.answer?.number) this.discardTyping();
     Object.assign(this, { belief, answer });
     const { levels } = this.question;
     const isSet = Object.keys(answer ?? {}).length > 0;

@@ -1,11 +1,11 @@
 // Starting the review page, and what joins the list, the open case and the address.
 
 import { CaseView } from "./case.js";
-import { listenForKeys } from "./controls.js";
-import { byId, showMain } from "./dom.js";
+import { listenForKeys, once } from "./controls.js";
+import { byId, isShown, showMain, tally } from "./dom.js";
 import { Filters } from "./filters.js";
 import { CaseList } from "./list.js";
-import { get, offerDownload, report } from "./server.js";
+import { get, offerDownload, startPage } from "./server.js";
 
 const TYPING_PAUSE_MS = 150;
 
@@ -20,7 +20,7 @@ async function waitUntilReady() {
 
 function showProgress(done, total, verb) {
   Object.assign(byId("progress"), { max: total, value: done });
-  byId("progress-text").textContent = `${done.toLocaleString()} of ${total.toLocaleString()} ${verb}`;
+  byId("progress-text").textContent = `${tally(done)} of ${tally(total)} ${verb}`;
 }
 
 async function start() {
@@ -56,20 +56,23 @@ async function start() {
   });
   const followAddress = async () => {
     filters.fromAddress();
-    await list.load(filters.query());
     byId("workspace").hidden = false;
-    const row = rowInAddress() ?? list.rows[0];
     showMain(rowInAddress() !== null);
+    await list.restore(filters.query());
+    // A narrow window that is back at the list keeps the last case marked.
+    const isAtList = view.row !== null && !isShown("case");
+    const row = rowInAddress() ?? (isAtList ? list.current : list.rows[0]);
     list.mark(row);
-    if (row !== undefined) await view.open(row);
+    if (rowInAddress() !== null) list.reveal();
+    if (row !== undefined && !isAtList) await view.open(row);
   };
   const showList = () => {
     showMain(false);
-    if (byId("case").offsetParent === null) remember(null);
+    if (!isShown("case")) remember(null);
   };
 
-  byId("next").onclick = () => list.step(1);
-  byId("previous").onclick = () => list.step(-1);
+  byId("next").onclick = once(() => list.step(1));
+  byId("previous").onclick = once(() => list.step(-1));
   byId("back").onclick = () => {
     showList();
     byId(`case-${list.current}`)?.focus();
@@ -92,7 +95,4 @@ async function start() {
   await followAddress();
 }
 
-byId("show-help").onclick = () => byId("help").showModal();
-start()
-  .catch((error) => report("start", `The cases cannot be shown. ${error.message}`, () => location.reload()))
-  .finally(() => (byId("starting").hidden = true));
+startPage(start, "The cases cannot be shown.");

@@ -1,7 +1,7 @@
 // Sending what the expert meant to the server, one request at a time.
 
 import { caseName, spoken } from "./dom.js";
-import { get, post, report, withdraw } from "./server.js";
+import { get, hasUnsaved, notDone, post, report, withdraw } from "./server.js";
 
 export const entryOf = (state, name) => state.entries.find(({ question }) => question === name);
 
@@ -16,12 +16,9 @@ export function inWords(answer) {
 export class Saver {
   // `show` gets a row whenever its state or its intentions change, and what to say of the saving.
   constructor(show) {
-    Object.assign(this, { show, queue: Promise.resolve(), waiting: 0 });
+    Object.assign(this, { show, queue: Promise.resolve(), waiting: 0, nFailures: 0 });
     this.states = new Map();
-    // By row and question: answers on their way, and those that failed but may have arrived.
-    this.intended = new Map();
-    this.doubtful = new Map();
-    window.addEventListener("beforeunload", (event) => this.waiting > 0 && event.preventDefault());
+    this.intentions = new Set();
   }
 
   // Each request builds on the reply to the one before.
@@ -32,82 +29,115 @@ export class Saver {
   }
 
   load(row) {
-    return this.inTurn(async () => void this.states.set(row, await get(`cases/${row}`)));
+    return this.inTurn(async () => void (await this.fetch(row)));
+  }
+
+  async fetch(row) {
+    this.states.set(row, await get(`cases/${row}`));
+    return this.states.get(row);
   }
 
   // The answer that the page shows: the latest that was meant, whether or not it is stored yet.
   shown(row, question) {
-    const intention = this.intended.get(`${row}:${question}`);
-    const answer = intention ? intention.answer : entryOf(this.states.get(row), question)?.answer;
-    return { answer: answer ?? null, isPending: Boolean(intention) };
+    const pending = [...this.intentions].filter((other) => other.row === row && other.question === question);
+    const stored = entryOf(this.states.get(row), question)?.answer ?? null;
+    return { answer: pending.reduce((answer, { meant }) => meant(answer), stored), isPending: pending.length > 0 };
   }
 
-  answer(row, question, answer) {
-    const subject = `${row}:${question}`;
-    const intention = { answer };
-    withdraw(subject);
-    withdraw(`${row} undo`);
-    this.intended.set(subject, intention);
+  where(row, questions) {
+    return `${questions.map((question) => `“${spoken(question)}”`).join(", ")} in ${caseName(this.states.get(row).name)}`;
+  }
+
+  // `meant` turns the stored answer into the new one, so that a tick on one `level` keeps all others.
+  answer(row, question, meant, level = "") {
+    const intention = { row, question, meant };
+    const subject = `${row}:${question}${level && `:${level}`}`;
+    this.intentions.add(intention);
     return this.change(row, async () => {
-      if (this.intended.get(subject) !== intention) return "";
+      withdraw(subject);
+      const last = entryOf(this.states.get(row), question);
+      const change = { question, answer: meant(last?.answer ?? null), seen: last?.number ?? null };
       try {
-        await this.send(row, question, answer);
-        return "Saved";
+        await this.send(row, "answer", change, [change]);
+        return ["Saved"];
       } catch (error) {
-        if (this.intended.get(subject) !== intention) return "";
-        const where = `“${spoken(question)}” in ${caseName(this.states.get(row).name)}`;
-        const retry = error.status === 422 ? null : () => this.answer(row, question, answer);
-        report(subject, `Not saved: ${where}. ${error.message}`, retry);
-        return "Not saved";
+        const retry = error.status !== 422 && (() => this.answer(row, question, meant, level));
+        return this.fail(subject, "saved", this.where(row, [question]), error, retry);
       } finally {
-        if (this.intended.get(subject) === intention) this.intended.delete(subject);
+        this.intentions.delete(intention);
       }
     });
   }
 
-  async send(row, question, answer) {
-    const subject = `${row}:${question}`;
-    const doubtful = this.doubtful.get(subject) ?? [];
-    const seen = entryOf(this.states.get(row), question)?.number ?? null;
+  // Several answers as one step, which fails if any of their questions was answered since `seen`.
+  apply(row, changes) {
+    const questions = changes.map(({ question }) => question);
+    return this.change(row, async () => {
+      for (const question of questions) withdraw(`${row}:${question}`);
+      try {
+        await this.send(row, "apply", { changes }, changes);
+        return ["Saved"];
+      } catch (error) {
+        const retry = ![409, 422].includes(error.status) && (() => this.apply(row, changes));
+        return this.fail(`${row} step`, "saved", this.where(row, questions), error, retry);
+      }
+    });
+  }
+
+  // Each click reverses the step that is next when its turn comes, unless one before it has failed.
+  reverse(row, action, showStep) {
+    const { nFailures } = this;
+    return this.change(row, async () => {
+      if (nFailures !== this.nFailures) return ["Not saved", "bad"];
+      const next = this.states.get(row)[action];
+      if (!next) return [`Nothing more to ${action}`, "waiting"];
+      showStep(next.step);
+      return this.reverseStep(row, next, `${action}ne`);
+    });
+  }
+
+  // The step is named, so that a repeat or a late request cannot reverse another.
+  async reverseStep(row, { number, step }, done) {
+    const questions = step.map(({ question }) => question);
+    for (const question of questions) withdraw(`${row}:${question}`);
     try {
-      this.states.set(row, await post(`cases/${row}/answer`, { question, answer, seen }));
-      this.doubtful.delete(subject);
+      await this.send(row, "undo", { entry: number }, step.map(({ question, before }) => ({ question, answer: before })));
     } catch (error) {
-      if (!error.status) this.doubtful.set(subject, [...doubtful, answer]);
-      if (error.status !== 409) throw error;
-      this.states.set(row, await get(`cases/${row}`));
-      // If what is stored is an answer of ours whose reply was lost, no other window was at work.
-      const stored = entryOf(this.states.get(row), question)?.answer;
-      if (!doubtful.some((own) => isSame(own, stored))) throw error;
-      this.doubtful.delete(subject);
-      await this.send(row, question, answer);
+      const retry = error.status !== 409 && (() => this.change(row, () => this.reverseStep(row, { number, step }, done)));
+      return this.fail(`${row} step`, done, this.where(row, questions), error, retry);
+    }
+    const [{ question, answer, before }] = step;
+    const told = step.length > 1 ? `${step.length} changes` : `“${spoken(question)}” was ${inWords(answer)}, and is ${inWords(before)} again`;
+    return [`${done === "undone" ? "Undone" : "Redone"}: ${told}`];
+  }
+
+  // `expected` has the answers that stand once the request has arrived.
+  async send(row, address, body, expected) {
+    withdraw(`${row} step`);
+    const hasArrived = (state) => expected.every(({ question, answer }) => isSame(entryOf(state, question)?.answer, answer)) && state;
+    try {
+      this.states.set(row, await post(`cases/${row}/${address}`, body, () => this.fetch(row).then(hasArrived)));
+    } catch (error) {
+      if (error.status === 409) await this.fetch(row).catch(() => {});
+      throw error;
     }
   }
 
-  // The entry is named now, so that a repeat or a late request cannot reverse another.
-  reverse(row, entry, verb) {
-    withdraw(`${row}:${entry.question}`);
-    return this.change(row, async () => {
-      try {
-        this.states.set(row, await post(`cases/${row}/undo`, { entry: entry.number }));
-        withdraw(`${row} undo`);
-        return `${verb}: “${spoken(entry.question)}” was ${inWords(entry.answer)}, and is ${inWords(entry.before)} again`;
-      } catch (error) {
-        if (error.status === 409) this.states.set(row, await get(`cases/${row}`).catch(() => this.states.get(row)));
-        const where = `“${spoken(entry.question)}” in ${caseName(this.states.get(row).name)}`;
-        const retry = error.status === 409 ? null : () => this.reverse(row, entry, verb);
-        report(`${row} undo`, `Not ${verb.toLowerCase()}: ${where}. ${error.message}`, retry);
-        return "Not saved";
-      }
-    });
+  fail(subject, done, where, error, retry) {
+    this.nFailures++;
+    report(subject, `${notDone(done, error)}: ${where}. ${error.message}`, retry, { isUnsaved: true });
+    return [notDone(done, error), "bad"];
   }
 
+  // `task` returns what to say, and in which tone.
   change(row, task) {
     this.waiting++;
-    this.show(row, "Saving…");
+    this.show(row, "Saving…", "waiting");
     return this.inTurn(async () => {
-      const outcome = await task().finally(() => this.waiting--);
-      this.show(row, this.waiting > 0 ? "Saving…" : outcome);
+      const [outcome, tone] = await task().finally(() => this.waiting--);
+      if (this.waiting > 0) this.show(row, "Saving…", "waiting");
+      else if (!tone && hasUnsaved()) this.show(row, `${outcome}, but another answer is not saved`, "bad");
+      else this.show(row, outcome, tone);
     });
   }
 }

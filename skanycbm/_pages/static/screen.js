@@ -1,11 +1,16 @@
 // The cases of one screen and their ticks: 1 for yes, 0 for no, and null for "can't tell".
+// A case has no answer until it has been in view.
 
 import { once } from "./controls.js";
-import { byId, element } from "./dom.js";
+import { byId, element, memorise, recall } from "./dom.js";
 import { picture, textAndFacts } from "./material.js";
 import { get } from "./server.js";
 
-const LOOKS = new Map([[1, ["yes", "✓ yes"]], [0, ["no", "no"]], [null, ["unsure", "can't tell"]]]);
+export const UNSEEN = "unseen";
+const LOOKS = new Map([[1, ["yes", "✓ yes"]], [0, ["no", "no"]], [null, ["unsure", "can't tell"]], [UNSEEN, ["unseen", ""]]]);
+// The share of a case that must be in view, or of the window that it must fill.
+const IN_VIEW = 0.75;
+const STEPS = Array.from({ length: 21 }, (_, step) => step / 20);
 const FROM_DIALOG = { yes: 1, no: 0, unsure: null };
 
 export function glimpse(line, hasPictures) {
@@ -26,14 +31,41 @@ export async function enlarge(line, hasPictures, mark) {
 }
 
 export class Screen {
-  // Ticks that are not submitted yet outlive a reload, and a look at another concept.
-  constructor({ name, cases, earlier }, hasPictures, onChange) {
+  // Ticks that are not submitted yet outlive a reload, a new name and a look at another concept.
+  constructor({ origin, cases, again, earlier }, hasPictures, onChange) {
     Object.assign(this, { cases, hasPictures, onChange, rows: cases.map(({ row }) => row), current: 0 });
-    this.draft = JSON.stringify([name, this.rows]);
-    this.answers = JSON.parse(sessionStorage.getItem(this.draft)) ?? earlier ?? cases.map(() => 0);
+    this.draft = [origin, this.rows, again];
+    this.answers = recall(this.draft) ?? earlier?.slice() ?? cases.map(() => UNSEEN);
     this.tiles = cases.map((line, place) => this.tile(line, place));
     byId("tiles").replaceChildren(...this.tiles);
-    this.tiles.forEach((_, place) => this.show(place));
+    this.watcher = new IntersectionObserver(() => this.look(), { root: byId("answering"), threshold: STEPS });
+    this.tiles.forEach((tile, place) => {
+      this.show(place);
+      this.watcher.observe(tile);
+    });
+  }
+
+  close() {
+    this.watcher.disconnect();
+  }
+
+  // Of a case that shows nothing, such as a missing picture, nobody can tell.
+  look() {
+    const view = byId("answering").getBoundingClientRect();
+    this.tiles.forEach((tile, place) => {
+      const { top, bottom, height } = tile.getBoundingClientRect();
+      const shown = Math.min(bottom, view.bottom) - Math.max(top, view.top);
+      const isInView = shown > IN_VIEW * Math.min(height, view.height);
+      if (isInView && this.answers[place] === UNSEEN) this.set(place, this.cases[place].blank ? null : 0);
+    });
+    this.onChange(false);
+  }
+
+  showUnseen() {
+    const place = this.answers.indexOf(UNSEEN);
+    this.tiles[place].scrollIntoView({ block: "start" });
+    if (this.focused !== null) this.focus(place);
+    this.look();
   }
 
   tile(line, place) {
@@ -56,18 +88,22 @@ export class Screen {
   }
 
   mark(place, answer) {
-    this.answers[place] = answer;
-    sessionStorage.setItem(this.draft, JSON.stringify(this.answers));
-    this.show(place);
+    this.set(place, answer);
     this.focus(place);
-    this.onChange();
+    this.onChange(true);
+  }
+
+  set(place, answer) {
+    this.answers[place] = answer;
+    memorise(this.answers, this.draft);
+    this.show(place);
   }
 
   show(place) {
     const [look, words] = LOOKS.get(this.answers[place]);
     const tile = this.tiles[place];
     tile.className = `tile ${look}`;
-    tile.firstChild.ariaChecked = { yes: "true", no: "false", unsure: "mixed" }[look];
+    tile.firstChild.ariaChecked = { yes: "true", unsure: "mixed" }[look] ?? "false";
     tile.querySelector(".said").textContent = words;
   }
 
@@ -76,11 +112,11 @@ export class Screen {
   }
 
   count(answer) {
-    return this.answers.filter((own) => own === answer).length;
+    return this.answers.filter((given) => given === answer).length;
   }
 
   forget() {
-    sessionStorage.removeItem(this.draft);
+    memorise(null, this.draft);
   }
 
   // The case that has the keyboard's focus, or null.

@@ -1,14 +1,14 @@
 // What would have to change, beyond the answers so far, for another prediction.
 
 import { NUMBER_RULE, checkedNumber, once } from "./controls.js";
-import { byId, element, quantity, spoken } from "./dom.js";
+import { byId, element, quantity, spoken, unbroken } from "./dom.js";
 import { outputName } from "./prediction.js";
-import { inWords } from "./saving.js";
+import { entryOf, inWords } from "./saving.js";
 import { get } from "./server.js";
 
 export class WhatIf {
-  constructor({ classes, outputs }, saver) {
-    Object.assign(this, { classes, saver, fields: byId("what-if").elements });
+  constructor({ classes, outputs }, saver, beforeApplying) {
+    Object.assign(this, { classes, saver, beforeApplying, fields: byId("what-if").elements });
     const { class: wanted, output, low, high } = this.fields;
     wanted.append(new Option("For any other prediction", ""));
     classes?.forEach((name, index) => wanted.append(new Option(`For ${name}`, index)));
@@ -56,13 +56,14 @@ export class WhatIf {
     this.say("Looking…");
     await this.saver.queue;
     const { answers } = this;
+    const state = this.saver.states.get(row);
     const parts = await get(`cases/${row}/changes`, asked, { isSlow: true })
-      .then((found) => [this.advice(row, asked, found)], (error) => [error.message]);
+      .then((reply) => [this.advice(state, asked, reply)], (error) => [error.message]);
     if (asking !== this.asking) return undefined;
     return answers === this.answers ? this.say(...parts) : this.ask();
   }
 
-  advice(row, asked, { found, changes, reached, most }) {
+  advice(state, asked, { found, changes, reached, most }) {
     const goal = this.classes ? `“${this.classes[reached]}”` : quantity(reached);
     const wrap = (...parts) => element("div", { className: "advice" }, ...parts);
     if (!found) {
@@ -70,13 +71,16 @@ export class WhatIf {
       return wrap(`No change to up to ${most} unanswered features was found that gets ${wanted}.`);
     }
     if (changes.length === 0) return wrap(`Nothing: the prediction is ${goal} already.`);
-    const said = (answer) => ("number" in answer ? quantity(answer.number) : inWords(answer));
     const lines = changes.map(({ question, old, new: wanted }) => element("li", {},
       `${spoken(question)}: `,
-      element("strong", {}, said(wanted)),
-      said(old) === said(wanted) ? ", beyond any doubt" : ` instead of ${said(old)}`,
+      element("strong", {}, ...unbroken(inWords(wanted))),
+      ...unbroken(inWords(old) === inWords(wanted) ? ", beyond any doubt" : ` instead of ${"number" in old ? quantity(old.number) : inWords(old)}`),
     ));
-    const apply = once(() => changes.forEach((change) => this.saver.answer(row, change.question, change.new)));
+    const apply = once(() => {
+      this.beforeApplying();
+      this.forget();
+      this.saver.apply(state.row, changes.map(({ question, new: answer }) => ({ question, answer, seen: entryOf(state, question)?.number ?? null })));
+    });
     return wrap(
       element("p", {}, `For ${goal}, with your answers kept:`),
       element("ul", {}, ...lines),

@@ -13,10 +13,10 @@ from scipy.special import expit
 from skanycbm._data.embeddings import Embeddings, gather
 from skanycbm._numerics.blocks import MEMORY_SIZE
 from skanycbm._numerics.solvers.bayes import Posterior, fit_answers
-from skanycbm._pages.teach.lessons import Lesson
+from skanycbm._pages.teach.lessons import SCREEN_SIZE, Lesson, Screen
 from skanycbm._probing.probe import ConceptProbe
 
-SCREEN_SIZE, TOP_SHARE = 24, 0.1
+TOP_SHARE = 0.1
 
 POOL_SIZE = 16_384
 """Screens are drawn from at most this many random rows, which are held in memory."""
@@ -36,6 +36,8 @@ class Offer(NamedTuple):
     top: np.ndarray
     is_test: bool
     examples: np.ndarray
+    again: Screen | None = None
+    """The screen that was taken back, if this is it."""
 
 
 class Learner:
@@ -51,16 +53,6 @@ class Learner:
 
     def scaled(self, rows: np.ndarray) -> np.ndarray:
         return (rows - self.mean) / self.unit
-
-    def digests(self, order: np.ndarray) -> dict[str, str | None]:
-        """Of each given column that can be tested, with its rows in `order`."""
-        digests: dict[str, str | None] = {}
-        for name, column in self.given.items():
-            values = column.to_numpy()[order]
-            is_testable = column.count() >= SCREEN_SIZE and column.min() < column.max()
-            rounded = np.nan_to_num(values, nan=-1).round(3).astype("<f4")
-            digests[name] = hashlib.sha256(rounded.data).hexdigest()[:16] if is_testable else None
-        return digests
 
     def _probe(self, column: str | None) -> Callable[[np.ndarray], np.ndarray]:
         """The given column as it is read from scaled rows; 0.5 if there is none to learn from."""
@@ -105,7 +97,7 @@ class Learner:
         return values
 
     def offer(self, lesson: Lesson) -> Offer:
-        """The same lesson always gets the same, so that taking back a screen draws no new test."""
+        """The same lesson always gets the same, and a screen that was taken back comes again."""
         is_test = lesson.digest is not None and lesson.test is None
         # A test does not need it, but this fits the probe before anyone waits for a second screen.
         start = self.start(lesson, self.pool, self.pool_rows)
@@ -114,12 +106,19 @@ class Learner:
             rows, scores = known.index.to_numpy(), known.to_numpy()
         else:
             rows, scores = self.pool, self.posterior(lesson)(self.pool_rows, start)
-        name_seed = int(
-            hashlib.sha256(repr(lesson.column or lesson.name).encode()).hexdigest()[:8], 16
-        )
+        name_seed = int(hashlib.sha256(repr(lesson.origin).encode()).hexdigest()[:8], 16)
         rng = np.random.default_rng([self.seed, name_seed, len(lesson.screens)])
         is_new = ~np.isin(rows, lesson.answers().index)
-        return _draw(rows[is_new], scores[is_new], rng, is_test=is_test)
+        offer = _draw(rows[is_new], scores[is_new], rng, is_test=is_test)
+        again = lesson.withdrawn[-1] if lesson.withdrawn else None
+        if again is None or (is_test and again.tests != lesson.digest):
+            return offer
+        examples = offer.examples[~np.isin(offer.examples, again.rows)]
+        return Offer(again.rows, again.top, is_test, examples, again)
+
+    def given_examples(self, lesson: Lesson) -> np.ndarray:
+        """The rows that the given column is strongest in, whatever has been taught since."""
+        return self.offer(Lesson(lesson.name, lesson.column, lesson.digest)).examples
 
 
 def _read(weights: np.ndarray, intercept: float, rows: np.ndarray) -> np.ndarray:

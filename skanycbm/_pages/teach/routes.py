@@ -1,6 +1,7 @@
 """The teaching page's addresses. Each reads its request, and hands it to the `Tutor`."""
 
 from collections.abc import Callable
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -22,14 +23,15 @@ def routes_of(tutor: Tutor) -> list[Route]:
         """It replies with the concept's lesson, under the new name if `apply` returns one."""
 
         async def respond(request: Request) -> Response:
-            body = await read_object(request, kinds)
-            for field, kind in kinds.items():
-                if type(body[field]) is not kind:
-                    raise HTTPException(422, f"{field} must be of the type {kind.__name__}.")
+            body = await _read_typed(request, kinds)
             name = await run_in_threadpool(apply, **body) or body["name"]
             return as_json(await run_in_threadpool(tutor.lesson, name))
 
         return Route(path, respond, methods=["POST"])
+
+    async def remove(request: Request) -> Response:
+        await run_in_threadpool(tutor.remove, **await _read_typed(request, {"name": str}))
+        return as_json(await run_in_threadpool(tutor.overview))
 
     return [
         Route("/overview", lambda request: as_json(tutor.overview())),
@@ -37,8 +39,17 @@ def routes_of(tutor: Tutor) -> list[Route]:
         Route("/cases/{row}", lambda request: as_json(tutor.case(row_of(request, len(names))))),
         change("/submit", tutor.submit, name=str, rows=list, answers=list),
         change("/withdraw", tutor.withdraw, name=str, screen=int),
+        Route("/remove", remove, methods=["POST"]),
         change("/add", tutor.add, name=str),
         change("/rename", tutor.rename, name=str, to=str, keep=bool),
         Route("/answers.csv", lambda request: as_csv(tutor.answers(), names)),
         Route("/concepts.csv", lambda request: as_csv(tutor.concepts().round(6), names)),
     ]
+
+
+async def _read_typed(request: Request, kinds: dict[str, type]) -> dict[str, Any]:
+    body = await read_object(request, kinds)
+    for field, kind in kinds.items():
+        if type(body[field]) is not kind:
+            raise HTTPException(422, f"{field} must be of the type {kind.__name__}.")
+    return body

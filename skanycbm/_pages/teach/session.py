@@ -12,8 +12,8 @@ from skanycbm._data.examples import find_layer, find_table
 from skanycbm._data.rows import Rows
 from skanycbm._data.stack import rows_of
 from skanycbm._messages.wording import counted, parameter
-from skanycbm._pages.server.database import Database, identify
-from skanycbm._pages.server.handle import Page, holding_port
+from skanycbm._pages.server.handle import Page, holding_port, open_store
+from skanycbm._pages.server.identity import identify
 from skanycbm._pages.server.material import read_material
 from skanycbm._pages.teach.learner import Learner
 from skanycbm._pages.teach.tutor import MAX_CONCEPTS, Tutor
@@ -100,7 +100,7 @@ def teach(
     material = read_material(rows, identity.names, images, texts, table)
     learner = Learner(source, given)
     with holding_port(port, serve, open_browser) as listener:
-        tutor = Tutor(learner, material, Database(path, identity, writes=serve))
+        tutor = Tutor(learner, material, open_store(path, identity, material, serve))
     return Teaching(tutor, listener, open_browser)
 
 
@@ -134,7 +134,7 @@ class Teaching(Page):
         super().__init__(tutor.database)
         self._tutor = tutor
         if listener is not None:
-            self._serve(listener, "teach.html", routes_of(tutor), tutor.material, open_browser)
+            self._serve(listener, "teach", routes_of(tutor), tutor.material, open_browser)
 
     @property
     def answers(self) -> pd.DataFrame:

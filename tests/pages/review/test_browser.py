@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from skanycbm import AnyCBMClassifier, LayerStack, read_concepts
-from tests.pages.driving import card, choice, choose, expect
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, LayerStack, read_concepts
+from tests.pages.driving import PHONE, card, choice, choose, expect, is_whole
 
 KEPT = {"residual": "keep", "realign": True}
 
@@ -143,6 +143,26 @@ def test_a_regressor_with_a_table(clinic, serve, visit):
     expect(card(tab, "age")).to_contain_text("far outside")
 
 
+def test_numbers_read_back_stay_on_one_line_and_fill_both_boxes(serve, visit, linear):
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    model = AnyCBMRegressor(concept_types={"price": "continuous"}, **linear)
+    model.fit(X, 1e5 * X + 123456789, concepts={"price": 1213 + 20 * X[:, 0]})
+    page = serve(model, X, table={"a long heading, " * 4: [1234567.25] * 100})
+    tab = visit(page.url, 0, PHONE)
+    shown = tab.locator(".estimate").inner_text().split()[-1]
+    card(tab, "price").get_by_role("textbox").fill(shown)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    assert page.corrections["price"][0] == round(model.transform(X)[0, 0])
+    for side, told in ("before", {}), ("after", {"price": float(shown)}):
+        numbers = tab.locator(f".side.{side} strong").inner_text().split("; ")
+        np.testing.assert_allclose(
+            [*map(float, numbers)], model.intervene(X[:1], told, realign=True)[0], atol=20
+        )
+    lines = "numbers => numbers.map((number) => number.getClientRects().length)"
+    assert tab.locator("main .number").evaluate_all(lines) == [1] * 5
+
+
 def test_the_keyboard_is_enough(clinic, serve, visit):
     page = serve(clinic.model, clinic.cases)
     tab = visit(page.url)
@@ -174,7 +194,8 @@ def test_two_tabs_lose_nothing_and_a_failed_write_shows(clinic, serve, visit, tm
     choice(second, "skin", "dry").click()
     expect(second.get_by_role("alert")).to_contain_text("changed in another window")
     expect(choice(second, "skin", "red")).to_have_attribute("aria-pressed", "true")
-    choose(second, "skin", "dry")
+    second.get_by_text("Try again").click()
+    expect(second.locator("#saved")).to_have_text("Saved")
     choose(first, "site", "arm")
     assert page.corrections.iloc[0].dropna().tolist() == ["arm", 1, 1]
 
@@ -202,6 +223,7 @@ def test_markup_stays_text_and_long_names_fit_a_narrow_window(serve, visit, line
     page = serve(model, stack, texts=[markup + long] * 300, table={markup: [markup] * 300})
     tab = visit(page.url)
     tab.set_viewport_size({"width": 360, "height": 700})
+    assert is_whole(tab.locator("#cases strong").first)
     tab.locator("#cases button").first.click()
     expect(tab.locator("#material .text")).to_have_text(markup + long)
     card(tab, "__proto__").get_by_role("combobox").select_option(index=1)

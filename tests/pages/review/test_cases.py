@@ -139,7 +139,7 @@ def test_pictures_come_in_every_usual_form_and_other_files_do_not(clinic, serve,
     pixels = np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)
     pixels[0, :2] = [[0], [255]]
     Image.fromarray(pixels).save(tmp_path / "a.tiff")
-    Image.fromarray(pixels[..., 0].astype(np.uint16) * 200).save(tmp_path / "deep.png")
+    Image.fromarray(pixels[..., 0].astype(np.uint16) * 257).save(tmp_path / "deep.png")
     upright = Image.Exif()
     upright[0x0112] = 6
     Image.fromarray(np.rot90(pixels)).save(tmp_path / "turned.png", exif=upright)
@@ -186,6 +186,7 @@ def test_the_start_up_runs_in_the_background_and_tells_of_a_fault(clinic, serve,
         ({"images": "photos/"}, "images='photos/' is not a list"),
         ({"images": ["a.png"]}, "images has 1 entries, but X has 90"),
         ({"images": np.zeros((90, 64))}, r"images has shape \(64,\)"),
+        ({"images": ["gone.png"] * 90}, "images names no file that exists"),
         ({"texts": "one"}, "texts='one' is not a list"),
         ({"texts": list(range(90))}, "texts has 0, which is no string"),
         ({"table": pd.DataFrame({"a": [1]})}, "table has 1 rows"),
@@ -197,14 +198,12 @@ def test_the_start_up_runs_in_the_background_and_tells_of_a_fault(clinic, serve,
     ],
 )
 def test_bad_arguments_are_named_and_leave_no_file(clinic, serve, tmp_path, arguments, message):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((TypeError, ValueError, FileNotFoundError), match=message):
         serve(clinic.model, clinic.cases, **arguments)
     assert not list(tmp_path.iterdir())
 
 
-def test_limits_and_lost_pictures_are_told_at_once(clinic, serve, monkeypatch):
-    with pytest.warns(UserWarning, match="images names files that do not exist"):
-        serve(clinic.model, clinic.cases, images=["gone.png"] * 90)
+def test_limits_are_told_at_once(clinic, serve, monkeypatch):
     with pytest.raises(ValueError, match="the row '000' twice"):
         review(clinic.model, clinic.cases[[0, 0]])
     monkeypatch.setattr(catalogue, "MAX_BELIEFS", 70)

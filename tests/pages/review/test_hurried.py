@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from skanycbm import AnyCBMClassifier
-from tests.pages.driving import Line, card, choice, choose, expect
+from skanycbm import AnyCBMClassifier, LayerStack
+from tests.pages.driving import PHONE, Line, asks_before_leaving, card, choice, choose, expect
 
 SMALL = 683, 641
 
@@ -42,10 +42,23 @@ def test_only_what_is_clearly_a_number_is_stored(page, visit):
     assert stored(page) == {"age": 4.5}
     type_over(tab, "−3")
     expect(field).to_have_value("-3")
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    assert not asks_before_leaving(tab)
+    field.fill("5")
+    assert asks_before_leaving(tab)
+    for button, number in ("#undo", "4.5"), ("#redo", "-3"):
+        type_over(tab, "old", "Tab")
+        expect(tab.locator("#saved")).to_have_text("Not saved")
+        expect(tab.get_by_role("alert")).to_be_in_viewport()
+        tab.locator(button).click()
+        expect(field).to_have_value(number)
+        expect(tab.get_by_role("alert")).to_be_hidden()
     type_over(tab, "old", "Tab")
+    choice(tab, "fever", "yes").click()
+    expect(tab.locator("#saved")).to_have_text("Saved, but another answer is not saved")
     tab.keyboard.press("j")
     expect(tab.get_by_role("alert")).to_contain_text("Not saved: “age” in Case 000")
-    assert stored(page) == {"age": -3}
+    assert stored(page) == {"fever": 1, "age": -3}
 
 
 @pytest.mark.parametrize("size", [None, SMALL])
@@ -80,23 +93,36 @@ def test_on_a_slow_line_ticks_add_up_and_nothing_is_called_saved(page, visit):
     line = Line(tab, "**/answer")
     for level in "red", "dry":
         choice(tab, "skin", level).click()
-    tab.keyboard.press("u")
     for _ in range(2):
         request = line.next()
         expect(tab.locator("#saved")).to_have_text("Saving…")
         request.continue_()
     expect(tab.locator("#saved")).to_have_text("Saved")
     assert stored(page) == {"site": "arm", "skin::red": 1, "skin::dry": 1}
+    line = Line(tab, "**/undo")
+    tab.locator("#undo").dblclick()
+    for _ in range(2):
+        line.next().continue_()
+    expect(tab.locator("#saved")).to_have_text("Undone: “skin” was red, and is unanswered again")
+    assert stored(page) == {"site": "arm"}
 
 
-def test_a_failed_request_is_dropped_once_a_newer_answer_stands(page, visit):
+def test_a_lost_reply_is_checked_and_a_failure_yields_to_a_newer_answer(page, visit):
     tab = visit(page.url, 0)
     line = Line(tab, "**/answer")
     choice(tab, "site", "arm").click()
     line.lose_reply()
-    expect(tab.locator("#saved")).to_have_text("Not saved")
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    choice(tab, "site", "neck").click()
+    line.next().abort()
     expect(tab.get_by_role("alert")).to_contain_text("Not saved: “site”")
-    line.mend()
+    assert asks_before_leaving(tab)
+    check = Line(tab, "**/cases/0?")
+    tab.get_by_text("Try again").click()
+    for cut in line, check:
+        cut.next().abort()
+        cut.mend()
+    expect(tab.locator("#saved")).to_have_text("Perhaps not saved")
     choose(tab, "site", "leg")
     expect(tab.get_by_role("alert")).to_be_hidden()
 
@@ -104,7 +130,6 @@ def test_a_failed_request_is_dropped_once_a_newer_answer_stands(page, visit):
     tab.keyboard.press("u")
     line.lose_reply()
     line.mend()
-    tab.get_by_text("Try again").click()
     expect(tab.locator("#saved")).to_contain_text("Undone")
     assert stored(page) == {"site": "arm"}
 
@@ -163,6 +188,48 @@ def test_advice_keeps_the_answers_and_goes_with_its_class(page, visit, clinic):
     expect(tab.locator("#changes")).not_to_contain_text("site")
     tab.get_by_label("The prediction to reach").select_option(label="For bite")
     expect(tab.locator("#changes")).to_be_empty()
+
+
+def test_apply_spares_a_cant_tell_and_is_one_step(serve, visit, linear):
+    X = np.random.default_rng(0).choice([-1.0, 1.0], size=(200, 5))
+    X[0] = -1
+    model = AnyCBMClassifier((np.array([[1.1, 1, 1, 1, 1]]), np.zeros(1)), **linear)
+    page = serve(model.fit(X, concepts=dict(zip("abcde", X.T > 0, strict=True))), X, realign=False)
+    tab = visit(page.url, 0)
+    choose(tab, "a", "Can't tell")
+    tab.get_by_text("Find out").click()
+    tab.get_by_role("button", name="Apply").click()
+    expect(tab.locator(".answered")).to_have_count(4)
+    for key, told, n_stored in ("u", "Undone", 0), ("r", "Redone", 3):
+        tab.keyboard.press(key)
+        expect(tab.locator("#saved")).to_have_text(f"{told}: 3 changes")
+        assert len(stored(page)) == n_stored
+        expect(choice(tab, "a", "Can't tell")).to_have_attribute("aria-pressed", "true")
+
+
+def test_the_list_keeps_its_place_and_a_name_finds_its_case(clinic, serve, visit):
+    cases = LayerStack(clinic.cases, ids=[f"Image {row}" for row in range(90)])
+    tab = visit(serve(clinic.model, cases).url)
+    names = tab.locator("#cases strong")
+    tab.get_by_text("Show more").click()
+    names.nth(60).click()
+    listed = names.all_inner_texts()
+    expect(tab.locator("#name")).to_have_text(listed[60])
+    tab.locator("#next").dblclick()
+    expect(tab.locator("#name")).to_have_text(listed[61])
+    for move in tab.go_back, tab.reload:
+        move()
+        expect(tab.locator("#name")).to_have_text(listed[60])
+        expect(names.nth(60)).to_be_in_viewport()
+    tab.set_viewport_size(dict(zip(["width", "height"], PHONE, strict=True)))
+    tab.locator("#back").click()
+    names.nth(70).click()
+    expect(tab.locator("#name")).to_have_text(listed[70])
+    tab.go_back()
+    expect(names.nth(70)).to_be_in_viewport()
+    tab.get_by_label("Search").fill("image 5")
+    expect(names).to_have_count(18)
+    expect(names.first).to_have_text("Image 5")
 
 
 def test_letters_and_arrows_do_not_answer_in_a_closed_menu(serve, visit, linear):

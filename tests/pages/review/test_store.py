@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from skanycbm import AnyCBMRegressor, LayerStack, read_concepts
+from skanycbm import AnyCBMClassifier, AnyCBMRegressor, LayerStack, read_concepts
 from skanycbm._pages.server.database import STORE_FORMAT, _address
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -154,6 +154,44 @@ def test_a_store_of_anything_else_is_refused_and_left_alone(clinic, serve, clien
     assert_refused(model, clinic.cases[1:], "Pass the same ids")
     with pytest.raises(OSError, match="its folder exists"):
         serve(model, X, path=tmp_path / "nowhere" / "answers.db")
+
+
+def test_answers_do_not_pass_to_rows_or_concepts_that_are_numbered_alike(serve, client, linear):
+    X, other = np.random.default_rng(0).normal(size=(2, 200, 6))
+    stack = LayerStack({"X": X}, ids=range(200))
+
+    def fitted(rows, columns):
+        return AnyCBMRegressor(**linear).fit(stack[rows], concepts=X[rows, columns] > 0)
+
+    model = fitted(slice(None), slice(3))
+    client(serve(model, stack).url).answer(0, "concept1", {"levels": ["yes"]})
+    assert serve(fitted(slice(60), slice(3)), stack).corrections["concept1"].iloc[0] == 1
+    with pytest.raises(ValueError, match="other concepts, which are numbered like"):
+        serve(fitted(slice(None), slice(3, 6)), stack)
+    with pytest.raises(ValueError, match="with other embeddings"):
+        serve(model, LayerStack({"X": other}, ids=range(200)))
+
+
+def test_levels_that_are_numbers_are_downloaded_as_they_are(serve, client, tmp_path, linear):
+    X = np.random.default_rng(0).normal(size=(90, 3))
+    levels = {"digit": [3, 8, 9], "code": [900000000000207008 + step for step in range(3)]}
+    table = {name: pd.Categorical.from_codes(X.argmax(axis=1), levels[name]) for name in levels}
+    stack = LayerStack({"X": X}, concepts=table, ids=range(90))
+    model = AnyCBMClassifier((np.eye(2, 3), np.zeros(2)), **linear).fit(stack)
+    page = serve(model, stack)
+    api = client(page.url)
+    for question, level in ("digit", "8"), ("code", "900000000000207009"), ("(right class)", "1"):
+        api.answer(0, question, {"levels": [level]})
+    (tmp_path / "c.csv").write_bytes(body := api.send("corrections.csv").body)
+    assert body.splitlines()[1] == b"0,8,900000000000207009,1"
+    read = read_concepts(tmp_path / "c.csv", id_column="id", unescape=True, text_columns=[*levels])
+    read, kept = read[list(levels)], page.corrections
+    np.testing.assert_array_equal(
+        model.intervene_proba(stack, read.notna(), read),
+        model.intervene_proba(stack, kept.notna(), kept),
+    )
+    both = LayerStack.concat([stack[30:], LayerStack(stack, concepts=read)[:30]])
+    assert sorted(clone(model).fit(both).concept_names_) == sorted(model.concept_names_)
 
 
 def test_the_csv_reads_back_and_holds_no_formula(serve, client, tmp_path, linear):

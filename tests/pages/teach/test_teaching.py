@@ -16,7 +16,14 @@ from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics import roc_auc_score
 
-from skanycbm import ConceptProbe, LayerStack, extract_layers, read_concepts, review
+from skanycbm import (
+    ConceptDictionary,
+    ConceptProbe,
+    LayerStack,
+    extract_layers,
+    read_concepts,
+    review,
+)
 from skanycbm._cli.main import main
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._numerics.solvers import bayes
@@ -107,7 +114,7 @@ def test_a_screen_is_half_from_the_top_tenth_shuffled_and_without_scores(farm, s
     is_top = (farm.given["cow"].rank(pct=True) > 0.9)[rows].to_numpy()
     assert is_top.sum() == 12
     assert 2 < is_top[:12].sum() < 10
-    assert {key for case in lesson["cases"] for key in case} == {"row", "name", "text", "cells"}
+    assert {key for case in lesson["cases"] for key in case} == {"row", "text", "cells", "blank"}
     assert not {case["row"] for case in lesson["examples"]} & set(rows)
 
 
@@ -145,10 +152,12 @@ def test_answers_stay_with_their_name_unless_it_means_the_same(farm, school, cli
     assert api.json("rename", {"name": "hen", "to": " sheep ", "keep": False})["test"]
     api.submit("sheep", farm.has["sheep"])
     api.json("rename", {"name": "sheep", "to": "ewe", "keep": True})
-    assert verdicts(page) == {"cow": "unchecked", "ewe": "confirmed"}
+    assert verdicts(page) == {"cow": "unchecked", "ewe": "confirmed", "hen": "not confirmed"}
+    assert page.answers.count().to_dict() == {"cow": 0, "ewe": 24, "hen": 24}
+    assert api.send("rename", {"name": "cow", "to": "hen", "keep": False}).status == 422
     assert not api.json("rename", {"name": "ewe", "to": "hen", "keep": False})["test"]
     assert verdicts(page)["hen"] == "not confirmed"
-    for name in "COW", "", "cow::brown", "x" * 201:
+    for name in "COW", "", "cow::brown", "x" * 201, "\u200b", "\u2060\u3164", "c\u00adow", "ID":
         assert api.send("rename", {"name": "hen", "to": name, "keep": False}).status == 422
 
 
@@ -166,6 +175,59 @@ def test_a_file_takes_new_concepts_and_rows_in_another_order(farm, school, clien
     assert verdicts(changed)["cow"] == "unchecked"
     rows = [case["row"] for case in client(changed.url).lesson("cow")["cases"]]
     assert changed.answers["cow"].iloc[rows].isna().all()
+
+
+def test_names_and_answers_do_not_pass_to_another_dictionary(school, client):
+    X = np.random.default_rng(0).normal(size=(600, 8))
+    first, second = (ConceptDictionary(8, random_state=seed).fit(X).label(X) for seed in (0, 1))
+    named, bare, answered = first.corrwith(second).nsmallest(3).index
+    with school(X=X, concepts=first) as page:
+        api = client(page.url)
+        api.json("rename", {"name": named, "to": "beak", "keep": False})
+        api.json("rename", {"name": bare, "to": "wing", "keep": False})
+        api.submit("beak", first[named] > 0.5)
+        api.submit(answered, first[answered] > 0.5)
+    later = school(X=X, concepts=second, serve=False)
+    np.testing.assert_allclose(later.concepts[list(second)], second)
+    assert later.answers.count().drop(list(second)).tolist() == [24, 24]
+    assert set(later.concepts) - set(second) == {"beak", f"{answered} (earlier, 4)"}
+    again = school(X=X, concepts=first * 0.99, serve=False)
+    pd.testing.assert_frame_equal(again.answers, page.answers)
+    np.testing.assert_allclose(again.concepts["wing"], first[bare] * 0.99)
+
+
+def test_a_name_of_format_2_stays_with_the_column_that_was_tested(school, tmp_path):
+    shutil.copy(FIXTURES / "answers-2" / "teaching.db", tmp_path)
+    stack = LayerStack.open(FIXTURES / "layers-1")
+    other = ~stack.concepts[["tone::warm"]]
+    page = school(X=stack, concepts=other, texts=None, serve=False)
+    assert page.answers.count().to_dict() == {"tone::warm": 0, "high": 23, "warm": 23}
+    assert page.concepts["tone::warm"].tolist() == other["tone::warm"].tolist()
+
+
+@pytest.mark.parametrize("kind", ["texts", "images", "table"])
+def test_the_same_ids_need_the_same_embeddings_or_the_same_things_on_show(school, client, kind):
+    def cases(seed):
+        rng = np.random.default_rng(seed)
+        X = LayerStack({f"layer{seed}": rng.normal(size=(60, 5))}, ids=range(60))
+        shown = {
+            "texts": [f"text {number}" for number in rng.random(60)],
+            "images": rng.random((60, 8, 8)),
+            "table": pd.DataFrame({"age": rng.random(60)}),
+        }
+        return {"X": X, "concepts": None, "texts": None, kind: shown[kind]}
+
+    first, other = cases(0), cases(1)
+    school(**other).close()
+    with school(**first) as page:
+        client(page.url).json("add", {"name": "rude"})
+        client(page.url).submit("rude", np.arange(60) % 2)
+    for wrong in other, other | {kind: None, "serve": False}:
+        with pytest.raises(ValueError, match="these ids, but with other embeddings"):
+            school(**wrong)
+    rounded = LayerStack({"half": first["X"]["layer0"].astype(np.float16)}, ids=range(60))
+    for same in first | {"X": other["X"]}, other | {"X": rounded[::-1]}:
+        assert school(**same, serve=False).answers["rude"].count() == 24
 
 
 def test_a_submitted_screen_survives_a_kill(farm, school, client, tmp_path):
@@ -196,6 +258,26 @@ def test_both_downloads_read_back(farm, school, client, tmp_path):
         np.testing.assert_allclose(downloaded.astype(float), getattr(page, name), atol=1e-6)
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_the_command_takes_the_pages_download(farm, client, tmp_path, monkeypatch, has_ids):
+    def answer(page):
+        api = client(page.url)
+        api.json("add", {"name": "pig"})
+        api.submit("cow", farm.has["cow"])
+        Path("concepts.csv").write_bytes(api.send("concepts.csv").body)
+        counts.append(page.answers.count().to_dict())
+
+    counts, ids = [], [f"{row:04d}" for row in range(600)] if has_ids else None
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("skanycbm._pages.server.handle.Page.wait", answer)
+    given = farm.given.assign(kind=["a", "b"] * 300)
+    LayerStack({"final": farm.X["final"]}, concepts=given, ids=ids).save("layers")
+    Path("texts.txt").write_text("\n".join(farm.texts))
+    command = ["teach", "layers", "--texts", "texts.txt", "--no-browser"]
+    assert main(command) == main([*command, "--concepts", "concepts.csv"]) == 0
+    assert counts[1] == counts[0] | {"cow": 48}
+
+
 @pytest.mark.parametrize("version", range(2, STORE_FORMAT + 1))
 def test_every_format_opens_whole(school, tmp_path, version):
     folder = FIXTURES / f"answers-{version}"
@@ -217,6 +299,7 @@ def test_the_demo_has_a_right_name_and_a_wrong_one(client, tmp_path, monkeypatch
     monkeypatch.setattr("skanycbm._pages.server.handle.Page.wait", answer)
     assert main(["demo", "--teach", "--no-browser", "--out", str(tmp_path)]) == 0
     assert (seen["a zero"], seen["a seven"]) == ("confirmed", "not confirmed")
+    assert re.search("a seven .* not confirmed", capsys.readouterr().out)
 
 
 def test_mistakes_are_named(farm, school, client, clinic, tmp_path):

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 # Text that already has apostrophes there gets another, so that taking one off gives it back.
@@ -19,5 +20,7 @@ def unescaped(cell: str) -> str:
 
 def to_csv(table: pd.DataFrame) -> str:
     """Without its index."""
-    safe = table.astype(object).map(escaped).rename(columns=escaped)
+    # As objects throughout, since pandas would turn whole numbers beside a blank into floats.
+    cells = np.frompyfunc(escaped, 1, 1)(table.astype(object).to_numpy())
+    safe = pd.DataFrame(cells, columns=table.columns, dtype=object).rename(columns=escaped)
     return safe.to_csv(index=False, lineterminator="\n")
