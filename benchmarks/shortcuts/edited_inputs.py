@@ -30,7 +30,10 @@ def study(head, versions):
 
 def eraser_of(versions, seed):
     X, arguments = as_pairs(versions)
-    return ConceptEraser(random_state=seed).fit(X, **arguments)
+    with warnings.catch_warnings():
+        # What remains is measured on the head, below.
+        warnings.filterwarnings("ignore", "On held-out rows")
+        return ConceptEraser(random_state=seed).fit(X, **arguments)
 
 
 def draws(versions, n_inputs, n_trials, rng):

@@ -148,7 +148,8 @@ def cautions_of(table: pd.DataFrame) -> list[str]:
         cautions.append(
             f"The blanks of {listing(selected, 4)} go with the model's output, as when mistakes "
             "are labelled first. They could make or hide a finding, so there is none. Label a "
-            "random sample of rows, and study only those."
+            "random sample of rows, and study only those. If a blank means that there is none, "
+            "write that as a value."
         )
     if len(rough := table.loc[table["is_rough"].eq(True), "concept"]):
         cautions.append(
