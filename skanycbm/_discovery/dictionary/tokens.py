@@ -1,6 +1,7 @@
 """Token rows in their inputs: a concept's marks, and concepts that mark nothing of use."""
 
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -104,7 +105,7 @@ def _marked_picture(
     return pictures.show(row, grid, None if left == UNKNOWN else (left, top, right, bottom))
 
 
-def check_sizes(shown: list[Marked]) -> None:
+def check_sizes(shown: Iterable[Marked]) -> None:
     """A processor crops or pads, but what it keeps spans most of one side of the picture."""
     for picture in shown:
         if not isinstance(picture, MarkedPicture) or picture.box is None:
