@@ -156,14 +156,14 @@ def _of_network(network: Any, reader: Any, device: Any = None, *, is_ours: bool 
 
 def _of_estimator(estimator: Any) -> Model:
     """Its calls cost little beside their checks, so its batches are large."""
-    has_proba, classes = hasattr(estimator, "predict_proba"), getattr(estimator, "classes_", None)
+    has_proba, classes = hasattr(estimator, "predict_proba"), getattr(estimator, "classes_", [])
     is_regression = hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator)
     # With several targets, scikit-learn has a list of classes for each.
-    has_one_target = classes is not None and np.ndim(classes[0]) == 0
+    has_one_target = len(classes) > 0 and np.ndim(classes[0]) == 0
     hints = Hints(
         stated="regression" if is_regression else None,
         names=list(classes) if has_one_target else None,
-        is_classifier=has_proba or classes is not None,
+        is_classifier=has_proba or len(classes) > 0,
     )
     function = estimator.predict_proba if has_proba else estimator.predict
     return Model(type(estimator).__name__, function=function, hints=hints, batch_size=512)

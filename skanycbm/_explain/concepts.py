@@ -33,6 +33,9 @@ ONE_MARK = 0.8
 FEWEST_INPUTS = 6
 """A concept in fewer can be neither shown nor checked, and a rule would use only its faint end."""
 
+LEAST_RANGE = 0.1
+"""A concept that varies less, such as a word of every pair's one query, tells no inputs apart."""
+
 MOST_CARDS = 300
 
 CASE_GRID = 5
@@ -105,7 +108,9 @@ def find_concepts(
     if inputs.noun == "text":
         dictionary = dictionary.rename(_with_example_words(dictionary, reading, texts))
     facts = describe(reading, facts_of(dictionary), texts)
-    if (is_kept := _is_telling(facts, len(inputs))).any():
+    ranges = pd.Series(np.ptp(reading.strongest.values, axis=0), dictionary.concept_names_)
+    varies = facts["concept"].map(ranges) >= LEAST_RANGE
+    if (is_kept := _is_telling(facts, len(inputs)) & varies).any():
         dictionary = dictionary.drop(facts["concept"][~is_kept])
     reading = reading_of(dictionary, X)
     gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))

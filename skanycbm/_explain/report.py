@@ -50,7 +50,7 @@ MISTAKES = (
     "gaps on new inputs."
 )
 NO_MISTAKES = "No concept was found to go with them, which does not show that none does."
-NO_TRUTH = "The true answers were not given. With them, this part shows where the model goes wrong."
+NO_TRUTH = "The true answers were not given. With them, this part shows {} the model goes wrong."
 UNSTUDIED = {
     CLASSES: (
         "The model is wrong for {:.1%} of the inputs whose true answer is known. Those are too "
@@ -95,7 +95,7 @@ def page(findings: Findings, cautions: Sequence[str]) -> Page:
     limits = [GIVEN if findings.n_left_out is None else DISCOVERED, *LIMITS, *cautions]
     if findings.is_task_assumed:
         limits.append(
-            f"The model does not say what its outputs are. They were taken as "
+            "The model does not say what its outputs are. They were taken as "
             f"{ASSUMED[findings.task]}. If that is wrong, give the task."
         )
     rules = rules_report.section(findings.rules, [verdict], MOST_RULES, bar)
@@ -169,7 +169,7 @@ def _about_concepts(findings: Findings) -> list[str]:
     if findings.n_left_out:
         told.append(
             f"Left out are {findings.n_left_out} more, which are too rare to check, repeat another "
-            "concept, or are only punctuation or a position."
+            "concept, are the same in every input, or are only punctuation or a position."
         )
     if len(findings.cards) < len(findings.concepts):
         told.append(f"Shown are {len(findings.cards)} of the {len(findings.concepts):,} concepts.")
@@ -197,9 +197,11 @@ def _case(case: ExplainedCase, task: str) -> Card:
 def _mistakes(findings: Findings) -> Section:
     heading = "What goes with its mistakes"
     if pd.isna(findings.accuracy):
-        is_unknown = pd.isna(findings.error)
-        told = NO_TRUTH if is_unknown else UNSTUDIED[findings.task].format(findings.error)
-        return Section(heading, [told])
+        if pd.isna(findings.error):
+            return Section(
+                heading, [NO_TRUTH.format("where" if findings.task == CLASSES else "how far")]
+            )
+        return Section(heading, [UNSTUDIED[findings.task].format(findings.error)])
     right = (
         f"The model is right for {findings.accuracy:.1%} of the inputs whose true answer is known."
     )

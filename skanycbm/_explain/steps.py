@@ -145,9 +145,9 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> Explanation:
         )
         bar.update()
     dictionary = None if learnt is None else learnt.dictionary
-    around_head = (None, None) if head is None else (model, rules)
-    results = ranked, stack, tokens, dictionary, *around_head, shortcuts, findings
-    return Explanation(*results, cautions=cautions)
+    results = ranked, stack, tokens, dictionary, model, rules, shortcuts, findings
+    explanation = Explanation(*results, cautions=cautions)
+    return replace(explanation, model=None, rules=None) if head is None else explanation
 
 
 def _advance(bar: ProgressBar) -> None:

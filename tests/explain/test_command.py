@@ -82,10 +82,12 @@ def test_a_table_or_phrases_take_the_dictionarys_place(here, texts, flags):
         ({"num_labels": 3, "problem_type": "multi_label_classification"}, "", "one label"),
     ],
 )
-def test_a_checkpoint_of_any_task_is_explained(here, tiny, changes, flags, told):
+def test_a_checkpoint_of_any_task_is_explained(here, tiny, monkeypatch, changes, flags, told):
     tiny("Bert", **changes)[0].save_pretrained("model")
     assert main(["explain", "model", "reviews.csv", "--n-concepts", "3", *flags.split()]) == 0
     assert told in (here / "explanation" / "report.html").read_text(encoding="utf-8")
+    if told == "one label":
+        run_next_steps(here / "explanation", monkeypatch)
 
 
 def test_a_head_of_another_size_than_stated_is_named(here, tiny, capsys):

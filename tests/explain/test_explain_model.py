@@ -376,4 +376,4 @@ def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, toke
         n_concepts=3,
         random_state=0,
     )
-    assert result.table["concept"][0] == "!"
+    assert result.table["concept"].tolist() == ["!"], "The words are alike in every input."

@@ -141,8 +141,8 @@ def _calls(seen: list[tuple[str, nn.Module, Any]], n_rows: int) -> list[_Call]:
     n_runs, calls, named = Counter(name for name, _, _ in seen), [], set()
     declared = None
     for name, module, output in seen:
-        tensor = next(batches.tensors_in(output), None)
-        has_rows = tensor is not None and tensor.is_floating_point() and not tensor.is_nested
+        tensor = next(batches.tensors_in(output), torch.empty(0))
+        has_rows = tensor.is_floating_point() and not tensor.is_nested
         shape = tuple(tensor.shape) if has_rows and len(tensor) == n_rows else ()
         if shape[1:] and (axis := layout.declared_channel_axis(module)) is not None:
             declared = axis, shape[axis]

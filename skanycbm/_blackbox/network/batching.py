@@ -70,7 +70,7 @@ class Batcher:
 
     def outputs(self, members: Sequence[Any]) -> np.ndarray:
         """A row for each member, in their order, where `call` gives an array."""
-        rows = {}
+        rows: dict[int, np.ndarray] = {}
         for batch, values in self.run(members):
             rows |= dict(zip(map(id, batch), values, strict=True))
         return np.array([rows[id(member)] for member in members])

@@ -147,6 +147,8 @@ def as_transform(processor: Any) -> Callable[[Any], Any]:
 def resized_side(processor: Any) -> int | None:
     """The longest length to which a processor resizes a side, or None if it does not say."""
     processor = getattr(processor, "image_processor", processor)
+    if timm_settings := getattr(processor, "data_config", None):
+        return max(timm_settings["input_size"])
     if not getattr(processor, "do_resize", False) or not getattr(processor, "size", None):
         return None
     return max(filter(None, dict(processor.size).values()), default=None)
@@ -240,7 +242,7 @@ def name_of(network: nn.Module) -> str:
     return Path(getattr(classifier_in(network), "name_or_path", "")).name or "the model"
 
 
-def parts_of(holder: Any) -> tuple[nn.Module, Any, str | None, int | None] | None:
+def parts_of(holder: Any) -> tuple[Any, Any, str | None, int | None] | None:
     """A pipeline's or a cross-encoder's network and reader, and any task and limit that it sets."""
     if isinstance(holder, nn.Module):
         is_cross_encoder = sorting_methods(holder) == ["predict"]

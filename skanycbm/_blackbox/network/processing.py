@@ -1,5 +1,6 @@
 """How pictures and rows of numbers become a network's inputs."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ class Stacking:
         shapes = members[0].shapes()
         if self.is_on_cpu and self.n_channels and len(shapes[0]) == 3:
             n_pixels = PIXELS_PER_THREAD * max(torch.get_num_threads(), 2)
-            members = members[: max(n_pixels // shapes[0][1:].numel(), 1)]
+            members = members[: max(n_pixels // math.prod(shapes[0][1:]), 1)]
         return list(takewhile(lambda member: member.shapes() == shapes, members))
 
     def collate(self, members: Sequence[Processed], *, is_plain: bool) -> Any:

@@ -14,7 +14,7 @@ from sklearn.utils import gen_batches
 from skanycbm._blackbox.network import huggingface
 from skanycbm._data.containers import plain
 from skanycbm._data.files.contents import UNKNOWN
-from skanycbm._data.inputs.texts import bare, is_chat, is_pair, well_formed
+from skanycbm._data.inputs.texts import LONGEST_WORD, bare, is_chat, is_pair, well_formed
 from skanycbm._messages.arguments import COUNT, check_value
 from skanycbm._messages.wording import brief, parameter
 
@@ -23,9 +23,6 @@ CHUNK = 256
 
 MARGIN = 128
 """Tokens beyond the limit that a clipped text keeps, since its last word may be split otherwise."""
-
-LONGEST_WORD = 100
-"""Characters that a token may stand for without spelling them, as the unknown token does."""
 
 NO_OFFSETS = np.empty((0, 2), dtype=int)
 

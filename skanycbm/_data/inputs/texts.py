@@ -18,6 +18,9 @@ The class of word characters will not do, since it lacks emoji.
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]")
 """Chinese, Japanese, Thai, Lao, Khmer and Burmese, whose words ICU finds with its dictionaries."""
 
+LONGEST_WORD = 100
+"""In characters. WordPiece takes a longer one for unknown."""
+
 _MARKER = regex.compile("^(##(?=.)|[\u0120\u010a\u2581]+)")
 """How WordPiece continues a word, and how byte-level BPE and SentencePiece begin one."""
 
@@ -71,7 +74,10 @@ def bare(piece: str) -> str:
 
 def words_at(text: str, spans: np.ndarray) -> np.ndarray:
     """For each of `spans`, the span of the whole words that it touches, or else itself."""
-    words = word_spans(text)
+    # The rest of a long text, which the model did not read, would take most of the time.
+    known = spans[spans >= 0]
+    start = max(known.min(initial=len(text)) - LONGEST_WORD, 0)
+    words = start + word_spans(text[start : known.max(initial=0) + LONGEST_WORD])
     first = np.searchsorted(words[:, 1], spans[:, 0], side="right")
     last = np.searchsorted(words[:, 0], spans[:, 1]) - 1
     touches, widened = first <= last, spans.copy()

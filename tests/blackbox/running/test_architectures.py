@@ -11,6 +11,7 @@ from skanycbm import extract_layers, label_concepts
 from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
 from skanycbm._blackbox.head.anatomy import find_anatomy
 from skanycbm._blackbox.model import as_model
+from skanycbm._blackbox.network.huggingface import resized_side
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
@@ -185,6 +186,7 @@ def test_a_timm_checkpoint_loads_or_says_what_it_needs(transformers, tmp_path):
     model, pictures = as_model(tmp_path), [Image.new("RGB", (40, 40), c) for c in ("red", "blue")]
     assert_read_rightly(model.module, pictures, processor=model.processor)
     assert model.run(pictures).names == ["cat", "dog"]
+    assert resized_side(model.processor) == 32
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")

@@ -37,3 +37,9 @@ def test_words_are_found_in_any_script(text, expected):
 )
 def test_a_piece_is_widened_to_the_words_that_it_touches(text, pieces, expected):
     assert words_at(text, np.array(pieces)).tolist() == expected
+
+
+def test_words_far_into_a_long_text_keep_their_places():
+    text = "cold soup " * 1000
+    pieces = np.array([[-1, -1], [5001, 5003], [5007, 5009]])
+    assert words_at(text, pieces).tolist() == [[-1, -1], [5000, 5004], [5005, 5009]]
