@@ -16,12 +16,12 @@ function verdictOf({ verdict, test, answers }) {
   return VERDICTS[verdict] ?? (answers ? "" : "The program knows nothing of this concept yet, so it starts with cases at random.");
 }
 
-function inWords([[topYes, topNo], [otherYes, otherNo]], hasRunOut) {
+function inWords([[topYes, topNo], [otherYes, otherNo]], place, hasRunOut) {
   const [nTop, nOther] = [topYes + topNo, otherYes + otherNo];
   if (nTop + nOther === 0) return "you could not tell for any case";
   if (hasRunOut) return "no more cases of it turned up";
   if (nTop === 0 || nOther === 0) return `you ticked ${topYes + otherYes} of ${counted(nTop + nOther, "case")}`;
-  return `you ticked ${topYes} of the ${nTop} likeliest that were left, and ${otherYes} of the ${nOther} others`;
+  return `you ticked ${topYes} of the ${nTop} likeliest${place > 0 ? " that were left" : ""}, and ${otherYes} of the ${nOther} others`;
 }
 
 function showHistory(screens) {
@@ -30,7 +30,7 @@ function showHistory(screens) {
     const [[topYes, topNo], [otherYes]] = counts;
     hasRunOut = nTicked > 0 && topNo > 0 && topYes + otherYes === 0;
     nTicked += topYes + otherYes;
-    const line = element("li", {}, `Screen ${place + 1}: ${inWords(counts, hasRunOut)}.`);
+    const line = element("li", {}, `Screen ${place + 1}: ${inWords(counts, place, hasRunOut)}.`);
     line.style.setProperty("--chance", `${topYes && (100 * topYes) / (topYes + topNo)}%`);
     return line;
   });
