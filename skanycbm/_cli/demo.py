@@ -183,10 +183,11 @@ def _explain(data: Any) -> Explanation:
     first, rules = explanation.table.iloc[0], explanation.rules
     print("   A small convolutional network trains on those striped images.")
     print(f"   Its answers go most with {first['concept']!r}, which speaks for {first['class']}.")
-    print(
-        f"   Short rules give its answer {rules.fidelity:.0%} of the time, and rules of random "
-        f"directions {rules.random_fidelity:.0%}."
-    )
+    if rules is not None:
+        print(
+            f"   Short rules give its answer {rules.fidelity:.0%} of the time, and rules of random "
+            f"directions {rules.random_fidelity:.0%}."
+        )
     return explanation
 
 
