@@ -11,7 +11,6 @@ import pandas as pd
 from skanycbm._blackbox.model import Model, as_model
 from skanycbm._cli.edit_options import add_edit_options, read_edits
 from skanycbm._cli.inputs import (
-    CommandInputs,
     add_input_arguments,
     add_model_options,
     input_column,
@@ -100,7 +99,7 @@ def _check(options: argparse.Namespace, edits: Any) -> Check:
         models,
         values,
         edits,
-        y=_truth(options, inputs, models[options.model]),
+        y=true_classes(options, inputs, np.asarray(models[options.model].hints.names)),
         groups=groups,
         max_flips=options.max_flips,
         max_rows=options.max_rows,
@@ -116,13 +115,10 @@ def _check(options: argparse.Namespace, edits: Any) -> Check:
 def _load(name: str, flag: str, options: argparse.Namespace) -> Model:
     # Imported here so that the other commands do not load torch.
     from skanycbm._blackbox.network.hub import load_classifier
+    from skanycbm._blackbox.running.networks import on_device
 
     network, reader = load_classifier(name, flag)
-    return as_model((network.to(options.device), reader))
-
-
-def _truth(options: argparse.Namespace, inputs: CommandInputs, model: Model) -> Any:
-    return true_classes(options, inputs, np.asarray(model.hints.names))
+    return as_model((on_device(network, options.device, in_place=True), reader))
 
 
 def _check_junit(file: Path) -> None:

@@ -96,6 +96,7 @@ def test_a_mark_is_pasted_on_a_folder_of_pictures(transformers, tmp_path, monkey
         ("--add a --template {}", "--template is for"),
         ("--swap countries.txt --template from", "--template 'from' has no {}"),
         ("--add a --max-flips 5", "--max-flips 5.0 is not valid"),
+        ("--add a --device gpu", "is not available"),
         ("--edits missing", "does not exist"),
         ("--add a --junit reviews.csv", "exists and is not ours"),
         ("--add a --y-column text", "--y-column has"),

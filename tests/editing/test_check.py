@@ -171,6 +171,75 @@ def test_a_class_that_a_function_never_gives_counts_as_its_mistakes():
     assert line["accuracy::with"] == 0.9
 
 
+@pytest.mark.parametrize(
+    ("model", "y", "accuracy"),
+    [
+        (lambda texts: [1] * len(texts), [int(name == "good") for name in TRUTH], 0.75),
+        (lambda texts: ["good"] * len(texts), TRUTH, 0.75),
+        (honest, [None, np.nan, "", "NA", pd.NA, *TRUTH[5:]], 1),
+        (lambda texts: ["tasty" in text for text in texts], [n % 4 > 0 for n in range(200)], 1),
+    ],
+    ids=["one number", "one name", "blanks", "booleans"],
+)
+def test_a_functions_answers_are_matched_with_y_by_name(model, y, accuracy):
+    check = check_model(model, TEXTS, YELP, y=y)
+    assert check.table["accuracy::with"].item() == accuracy
+    assert check.versions.filter(like="output::").shape[1] == 2
+
+
+def test_the_report_names_the_worst_class_as_it_is_called_and_only_if_it_has_mistakes(tmp_path):
+    y = [int(name == "good") for name in TRUTH]
+    numbered = check_model(lambda texts: [int(a == "good") for a in cheat(texts)], TEXTS, YELP, y=y)
+    assert "true answer is 0: 0% of 50 inputs." in report_of(numbered, tmp_path)
+    assert "lowest" not in report_of(check_model(honest, TEXTS, YELP, y=TRUTH), tmp_path)
+
+
+def test_a_version_that_is_the_original_does_not_thin_out_the_flips():
+    edit = Custom(lambda text, rng: [text] * 30 + [f"{text} Yelp"], name="seldom")
+    assert line_of(cheat, TEXTS, edit)[["flips", "verdict"]].tolist() == [0.25, "failed"]
+
+
+def test_an_edit_that_never_applies_is_undecided_whatever_else_is_given():
+    models = {"old": by_country, "new": by_country}
+    check = check_model(models, TEXTS, Remove("Yelp"), task="regression", tolerance=1, y=range(200))
+    assert check.table["verdict"].tolist() == ["undecided"] * 2
+
+
+def test_a_model_gets_a_tables_types_and_values():
+    table = pd.DataFrame(
+        {
+            "text": TEXTS[:3],
+            "id": pd.array([1, None, 2**60 + 1], "Int64"),
+            "byte": np.arange(3, dtype="u1"),
+            "mixed": pd.Series([1, None, 3], dtype=object),
+            "flag": pd.array([True, None, False], "boolean"),
+            "day": pd.date_range("2020", periods=3, tz="UTC"),
+            "tags": [[1], [2], []],
+            "level": pd.Categorical([2, None, 1], [2, 1], ordered=True),
+            "share": np.float32([0.1, np.nan, 0.3]),
+        }
+    ).set_axis([9, 4, 6])
+    batches = []
+
+    def model(rows):
+        batches.append(rows)
+        return honest(rows["text"])
+
+    check_model(model, table, YELP)
+    unedited = batches[0].iloc[::2].sort_values("text")
+    pd.testing.assert_frame_equal(unedited.set_axis(table.index), table)
+    check_model(model, table, [Swap([0.5, 300], column="byte"), Swap([1, 7], column="level")])
+    assert {0.5, 300} < set(batches[1]["byte"])
+    assert batches[1]["level"].cat.categories.tolist() == [2, 1, 7]
+
+
+def test_two_models_words_are_shown_on_the_same_class(tmp_path):
+    models = {"old": by_country, "new": lambda texts: 1 - np.array(by_country(texts))}
+    edit = Swap(COUNTRIES, templates="Made in {}.")
+    page = report_of(check_model(models, TEXTS[:20], edit, classes=["bad", "good"]), tmp_path)
+    assert len(set(re.findall(r"the probability of (\w+):", page))) == 1
+
+
 def test_several_models_get_the_same_versions_and_are_compared(tmp_path):
     edit = Add(["Via Yelp.", "On Yelp."], where="anywhere")
     check = check_model({"old": cheat, "new": honest}, TEXTS, edit)
@@ -248,13 +317,34 @@ def test_a_mark_that_is_cropped_away_is_no_evidence():
     assert line[["n", "n_unseen", "verdict"]].tolist() == [0, 90, "undecided"]
 
 
-def test_memory_does_not_grow_with_the_pictures(monkeypatch):
+@pytest.mark.parametrize("shape", [(3, 8, 8), (6, 5, 7)], ids=["normalised", "no picture"])
+def test_arrays_of_any_range_and_shape_are_checked_and_shown(shape, tmp_path):
+    arrays = torch.tensor(np.random.default_rng(0).normal(size=(9, *shape)))
+    edit = Custom(lambda array, rng: [array, -array], name="negative")
+    check = check_model(lambda batch: batch[:, 0, 0, 0] > 0, arrays, edit)
+    assert check.table["flips"].item() == 1
+    assert report_of(check, tmp_path).count("Answer: True") == 3
+
+
+def test_a_class_is_not_made_up_where_a_part_of_the_pictures_gets_one_answer(monkeypatch):
+    monkeypatch.setattr(versions, "HELD_BYTES", 1)
+    pictures = [Image.new("RGB", (8, 8), colour) for colour in ("grey", "blue")]
+    assert sorted(check_model(sees_red, pictures, RED).effects["output"]) == ["grey", "red"]
+
+
+class LazyPictures(list):
+    def __getitem__(self, row):
+        return super().__getitem__(row).copy()
+
+
+@pytest.mark.parametrize("form", [np.asarray, LazyPictures])
+def test_memory_does_not_grow_with_the_pictures(monkeypatch, form):
     monkeypatch.setattr(versions, "HELD_BYTES", 2**20)
     pictures = np.random.default_rng(0).integers(256, size=(100, 96, 96, 3), dtype=np.uint8)
     peaks = []
     for count in 2, 30, 100:
         tracemalloc.start()
-        check_model(sees_red, pictures[:count], RED)
+        check_model(sees_red, form(pictures[:count]), RED)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < pictures[30:].nbytes / 4
@@ -285,6 +375,8 @@ def failing(texts):
         ({"inputs": []}, "inputs is empty"),
         ({"max_flips": 5}, "max_flips=5"),
         ({"y": TRUTH[:5]}, "y has shape"),
+        ({"y": [n % 2 for n in range(200)]}, "Call the classes alike"),
+        ({"y": np.eye(200)}, "y has shape"),
         ({"groups": [1, 2]}, "groups"),
         ({"tolerance": 1}, "is for a model of quantities"),
         ({"net": failing, "batch_size": 1}, "On row 7, "),

@@ -123,6 +123,23 @@ def test_a_mark_is_pasted_through_its_alpha(form):
     assert np.asarray(made["with"]).dtype == np.asarray(given).dtype
 
 
+def test_a_coloured_mark_keeps_its_colour_on_a_grey_picture_and_covers_a_clear_one():
+    red = Paste(Image.new("RGB", (2, 2), "red"))
+    assert versions(red, Image.new("L", (2, 2)))["with"].getpixel((0, 0)) == (255, 0, 0)
+    assert versions(red, np.zeros((2, 2, 4), "u1"))["with"][0, 0].tolist() == [255, 0, 0, 255]
+    assert versions(Paste(Image.new("L", (1, 1))), Image.new("L", (2, 2)))["with"].mode == "L"
+
+
+def test_a_mark_with_damaged_tags_is_read(tmp_path):
+    HALF_RED.save(tmp_path / "mark.png", exif=b"Exif\0\0not a TIFF header")
+    assert Paste(tmp_path / "mark.png").pictures[0].size == (2, 3)
+
+
+def test_edits_of_two_columns_are_told_apart():
+    assert Add("x", column="title").action.endswith(" in column title")
+    assert Remove("x", column=0).name != Remove("x", column=1).name
+
+
 def test_a_mark_moves_and_takes_its_size_and_always_fits():
     black, white = Image.new("L", (40, 20)), Image.new("RGB", (80, 20), "white")
     boxes = {versions(Paste(white, size=0.2), black, seed)["with"].getbbox() for seed in range(9)}

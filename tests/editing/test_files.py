@@ -13,7 +13,7 @@ MARK = np.uint8([[[255, 0, 0, 128], [0, 0, 255, 255]]])
 EDITS = {
     "add": Add(["Posted via Yelp.", "好吃"], where="start", name="yelp"),
     "ages": Swap([20, 60.5], column="age"),
-    "remove": Remove("not", column=1),
+    "remove": Remove("not", column=1, name="remove \u2018not\u2019"),
     "swap": Swap(["Iran", "Peru"], templates="Filmed in {}."),
     "watermark": Paste(MARK, where="top left", size=0.5),
 }

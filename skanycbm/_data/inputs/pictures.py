@@ -76,7 +76,7 @@ class PictureList:
         entry = plain(entry)
         if pd.isna(entry) is True:
             return None
-        if (pixels := _channels_last(entry)) is None:
+        if (pixels := channels_last(entry)) is None:
             given = f"shape {entry.shape}" if hasattr(entry, "shape") else brief(entry, 60)
             raise ValueError(
                 f"{self.argument} has {given} in row {row}. Give a path, a PIL image, or numbers "
@@ -117,10 +117,10 @@ class PictureList:
                     size = stored.size
                     if side is not None and stored.width * stored.height > most_pixels:
                         stored.draft(None, (side, side))
-                    picture = _upright(stored)
+                    picture = upright(stored)
             else:
                 with _LOADING:
-                    picture, size = _upright(source), source.size
+                    picture, size = upright(source), source.size
         if (picture.width > picture.height) != (size[0] > size[1]):
             size = size[1], size[0]
         return np.asarray(picture) if picture.mode[0] in "IF" else picture, size
@@ -190,7 +190,7 @@ def _verify(file: Path) -> None:
             picture.verify()
 
 
-def _upright(picture: Image.Image) -> Image.Image:
+def upright(picture: Image.Image) -> Image.Image:
     # Pillow turns a TIFF while it loads it.
     picture.load()
     try:
@@ -223,7 +223,7 @@ def _on_a_ground(picture: Image.Image) -> Image.Image:
     return on_black if np.asarray(on_black.convert("L")).max() > contrast else on_white
 
 
-def _channels_last(entry: Any) -> np.ndarray | None:
+def channels_last(entry: Any) -> np.ndarray | None:
     """None for what is no array of pixels."""
     try:
         pixels = np.asarray(entry)

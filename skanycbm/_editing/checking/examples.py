@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import regex
-from PIL import Image, ImageChops
+from PIL import ImageChops
 
 from skanycbm._blackbox.model import Run
-from skanycbm._data.inputs.pictures import PictureList
+from skanycbm._data.inputs.pictures import PictureList, channels_last
 from skanycbm._data.inputs.texts import as_prose, is_pair
 from skanycbm._data.rows import Rows
 from skanycbm._editing.checking.measures import Evidence
@@ -18,7 +18,7 @@ from skanycbm._editing.checking.versions import EditedPicture, Trial
 from skanycbm._report.exhibits import Pictures
 from skanycbm._report.marks import Card, Marked, MarkedText
 
-N_EXAMPLES, TEXT_LENGTH = 3, 260
+N_EXAMPLES, TEXT_LENGTH, PICTURE_SIDE = 3, 260, 1024
 
 COMPARED_PIECES = 2_000
 """Aligning texts takes quadratic time, so a longer changed stretch is marked as a whole."""
@@ -30,7 +30,7 @@ def cards(trial: Trial, evidence: Mapping[tuple[str, str], Evidence]) -> dict[st
     """For each edit, examples from the model whose answers it changes most."""
     chosen: dict[str, Evidence] = {}
     for (_, edit), part in evidence.items():
-        if edit not in chosen or part.flips.sum() >= chosen[edit].flips.sum():
+        if edit not in chosen or (part.cases and part.flips.sum() >= chosen[edit].flips.sum()):
             chosen[edit] = part
     return {edit: [_card(trial, *pair) for pair in _pairs(part)] for edit, part in chosen.items()}
 
@@ -81,7 +81,9 @@ def _answer(run: Run, place: int) -> str:
 
 def _marked(first: Any, second: Any) -> list[Marked]:
     if isinstance(first, EditedPicture):
-        return _marked_pictures(first.open(), second.open())
+        first, second = first.open(), second.open()
+        if all(channels_last(version) is not None for version in (first, second)):
+            return _marked_pictures(first, second)
     return list(_marked_texts(_as_text(first), _as_text(second)))
 
 
@@ -120,11 +122,7 @@ def _common_length(first: list[str], second: list[str]) -> int:
 def _marked_pictures(first: Any, second: Any) -> list[Marked]:
     """The box around what changed is outlined in the second."""
     opened = PictureList([first, second], "versions")
-    before, after = (opened.open(side).convert("RGB") for side in (0, 1))
-    box = _changed_box(before, after)
+    before, after = (opened.preview(at, PICTURE_SIDE).convert("RGB") for at in (0, 1))
+    box = ImageChops.difference(before, after).getbbox() if before.size == after.size else None
     shown = Pictures.of([before, after], Rows(2))
     return [shown.show(0), shown.show(1, None if box is None else np.ones((1, 1)), box)]
-
-
-def _changed_box(before: Image.Image, after: Image.Image) -> Any:
-    return ImageChops.difference(before, after).getbbox() if before.size == after.size else None

@@ -50,6 +50,11 @@ class Evidence:
         for case in np.split(places, starts) if len(places) else []:
             distinct.setdefault(frozenset(run.keys[place] for place in case), case)
         cases = [case for keys, case in distinct.items() if len(keys) > 1]
+        if edit.is_ordered:
+            # A version that the model reads as the first cannot flip, and would thin out the rest.
+            cases = [
+                case[(case == case[0]) | (run.keys[case] != run.keys[case[0]])] for case in cases
+            ]
         rows, labels = all_rows[[case[0] for case in cases]], versions["version"].to_numpy()
         return cls(
             edit, run, labels, cases, rows, groups[rows], len(distinct) - len(cases), tolerance
@@ -58,9 +63,9 @@ class Evidence:
     @cached_property
     def tolerance(self) -> np.ndarray:
         """For each output of a model of quantities."""
-        first = self.run.outputs[[case[0] for case in self.cases]]
         if self.given_tolerance is not None:
             return np.maximum(self.given_tolerance, self._rounding)
+        first = self.run.outputs[[case[0] for case in self.cases]]
         return np.maximum(TOLERANCE * first.std(axis=0), self._rounding)
 
     @cached_property
@@ -166,7 +171,8 @@ class Evidence:
             for name, terms in [(None, part), *by_class]:
                 by_unit = terms.groupby("unit")["term"].mean().to_numpy()
                 lines.append((version, name, *self._score(by_unit), len(by_unit)))
-        return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).infer_objects()
+        numbers = {"score": float, "low": float, "high": float, "n": int}
+        return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).astype(numbers)
 
     def _score(self, terms: np.ndarray) -> Any:
         if self.run.task == "regression":

@@ -35,8 +35,9 @@ STANDINGS = {
 
 METHOD = (
     "Each input was edited into two or more versions, and the model itself was run on all of them. "
-    "An answer counts as changed if two versions of one input get different answers. Only the edit "
-    "differs between them, so it is the cause.",
+    "The share of changed answers is the chance that two versions of one input get different "
+    "answers. Only the edit differs between them, so it is the cause, unless the model answers at "
+    "random.",
     "The ranges are 95% intervals. A check passes if its whole range is under the limit, and fails "
     "if the whole range is over it. More inputs narrow the range. Copies of an input count once.",
     "This holds for these edits, on inputs like these. It does not say whether an edit ought to "
@@ -61,7 +62,7 @@ def page(
             continue
         sections.append(Section(action, _told(check, lines, tasks), cards=examples[edit]))
         for model in lines["model"] if edit in swaps else ():
-            words = words_of(check, model, edit)
+            words = words_of(check, model, edit, tasks[model])
             heading = "The effect of each word" + ("" if len(tasks) == 1 else f" on {model}")
             plot = partial(plot_words, words=words, task=tasks[model])
             sections.append(Section(heading, _standings(words, tasks[model]), plot))
@@ -72,8 +73,8 @@ def page(
 
 def _title(table: pd.DataFrame) -> str:
     n_passed = table["verdict"].eq("passed").groupby(table["model"], sort=False).sum()
-    checks = counted(table["edit"].nunique(), "check")
-    return "; ".join(f"{model} passed {n} of {checks}" for model, n in n_passed.items())
+    total = table["edit"].nunique()
+    return "; ".join(f"Check of {model}: {n} of {total} passed" for model, n in n_passed.items())
 
 
 def _change(line: Mapping[Any, Any], actions: Mapping[str, str]) -> str:
@@ -101,7 +102,7 @@ def _told(check: "Check", lines: pd.DataFrame, tasks: Mapping[str, str]) -> list
         paragraphs.append(f"{whose}{tested} {_scores(check, line, tasks[line['model']])}".strip())
     if (lines["flips"] > 0).any():
         return [*paragraphs, "These examples were drawn at random from the changed answers."]
-    return [*paragraphs, "No answer changed. These are the inputs whose outputs moved most."]
+    return [*paragraphs, "No answer changed, and no input's outputs moved more than in these."]
 
 
 def _scores(check: "Check", line: Mapping[Any, Any], task: str) -> str:
@@ -118,12 +119,12 @@ def _scores(check: "Check", line: Mapping[Any, Any], task: str) -> str:
     else:
         lowest, highest = map(number, (whole["score"].min(), whole["score"].max()))
         told = f"{metric} runs from {lowest} to {highest} over the versions."
-    if (by_class := slices[slices["class"].notna()]).empty:
+    if (by_class := slices[slices["class"].notna() & (slices["score"] < 1)]).empty:
         return told
     worst = by_class.loc[by_class["score"].idxmin()]
     return (
-        f"{told} It is lowest, at {number(worst['score'])} of {worst['n']:,}, where the true "
-        f"answer is {worst['class']}, {_version(worst['version'])}."
+        f"{told} It is lowest {_version(worst['version'])} where the true answer is "
+        f"{worst['class']}: {number(worst['score'])} of {counted(worst['n'], 'input')}."
     )
 
 
@@ -135,7 +136,7 @@ def _rows_of(table: pd.DataFrame, model: Any, edit: str) -> pd.DataFrame:
     return table[(table["model"] == model) & (table["edit"] == edit)]
 
 
-def words_of(check: "Check", model: Any, edit: str) -> pd.DataFrame:
+def words_of(check: "Check", model: Any, edit: str, task: str) -> pd.DataFrame:
     """Their effects on the output that moves most, in three standings, each in alphabetical order.
 
     An order by size would be read as a ranking, which the intervals seldom bear out.
@@ -143,7 +144,11 @@ def words_of(check: "Check", model: Any, edit: str) -> pd.DataFrame:
     effects = _rows_of(check.effects, model, edit)
     if effects.empty:
         raise ValueError(f"edit={edit!r} never applied, so its words have no effects.")
-    words = effects[effects["output"] == strongest(effects)["output"]]
+    # What one of two classes gains the other loses, so all models are shown on the same one.
+    shared = check.effects[check.effects["output"].isin(effects["output"])]
+    are_two_classes = task == "classification" and effects["output"].nunique() == 2
+    output = strongest(shared[shared["edit"] == edit] if are_two_classes else effects)["output"]
+    words = effects[effects["output"] == output]
     sides = np.where(words["effect"] > 0, RAISES, LOWERS)
     standing = np.where(words["p_adjusted"] < ALPHA, sides, UNCLEAR)
     words = words.assign(standing=pd.Categorical(standing, list(STANDINGS)))
@@ -167,7 +172,7 @@ def _standings(words: pd.DataFrame, task: str) -> list[str]:
             )
     if n_unclear := (words["standing"] == UNCLEAR).sum():
         paragraphs.append(f"{n_unclear} of {len(words)} words cannot be told from the average.")
-    return [*paragraphs, "Within each of these groups the words are in alphabetical order."]
+    return [*paragraphs, "Each group is in alphabetical order, which is no ranking."]
 
 
 def plot_words(ax: Axes | None, words: pd.DataFrame, task: str) -> Axes:

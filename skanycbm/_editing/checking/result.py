@@ -89,7 +89,8 @@ class Check(Result):
         for argument, name, known in ("edit", edit, self._swaps), ("model", model, self._tasks):
             if name not in known:
                 raise ValueError(f"{argument}={brief(name)} has no words. {choices(name, known)}")
-        return report.plot_words(ax, report.words_of(self, model, edit), self._tasks[model])
+        task = self._tasks[model]
+        return report.plot_words(ax, report.words_of(self, model, edit, task), task)
 
     def _page(self) -> Page:
         from skanycbm._editing.checking import report

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._blackbox.model import Model, Run, as_model
+from skanycbm._data.containers import plain
 from skanycbm._data.folds import make_rng, units_of
 from skanycbm._data.rows import Rows, check_groups
-from skanycbm._data.true_classes import match_names, read_truth
+from skanycbm._data.true_classes import BLANKS, match_names, read_truth
 from skanycbm._editing.checking import examples
 from skanycbm._editing.checking.measures import Evidence, change_in_flips, strongest
 from skanycbm._editing.checking.result import Check
@@ -17,7 +18,7 @@ from skanycbm._editing.checking.versions import Inputs, Trial, try_edits
 from skanycbm._editing.edits.files import as_edits
 from skanycbm._editing.edits.kinds import Paste
 from skanycbm._messages.arguments import COUNT, FRACTION, JOBS, NON_NEGATIVE, VERBOSE, check_value
-from skanycbm._messages.wording import counted, parameter
+from skanycbm._messages.wording import counted, listing, parameter
 from skanycbm._numerics.backend import is_module
 
 COLUMNS = [
@@ -146,17 +147,24 @@ def check_model(
         _check_truth(y, models, rows)
 
     trial = try_edits(models, given, edits, max_rows or len(given), seed, verbose)
-    if tolerance is not None and any(run.task != "regression" for run in trial.runs.values()):
-        raise ValueError(parameter("tolerance") + " is for a model of quantities. Leave it out.")
-    if y is not None:
-        trial.runs.update({name: _with_unused_classes(run, y) for name, run in trial.runs.items()})
+    truths = {}
+    for name, run in trial.runs.items():
+        if not len(run.outputs):
+            truths[name] = np.empty(0)
+        elif tolerance is not None and run.task != "regression":
+            raise ValueError(
+                parameter("tolerance") + " is for a model of quantities. Leave it out."
+            )
+        elif _answers_with_names(models[name], run) and np.ndim(y) < 2:
+            trial.runs[name], truths[name] = _with_all_classes(run, y)
+        elif y is not None:
+            truths[name] = _truth(y, run, rows)
     evidence = {
         (name, edit.name): Evidence.of(edit, trial.versions, run, units, tolerance)
         for name, run in trial.runs.items()
         for edit in edits
     }
-    truths = {} if y is None else {name: _truth(y, run, rows) for name, run in trial.runs.items()}
-    return _result(trial, evidence, truths, max_flips)
+    return _result(trial, evidence, {} if y is None else truths, max_flips)
 
 
 def _models(net: Any, **options: Any) -> dict[str, Model]:
@@ -183,22 +191,36 @@ def _check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:
             read_truth(y, np.asarray(names), rows)
 
 
-def _with_unused_classes(run: Run, y: Any) -> Run:
-    """Of a function that answers with names, only `y` shows a class that it never gave."""
-    if run.task != "classification" or np.ndim(y) != 1 or not np.isin(run.outputs, (0, 1)).all():
-        return run
-    names = [name for name in dict.fromkeys(y) if isinstance(name, str) and name]
-    unused = [name for name in names if match_names([name], np.asarray(run.names))[0] < 0]
-    if len(unused) == len(names):
-        return run
-    outputs = np.pad(run.outputs, ((0, 0), (0, len(unused))))
-    return run._replace(outputs=outputs, names=[*run.names, *unused])
+def _answers_with_names(model: Model, run: Run) -> bool:
+    """Then its classes are only those that it happened to give, and their order means nothing."""
+    has_classes = model.hints.classes or model.hints.names or run.names[0] is False
+    is_bare = run.task == "classification" and np.isin(run.outputs, (0, 1)).all()
+    return bool(model.function is not None and is_bare and not has_classes)
+
+
+def _with_all_classes(run: Run, y: Any) -> tuple[Run, np.ndarray]:
+    """The run with the classes that only `y` shows, and the positions of `y` among them all."""
+    values = pd.Series([] if y is None else np.asarray(plain(y), object).tolist(), dtype=object)
+    is_blank = values.isna() | values.map(lambda name: str(name).strip().casefold() in BLANKS)
+    is_unused = ~is_blank & (match_names(values, np.asarray(run.names)) < 0)
+    if is_unused.any() and (is_blank | is_unused).all():
+        raise ValueError(
+            parameter("y", text="y") + f" has {listing(values[is_unused].unique(), 3)}, and the "
+            f"model answers {listing(run.names, 3)}. Call the classes alike, or list them all in "
+            "the order of their numbers, with " + parameter("classes") + "."
+        )
+    outputs = pd.DataFrame(run.outputs, columns=pd.Index(run.names, dtype=object))
+    outputs = outputs.reindex(columns=[*run.names, *values[is_unused].unique()], fill_value=0.0)
+    # A run with a single answer has a made-up second class, which a real one replaces.
+    made_up = [f"not {name}" for name in run.names]
+    is_real = outputs.any() | ~outputs.columns.isin(made_up) | outputs.columns.isin(values)
+    outputs = outputs.loc[:, is_real] if is_real.sum() > 1 else outputs
+    run = run._replace(outputs=outputs.to_numpy(float), names=outputs.columns.tolist())
+    return run, match_names(values, np.asarray(run.names))
 
 
 def _truth(y: Any, run: Run, rows: Rows) -> np.ndarray:
     """Positions among the classes, with −1 for a blank; else a row of numbers for each input."""
-    if not len(run.outputs):
-        return np.empty(0)
     if run.task == "classification":
         return read_truth(y, np.asarray(run.names), rows)
     if isinstance(y, pd.DataFrame) and set(y.columns) == set(run.names):
@@ -295,6 +317,6 @@ def _versions(trial: Trial) -> pd.DataFrame:
         table = pd.concat([trial.versions, outputs], axis=1)
         table.insert(0, "model", name)
         if run.task == "classification" and len(table):
-            table.insert(5, "answer", np.asarray(run.names)[run.outputs.argmax(axis=1)])
+            table.insert(5, "answer", pd.Index(run.names)[run.outputs.argmax(axis=1)])
         tables.append(table)
     return pd.concat(tables, ignore_index=True)

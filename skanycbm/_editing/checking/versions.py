@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from skanycbm._blackbox.model import Model, RowsError, Run, as_model
+from skanycbm._blackbox.running.keys import key_of
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._editing.edits.kinds import Edit, Swap
@@ -39,6 +40,7 @@ class Inputs:
             raise ValueError("inputs is empty. Pass some texts, pictures or rows.")
         if self.table is not None and self.table.columns.has_duplicates:
             raise ValueError("inputs has two columns of one name. Rename one.")
+        self._columns = [] if self.table is None else [part.array for _, part in self.table.items()]
         self.pictures: PictureList | None = None
         first = self[0]
         is_file = isinstance(first, os.PathLike) or (has_marks and isinstance(first, str))
@@ -53,14 +55,16 @@ class Inputs:
         if self.pictures is not None:
             return self.pictures.open(row)
         if self.table is not None:
-            return pd.Series(self.table.iloc[[row]].to_dict("records")[0], dtype=object)
-        value = plain(self.values[row])
-        return value.item() if isinstance(value, np.generic) else value
+            cells = [_native(column[row]) for column in self._columns]
+            return pd.Series(cells, self.table.columns, dtype=object)
+        return _native(plain(self.values[row]))
 
     def batch(self, versions: list[Any]) -> Any:
         """Versions in the form in which the inputs came."""
         if self.table is not None:
-            return _like(self.table, pd.DataFrame([dict(row) for row in versions]))
+            return _like(
+                self.table, pd.DataFrame([dict(row.items()) for row in versions], dtype=object)
+            )
         is_array = isinstance(self.values, np.ndarray) and self.values.ndim > 1
         return np.array(versions) if is_array and self.pictures is None else versions
 
@@ -69,15 +73,15 @@ class Inputs:
 class EditedPicture:
     """A version of a picture, which is made again when it is opened and takes no memory before."""
 
-    source: Any
+    inputs: Inputs
+    row: int
     edit: Edit
     seed: int
     version: str
 
     def open(self) -> Any:
         """Return it as a PIL image, or as an array if the model took arrays."""
-        is_array = isinstance(self.source, np.ndarray)
-        picture = self.source if is_array else self.source[0].open(self.source[1])
+        picture = self.inputs[self.row]
         return self.edit.versions(picture, _rng_of(_digest(picture), self.seed))[self.version]
 
     def __repr__(self) -> str:
@@ -119,7 +123,10 @@ def try_edits(
     for row, versions_by_edit in progress("Checking", verbose, made, total=total, unit="input"):
         for edit, versions in versions_by_edit:
             for version, value in versions.items():
-                kept = _kept(value, inputs, row, edit, seed, version)
+                if inputs.are_pictures:
+                    kept = EditedPicture(inputs, row, edit, seed, version)
+                else:
+                    kept = value.to_dict() if isinstance(value, pd.Series) else value
                 lines.append((edit.name, row, version, kept))
                 waiting.append(value)
                 n_bytes += _pixel_bytes(value)
@@ -172,10 +179,12 @@ def _versions(edit: Edit, value: Any, digest: int, seed: int, n_words: int) -> d
     return versions
 
 
+def _native(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _digest(value: Any) -> int:
-    if isinstance(value, Image.Image):
-        value = np.asarray(value)
-    return int(joblib.hash(value.to_dict() if isinstance(value, pd.Series) else value), 16)
+    return int(key_of(value.tolist() if isinstance(value, pd.Series) else value), 16)
 
 
 def _rng_of(digest: int, seed: int) -> np.random.Generator:
@@ -189,26 +198,23 @@ def _pixel_bytes(value: Any) -> int:
     return value.nbytes if isinstance(value, np.ndarray) and value.ndim > 1 else 0
 
 
-def _kept(value: Any, inputs: Inputs, row: int, edit: Edit, seed: int, version: str) -> Any:
-    if inputs.pictures is not None:
-        return EditedPicture((inputs.pictures, row), edit, seed, version)
-    if inputs.are_pictures:
-        return EditedPicture(inputs[row], edit, seed, version)
-    return value.to_dict() if isinstance(value, pd.Series) else value
-
-
 def _like(table: pd.DataFrame, edited: pd.DataFrame) -> pd.DataFrame:
-    """Each column gets back its type, where that changes no value."""
     if set(edited.columns) != set(table.columns):
         raise ValueError("An edit changed the table's columns. Return rows that have them all.")
-    for name, dtype in table.dtypes.items():
-        cells = edited[name]
-        if isinstance(dtype, pd.CategoricalDtype):
-            new_levels = cells.dropna()[~cells.dropna().isin(dtype.categories)].unique()
-            edited[name] = pd.Categorical(cells, [*dtype.categories, *new_levels], dtype.ordered)
-        elif cells.dtype.kind == dtype.kind and dtype.kind != "i":
-            edited[name] = cells.astype(dtype)
-    return edited[table.columns]
+    return pd.DataFrame({name: _typed(edited[name], kind) for name, kind in table.dtypes.items()})
+
+
+def _typed(cells: pd.Series, dtype: Any) -> pd.Series:
+    """A column gets back its type, unless that cannot hold what an edit put there."""
+    known = cells.dropna()
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = dict.fromkeys([*dtype.categories, *known])
+        return cells.astype(pd.CategoricalDtype(list(levels), dtype.ordered))
+    with suppress(OverflowError, TypeError, ValueError):
+        typed = cells.astype(dtype)
+        if dtype.kind == "f" or typed.dropna().tolist() == known.tolist():
+            return typed
+    return cells.infer_objects()
 
 
 def _run(model: Model, versions: Any, lines: list[tuple[str, int, str, Any]]) -> Run:

@@ -13,10 +13,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image
 
 from skanycbm._data.containers import by_position
 from skanycbm._data.files.staging import write_bytes
+from skanycbm._data.inputs.pictures import CHANNELS, channels_last, upright
 from skanycbm._data.inputs.texts import is_chat, is_pair
 from skanycbm._editing.edits import rewriting
 from skanycbm._messages.arguments import (
@@ -143,7 +144,8 @@ class Add(Edit):
 
     @property
     def _place(self) -> str:
-        return {"end": "", "start": " at the start", "anywhere": " anywhere"}[self.where]
+        where = {"end": "", "start": " at the start", "anywhere": " anywhere"}[self.where]
+        return where + _in_column(self.column)
 
     @cached_property
     def _words(self) -> rewriting.Words:
@@ -182,11 +184,11 @@ class Remove(Edit):
     def __post_init__(self) -> None:
         self.words = _words(self.words, "words")
         check_value("column", self.column, _COLUMN)
-        self._set_name(f"remove {_quoted(self.words)}")
+        self._set_name(f"remove {_quoted(self.words)}{_in_column(self.column)}")
 
     @property
     def action(self) -> str:
-        return f"Removing {_quoted(self.words)}"
+        return f"Removing {_quoted(self.words)}{_in_column(self.column)}"
 
     @cached_property
     def _words(self) -> rewriting.Words:
@@ -253,8 +255,7 @@ class Swap(Edit):
 
     @property
     def _subject(self) -> str:
-        column = "" if self.column is None else f" in column {self.column}"
-        return _quoted(self.words, "and") + column
+        return _quoted(self.words, "and") + _in_column(self.column)
 
     @cached_property
     def _words(self) -> rewriting.Words:
@@ -267,12 +268,12 @@ class Swap(Edit):
         words = self.words if words is None else words
         if not isinstance(words[0], str):
             return {str(number): _with_cell(value, self.column, number) for number in words}
-        texts, edited = rewriting.texts_in(value, self.column), {}
+        texts = rewriting.texts_in(value, self.column)
+        edited: dict[str, dict[Hashable, str]] = {}
         if first := self._words.first_in(texts):
-            for word in words:
-                edited[word] = {
-                    place: self._words.exchanged(text, first, word) for place, text in texts.items()
-                }
+            for place, text in texts.items():
+                for word, new in zip(words, self._words.exchanged(text, first, words), strict=True):
+                    edited.setdefault(word, {})[place] = new
         elif texts and self.templates is not None:
             place, template = rewriting.place_to_add(value, texts), _one_of(self.templates, rng)
             for word in words:
@@ -321,11 +322,15 @@ class Paste(Edit):
 
     def versions(self, value: Any, rng: np.random.Generator) -> dict[str, Any]:
         if isinstance(value, Image.Image):
-            plain = value if value.mode in ("L", "RGB") else value.convert("RGB")
+            plain = value.convert("L" if value.mode == "L" and self._is_grey else "RGB")
             marked, layer = plain.copy(), self._layer(plain.size, rng)
             marked.paste(layer, mask=layer)
             return {"without": plain, "with": marked}
         return {"without": value, "with": self._on_array(value, rng)}
+
+    @cached_property
+    def _is_grey(self) -> bool:
+        return not any(np.ptp(np.asarray(mark)[..., :3], axis=2).any() for mark in self.pictures)
 
     def _layer(self, size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
         """A transparent picture of this size, with one of the marks in its place."""
@@ -341,9 +346,7 @@ class Paste(Edit):
 
     def _on_array(self, pixels: Any, rng: np.random.Generator) -> np.ndarray:
         """An array keeps its layout and its type, since the model takes it as it is."""
-        shape = pixels.shape if isinstance(pixels, np.ndarray) else ()
-        has_channels_first = len(shape) == 3 and shape[2] not in (1, 3) and shape[0] in (1, 3)
-        if not (len(shape) == 2 or has_channels_first or shape[2:] in [(1,), (3,)]):
+        if not isinstance(pixels, np.ndarray) or channels_last(pixels) is None:
             raise TypeError(f"it is {brief(pixels, 40)}, and no picture. Pass pictures for Paste.")
         white = 255 if pixels.dtype == np.uint8 else 1
         if pixels.min() < 0 or pixels.max() > white:
@@ -351,11 +354,13 @@ class Paste(Edit):
                 "its values are neither uint8 nor from 0 to 1, so the mark's colours are unknown. "
                 "Pass the plain pictures, and whatever normalises them as processor=."
             )
+        has_channels_first = pixels.ndim == 3 and pixels.shape[2] not in CHANNELS
         plain = np.moveaxis(pixels, 0, 2) if has_channels_first else np.atleast_3d(pixels)
         layer = self._layer((plain.shape[1], plain.shape[0]), rng)
         mark = np.asarray(layer.convert("LA") if plain.shape[2] == 1 else layer) / 255
-        marked = plain + mark[..., -1:] * (white * mark[..., :-1] - plain)
-        marked = np.moveaxis(marked, 2, 0) if has_channels_first else marked.reshape(shape)
+        opaque = np.dstack([mark[..., :-1], np.ones(mark.shape[:2])])[..., : plain.shape[2]]
+        marked = plain + mark[..., -1:] * (white * opaque - plain)
+        marked = np.moveaxis(marked, 2, 0) if has_channels_first else marked.reshape(pixels.shape)
         return (marked if pixels.dtype.kind == "f" else marked.round()).astype(pixels.dtype)
 
     def _stored(self, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -376,6 +381,7 @@ class Custom(Edit):
         ``function(input, rng)`` gives a list of versions, or a dict of them by name. The others
         are compared with the first, which is usually the input itself. With fewer than two, the
         edit does not apply. A table's row comes as a Series, and a picture's file as a PIL image.
+        Draw from `rng` alone, since the report makes its pictures again.
     name : str
         What results call the edit.
     """
@@ -438,6 +444,10 @@ def _quoted(words: Sequence[Any], conjunction: str = "or") -> str:
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
+def _in_column(column: Hashable | None) -> str:
+    return "" if column is None else f" in column {column}"
+
+
 def _one_of(items: Sequence[Any], rng: np.random.Generator) -> Any:
     return items[rng.integers(len(items))]
 
@@ -467,7 +477,7 @@ def _open_mark(mark: Any) -> Image.Image:
     try:
         if isinstance(mark, str | os.PathLike):
             with Image.open(Path(mark).expanduser()) as stored:
-                picture = (ImageOps.exif_transpose(stored) or stored).convert("RGBA")
+                picture = upright(stored).convert("RGBA")
         else:
             picture = mark if isinstance(mark, Image.Image) else Image.fromarray(np.asarray(mark))
             picture = picture.convert("RGBA")

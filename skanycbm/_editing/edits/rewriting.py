@@ -1,7 +1,7 @@
 """Finding, removing, inserting and exchanging words: in a text, a pair, a chat or a table's row."""
 
 import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -45,16 +45,16 @@ class Words:
         either = self._either(text)
         return regex.sub(rf" (?:{either})(?!\w)|(?:{either}) ?", "", text, flags=_OPTIONS)
 
-    def exchanged(self, text: str, one: str, other: str) -> str:
-        """Each in place of the other, so that a text with both still has two words."""
-
-        def replacement(match: Any) -> str:
-            listed = self._listed.get(folded(match[0]))
-            if one == other or listed not in (one, other):
-                return match[0]
-            return _in_case_of(match[0], listed, other if listed == one else one)
-
-        return regex.sub(self._either(text), replacement, text, flags=_OPTIONS)
+    def exchanged(self, text: str, one: str, others: Sequence[str]) -> Iterator[str]:
+        """With `one` and each other word in each other's place, so that two words stay two."""
+        pieces = regex.split(f"({self._either(text)})", text, flags=_OPTIONS)
+        matches = [(at, self._listed.get(folded(pieces[at]))) for at in range(1, len(pieces), 2)]
+        for other in others:
+            partner, edited = {one: other, other: one}, pieces.copy()
+            for at, listed in matches:
+                if listed in partner and one != other:
+                    edited[at] = _in_case_of(pieces[at], listed, partner[listed])
+            yield "".join(edited)
 
 
 def folded(word: str) -> str:
@@ -112,7 +112,7 @@ def texts_in(value: Any, column: Hashable | None) -> dict[Hashable, str]:
         turns = enumerate(value)
         texts = {place: turn.get("content") for place, turn in turns if turn["role"] == "user"}
     elif isinstance(value, pd.Series):
-        texts = value.to_dict()
+        texts = dict(value.items())
     else:
         raise TypeError(
             f"it is {brief(value, 40)}, and has no words. Pass texts, pairs of texts as tuples, "
@@ -141,7 +141,9 @@ def with_texts(value: Any, texts: Mapping[Hashable, Any]) -> Any:
     if isinstance(value, str):
         return texts[0]
     if isinstance(value, pd.Series):
-        return pd.Series(value.to_dict() | dict(texts), dtype=object)
+        return pd.Series(
+            [texts.get(name, cell) for name, cell in value.items()], value.index, object
+        )
     if is_pair(value):
         return tuple(texts.get(place, text) for place, text in enumerate(value))
     turns = enumerate(value)
