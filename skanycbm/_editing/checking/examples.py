@@ -104,7 +104,7 @@ def _marked_texts(first: str, second: str) -> list[MarkedText]:
     middles = [part[start : len(part) - end] for part in pieces]
     changes = [(0, len(middles[0]), 0, len(middles[1]))]
     if max(map(len, middles)) <= COMPARED_PIECES:
-        steps = SequenceMatcher(None, *middles, autojunk=False).get_opcodes()
+        steps = SequenceMatcher(None, middles[0], middles[1], autojunk=False).get_opcodes()
         changes = [step[1:] for step in steps if step[0] != "equal"]
     marked = []
     for side, text in enumerate((first, second)):

@@ -449,7 +449,7 @@ def _in_column(column: Hashable | None) -> str:
 
 
 def _one_of(items: Sequence[Any], rng: np.random.Generator) -> Any:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def _with_and_without(
