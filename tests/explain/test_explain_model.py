@@ -187,7 +187,8 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
     np.testing.assert_array_equal(model.transform(stack), result.model.transform(result.stack))
     np.testing.assert_allclose(pd.read_csv(path / "concepts.csv"), stack.concepts, rtol=1e-5)
     assert len(result.tokens) == 16 * 120
-    versions = torch.tensor(spots.pictures[:20]).repeat_interleave(2, dim=0)
+    brightness = torch.linspace(0, 0.1, 20)[:, None, None, None]  # So that no pair is a copy.
+    versions = (torch.tensor(spots.pictures[:20]) + brightness).repeat_interleave(2, dim=0)
     versions[::2, 0] += 0.1
     assert confirmed(result, spots.net, versions, monkeypatch).table["relied_on"].item()
     with pytest.raises(FileExistsError, match="earlier explanation"):

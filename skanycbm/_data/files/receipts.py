@@ -28,7 +28,8 @@ def fingerprint(file: Path) -> str:
     status = file.stat()
     if status.st_size > MOST_HASHED_BYTES:
         return f"{status.st_size} bytes at {status.st_mtime_ns}"
-    return hashlib.sha256(file.read_bytes()).hexdigest()
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def write_receipt(receipt: Path) -> None:
