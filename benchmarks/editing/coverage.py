@@ -24,9 +24,9 @@ def model(numbers):
 
 
 def shifted(rate, n_versions):
-    """Of the versions of a standard normal number, the last alone is shifted up."""
+    """The versions of a standard normal number are its multiples, and the number shifted up."""
     shift = -norm.ppf(0.5 - rate * n_versions / 2)
-    return Custom(lambda x, rng: [x] * (n_versions - 1) + [x + shift], name="shift")
+    return Custom(lambda x, rng: [*(x * np.arange(1, n_versions)), x + shift], name="shift")
 
 
 def draw(case, n, rng):

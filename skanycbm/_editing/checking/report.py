@@ -74,7 +74,7 @@ def page(
 def _title(table: pd.DataFrame) -> str:
     n_passed = table["verdict"].eq("passed").groupby(table["model"], sort=False).sum()
     total = table["edit"].nunique()
-    return "; ".join(f"Check of {model}: {n} of {total} passed" for model, n in n_passed.items())
+    return "Check " + "; ".join(f"of {name}: {n} of {total} passed" for name, n in n_passed.items())
 
 
 def _change(line: Mapping[Any, Any], actions: Mapping[str, str]) -> str:
@@ -118,7 +118,8 @@ def _scores(check: "Check", line: Mapping[Any, Any], task: str) -> str:
         told = f"{metric} is {' and '.join(scores)}."
     else:
         lowest, highest = map(number, (whole["score"].min(), whole["score"].max()))
-        told = f"{metric} runs from {lowest} to {highest} over the versions."
+        span = lowest if lowest == highest else f"from {lowest} to {highest}"
+        told = f"{metric} is {span} across the versions."
     if (by_class := slices[slices["class"].notna() & (slices["score"] < 1)]).empty:
         return told
     worst = by_class.loc[by_class["score"].idxmin()]
