@@ -1,9 +1,14 @@
 """The one progress bar, and what `verbose` means for it."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from tqdm.auto import tqdm as ProgressBar
+from tqdm import TqdmWarning
+
+# A notebook without ipywidgets gets a plain bar, which is no cause for a warning.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm as ProgressBar
 
 
 def progress(
