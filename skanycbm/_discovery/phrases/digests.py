@@ -1,12 +1,17 @@
 """Digests by which inputs and labelers are known again, in this process or in a later one."""
 
+import dis
 import hashlib
 import os
 import pickle
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
@@ -25,8 +30,28 @@ def digest(value: Any) -> bytes:
 
     Nothing is passed over for its kind. What cannot be pickled raises an error.
     """
+    return _describe(value, set())
+
+
+def function_digest(function: Any) -> bytes:
+    """With the environment variables that it names, and the files whose paths it may build."""
+    texts: set[str] = set()
+    code = _describe(function, texts)
+    # A shell puts the last command in "_", which is also the name of many a variable.
+    variables = {name: os.environ[name] for name in sorted(texts & set(os.environ) - {"_"})}
+    places = [Path(text) for text in texts if os.path.exists(text)]  # noqa: PTH110
+    folders = {place if place.is_dir() else place.parent for place in places}
+    names = [text.lstrip("/") for text in texts if re.fullmatch(r"[\w/ -]+\.\w+", text)]
+    files = {_file_digest(folder / name) for folder, name in product(folders, names)} - {b""}
+    return key_of(code, ascii(variables), *sorted(files))
+
+
+def _describe(value: Any, texts: set[str]) -> bytes:
+    """Adds the texts and paths that it meets to `texts`."""
     hasher = hashlib.sha256()
-    _Describer(SimpleNamespace(write=hasher.update), protocol=4).dump(value)
+    describer = _Describer(SimpleNamespace(write=hasher.update), protocol=4)
+    describer.texts = texts
+    describer.dump(value)
     return hasher.digest()
 
 
@@ -37,12 +62,15 @@ class _Describer(pickle.Pickler):
     differ from one process to the next.
     """
 
+    texts: set[str]
+
     def persistent_id(self, value: Any) -> Any:
         """What stands for a value whose pickle is not the same each time, or leaves out a file."""
         if isinstance(value, str | os.PathLike):
+            self.texts.add(os.fsdecode(value))
             return key_of(os.fspath(value), _file_digest(value))
         if type(value) in (set, frozenset):
-            return sorted(map(digest, value))
+            return sorted(_describe(member, self.texts) for member in value)
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             tensor = (value.dequantize() if value.is_quantized else value).detach().cpu()
             content = tensor.contiguous().flatten().view(torch.uint8).numpy()
@@ -69,7 +97,9 @@ def _parts(value: Any) -> list[Any] | None:
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         if _is_in_a_library(value.__code__.co_filename):
             return [value.__module__, value.__qualname__, value.__code__, cells]
-        used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+        codes = list(_with_inner_code(value.__code__))
+        names = {name: value.__globals__.get(name) for code in codes for name in code.co_names}
+        used = [names, [module for code in codes for module in _imported(code)]]
         return [value.__code__, cells, used, value.__defaults__, value.__kwdefaults__, vars(value)]
     if isinstance(value, ModuleType):
         return [value.__name__, None if _is_installed(value) else _members(value)]
@@ -86,12 +116,21 @@ def _parts(value: Any) -> list[Any] | None:
     return None
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    """With those in its comprehensions and inner functions."""
-    yield from code.co_names
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    """That of its comprehensions and inner functions."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _with_inner_code(constant)
+
+
+def _imported(code: CodeType) -> Iterator[ModuleType]:
+    """The user's modules that code imports as it runs."""
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    for name in filter(None, names):
+        spec = find_spec(name.partition(".")[0])
+        if spec and spec.has_location and not _is_in_a_library(str(spec.origin)):
+            yield import_module(name)
 
 
 def _is_in_a_library(file: str) -> bool:
@@ -108,9 +147,9 @@ def _is_installed(module: ModuleType | None) -> bool:
 
 
 def _members(namespace: Any) -> dict[str, Any]:
-    """Without Python's own records, such as ``__file__``."""
+    """Without Python's own records, such as ``__file__``. A docstring may be a prompt."""
     return {
         name: member
         for name, member in vars(namespace).items()
-        if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+        if isinstance(member, FunctionType) or not re.match("__(?!doc__)|_abc_", name)
     }

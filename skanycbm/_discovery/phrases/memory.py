@@ -11,7 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from skanycbm._discovery.phrases.digests import digest, key_of
+from skanycbm._discovery.phrases.digests import digest, function_digest, key_of
 from skanycbm._messages.wording import parameter
 
 FILE = "label_concepts.db"
@@ -90,7 +90,7 @@ def function_key(function: Callable[..., Any], name: str | None) -> bytes:
     if name is not None:
         return key_of("named function", name)
     try:
-        return key_of("function", digest(function))
+        return key_of("function", function_digest(function))
     # An object may refuse to be pickled with any error.
     except Exception as error:
         raise ValueError(

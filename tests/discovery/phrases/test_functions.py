@@ -140,7 +140,11 @@ IN_A_SCRIPT = {
     "default": "def wanted(*, word={word!r}): return word",
     "cached": "import functools\n@functools.cache\ndef wanted(): return {word!r}",
     "file": "import pathlib\ndef wanted(): return pathlib.Path('prompt.txt').read_text()",
+    "path": "from pathlib import Path\ndef wanted(): return Path('prompts', 'a.txt').read_text()",
     "module": "def wanted(): return settings.WORD",
+    "environment": "import os\ndef wanted(): return os.environ['WANTED_WORD']",
+    "import": "def wanted():\n    from judge_settings import WORD\n    return WORD",
+    "docstring": "class Judge: {word!r}\ndef wanted(): return Judge.__doc__",
     "class": """
 import dataclasses
 @dataclasses.dataclass
@@ -159,9 +163,16 @@ def test_whatever_a_function_uses_is_noticed_and_else_it_is_recalled(
     script, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "prompts").mkdir()
     script += "\ndef model(texts, _): return print('ran') or [[t == wanted()] for t in texts]"
     for word, printed in ("1", "ran\n"), ("2", "ran\n"), ("1", ""):
-        (tmp_path / "prompt.txt").write_text(word)
+        monkeypatch.setenv("WANTED_WORD", word)
+        for name in "prompt.txt", "prompts/a.txt":
+            (tmp_path / name).write_text(word)
+        (tmp_path / "judge_settings.py").write_text(f"WORD = {word!r}")
+        sys.modules.pop("judge_settings", None)
         (tmp_path / "script.py").write_text(script.format(word=word))
         settings = type(sys)("settings")
         settings.__file__, settings.WORD = "settings.py", word
