@@ -92,9 +92,9 @@ def _match_positions(values: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 def _key(value: Any) -> str:
-    """Equal for "Red_breasted" and "red-breasted", and for 1 and "1.0", but not for 1 and −1."""
+    """Equal for "Red_breasted" and "red-breasted", and for 1, "01" and "1.0", but not −1."""
     text = unicodedata.normalize("NFKC", str(value)).strip().casefold()
-    if re.fullmatch(r"-?\d+(\.\d+|(\.\d+)?e\+\d+)", text) and float(text).is_integer():
+    if re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?(e\+\d+)?", text) and float(text).is_integer():
         return str(int(float(text)))
     text = re.sub(r"(?<=\w)['\u2019](?=\w)", "", text)
     return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", text).split())

@@ -33,6 +33,9 @@ def positions(y, classes):
         (pd.array([1, None, 0], "Int64"), MOODS, [1, -1, 0]),
         (pd.Series(["Good", pd.NA], dtype="string"), MOODS, [1, -1]),
         (["NA", None, "none", np.nan], ["none", "NA"], [1, -1, 0, -1]),
+        (["+1", "-1", "1."], [-1, 1], [1, 0, 1]),
+        ([1, 2, 3], ["01", "02", "03"], [0, 1, 2]),
+        (["01", "1"], ["1", "01"], [1, 0]),
         ([None, None], MOODS, [-1, -1]),
     ],
 )
@@ -45,6 +48,7 @@ def test_a_column_holds_names_or_positions(y, classes, wanted):
     [
         ([1, 2, 3, 4], STARS, "may be names .* or their positions"),
         ([0, 1], [-1, 0, 1], "may be names .* or their positions"),
+        ([1, 2], ["01", "02", "03"], "may be names .* or their positions"),
         ([0, 5], STARS, "5, which is a class's name, and 0, which can only be a position"),
         (["good", 0], MOODS, "Give names throughout"),
         ([True, False], ["bad", "fair", "good"], "True, which is none of the model's classes"),

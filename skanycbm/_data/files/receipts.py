@@ -56,8 +56,9 @@ def check_unchanged(receipt: Path, names: Iterable[str]) -> None:
     for name in sorted(names):
         if (file := receipt.parent / name).is_file() and fingerprint(file) != listed.get(name):
             raise FileExistsError(
-                f"'{file}' has changed since it was written, and the change would be lost. Move "
-                "or delete it, or choose another path."
+                f"'{file}' has changed since it was written, or is a large file that was copied "
+                "without its date. A change would be lost. Move or delete it, or choose "
+                "another path."
             )
 
 

@@ -31,6 +31,9 @@ MARGIN = 4
 
 TWELVE_BITS, SIXTEEN_BITS = 2**12 - 1, 2**16 - 1
 
+OVERSHOOT = 0.1
+"""Rounding and resampling take values this far beyond 0 and 1."""
+
 FAINT = 32
 """A drawing that differs from white by fewer levels than this cannot be seen on it."""
 
@@ -118,6 +121,9 @@ class PictureList:
                     if side is not None and stored.width * stored.height > most_pixels:
                         stored.draft(None, (side, side))
                     picture = upright(stored)
+                    if picture.mode == "I" and stored.format in ("PNG", "PPM"):
+                        # These hold at most 16 bits, which Pillow may widen.
+                        picture = picture.convert("I;16")
             else:
                 with _LOADING:
                     picture, size = upright(source), source.size
@@ -242,7 +248,7 @@ def _white_of(pixels: np.ndarray) -> int | None:
     if pixels.dtype.name == "uint16":
         return SIXTEEN_BITS
     values = _finite(pixels)
-    if values.min() >= 0 and values.max() <= 1:
+    if values.min() >= -OVERSHOOT and values.max() <= 1 + OVERSHOOT:
         return 1
     is_bytes = values.min() >= 0 and values.max() <= 255 and (values == values.round()).all()
     return 255 if is_bytes else None
@@ -257,7 +263,7 @@ def _finite(pixels: np.ndarray) -> np.ndarray:
 
 
 def _from_array(pixels: np.ndarray, white: float) -> Image.Image:
-    return Image.fromarray((255 * _finite(pixels) / white).round().astype(np.uint8))
+    return Image.fromarray((255 * _finite(pixels) / white).clip(0, 255).round().astype(np.uint8))
 
 
 def _stretched(pixels: np.ndarray) -> Image.Image:

@@ -38,7 +38,8 @@ def read_texts(
         else:
             text = grids.read_text(file, options.encoding, of_table=suffix != ".txt")
             told = {text_column, options.id_column, options.header_line, options.sep} != {None}
-            if suffix != ".csv" and _is_fasttext(text):
+            is_csv = suffix == ".csv" and re.match(r"\S*[,;]", text)
+            if not is_csv and _is_fasttext(text):
                 grid = _fasttext(text)
             elif suffix == ".txt" and not told and not _has_header(text):
                 grid = _plain_lines(text)

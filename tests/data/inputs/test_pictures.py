@@ -73,9 +73,14 @@ def test_a_drawing_on_a_transparent_ground_can_be_seen(tmp_path, mode, ink, grou
         assert_array_equal(picture.convert("L"), np.where(is_drawn, ink, ground))
 
 
-def test_sixteen_bit_pictures_keep_their_brightness_beside_each_other(tmp_path):
+def test_values_just_beyond_0_and_1_are_black_and_white():
+    assert_array_equal(opened(np.array([[-1e-8, -0.04, 0.2, 1.04]])), [[0, 0, 51, 255]])
+
+
+@pytest.mark.parametrize("ending", ["png", "pgm"])
+def test_sixteen_bit_pictures_keep_their_brightness_beside_each_other(tmp_path, ending):
     scans = 257 * np.array([[[0, 1]], [[0, 10]], [[100, 255]]], dtype=np.uint16)
-    paths = [tmp_path / f"{row}.png" for row in range(3)]
+    paths = [tmp_path / f"{row}.{ending}" for row in range(3)]
     for scan, path in zip(scans, paths, strict=True):
         Image.fromarray(scan).save(path)
     for given in paths, scans, scans.astype(">u2"):

@@ -85,6 +85,7 @@ def test_every_line_of_a_txt_file_is_a_text(read, start, newline, end):
         ("a.csv", 'text\n"Two\nlines"\nbad\n', {}, ["Two\nlines", "bad"]),
         ("a.csv", "id,Body\n1,Good\n", {"text_column": "body"}, ["Good"]),
         ("a.txt", "__label__a __label__b Good, hot\nBad __label__c\n", {}, ["Good, hot", "Bad"]),
+        ("a.csv", "__label__a Good\n__label__b Bad, cold\n", {}, ["Good", "Bad, cold"]),
         ("a.valid", "__label__1\tGood\n", {"text_column": "text"}, ["Good"]),
         ("a.txt", "Why __label__x?\nFine\n", {}, ["Why __label__x?", "Fine"]),
         ("a.json", '["Good", "Bad"]', {}, ["Good", "Bad"]),
