@@ -56,6 +56,8 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
     _target_origin: Origin | None = None
     _last_weights: np.ndarray | None = None
     """Fingerprints of the network's last layer in `fit`, if the stack had them."""
+    _has_other_head: bool = False
+    """Whether `fit` saw that the head is not the network's own."""
 
     def fit(
         self,
@@ -107,9 +109,9 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         everything = replace(labelled, target=target)
         decoded_to = self._fit_head(everything, y, rng)
         self._target_is_y, self._target_origin = decoded_to is not target, decoded_to.origin
-        self._last_weights = None
+        self._last_weights, self._has_other_head = None, False
         if self.head is not None and (recorded := outputs_of(X, self.target_layer_)):
-            check_is_the_model(self._fitted_head(), *recorded)
+            self._has_other_head = not check_is_the_model(self._fitted_head(), *recorded)
             self._last_weights = recorded[1].weights
         data = replace(everything, target=decoded_to).take(everything.usable_rows)
         penalty = 1.0 if self.training == "joint" else spec.penalty(everything, rng)
@@ -495,15 +497,13 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
 
     def __black_box__(self, X: Any, y: Any, layer: str | None) -> BlackBox:
         """The model that this one was fitted around, on the rows of X."""
-        detour = detour_of(self)
+        detour = detour_for_study(self, X)
         if layer not in (None, detour.layers.target_name):
             raise ValueError(
                 f"layer={layer!r}, but the AnyCBM's head takes {detour.layers.target_name!r}. "
                 "Leave layer=None."
             )
         target = detour.layers.target_alone(X, "find_shortcuts")
-        if self.head is not None and (recorded := outputs_of(X, self.target_layer_)):
-            check_is_still_the_model(detour.head, self._last_weights, *recorded)
         rows = rows_of(X, len(target))
         task = "classification" if detour.head.classifies else "regression"
         values = None if y is None else read_target(detour.y(y, rows), rows, task)[0]
@@ -531,6 +531,18 @@ def detour_of(model: AnyCBM) -> Detour:
     return Detour(
         layers, encoder, decoder, head, realigner, model._combinations, auto_trust, reliability
     )
+
+
+def detour_for_study(model: AnyCBM, X: Any) -> Detour:
+    """A study speaks of the network that X came from, so the head must still be that one's."""
+    detour = detour_of(model)
+    if model.head is None or model._has_other_head or not detour.layers.has_target(X):
+        return detour
+    # First, since rows of another width or from other layers have errors of their own.
+    detour.layers.target_alone(X, "A study")
+    if recorded := outputs_of(X, model.target_layer_):
+        check_is_still_the_model(detour.head, model._last_weights, *recorded)
+    return detour
 
 
 def find_anycbm(model: Any) -> AnyCBM:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from skanycbm._anycbm.audit.result import Audit
 from skanycbm._anycbm.engine.detour import RESIDUALS, Block, Detour, Inputs
-from skanycbm._anycbm.estimator import detour_of, find_anycbm
+from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
 from skanycbm._blackbox.head.reliance import Reliance
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import find_table, read_labels
@@ -103,7 +103,7 @@ def audit(
     model = find_anycbm(model)
     check_option("residual", residual, RESIDUALS)
     check_value("realign", realign, FLAG)
-    detour, (given, _) = detour_of(model), find_table(X, concepts)
+    detour, (given, _) = detour_for_study(model, X), find_table(X, concepts)
     inputs = detour.inputs(X, "keep" if detour.layers.has_target(X) else residual)
     labels = None if given is None else read_labels(detour.schema, inputs.rows, given)
     y = None if y is None else inputs.y(y)

@@ -14,7 +14,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from skanycbm._anycbm.curve.result import InterventionCurve
 from skanycbm._anycbm.engine import suggestions
 from skanycbm._anycbm.engine.detour import Block, Inputs
-from skanycbm._anycbm.estimator import detour_of, find_anycbm
+from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
 from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.concepts.corrections import Corrections
 from skanycbm._data.examples import find_table, read_labels
@@ -90,7 +90,7 @@ def intervention_curve(
     check_value("realign", realign, FLAG)
     if not (scoring is None or callable(scoring)):
         check_option("scoring", scoring, get_scorer_names())
-    detour, (table, _) = detour_of(model), find_table(X, concepts)
+    detour, (table, _) = detour_for_study(model, X), find_table(X, concepts)
     inputs, schema = detour.inputs(X, residual), detour.schema
     if table is None:
         raise ValueError("concepts is None and X has no table. Pass the true concepts of X's rows.")

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from skanycbm._anycbm.engine.detour import Detour
-from skanycbm._anycbm.estimator import detour_of, find_anycbm
+from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
 from skanycbm._anycbm.rules.result import COMMONEST, CONCEPTS, RANDOM, Rules
 from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.embeddings import Embeddings, gather
@@ -76,7 +76,7 @@ def class_rules(
     """
     check_value("max_concepts", max_concepts, COUNT)
     model = find_anycbm(model)
-    detour = detour_of(model)
+    detour = detour_for_study(model, X)
     rng = make_rng(model.random_state if random_state is None else random_state)
     inputs = detour.inputs(X)
     target = detour.layers.target(X, inputs.source, "class_rules")

@@ -116,11 +116,15 @@ def ends_in_probabilities(frozen: Frozen, sample: np.ndarray) -> bool:
     """Whether a module or a function has applied its own softmax or sigmoid."""
     if is_estimator(frozen.model) or is_pair(frozen.model):
         return False
-    if len(sample) < FEWEST_ROWS:
-        # A few logits may lie between 0 and 1 by chance, but not those of rows far away.
-        sample = np.vstack([sample, 10 * sample, -10 * sample])
     outputs = frozen(sample)
-    return outputs.dtype.kind == "f" and bool(0 <= outputs.min() <= outputs.max() <= 1)
+    if outputs.dtype.kind != "f" or not 0 <= outputs.min() <= outputs.max() <= 1:
+        return False
+    if outputs[0].size > 1 and heads.are_probabilities(outputs):
+        return True
+    # Logits may lie between 0 and 1 by chance, but not those of rows far away.
+    with suppress(ValueError), np.errstate(all="ignore"):
+        outputs = frozen(np.vstack([100 * sample[:FEWEST_ROWS], -100 * sample[:FEWEST_ROWS]]))
+    return bool(0 <= outputs.min() <= outputs.max() <= 1)
 
 
 def check_regressor(
@@ -148,11 +152,12 @@ def check_regressor(
         _warn_of_wrong_input("predicts y worse than its mean does")
 
 
-def check_is_the_model(head: Head, layer: Embeddings, recorded: ModelOutputs) -> None:
-    """Warn if a head that may be the network's own does not give its outputs on `layer`."""
-    if head.frozen is None or _is_foreign(head.frozen.model, recorded):
-        return
-    if difference := _disagreement(head, layer, recorded):
+def check_is_the_model(head: Head, layer: Embeddings, recorded: ModelOutputs) -> bool:
+    """Whether a head acts as the network's own. Warn if it may be that, and does not."""
+    if head.frozen is None or is_estimator(head.frozen.model):
+        return False
+    difference = _disagreement(head, layer, recorded)
+    if difference and not _is_foreign(head.frozen.model, recorded):
         warn(
             "The head does not reproduce the model that the layers came from: it "
             f"{difference}. That is as it should be for a head that you trained or changed. "
@@ -160,6 +165,7 @@ def check_is_the_model(head: Head, layer: Embeddings, recorded: ModelOutputs) ->
             "of the last linear layer, with the pool that the model uses: for GPT-2, 'score:input' "
             "with pool='last'; for RoBERTa, 'classifier.out_proj:input'."
         )
+    return difference is None
 
 
 def check_is_still_the_model(
@@ -170,20 +176,20 @@ def check_is_still_the_model(
     `weights_in_fit` are the `recorded.weights` of its training rows, if those had any. Without
     them, a head that you trained cannot be told from an old checkpoint's.
     """
-    model = head.frozen and head.frozen.model
-    if weights_in_fit is None:
-        is_changed, may_be_the_models = False, not is_estimator(model)
-    else:
-        is_changed = weights_in_fit.shape != recorded.weights.shape or not _is_same_matrix(
-            weights_in_fit, recorded.weights
-        )
-        may_be_the_models = not _is_foreign(model, recorded)
-    if is_changed or (may_be_the_models and _disagreement(head, layer, recorded)):
+    if head.frozen is None or is_estimator(model := head.frozen.model):
+        return
+    is_changed, must_agree = False, True
+    if weights_in_fit is not None:
+        is_changed = not _is_same_matrix(weights_in_fit, recorded.weights)
+        # A head that you trained may agree with the network on some rows, and not on others.
+        is_function = callable(model) and not is_module(model)
+        must_agree = not is_function and not _is_foreign(model, recorded)
+    if is_changed or (must_agree and _disagreement(head, layer, recorded)):
         raise ValueError(
             "X was extracted from a network whose head is not the one inside this AnyCBM, as after "
-            "more training or erasing, so the study would describe the old head. Pass the "
-            "network's own head, with classes= or task=, in the AnyCBM's place. If you do mean "
-            "the AnyCBM's head, pass its .head."
+            "more training or erasing, so the study would describe the old head. Fit the AnyCBM "
+            "around the new head or, in find_shortcuts, pass that head itself. If you do mean the "
+            "AnyCBM's head, pass X as a LayerStack made of its plain arrays."
         )
 
 
@@ -228,8 +234,6 @@ def _is_normalised(outputs: np.ndarray) -> bool:
 
 def _is_foreign(model: Any, recorded: ModelOutputs) -> bool:
     """Whether a head is plainly no part of the network. A function does not show that."""
-    if is_estimator(model):
-        return True
     if is_module(model):
         weights = [weight for weight in model.parameters() if not weight.is_meta]
     else:
@@ -241,7 +245,7 @@ def _is_foreign(model: Any, recorded: ModelOutputs) -> bool:
 
 def _is_same_matrix(first: np.ndarray, second: np.ndarray) -> bool:
     """By their fingerprints, which may have been rounded to half precision."""
-    return np.allclose(first, second, rtol=0.01, atol=1e-6)
+    return first.shape == second.shape and np.allclose(first, second, rtol=0.01, atol=1e-6)
 
 
 def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:

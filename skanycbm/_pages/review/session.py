@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._anycbm.engine.detour import Inputs
-from skanycbm._anycbm.estimator import detour_of, find_anycbm
+from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
 from skanycbm._messages.arguments import FLAG, check_value
 from skanycbm._messages.progress import progress
 from skanycbm._pages.review import catalogue
@@ -92,7 +92,7 @@ def review(
     ...         page.corrections.shape
     (599, 1)
     """
-    detour = detour_of(find_anycbm(model))
+    detour = detour_for_study(find_anycbm(model), X)
     check_value("realign", realign, FLAG)
     if detour.layers.target_is_y and residual == "keep":
         residual = "drop"

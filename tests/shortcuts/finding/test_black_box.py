@@ -1,6 +1,7 @@
 """What the study takes a head for: its task, its own last step, and whose checkpoint it is."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,15 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from torch import nn
 
-from skanycbm import AnyCBMClassifier, extract_layers, find_shortcuts
+from skanycbm import (
+    AnyCBMClassifier,
+    LayerStack,
+    audit,
+    class_rules,
+    extract_layers,
+    find_shortcuts,
+    intervention_curve,
+)
 
 PLAIN = np.random.default_rng(0).normal(size=(60, 3))
 VERSIONS = np.r_[PLAIN, PLAIN + np.array([4, 0, 0])]
@@ -109,5 +118,36 @@ def test_a_saved_anycbm_refuses_rows_of_a_new_checkpoint(linear, is_older, part)
         vars(model).pop("_last_weights")
     assert find_shortcuts(model, stack, **EDIT).n_sets == 60
     getattr(net[1], part).data[0] += 1
-    with pytest.raises(ValueError, match="head is not the one inside this AnyCBM"):
-        find_shortcuts(model, extract_layers(net, [inputs], "1:input"), **EDIT)
+    stack = LayerStack(extract_layers(net, [inputs], "1:input"), concepts=EDIT["concepts"])
+    for study in partial(find_shortcuts, **EDIT), audit, intervention_curve, class_rules:
+        with pytest.raises(ValueError, match="head is not the one inside this AnyCBM"):
+            study(model, stack)
+    assert find_shortcuts(model, LayerStack({"1:input": stack["1:input"]}), **EDIT).n_sets == 60
+
+
+def test_an_anycbm_around_a_head_of_ones_own_takes_the_rows_that_it_was_fitted_on(linear):
+    torch.manual_seed(0)
+    net, inputs = nn.Sequential(nn.Identity(), nn.Linear(3, 2)), torch.tensor(VERSIONS).float()
+    stack = extract_layers(net, [inputs], "1:input")
+    model = AnyCBMClassifier(lambda X: X[:, :1] - 2, **linear)
+    with pytest.warns(UserWarning, match="does not reproduce the model"):
+        model.fit(stack, concepts=EDIT["concepts"])
+    assert find_shortcuts(model, stack, **EDIT).table["relied_on"].item()
+
+
+def test_a_function_that_agreed_with_the_network_in_fit_may_differ_on_other_rows(linear):
+    net, inputs = nn.Sequential(nn.Identity(), nn.Linear(3, 2)), torch.tensor(VERSIONS).float()
+    net[1].load_state_dict({"weight": torch.eye(3)[:2], "bias": torch.zeros(2)})
+    model = AnyCBMClassifier(lambda X: np.where(X[:, 2:] < 9, X[:, :2], -X[:, :2]), **linear)
+    model.fit(extract_layers(net, [inputs], "1:input"), concepts=EDIT["concepts"])
+    assert find_shortcuts(model, extract_layers(net, [inputs + 20], "1:input"), **EDIT).n_sets == 60
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_logits_that_happen_to_lie_between_0_and_1_are_no_probabilities(n_outputs):
+    weights, bias = 0.04 * np.eye(3)[:n_outputs], np.full(n_outputs, 0.4)
+    by_function, by_weights = (
+        find_shortcuts(head, VERSIONS, task="classification", **EDIT).effects["effect"]
+        for head in (lambda X: X @ weights.T + bias, (weights, bias))
+    )
+    np.testing.assert_allclose(by_function, by_weights)
