@@ -46,12 +46,12 @@ def test_sentiment_transfer(run, tmp_path):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_cebab_from_raw_text(run, tmp_path):
     model = "distilbert-base-uncased-finetuned-sst-2-english"
-    found = run("cebab_reviews", model, ["CEBaB-v1.1.zip"], "--rows", "64")
-    assert found["study"].table.query("concept == 'food'")["gain"].iloc[-1] > 0.1
+    program = run("cebab_reviews", model, ["CEBaB-v1.1.zip"], "--rows", "64")
+    assert program["study"].table.query("concept == 'food'")["gain"].iloc[-1] > 0.1
     assert (tmp_path / "cebab_probing.html").exists()
-    texts = found["tokenizer"](found["test"]["description"][0], return_tensors="pt")
-    own = found["network"](**texts).logits.softmax(dim=1)[0, 1].item()
-    assert found["before"][0] == pytest.approx(own, abs=1e-4)
+    texts = program["tokenizer"](program["test"]["description"][0], return_tensors="pt")
+    direct = program["network"](**texts).logits.softmax(dim=1)[0, 1].item()
+    assert program["before"][0] == pytest.approx(direct, abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -526,11 +526,8 @@ def detour_of(model: AnyCBM) -> Detour:
     )
     head, auto_trust = model._fitted_head(), model.trust == "auto"
     realigner = Realignment(encoder.schema, Profile(**model._profile), Clusters(**model._clusters))
-    # Automatic trust shortens every correction already.
-    reliability = np.ones_like(model._reliability) if auto_trust else model._reliability
-    return Detour(
-        layers, encoder, decoder, head, realigner, model._combinations, auto_trust, reliability
-    )
+    combinations, reliability = model._combinations, model._reliability
+    return Detour(layers, encoder, decoder, head, realigner, combinations, auto_trust, reliability)
 
 
 def detour_for_study(model: AnyCBM, X: Any) -> Detour:

@@ -75,6 +75,7 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
 
     __metadata_request__score: ClassVar = {"concepts": True}
     _scales: Any = field(default=1.0, init=False)
+    _learnt_y: bool = field(default=False, init=False)
 
     def fit(
         self,
@@ -114,7 +115,7 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
         data, penalty = everything.take(everything.usable_rows), spec.penalty(everything, rng)
         self._warn_of_constants(data)
         fit = spec.fit(data, penalty, rng)
-        self._scales = fit.scales
+        self._scales, self._learnt_y = fit.scales, table[1] == "y"
         self._end_fit(fit, data)
         return self
 
@@ -188,7 +189,7 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
                 "score only with sklearn.set_config(enable_metadata_routing=True)."
             )
         is_second_table = y is not None and y is not table and not as_table(y, "y")[1]
-        if is_second_table and _cells(y, "y") != _cells(table, argument):
+        if is_second_table and not _are_same(_cells(y, "y"), _cells(table, argument)):
             raise ValueError(
                 "y differs from the table in concepts= or the stack, and a probe reads only one. "
                 "Leave y out to probe that table, or pass y as concepts= to probe y."
@@ -206,6 +207,13 @@ def _cells(concepts: Any, argument: str) -> dict[str, list[Any]]:
     """A table in a form that compares equal whatever its dtypes, its blanks and its index."""
     columns = as_table(concepts, argument)[0].astype(object).items()
     return {name: column.where(column.notna(), None).tolist() for name, column in columns}
+
+
+def _are_same(first: dict[str, list[Any]], second: dict[str, list[Any]]) -> bool:
+    """By name, or by position where the two share no name, as when one was an array."""
+    if first.keys().isdisjoint(second):
+        return list(first.values()) == list(second.values())
+    return first == second
 
 
 def spec_of(probe: ConceptProbe) -> EncoderSpec:

@@ -61,6 +61,8 @@ class ConceptScorer:
                     "ConceptProbe or an AnyCBM, or a pipeline or fitted search that ends in one."
                 )
         if isinstance(estimator, ConceptProbe) and y is not None:
+            # A probe behind a LayerSelector never saw the stack's table, and may have learnt y.
+            concepts = concepts if estimator._learnt_y else table[0]
             return estimator.score(X, y, sample_weight, concepts=concepts)
         if table[0] is None:
             raise ValueError(

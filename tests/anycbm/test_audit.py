@@ -123,3 +123,14 @@ def test_options_touch_only_fixed_and_broken_and_blocks_nothing(reviews, model, 
 def test_checks_without_their_inputs_are_left_out(reviews, model):
     checks = set(audit(model, reviews.X).table["check"])
     assert checks == {"fidelity", "influence", "leakage", "steering", "residual_share"}
+
+
+def test_trust_leaves_the_influence_of_a_noisy_concept_as_it_is(linear):
+    X, noise = np.random.default_rng(0).normal(size=(2, 200, 3))
+    head = np.ones((1, 3)), np.zeros(1)
+    model = AnyCBMRegressor(head, **linear).fit(X, concepts=X + noise > 0)
+    assert model.concept_trust_.max() < 0.5
+    full = findings(model, X).loc["influence"]
+    pd.testing.assert_frame_equal(
+        findings(model.set_params(trust="auto"), X).loc["influence"], full
+    )

@@ -59,6 +59,24 @@ def test_a_probe_behind_a_selector_is_scored_on_the_y_that_it_learnt():
     assert concept_scorer(pipeline, stack, y) > 0.99
 
 
+@pytest.mark.parametrize("columns", [0, slice(2)])
+def test_a_probe_that_learnt_the_table_is_not_scored_on_the_task(columns):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    table, y = X[:, columns] > 0, X[:, 2] > 0
+    stack = LayerStack({"a": X}, concepts=table)
+    pipeline = make_pipeline(LayerSelector("a"), ConceptProbe(C=1.0))
+    pipeline.fit(stack, y, conceptprobe__concepts=table)
+    assert concept_scorer(pipeline, stack, y) > 0.99
+
+
+def test_a_probe_takes_the_stack_s_own_table_as_an_array():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    stack = LayerStack({"a": X}, concepts=pd.DataFrame(X > 0, columns=["red", "round"]))
+    probe = ConceptProbe(C=1.0).fit(stack, X > 0)
+    assert list(probe.concept_names_) == ["red", "round"]
+    assert probe.score(stack, X > 0) > 0.99
+
+
 @pytest.mark.parametrize("scale", [0.01, 100])
 def test_a_transformers_numbers_are_quantities_at_any_scale(linear, scale):
     rng = np.random.default_rng(0)

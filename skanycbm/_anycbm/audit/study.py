@@ -1,7 +1,7 @@
 """Checks of whether a concept bottleneck, and corrections to it, deserve trust."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -194,7 +194,9 @@ class AuditTerms:
 
     def _influence(self, block: Block, scaling: Scaling) -> Terms:
         """Moves are measured in each feature's standard deviations, so units do not matter."""
-        detour, head = block.detour, block.detour.head
+        # No person gives these values, so the model's trust in people has no part.
+        detour, head = replace(block.detour, auto_trust=False), block.detour.head
+        block = replace(block, detour=detour)
         moved, by_chance = np.empty((2, *block.predicted.shape), np.float32)
         directions = self.rng.standard_normal((len(block), detour.decoder.n_outputs), np.float32)
         gain = scaling.gain.astype(np.float32)

@@ -99,6 +99,11 @@ class Detour:
     """By which `tempered` shortens each concept's corrections where the residual is kept."""
 
     @property
+    def tempering(self) -> np.ndarray:
+        """The reliability in use. Automatic trust shortens every correction already."""
+        return np.ones_like(self.reliability) if self.auto_trust else self.reliability
+
+    @property
     def schema(self) -> Schema:
         return self.encoder.schema
 
@@ -272,7 +277,7 @@ class Block:
         detour = self.detour
         if self.target is None:
             return detour.decode(concepts)
-        concepts = tempered(self.predicted, concepts, detour.reliability, detour.schema.exclusive)
+        concepts = tempered(self.predicted, concepts, detour.tempering, detour.schema.exclusive)
         embeddings = detour.decode(concepts)
         # The difference comes first, so that unchanged concepts give the layer to the last bit.
         embeddings -= self.decoded

@@ -70,6 +70,6 @@ class _Parts(nn.Module):
         super().__init__()
         self.encoder, self.decoder = detour.encoder.map.to_torch(), detour.decoder.to_torch()
         self.given = nn.Buffer(torch.tensor(given))
-        self.reliability = nn.Buffer(torch.tensor(detour.reliability))
+        self.reliability = nn.Buffer(torch.tensor(detour.tempering))
         trust = detour.realignment.clusters.trust
         self.trust = nn.Buffer(torch.tensor(trust)) if detour.auto_trust else None
