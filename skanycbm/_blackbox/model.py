@@ -9,13 +9,11 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from skanycbm._blackbox.running.functions import run_function
-from skanycbm._blackbox.running.outputs import TASKS, Hints, RowsError, Run, read_outputs, task_of
+from skanycbm._blackbox.running.outputs import TASKS, Hints, Run, Scores, read_outputs, task_of
 from skanycbm._data.containers import by_position, plain
 from skanycbm._messages.arguments import COUNT, JOBS, VERBOSE, check_option, check_value, is_auto
 from skanycbm._messages.wording import brief, parameter
 from skanycbm._numerics.backend import is_module
-
-__all__ = ["Model", "RowsError", "Run", "as_model"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +32,20 @@ class Model:
     verbose: bool | None = None
 
     def run(self, inputs: Any) -> Run:
-        """Inputs that the model would read alike run once. A lazy sequence is read in batches."""
+        return read_outputs(*self.scores(inputs), self.hints)
+
+    def scores(self, inputs: Any) -> tuple[Scores, np.ndarray]:
+        """Each input's scores and key. Inputs that the model would read alike run once."""
         inputs = plain(inputs)
         if not hasattr(inputs, "shape") or len(inputs.shape) < 2:
             inputs = by_position(inputs, "inputs", "input")
         if (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)) == 0:
             raise ValueError("inputs is empty. Pass at least one.")
         if self.function is not None:
-            how = self.batch_size, self.n_jobs, self.verbose
-            return read_outputs(*run_function(self.function, inputs, *how), self.hints)
+            return run_function(self.function, inputs, self.batch_size, self.n_jobs, self.verbose)
         from skanycbm._blackbox.running.networks import run_network
 
-        return read_outputs(*run_network(self, inputs), self.hints)
+        return run_network(self, inputs)
 
 
 def as_model(
@@ -162,7 +162,7 @@ def _of_estimator(estimator: Any) -> Model:
     has_one_target = len(classes) > 0 and np.ndim(classes[0]) == 0
     hints = Hints(
         stated="regression" if is_regression else None,
-        names=list(classes) if has_one_target else None,
+        names=np.asarray(classes).tolist() if has_one_target else None,
         is_classifier=has_proba or len(classes) > 0,
     )
     function = estimator.predict_proba if has_proba else estimator.predict

@@ -109,6 +109,8 @@ def _new_folder() -> Path:
 
 
 def _phrases(options: argparse.Namespace) -> dict[str, str] | None:
+    if options.n_concepts is not None and (options.phrases or options.concepts):
+        raise ValueError("--n-concepts is for concepts that are found, not given. Leave it out.")
     file = options.phrases or options.vocabulary
     if file is not None and options.labeler is None:
         raise ValueError("Phrases need a model to judge them. Name one with --labeler.")

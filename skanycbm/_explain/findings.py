@@ -76,11 +76,12 @@ def _outputs_by_kind(answers: Answers, rows: np.ndarray) -> dict[str, list[tuple
     order = rows[np.argsort(outputs, axis=0, kind="stable")]
     errors = np.nan_to_num(np.abs(outputs - answers.truth[rows]))
     worst = np.argsort(-errors.max(axis=1), kind="stable")
-    worst = worst[errors[worst].max(axis=1) > (0.5 if answers.task == LABELS else 0)]
+    missed, least_error = ("Mistaken", 0.5) if answers.task == LABELS else ("Furthest off", 0)
+    worst = worst[errors[worst].max(axis=1) > least_error]
     return {
         "High": [(int(ranked[output]), output) for ranked in order[::-1] for output in varied],
         "Low": [(int(ranked[output]), output) for ranked in order for output in varied],
-        "Mistaken": [(int(rows[place]), int(errors[place].argmax())) for place in worst],
+        missed: [(int(rows[place]), int(errors[place].argmax())) for place in worst],
     }
 
 

@@ -42,7 +42,8 @@ ASSUMED = {
 }
 NO_HEAD = (
     "No single linear layer gives this model's outputs, so it has no concept bottleneck to "
-    "correct, and no rules are shown. The concepts are set beside its outputs instead."
+    "correct. The rules that this report quotes were fitted to its outputs only to rank the "
+    "concepts, and are not kept."
 )
 MISTAKES = (
     "Among inputs with the same true answer, the model's output goes with these concepts, and it "
@@ -102,7 +103,7 @@ def page(findings: Findings, cautions: Sequence[str]) -> Page:
     cases = [_case(case, findings.task) for case in findings.cases]
     sections = [
         Section("What it leans on most", [LEANS], cards=leading(findings)),
-        rules if findings.has_head else Section("No rules", [NO_HEAD]),
+        rules if findings.has_head else Section("No bottleneck", [NO_HEAD]),
         Section("A few cases", [f"{CASES[findings.task]} {UNEXPLAINED}"], cards=cases),
         _mistakes(findings),
         Section("What this report does not know", items=limits),
@@ -132,7 +133,7 @@ def _lead(findings: Findings) -> str:
 
 
 def _side(line: Mapping[str, Any], task: str) -> str:
-    against, in_favour = ("a lower", "a higher") if task == QUANTITIES else ("against", "for")
+    against, in_favour = ("lower", "higher") if task == QUANTITIES else ("against", "for")
     side = in_favour if line["weight"] > 0 else against
     is_numbered = task != CLASSES and not isinstance(line["class"], str)
     return f"{side} {'output ' if is_numbered else ''}{line['class']}"
@@ -189,7 +190,7 @@ def _case(case: ExplainedCase, task: str) -> Card:
         truth = "yes" if case.truth == 1 else "no"
     else:
         facts, truth = f"The model gives {total:.4g}.", f"{case.truth:.4g}"
-    note = f"The true answer is {truth}." if case.kind == "Mistaken" else ""
+    note = f"The true answer is {truth}." if case.kind in ("Mistaken", "Furthest off") else ""
     shown = [("", [case.shown])]
     return Card(f"{case.kind}: {case.answer}", facts, shown, note, text_length=500, bars=bars)
 

@@ -286,6 +286,8 @@ def test_a_phrase_that_is_cut_off_is_no_evidence(transformers):
     )
     expected = net(**batch).logits.softmax(1)[0].tolist()
     assert check.versions.filter(like="output::").iloc[0].tolist() == pytest.approx(expected)
+    models = {"network": (net, tokenizer), "function": lambda texts: ["yes"] * len(texts)}
+    assert check_model(models, texts, Add("yelp"), max_length=8).table["n"].tolist() == [10, 100]
 
 
 RED = Paste(Image.new("RGB", (4, 4), "red"))
@@ -330,6 +332,17 @@ def test_a_class_is_not_made_up_where_a_part_of_the_pictures_gets_one_answer(mon
     monkeypatch.setattr(versions, "HELD_BYTES", 1)
     pictures = [Image.new("RGB", (8, 8), colour) for colour in ("grey", "blue")]
     assert sorted(check_model(sees_red, pictures, RED).effects["output"]) == ["grey", "red"]
+
+
+def test_logits_stay_logits_where_a_part_of_the_pictures_has_small_ones(monkeypatch):
+    def blueness(pictures):
+        return [np.asarray(picture)[..., 2].max() / 50 for picture in pictures]
+
+    monkeypatch.setattr(versions, "HELD_BYTES", 1)
+    pictures = [Image.new("RGB", (8, 8), (0, 0, blue)) for blue in (10, 200)]
+    check = check_model(blueness, pictures, RED, classes=["no", "yes"])
+    logits = np.array([0.2, 4])[check.versions["row"]]
+    np.testing.assert_allclose(check.versions["output::yes"], 1 / (1 + np.exp(-logits)))
 
 
 class LazyPictures(list):

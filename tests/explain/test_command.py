@@ -121,6 +121,7 @@ def test_sub_folders_give_the_true_classes_of_pictures(tiny, spots, tmp_path, mo
         ("model reviews.csv --groups writer", "--groups 'writer' is not a column"),
         ("model reviews.csv --groups mood", "INPUTS has 2 groups"),
         ("model reviews.csv --phrases phrases.txt", "Name one with --labeler"),
+        ("model reviews.csv --phrases phrases.txt --labeler judge --n-concepts 3", "not given"),
         ("model reviews.csv --labeler judge", "are for --phrases or --vocabulary"),
         ("model reviews.csv --out judge", "'judge' exists and is no explanation"),
         ("body reviews.csv", "has no trained classifier"),

@@ -242,6 +242,13 @@ def test_a_body_alone_and_a_function_are_refused(tiny, texts):
         explain_model(net.bert, texts, **reader)
 
 
+def test_features_that_come_before_the_scores_are_not_taken_for_classes():
+    net = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 2))
+    net[1].register_forward_hook(lambda _, features, logits: (features[0], logits))
+    with pytest.raises(ValueError, match="features and not scores"):
+        explain_model(net, np.random.default_rng(0).random((40, 3)))
+
+
 def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
     weights = {"posted": 6, "bad": -3}
     y = np.array([sum(weights.get(word, 0) for word in text.split()) for text in texts]) + 0.25
@@ -255,7 +262,9 @@ def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
         result.model.intervene(result.stack, {}, residual="keep")[:, 0], y - 0.25, atol=1e-4
     )
     told = text_of(result)
-    assert "“posted” (a higher stars); “bad” (a lower stars)" in told
+    assert "“posted” (higher stars); “bad” (lower stars)" in told
+    assert "Furthest off: stars" in told
+    assert "Mistaken" not in told
     assert "misses the known values by 0.25" in told
     assert "taken as quantities" in told
     assert "The model gives 6." in told

@@ -61,6 +61,13 @@ def test_words_beyond_the_networks_reach_have_no_fall_and_one_warning(bag):
     assert located.maps[0]["good"][10:].tolist() == [0, 0]
 
 
+def test_a_long_pair_gets_one_warning(bag):
+    probe, net, tokenizer, _ = bag
+    with pytest.warns(UserWarning, match="1 of 1 texts were truncated") as caught:
+        locate(probe, net, [("good food", "the " * 20)], tokenizer=tokenizer)
+    assert len(caught) == 1
+
+
 def test_a_probe_of_token_rows_reads_the_strongest_token(bag):
     _, net, tokenizer, texts = bag
     tokens = extract_layers(net, texts, "embed", tokenizer=tokenizer, pool="tokens")

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -111,12 +111,20 @@ def _head(extractor: Extractor, trial: Any, linear: _Call, outputs: np.ndarray) 
     pools = ("last", "first", "mean") if len(linear.shape) > 2 else ("mean",)
     readings = [Wanted(linear.name + INPUT, pool) for pool in pools]
     tolerance = max(rounding_of(extractor.module), 1e-3)
+    try:
+        stacks = extractor.run(trial, readings)
     # Its input may have no row for each sample.
-    with suppress(ValueError):
-        for reading, stack in zip(readings, extractor.run(trial, readings), strict=True):
-            head = Head(weight, bias, reading, tolerance)
-            if head.gives(outputs, stack[reading.layers][:1], has_link=True):
-                return head
+    except ValueError:
+        return None
+    for reading, stack in zip(readings, stacks, strict=True):
+        head, rows = Head(weight, bias, reading, tolerance), stack[reading.layers][:1]
+        if head.gives(outputs, rows, has_link=True):
+            return head
+        if rows.any() and rows.shape == outputs.shape and np.allclose(rows, outputs, atol=0):
+            raise ValueError(
+                f"The network's first output is what {linear.name!r} takes, so those are features "
+                "and not scores. Wrap it in a module that returns only its scores."
+            )
     return None
 
 

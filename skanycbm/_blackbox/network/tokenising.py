@@ -12,6 +12,7 @@ import torch
 from sklearn.utils import gen_batches
 
 from skanycbm._blackbox.network import huggingface
+from skanycbm._blackbox.running.outputs import RowsError
 from skanycbm._data.containers import plain
 from skanycbm._data.files.contents import UNKNOWN
 from skanycbm._data.inputs.texts import LONGEST_WORD, bare, is_chat, is_pair, well_formed
@@ -187,7 +188,7 @@ class Tokenising:
     def _check(self, text: Encoded) -> None:
         length = len(text.ids)
         if length == 0:
-            raise ValueError(f"Text {text.sample} has no tokens. Leave out empty texts.")
+            raise RowsError([text.sample], "the text has no tokens. Leave out empty texts.")
         if self.limit and length >= self.limit and (length > self.limit or all(text.is_added)):
             raise ValueError(
                 parameter("max_length", self.limit)

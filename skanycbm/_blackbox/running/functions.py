@@ -9,17 +9,12 @@ from joblib import Parallel, delayed
 from scipy.sparse import issparse
 
 from skanycbm._blackbox.running.keys import Distinct, key_of
-from skanycbm._blackbox.running.outputs import RowsError, Scores
+from skanycbm._blackbox.running.outputs import WHAT_TO_RETURN, RowsError, Scores
 from skanycbm._data.containers import plain
 from skanycbm._messages.progress import progress
 from skanycbm._messages.wording import brief, counted, shortened
 
 BATCH_SIZE = 32
-
-WHAT_TO_RETURN = (
-    "For each input, return a number, a row of numbers, a class name, or a dict from names to "
-    "scores, and always the same kind."
-)
 
 
 def run_function(
@@ -36,7 +31,7 @@ def run_function(
     parts: list[tuple[list[int], Scores]] = []
     with progress("Running", verbose, total=len(distinct), unit="input", delay=1) as bar:
         for rows, scores in Parallel(n_jobs, return_as="generator")(calls):
-            parts.append((rows, _like(parts[0][1], scores, rows) if parts else scores))
+            parts.append((rows, scores.like(parts[0][1], rows) if parts else scores))
             bar.update(rows[-1] + 1 - bar.n)
         bar.update(len(distinct) - bar.n)
     values = distinct.spread([(rows, scores.values) for rows, scores in parts])
@@ -110,14 +105,3 @@ def _as_entry(entry: Any) -> Any:
     if isinstance(entry, list) and entry and all(map(is_scored, entry)):
         return dict(sorted((part["label"], part["score"]) for part in entry))
     return entry
-
-
-def _like(first: Scores, scores: Scores, rows: list[int]) -> Scores:
-    """`scores` with their columns in the order of the `first` batch's."""
-    forms = [(s.are_names, s.values.shape[1], set(s.names or ())) for s in (first, scores)]
-    if forms[0] != forms[1]:
-        now, before = (brief(s.names or s.values[0].tolist(), 60) for s in (scores, first))
-        raise RowsError(rows, f"the model gave {now}, after {before} before. {WHAT_TO_RETURN}")
-    if first.names is None or scores.names is None:
-        return scores
-    return Scores(scores.values[:, [scores.names.index(name) for name in first.names]], first.names)

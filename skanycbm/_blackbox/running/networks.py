@@ -106,24 +106,23 @@ def _call(network: nn.Module, batch: Any) -> np.ndarray:
 
 def link_of(network: nn.Module, values: np.ndarray, feed: Feed, member: Any) -> str | None:
     """Whether a network gives logits or ends in a sigmoid; None if it ends in a softmax."""
-    if huggingface.is_model(network) or not 0 <= values.min() <= values.max() <= 1:
+    if huggingface.is_model(network) or not Scores(values).are_shares:
         return "logits"
-    if values.shape[1] > 1 and np.allclose(values.sum(axis=1), 1, atol=0.02):
+    if Scores(values).sum_to_one:
         return None
-    # Logits may lie between 0 and 1 too.
+    # Logits may lie between 0 and 1 too. An ensemble may average its members' sigmoids.
     with modes.observing(network), _Sigmoids() as sigmoids:
         scores = _call(network, feed.collate([member], is_plain=True))
-    last = sigmoids.last.flatten().tolist() if sigmoids.last is not None else None
-    return "sigmoid" if last == scores.flatten().tolist() else "logits"
+    return "sigmoid" if sigmoids.last_size == scores.size else "logits"
 
 
 class _Sigmoids(TorchFunctionMode):
-    """Keeps the result of the last sigmoid, be it a module, a function or a method."""
+    """Keeps the size of the last sigmoid, be it a module, a function or a method."""
 
-    last: torch.Tensor | None = None
+    last_size = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "special_expit"):
-            self.last = result
+            self.last_size = result.numel()
         return result

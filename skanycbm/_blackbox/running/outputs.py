@@ -15,6 +15,11 @@ CLASSES, LABELS, QUANTITIES = TASKS = "classification", "multilabel", "regressio
 ROUNDING = 0.02
 """Probabilities in half precision, or of two decimals, sum to 1 within this."""
 
+WHAT_TO_RETURN = (
+    "For each input, return a number, a row of numbers, a class name, or a dict from names to "
+    "scores, and always the same kind."
+)
+
 
 class Run(NamedTuple):
     outputs: np.ndarray
@@ -72,6 +77,26 @@ class Scores(NamedTuple):
     def sum_to_one(self) -> bool:
         is_row = self.values.shape[1] > 1 and self.link is None and self.are_shares
         return is_row and bool(np.abs(self.values.sum(axis=1) - 1).max() <= ROUNDING)
+
+    def like(self, first: "Scores", rows: Any) -> "Scores":
+        """These scores of `rows`, with their columns in the order of the `first` ones'."""
+        forms = [(s.are_names, s.values.shape[1], set(s.names or ())) for s in (first, self)]
+        if forms[0] != forms[1]:
+            now, before = (brief(s.names or s.values[0].tolist(), 60) for s in (self, first))
+            raise RowsError(rows, f"the model gave {now}, after {before} before. {WHAT_TO_RETURN}")
+        if first.names is None or self.names is None:
+            return self
+        return Scores(self.values[:, [self.names.index(name) for name in first.names]], first.names)
+
+
+def joined(parts: Sequence[tuple[Scores, np.ndarray]]) -> tuple[Scores, np.ndarray]:
+    """The scores and keys of several calls, so that all are read in one way."""
+    first, values, start = parts[0][0], [], 0
+    for scores, keys in parts:
+        values.append(scores.like(first, range(start, start + len(keys))).values)
+        start += len(keys)
+    link = "logits" if any(scores.link == "logits" for scores, _ in parts) else first.link
+    return Scores(np.vstack(values), first.names, link), np.hstack([keys for _, keys in parts])
 
 
 def task_of(y: Any) -> str | None:
@@ -189,12 +214,12 @@ def _names(scores: Scores, hints: Hints, task: str, n_outputs: int) -> list[Any]
                 parameter("classes", names) + f" does not fit the model's {n_outputs} outputs. "
                 "Give each its own name, in their order."
             )
-        if scores.names is not None and set(names) == set(scores.names):
-            return scores.names
-        return names
+        # An estimator's names are certain, while a network's configuration may need correcting.
+        certain = scores.names or (None if hints.is_network else hints.names)
+        return certain if certain and set(names) == set(certain) else names
     names = scores.names or hints.names or []
     if task == CLASSES and len(names) == 1 and n_outputs == 2:
         names = [f"not {names[0]}", names[0]]
     if len(names) == n_outputs:
-        return [name.item() if isinstance(name, np.generic) else name for name in names]
+        return names
     return ["score"] if n_outputs == 1 else list(range(n_outputs))

@@ -1,6 +1,5 @@
 """Pretrained labelers: entailment for texts (Yin, Hay and Roth 2019), likeness for pictures."""
 
-import copy
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from skanycbm._blackbox.network.batches import call, to_device
 from skanycbm._blackbox.network.batching import Batcher, Feed
 from skanycbm._blackbox.network.processing import Processed, Processing, Stacking
 from skanycbm._blackbox.network.tokenising import Tokenising
+from skanycbm._blackbox.running.networks import on_device
 from skanycbm._data.inputs.picture_folders import picture_endings
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.inputs.texts import as_prose, is_chat
@@ -62,8 +62,7 @@ def pretrained_for(first_input: Any, model: Any, device: Any) -> Pretrained:
     else:
         network, preprocessor = _check_pair(model)
         for_pictures = _check_kind(network.config, first_input)
-        if device not in (None, modes.device_of(network)):
-            network = copy.deepcopy(network).to(device)
+        network = on_device(network, device)
     _check_preprocessor(preprocessor, for_pictures)
     return Pretrained(network, preprocessor, for_pictures)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import regex
 from PIL import ImageChops
 
-from skanycbm._blackbox.model import Run
+from skanycbm._blackbox.running.outputs import Run
 from skanycbm._data.inputs.pictures import PictureList, channels_last
 from skanycbm._data.inputs.texts import as_prose, is_pair
 from skanycbm._data.rows import Rows

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.spatial.distance import pdist
 from scipy.special import betaincinv, stdtr, stdtrit
 
-from skanycbm._blackbox.model import Run
+from skanycbm._blackbox.running.outputs import Run
 from skanycbm._editing.edits.kinds import Edit, Swap
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.significance import adjust

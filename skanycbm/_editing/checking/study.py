@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._blackbox.model import Model, Run, as_model
+from skanycbm._blackbox.model import Model, as_model
+from skanycbm._blackbox.running.outputs import Run
 from skanycbm._data.containers import plain
 from skanycbm._data.folds import make_rng, units_of
 from skanycbm._data.rows import Rows, check_groups
@@ -174,11 +175,13 @@ def _models(net: Any, **options: Any) -> dict[str, Model]:
     if not net:
         raise ValueError("net is an empty dict. Put a model in it, under its name.")
     # A pair brings its own reader, and a function needs none.
-    alone = options | {"tokenizer": None, "processor": None}
-    return {
-        name: as_model(model, **(options if is_module(model) else alone))
-        for name, model in net.items()
-    }
+    alone = options | {"tokenizer": None, "processor": None, "max_length": None}
+    models = {}
+    for name, given in net.items():
+        model = as_model(given, **(options if is_module(given) else alone))
+        max_length = None if model.tokenizer is None else options["max_length"]
+        models[name] = as_model(model, max_length=max_length)
+    return models
 
 
 def _check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:

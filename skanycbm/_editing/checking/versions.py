@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from skanycbm._blackbox.model import Model, RowsError, Run, as_model
+from skanycbm._blackbox.model import Model, as_model
 from skanycbm._blackbox.running.keys import key_of
+from skanycbm._blackbox.running.outputs import RowsError, Run, Scores, joined, read_outputs
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._editing.edits.kinds import Edit, Swap
@@ -105,7 +106,7 @@ def try_edits(
 ) -> Trial:
     """In a random order, each edit gets the first `max_rows` distinct inputs that it can edit."""
     lines: list[tuple[str, int, str, Any]] = []
-    runs: dict[str, list[Run]] = {name: [] for name in models}
+    parts: dict[str, list[tuple[Scores, np.ndarray]]] = {name: [] for name in models}
     waiting: list[Any] = []
     if inputs.are_pictures:
         # They run in parts, under one bar. Anything else runs at once, under the model's bar.
@@ -115,7 +116,10 @@ def try_edits(
 
     def run_waiting() -> None:
         for name, model in models.items() if waiting else ():
-            runs[name].append(_run(model, inputs.batch(waiting), lines[-len(waiting) :]))
+            with _naming_inputs(lines[-len(waiting) :]):
+                parts[name].append(model.scores(inputs.batch(waiting)))
+                # Outputs that cannot be read are refused before the other parts run.
+                read_outputs(*parts[name][-1], model.hints)
         waiting.clear()
 
     total, n_bytes = min(max_rows, len(inputs)), 0
@@ -135,7 +139,9 @@ def try_edits(
             n_bytes = 0
     run_waiting()
     table = pd.DataFrame(lines, columns=["edit", "row", "version", "input"], dtype=object)
-    return Trial(table.astype({"row": int}), {name: _joined(runs[name]) for name in models})
+    with _naming_inputs(lines):
+        runs = {name: _read(parts[name], model) for name, model in models.items()}
+    return Trial(table.astype({"row": int}), runs)
 
 
 def _made(
@@ -217,19 +223,18 @@ def _typed(cells: pd.Series, dtype: Any) -> pd.Series:
     return cells.infer_objects()
 
 
-def _run(model: Model, versions: Any, lines: list[tuple[str, int, str, Any]]) -> Run:
+@contextmanager
+def _naming_inputs(lines: list[tuple[str, int, str, Any]]) -> Iterator[None]:
+    """An error names the user's rows, in place of their versions'."""
     try:
-        return model.run(versions)
+        yield
     except RowsError as error:
         rows = sorted({lines[place][1] for place in error.rows})
         raise RowsError(rows, error.problem) from error.__cause__
 
 
-def _joined(runs: list[Run]) -> Run:
-    """A function that answers with classes' names may give a new one in any run."""
-    if not runs:
+def _read(parts: list[tuple[Scores, np.ndarray]], model: Model) -> Run:
+    """Only all parts together show a function's classes, and whether it gives logits."""
+    if not parts:
         return Run(np.empty((0, 0)), [], "classification", np.empty(0))
-    parts = [pd.DataFrame(run.outputs, columns=run.names) for run in runs]
-    outputs = pd.concat(parts).fillna(0.0)
-    keys = np.concatenate([run.keys for run in runs])
-    return Run(outputs.to_numpy(float), outputs.columns.tolist(), runs[0].task, keys)
+    return read_outputs(*joined(parts), model.hints)

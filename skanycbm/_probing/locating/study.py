@@ -1,5 +1,6 @@
 """Where in a text or a picture is a concept?"""
 
+import warnings
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -122,12 +123,12 @@ def locate(
     readings, log_odds = (part[:, columns] for part in read(extractor, whole, is_remembered))
     maps = []
     for row, hiding in enumerate(progress("Hiding", verbose, hidden, unit="input")):
-        copies = hiding.copies()
-        after = (
-            read(extractor, copies, check_origin=False)[1][:, columns]
-            if len(copies)
-            else log_odds[:0]
-        )
+        after = log_odds[:0]
+        if len(copies := hiding.copies()):
+            with warnings.catch_warnings():
+                # The whole inputs have been warned of, and a long pair's copies are cut too.
+                warnings.filterwarnings("ignore", ".* texts were truncated")
+                after = read(extractor, copies, check_origin=False)[1][:, columns]
         maps.append(dict(zip(names, hiding.maps(log_odds[row] - after), strict=True)))
     return _result(hidden, maps, readings)
 

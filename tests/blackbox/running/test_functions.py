@@ -15,7 +15,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 
-from skanycbm._blackbox.model import RowsError, as_model
+from skanycbm._blackbox.model import as_model
+from skanycbm._blackbox.running.outputs import RowsError
 
 TEXTS = ["good", "bad", "good", "so good"]
 SHARES = [[0.2, 0.8], [0.9, 0.1], [0.2, 0.8], [0.2, 0.8]]
@@ -151,3 +152,9 @@ def test_a_function_runs_without_torch():
         "as_model(lambda texts: texts).run(['a']); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_an_estimators_classes_in_another_order_keep_their_outputs():
+    estimator = LogisticRegression().fit([[-9], [9]], ["bad", "good"])
+    run = as_model(estimator, classes=["good", "bad"]).run(np.array([[9]]))
+    assert run.names[run.outputs.argmax()] == "good"

@@ -1,10 +1,13 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torch import nn
 
-from skanycbm._blackbox.model import RowsError, as_model
+from skanycbm._blackbox.model import as_model
+from skanycbm._blackbox.running.outputs import RowsError
 
 
 @torch.no_grad()
@@ -117,3 +120,25 @@ def test_a_network_that_is_random_in_eval_mode_is_refused():
     net.register_forward_hook(lambda _, __, output: output + torch.randn_like(output))
     with pytest.raises(ValueError, match="other numbers each time"):
         as_model(net).run(np.eye(3))
+
+
+def test_a_mean_of_sigmoids_gets_no_second_sigmoid():
+    net, rows = nn.Linear(3, 1), torch.eye(3)
+    net.register_forward_hook(lambda _, __, logit: (logit.sigmoid() + (2 * logit).sigmoid()) / 2)
+    run = as_model(net, classes=["no", "yes"]).run(rows)
+    np.testing.assert_allclose(run.outputs[:, 1:], net(rows).detach(), atol=1e-6)
+
+
+def test_a_text_without_tokens_names_its_row(tiny, tokenizer):
+    bare = copy.deepcopy(tokenizer)
+    bare.backend_tokenizer.post_processor = None
+    with pytest.raises(RowsError, match="On row 1, the text has no tokens"):
+        as_model((tiny("bert"), bare)).run(["good", ""])
+
+
+def test_a_large_batch_size_keeps_the_small_passes_of_pictures():
+    net, sizes = nn.Sequential(nn.Conv2d(3, 2, 448, 448), nn.Flatten()), []
+    net.register_forward_hook(lambda _, __, scores: sizes.append(len(scores)))
+    n_pictures = torch.get_num_threads() + 2
+    as_model(net, batch_size=512).run(torch.randn(n_pictures, 3, 448, 448))
+    assert max(sizes) < n_pictures
