@@ -60,7 +60,7 @@ def make_app(page: str, page_routes: Sequence[Route], material: Material, token:
         row = row_of(request, len(material.names))
         side = THUMBNAIL if flag(request.query_params, "small") else FULL_SIZE
         if material.pictures is None or (png := material.pictures.png(row, side)) is None:
-            return _static("no-picture.svg")
+            raise HTTPException(404, "The picture is missing or unreadable.")
         return Response(png, media_type="image/png")
 
     frame, body = ((STATIC / f"{name}.html").read_text("utf-8") for name in ("frame", page))

@@ -35,16 +35,13 @@ class ServedPictures:
 
     def check_any(self) -> None:
         """Nobody is asked about placeholders alone."""
-        if all(map(self.is_missing, range(len(self._places)))):
+        sources = map(self._pictures.source, self._places)
+        if all(s is None or (isinstance(s, Path) and not s.is_file()) for s in sources):
             first = self._pictures.source(self._places[0])
             raise FileNotFoundError(
                 parameter("images", text="images")
                 + f" names no file that exists; the first is '{first}'. Check the folder."
             )
-
-    def is_missing(self, row: int) -> bool:
-        source = self._pictures.source(self._places[row])
-        return source is None or (isinstance(source, Path) and not source.is_file())
 
     def file_names(self) -> list[str]:
         """For the search."""

@@ -138,7 +138,9 @@ function material({ pictures }, state) {
   const parts = textAndFacts(state);
   if (pictures) {
     const shown = picture(state, false);
-    parts.unshift(element("a", { href: shown.src, target: "_blank", title: "Open at full size" }, shown));
+    const link = element("a", { href: shown.src, target: "_blank", title: "Open at full size" }, shown);
+    shown.onerror = () => link.replaceWith(shown);
+    parts.unshift(link);
   }
   return parts.length > 0 ? parts : [element("p", { className: "hint" }, "This case has no picture or text.")];
 }

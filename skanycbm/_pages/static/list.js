@@ -2,6 +2,7 @@
 
 import { NUMBER_RULE } from "./controls.js";
 import { byId, caseName, counted, element, isShown, memorise, percent, recall } from "./dom.js";
+import { picture } from "./material.js";
 import { inBrief } from "./prediction.js";
 import { get, report, withdraw } from "./server.js";
 
@@ -75,9 +76,8 @@ export class CaseList {
     withdraw("list");
     for (const line of reply.cases) {
       this.rows.push(line.row);
-      const picture = this.overview.pictures
-        && element("img", { loading: "lazy", alt: "", src: `cases/${line.row}/picture?small=yes` });
-      const button = element("button", { id: `case-${line.row}`, onclick: () => this.open(line.row) }, picture, element("span"));
+      const thumbnail = this.overview.pictures && picture(line, true, { loading: "lazy", alt: "" });
+      const button = element("button", { id: `case-${line.row}`, onclick: () => this.open(line.row) }, thumbnail, element("span"));
       byId("cases").append(element("li", {}, button));
       this.update(line);
     }

@@ -3,8 +3,9 @@
 import { element, unbroken } from "./dom.js";
 
 // A case's name may give its class away, so it is not in the picture's description.
-export function picture({ row }, isSmall) {
-  const made = element("img", { src: `cases/${row}/picture${isSmall ? "?small=yes" : ""}`, alt: "The case's picture" });
+export function picture({ row }, isSmall, properties = { alt: "The case's picture" }) {
+  const made = element("img", { ...properties, src: `cases/${row}/picture${isSmall ? "?small=yes" : ""}` });
+  made.addEventListener("error", () => Object.assign(made, { src: "no-picture.svg", className: "missing" }), { once: true });
   made.onload = () => made.classList.toggle("coarse", made.naturalWidth < 100);
   return made;
 }

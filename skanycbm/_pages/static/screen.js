@@ -1,5 +1,5 @@
 // The cases of one screen and their ticks: 1 for yes, 0 for no, and null for "can't tell".
-// A case has no answer until it has been in view.
+// A case has no answer until it has been in view, with its picture.
 
 import { once } from "./controls.js";
 import { byId, element, memorise, recall } from "./dom.js";
@@ -38,6 +38,9 @@ export class Screen {
     this.answers = recall(this.draft) ?? earlier?.slice() ?? cases.map(() => UNSEEN);
     this.tiles = cases.map((line, place) => this.tile(line, place));
     byId("tiles").replaceChildren(...this.tiles);
+    for (const image of byId("tiles").querySelectorAll("img")) {
+      for (const outcome of ["load", "error"]) image.addEventListener(outcome, () => this.look());
+    }
     this.watcher = new IntersectionObserver(() => this.look(), { root: byId("answering"), threshold: STEPS });
     this.tiles.forEach((tile, place) => {
       this.show(place);
@@ -56,7 +59,11 @@ export class Screen {
       const { top, bottom, height } = tile.getBoundingClientRect();
       const shown = Math.min(bottom, view.bottom) - Math.max(top, view.top);
       const isInView = shown > IN_VIEW * Math.min(height, view.height);
-      if (isInView && this.answers[place] === UNSEEN) this.set(place, this.cases[place].blank ? null : 0);
+      if (!isInView || this.answers[place] !== UNSEEN) return;
+      const { text, cells } = this.cases[place];
+      const image = tile.querySelector("img:not(.missing)");
+      const isLoading = image && !(image.complete && image.naturalWidth > 0);
+      if (!isLoading) this.set(place, image || text || cells.length > 0 ? 0 : null);
     });
     this.onChange(false);
   }

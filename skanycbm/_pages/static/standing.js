@@ -35,7 +35,7 @@ function showHistory(screens) {
     return line;
   });
   byId("history").replaceChildren(...lines.slice(-SHOWN_SCREENS));
-  tell("advice", hasRunOut ? `The program finds no more than the ${counted(nTicked, "case")} that you ticked, so you can stop here.` : "");
+  tell("advice", hasRunOut ? `No more turn up beside the examples and the ${counted(nTicked, "case")} that you ticked, so you can stop here.` : "");
 }
 
 function tell(id, text) {

@@ -222,7 +222,7 @@ class Teacher {
 
   askForName() {
     const { to, keep } = byId("rename-form").elements;
-    Object.assign(to, { value: this.lesson.name });
+    to.value = this.lesson.name;
     keep.checked = false;
     byId("keep").hidden = this.lesson.screens.length === 0;
     byId("keep").lastChild.textContent = `It means the same, so keep my ${counted(this.lesson.answers, "answer")}. Otherwise they stay in the list under the old name.`;

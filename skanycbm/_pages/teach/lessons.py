@@ -120,10 +120,14 @@ class GivenColumns:
         return bool(kept.sum() >= STILL_STRONG * greatest.sum() - 1e-6)
 
 
+def read_events(connection: sqlite3.Connection) -> dict[int, dict[str, Any]]:
+    lines = connection.execute("SELECT entry, event FROM teaching ORDER BY entry")
+    return {entry: json.loads(text) for entry, text in lines}
+
+
 def read_lessons(connection: sqlite3.Connection, given: GivenColumns) -> dict[str, Lesson]:
     """The given columns, then whatever else was taught. Every standing answer is in one of them."""
-    lines = connection.execute("SELECT entry, event FROM teaching ORDER BY entry")
-    return _Replay(given, {entry: json.loads(text) for entry, text in lines}).run()
+    return _Replay(given, read_events(connection)).run()
 
 
 class _Replay:

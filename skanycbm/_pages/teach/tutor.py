@@ -24,6 +24,7 @@ from skanycbm._pages.teach.lessons import (
     UNCHECKED,
     GivenColumns,
     Lesson,
+    read_events,
     read_lessons,
 )
 
@@ -76,10 +77,8 @@ class Tutor:
 
     def case(self, row: int) -> dict[str, Any]:
         """Without its name, which may give the answer away."""
-        texts, pictures = self.material.texts, self.material.pictures
-        text, cells = None if texts is None else texts[row], self.material.cells(row)
-        is_blank = not text and not cells and (pictures is None or pictures.is_missing(row))
-        return {"row": row, "text": text, "cells": cells, "blank": is_blank}
+        text = None if self.material.texts is None else self.material.texts[row]
+        return {"row": row, "text": text, "cells": self.material.cells(row)}
 
     def _tile(self, row: int) -> dict[str, Any]:
         case = self.case(row)
@@ -116,10 +115,12 @@ class Tutor:
             self._append(connection, "withdraw", lesson, screen=screen)
 
     def add(self, name: str) -> str:
-        """A concept that exists already, however it is spelt, is left as it is."""
+        """A concept that exists already, however it is spelt, is left as it is or brought back."""
         with self._changing() as (connection, lessons):
             if (twin := _twin(name := _tidy(name), lessons)) is not None:
                 return twin
+            events = read_events(connection).values()
+            name = _twin(name, [e["name"] for e in events if e["event"] == "remove"]) or name
             _check_free(name, list(lessons))
             self._append(connection, "add", Lesson(name))
         return name
@@ -131,7 +132,9 @@ class Tutor:
             if to == name or (to := _tidy(to)) == name:
                 raise ValueError("That is its name already.")
             former, keep = lessons.get(to), keep or _as_read(to) == _as_read(name)
-            if not (former and former.is_left and former.column == lesson.column):
+            is_return = former and former.is_left and former.column == lesson.column
+            # Both names were tested on the same cases, so one's answers would replace the other's.
+            if not is_return or (keep and lesson.screens):
                 _check_free(to, [other for other in lessons if other != name])
             self._append(connection, "rename", lesson, to=to, keep=keep)
         return to

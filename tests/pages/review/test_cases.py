@@ -155,7 +155,7 @@ def test_pictures_come_in_every_usual_form_and_other_files_do_not(clinic, serve,
         if row < len(same):
             assert (np.asarray(Image.open(io.BytesIO(reply.body)))[..., 0] == pixels[..., 0]).all()
         else:
-            assert b"No picture" in reply.body
+            assert reply.status == 404
     assert api.rows("search=turned") == [1]
 
 

@@ -276,6 +276,12 @@ def test_the_address_keeps_the_filters_and_the_list_follows_them(page, visit):
     expect(tab.locator("#filters [name=class] option:checked")).to_have_text("The model says flu")
 
 
+def test_a_missing_picture_is_a_placeholder_without_a_link(clinic, serve, visit):
+    tab = visit(serve(clinic.model, clinic.cases[:2], images=[None, np.eye(20)]).url, 0)
+    for place in "#material > img", "#case-0 img":
+        expect(tab.locator(place)).to_have_attribute("src", "no-picture.svg")
+
+
 def test_a_failed_download_and_an_old_address_say_so_in_words(page, visit, serve, clinic):
     tab = visit(page.url, 0)
     page.close()

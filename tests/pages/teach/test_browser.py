@@ -20,7 +20,8 @@ def see_all(tab):
     """Presses the button for as long as it offers more cases."""
     button = tab.locator("#submit")
     expect(button).to_be_enabled()
-    button.evaluate("button => { while (button.textContent.startsWith('Show')) button.click() }")
+    press = "button => !button.textContent.startsWith('Show') || void button.click()"
+    tab.wait_for_function(press, arg=button.element_handle())
 
 
 def submit(tab, word, number):
@@ -115,6 +116,7 @@ def test_the_keyboard_is_enough_and_no_key_submits_an_unseen_case(school, visit)
     expect(ticks(tab).last).not_to_be_in_viewport()
     expect(tab.locator("#submit")).to_contain_text("more cases")
     tab.keyboard.press("s")
+    expect(tab.locator("#saved")).to_be_empty()
     assert page.answers.isna().all(axis=None)
     see_all(tab)
     expect(ticks(tab).last).to_be_in_viewport()
@@ -140,6 +142,8 @@ def test_a_second_window_is_told_the_truth(school, visit):
     see_all(second)
     second.locator("#submit").click()
     expect(second.get_by_role("alert")).to_contain_text("This is the screen that comes now")
+    cases, alert = (second.locator(part).bounding_box() for part in ("#answering", "#problem"))
+    assert cases["y"] + cases["height"] <= alert["y"]
     second.locator("#withdraw").click()
     expect(second.locator("#saved")).to_contain_text("taken back")
     assert screen(second) == stored
@@ -168,7 +172,7 @@ def test_finding_and_removing_in_a_long_list(farm, school, visit):
     tab.locator("#remove").dblclick()
     expect(tab.locator("#saved")).to_contain_text("is removed")
     assert list(page.concepts) == names[:-1]
-    find(tab, "mood::happy")
+    find(tab, "mood: happy")
     expect(tab.locator("#saved")).to_have_text("Added")
     np.testing.assert_array_equal(page.concepts["mood::happy"], farm.given["cow"])
 
@@ -190,9 +194,29 @@ def test_the_history_says_when_to_stop_and_long_texts_are_marked(farm, school, c
     expect(tab.locator("#history li").nth(2)).to_have_text(
         "Screen 3: no more cases of it turned up."
     )
-    expect(tab.locator("#advice")).to_contain_text("the 5 cases that you ticked, so you can stop")
+    expect(tab.locator("#advice")).to_contain_text("the examples and the 5 cases that you ticked")
     expect(ticks(tab).first).to_contain_text("…")
     expect(tab.locator("#remove")).to_be_disabled()
+
+
+def test_a_picture_that_is_late_lost_or_damaged_is_not_a_no(school, visit, tmp_path):
+    (tmp_path / "damaged.png").write_text("no picture")
+    page = school(images=[np.eye(8), tmp_path / "damaged.png"] * 300, texts=None, concepts=None)
+    tab = visit(page.url, size=(1366, 1200))
+    line = Line(tab, "**/picture?*")
+    find(tab, "hen")
+    tab.locator("#submit").click()
+    expect(tab.locator("#submit")).to_have_text("Show 24 more cases")
+    addresses = tab.locator("#tiles img").evaluate_all("all => all.map(({ src }) => src)")
+    readable = [address for address in addresses if int(address.split("/")[-2]) % 2 == 0]
+    while (request := line.next()).request.url != readable[0]:
+        request.continue_()
+    request.abort()
+    line.mend()
+    n_seen = len(readable) - 1
+    told = f"Submit: 0 yes, {n_seen} no, {24 - n_seen} can't tell"
+    expect(tab.locator("#submit")).to_have_text(told)
+    expect(tab.locator("#tiles img[src='no-picture.svg']")).to_have_count(24 - n_seen)
 
 
 def test_on_a_phone_a_bad_line_loses_no_tick_and_a_missing_picture_is_no_answer(school, visit):

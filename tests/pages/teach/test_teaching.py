@@ -114,7 +114,7 @@ def test_a_screen_is_half_from_the_top_tenth_shuffled_and_without_scores(farm, s
     is_top = (farm.given["cow"].rank(pct=True) > 0.9)[rows].to_numpy()
     assert is_top.sum() == 12
     assert 2 < is_top[:12].sum() < 10
-    assert {key for case in lesson["cases"] for key in case} == {"row", "text", "cells", "blank"}
+    assert {key for case in lesson["cases"] for key in case} == {"row", "text", "cells"}
     assert not {case["row"] for case in lesson["examples"]} & set(rows)
 
 
@@ -155,6 +155,7 @@ def test_answers_stay_with_their_name_unless_it_means_the_same(farm, school, cli
     assert verdicts(page) == {"cow": "unchecked", "ewe": "confirmed", "hen": "not confirmed"}
     assert page.answers.count().to_dict() == {"cow": 0, "ewe": 24, "hen": 24}
     assert api.send("rename", {"name": "cow", "to": "hen", "keep": False}).status == 422
+    assert api.send("rename", {"name": "ewe", "to": "hen", "keep": True}).status == 422
     assert not api.json("rename", {"name": "ewe", "to": "hen", "keep": False})["test"]
     assert verdicts(page)["hen"] == "not confirmed"
     for name in "COW", "", "cow::brown", "x" * 201, "\u200b", "\u2060\u3164", "c\u00adow", "ID":
