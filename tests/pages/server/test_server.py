@@ -4,6 +4,7 @@ import json
 import socket
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 
 from skanycbm import review
@@ -15,7 +16,8 @@ GOOD = {"question": "fever", "answer": {"levels": ["yes"]}, "seen": None}
 def page(clinic, tmp_path_factory):
     """No test may leave an answer here."""
     path = tmp_path_factory.mktemp("server") / "answers.db"
-    with review(clinic.model, clinic.cases, path=path, open_browser=False) as page:
+    images = [np.eye(8)] * len(clinic.cases)
+    with review(clinic.model, clinic.cases, images=images, path=path, open_browser=False) as page:
         yield page
     assert page.corrections.isna().all(axis=None)
 
