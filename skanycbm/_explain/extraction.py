@@ -51,7 +51,8 @@ def extract(
     keys, rows = np.empty(source.n_samples, dtype=object), {}
 
     def see(members: list[Any], output: Any) -> None:
-        for member, row in zip(members, huggingface.scores_in(output, len(members)), strict=True):
+        scores = huggingface.scores_in(output, len(members), extractor.module)
+        for member, row in zip(members, scores, strict=True):
             keys[member.sample], rows[member.sample] = member_key(member), row
 
     extracted = extractor.run(source, list(wanted.values()), ids=ids, see=see)

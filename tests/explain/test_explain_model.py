@@ -242,11 +242,14 @@ def test_a_body_alone_and_a_function_are_refused(tiny, texts):
         explain_model(net.bert, texts, **reader)
 
 
+@ONE_ANSWER
 def test_features_that_come_before_the_scores_are_not_taken_for_classes():
     net = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 2))
     net[1].register_forward_hook(lambda _, features, logits: (features[0], logits))
-    with pytest.raises(ValueError, match="features and not scores"):
-        explain_model(net, np.random.default_rng(0).random((40, 3)))
+    rows = torch.randn(40, 3)
+    result = explain_model(net, rows, random_state=0)
+    answers = result.model.intervene_proba(result.stack, {}, residual="keep")
+    np.testing.assert_allclose(answers, net(rows)[1].softmax(1).detach(), atol=1e-4)
 
 
 def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):

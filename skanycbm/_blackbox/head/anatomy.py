@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -111,20 +111,12 @@ def _head(extractor: Extractor, trial: Any, linear: _Call, outputs: np.ndarray) 
     pools = ("last", "first", "mean") if len(linear.shape) > 2 else ("mean",)
     readings = [Wanted(linear.name + INPUT, pool) for pool in pools]
     tolerance = max(rounding_of(extractor.module), 1e-3)
-    try:
-        stacks = extractor.run(trial, readings)
     # Its input may have no row for each sample.
-    except ValueError:
-        return None
-    for reading, stack in zip(readings, stacks, strict=True):
-        head, rows = Head(weight, bias, reading, tolerance), stack[reading.layers][:1]
-        if head.gives(outputs, rows, has_link=True):
-            return head
-        if rows.any() and rows.shape == outputs.shape and np.allclose(rows, outputs, atol=0):
-            raise ValueError(
-                f"The network's first output is what {linear.name!r} takes, so those are features "
-                "and not scores. Wrap it in a module that returns only its scores."
-            )
+    with suppress(ValueError):
+        for reading, stack in zip(readings, extractor.run(trial, readings), strict=True):
+            head = Head(weight, bias, reading, tolerance)
+            if head.gives(outputs, stack[reading.layers][:1], has_link=True):
+                return head
     return None
 
 
@@ -140,7 +132,7 @@ def _traced(net: nn.Module, batch: Any) -> _Trace:
         for name, module in net.named_modules():
             if name:
                 undo.enter_context(module.register_forward_hook(partial(see, name)))
-        outputs = huggingface.scores_in(batches.call(net, batch), n_rows)
+        outputs = huggingface.scores_in(batches.call(net, batch), n_rows, net)
     ids = huggingface.token_ids_in(batch) if isinstance(batch, Mapping) else None
     return _Trace(_calls(seen, n_rows), outputs, None if ids is None else ids.shape[1])
 

@@ -7,6 +7,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -172,10 +173,10 @@ def logits_in(output: Any) -> Any:
     return output.get("logits") if isinstance(output, Mapping) else output
 
 
-def scores_in(output: Any, n_rows: int) -> np.ndarray:
+def scores_in(output: Any, n_rows: int, network: nn.Module | None = None) -> np.ndarray:
     """A network's ``(n_rows, n_outputs)`` outputs. Its ``squeeze()`` may have dropped an axis."""
     logits = logits_in(output)
-    scores = logits if torch.is_tensor(logits) else next(tensors_in(logits), None)
+    scores = logits if torch.is_tensor(logits) else _scores_among(network, [*tensors_in(logits)])
     if scores is not None and scores.is_floating_point():
         lengths = [length for length in scores.shape if length > 1]
         if len(lengths) <= 1 if n_rows == 1 else len(lengths) <= 2 and len(scores) == n_rows:
@@ -185,6 +186,21 @@ def scores_in(output: Any, n_rows: int) -> np.ndarray:
         f"The network gives {given}, and not one row of scores for each input. Load the model "
         "together with its classifier, or wrap it in a module that returns those scores."
     )
+
+
+def _scores_among(network: nn.Module | None, tensors: list[Tensor]) -> Tensor | None:
+    """The first, unless that holds the features from which a linear layer gives another."""
+    if network is None or len(tensors) < 2:
+        return next(iter(tensors), None)
+    first, *others = tensors
+    linears = (part for part in network.modules() if isinstance(part, nn.Linear))
+    for other, linear in product(others, linears):
+        sizes = other.shape[1:] + first.shape[1:]
+        if linear.weight.shape == sizes and linear.weight.dtype == first.dtype == other.dtype:
+            given = nn.functional.linear(first, linear.weight, linear.bias)
+            if given.shape == other.shape and given.allclose(other, atol=1e-5):
+                return other
+    return first
 
 
 def n_cached(arguments: Mapping[str, Any]) -> int | None:

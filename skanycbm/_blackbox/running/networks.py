@@ -101,7 +101,8 @@ def member_key(member: Encoded | Processed) -> str:
 
 def _call(network: nn.Module, batch: Any) -> np.ndarray:
     batch = batches.to_device(batch, modes.device_of(network) or torch.device("cpu"))
-    return huggingface.scores_in(batches.call(network, batch), batches.count_rows(batch) or 1)
+    n_rows = batches.count_rows(batch) or 1
+    return huggingface.scores_in(batches.call(network, batch), n_rows, network)
 
 
 def link_of(network: nn.Module, values: np.ndarray, feed: Feed, member: Any) -> str | None:
