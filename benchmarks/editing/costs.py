@@ -1,9 +1,10 @@
 """What `check_model` adds to the bare passes, and how its memory grows with the pictures.
 
 Run as ``python -m benchmarks.editing.costs DATA``. The bare passes get every version ready-made,
-tokenised and sorted by length. CheckList is timed if it is installed.
+tokenised and sorted by length. Giskard 2 is timed if it is installed.
 """
 
+import os
 import tempfile
 from functools import partial
 from importlib.util import find_spec
@@ -29,17 +30,34 @@ def bare_passes(net, batches):
             net(**batch)
 
 
-def with_checklist(classify, texts):
-    from checklist.test_types import INV
+def with_giskard(classify, texts):
+    """Its invariance test on the same edit, with the model and the data wrapped beforehand."""
+    os.environ.update(GSK_DISABLE_ANALYTICS="1", GSK_DISABLE_SENTRY="1")
+    import giskard
+    from giskard.testing import test_metamorphic_invariance
 
-    def predict(versions):
-        answers = classify(list(versions), batch_size=BATCH_SIZE, top_k=None)
-        chances = np.array(
-            [[a["score"] for a in sorted(row, key=lambda a: a["label"])] for row in answers]
-        )
-        return chances.argmax(axis=1), chances
+    labels = list(classify.model.config.label2id)
 
-    INV([[text, f"{text} {PHRASE}"] for text in texts]).run(predict, verbose=False)
+    def predict(table):
+        answers = classify(table["text"].tolist(), batch_size=BATCH_SIZE, top_k=None)
+        rows = [{answer["label"]: answer["score"] for answer in row} for row in answers]
+        return pd.DataFrame(rows)[labels].to_numpy()
+
+    @giskard.transformation_function(row_level=False)
+    def add_phrase(table):
+        return table.assign(text=table["text"] + f" {PHRASE}")
+
+    model = giskard.Model(predict, "classification", classification_labels=labels)
+    data = giskard.Dataset(
+        pd.DataFrame({"text": texts}, dtype=object), column_types={"text": "text"}
+    )
+
+    def run():
+        # Otherwise a repeat would recall the first run's predictions.
+        with giskard.models.cache.no_cache():
+            test_metamorphic_invariance(model, data, add_phrase).execute()
+
+    return run
 
 
 def speed(data, n_texts, repeats):
@@ -61,8 +79,9 @@ def speed(data, n_texts, repeats):
         "bare, length-sorted passes": partial(bare_passes, net, batches),
         "pipeline, on sorted texts": partial(classify, in_order, batch_size=BATCH_SIZE),
     }
-    if find_spec("checklist"):
-        peers["CheckList"] = partial(with_checklist, classify, sorted(texts, key=len))
+    if find_spec("giskard"):
+        by_length = sorted(texts, key=lambda text: len(tokenizer(text)["input_ids"]))
+        peers["Giskard 2, on sorted texts"] = with_giskard(classify, by_length)
     return [
         timing.record("check", f"{n_texts} reviews", name, timing.race(ours, peer, repeats), "")
         for name, peer in peers.items()

@@ -33,6 +33,7 @@ STANDINGS = {
     LOWERS: {"color": style.PALETTE[1], "marker": "s"},
 }
 
+ALLOWING = ", allowing for how many were tried"
 METHOD = (
     "Each input was edited into two or more versions, and the model itself was run on all of them. "
     "The share of changed answers is the chance that two versions of one input get different "
@@ -172,7 +173,9 @@ def _standings(words: pd.DataFrame, task: str) -> list[str]:
                 f"{', '.join(names[:MOST_NAMED])}{rest}."
             )
     if n_unclear := (words["standing"] == UNCLEAR).sum():
-        paragraphs.append(f"{n_unclear} of {len(words)} words cannot be told from the average.")
+        paragraphs.append(
+            f"{n_unclear} of {len(words)} words cannot be told from the average{ALLOWING}."
+        )
     return [*paragraphs, "Each group is in alphabetical order, which is no ranking."]
 
 
