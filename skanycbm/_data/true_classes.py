@@ -1,4 +1,4 @@
-"""The true classes that a user gives, as positions among a model's classes."""
+"""The true answers that a user gives, matched to a model's classes or outputs."""
 
 import re
 import unicodedata
@@ -54,6 +54,34 @@ def read_truth(y: Any, classes: np.ndarray, rows: Rows, argument: str = "y") -> 
         subject + f" has {brief(name)}, which is a class's name, and {brief(position)}, which can "
         f"only be a position. Give names throughout: {listing(classes)}."
     )
+
+
+def read_numbers(y: Any, names: np.ndarray, rows: Rows, *, are_labels: bool) -> np.ndarray:
+    """A column for each of the outputs with these `names`, and NaN for a blank.
+
+    A table's columns go by name. They go by position only if none is called as an output.
+    """
+    subject = parameter("y", text="y")
+    if isinstance(y, pd.DataFrame) and (places := match_names(y.columns, names)).max() >= 0:
+        if sorted(places) != list(range(len(names))):
+            raise ValueError(
+                subject + f" has the columns {listing(y.columns)}, but the model's outputs are "
+                f"{listing(names)}. Give it one column for each, under its name."
+            )
+        y = y.iloc[:, np.argsort(places)]
+    cells = pd.DataFrame(rows.array(y, "y", object)).replace("", None)
+    values = cells.map(pd.to_numeric, errors="coerce", na_action="ignore")
+    values = values.astype("Float64").to_numpy(float, na_value=np.nan)
+    is_valid = np.isin(values, (0, 1)) if are_labels else np.isfinite(values)
+    if cells.shape != (len(rows), len(names)) or not (is_valid | cells.isna()).all(axis=None):
+        raise ValueError(
+            subject + f" does not fit the model's outputs, {listing(names, 3)}. Give "
+            f"{'0 or 1' if are_labels else 'a number'} for each of them and each of the "
+            f"{len(rows)} inputs, or a blank. If the model picks one class, pass "
+            + parameter("task", "classification")
+            + "."
+        )
+    return values
 
 
 def match_names(values: Iterable[Any], classes: np.ndarray) -> np.ndarray:

@@ -15,8 +15,7 @@ from skanycbm._blackbox.running.outputs import CLASSES, LABELS
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.texts import is_chat
 from skanycbm._data.rows import Rows
-from skanycbm._data.true_classes import read_truth
-from skanycbm._messages.wording import listing, parameter
+from skanycbm._data.true_classes import read_numbers, read_truth
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 
 MOST_CELLS = 12
@@ -91,19 +90,6 @@ def read_y(y: Any, task: str, names: np.ndarray, rows: Rows) -> np.ndarray:
     """Positions of classes, −1 where unknown; or else a column for each output, with NaN."""
     if task == CLASSES:
         return np.full(len(rows), -1) if y is None else read_truth(y, names, rows)
-    shape = len(rows), len(names)
     if y is None:
-        return np.full(shape, np.nan)
-    if isinstance(y, pd.DataFrame) and set(y.columns) == set(names):
-        y = y[names]
-    cells = pd.DataFrame(rows.array(y, "y", object)).replace("", None)
-    values = cells.map(pd.to_numeric, errors="coerce", na_action="ignore")
-    is_valid = values.isin([0, 1]) if task == LABELS else values.notna()
-    if cells.shape != shape or not (is_valid | cells.isna()).all(axis=None):
-        wanted = "0 or 1" if task == LABELS else "a number"
-        raise ValueError(
-            parameter("y", text="y") + f" does not fit the model's outputs, {listing(names, 3)}. "
-            f"Give {wanted} for each of them and each of the {len(rows)} inputs, or a blank. If "
-            "the model picks one class, pass " + parameter("task", CLASSES) + "."
-        )
-    return values.astype("Float64").to_numpy(float, na_value=np.nan)
+        return np.full((len(rows), len(names)), np.nan)
+    return read_numbers(y, names, rows, are_labels=task == LABELS)

@@ -166,6 +166,31 @@ def test_one_label_of_several_flips_alone():
     ]
 
 
+def test_the_columns_of_y_go_by_their_names():
+    def tags(texts):
+        return [{"food": 0.9, "spam": 0.1}] * len(texts)
+
+    y = pd.DataFrame({"Spam": [0] * 200, "food": 1})
+    assert line_of(tags, TEXTS, YELP, task="multilabel", y=y)["accuracy::with"] == 1
+    with pytest.raises(ValueError, match="under its name"):
+        check_model(tags, TEXTS, YELP, task="multilabel", y=y.rename(columns={"food": "meal"}))
+
+
+def test_scores_are_found_behind_features_and_an_activation():
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(4, 2)
+
+        def forward(self, rows):
+            return rows, self.head(rows.relu())
+
+    net, rows = Net(), np.random.default_rng(0).normal(size=(9, 4)).astype("f4")
+    made = check_model(net, rows, Swap([-1, 1], column=0)).versions
+    expected = net(torch.tensor(np.stack(made["input"])).float())[1].softmax(1).detach()
+    np.testing.assert_allclose(made.filter(like="output::"), expected, atol=1e-6)
+
+
 def test_a_class_that_a_function_never_gives_counts_as_its_mistakes():
     line = line_of(honest, TEXTS, YELP, y=["mixed"] * 20 + TRUTH[20:])
     assert line["accuracy::with"] == 0.9

@@ -198,7 +198,9 @@ def _scores_among(network: nn.Module | None, tensors: list[Tensor]) -> Tensor | 
         sizes = other.shape[1:] + first.shape[1:]
         if linear.weight.shape == sizes and linear.weight.dtype == first.dtype == other.dtype:
             given = nn.functional.linear(first, linear.weight, linear.bias)
-            if given.shape == other.shape and given.allclose(other, atol=1e-5):
+            # An activation may come between them, and then the narrower one is the scores.
+            is_narrower = linear.out_features < linear.in_features
+            if given.shape == other.shape and (is_narrower or given.allclose(other, atol=1e-5)):
                 return other
     return first
 

@@ -11,7 +11,7 @@ from skanycbm._blackbox.running.outputs import Run
 from skanycbm._data.containers import plain
 from skanycbm._data.folds import make_rng, units_of
 from skanycbm._data.rows import Rows, check_groups
-from skanycbm._data.true_classes import BLANKS, match_names, read_truth
+from skanycbm._data.true_classes import BLANKS, match_names, read_numbers, read_truth
 from skanycbm._editing.checking import examples
 from skanycbm._editing.checking.measures import Evidence, change_in_flips, strongest
 from skanycbm._editing.checking.result import Check
@@ -226,18 +226,7 @@ def _truth(y: Any, run: Run, rows: Rows) -> np.ndarray:
     """Positions among the classes, with −1 for a blank; else a row of numbers for each input."""
     if run.task == "classification":
         return read_truth(y, np.asarray(run.names), rows)
-    if isinstance(y, pd.DataFrame) and set(y.columns) == set(run.names):
-        y = y[list(run.names)]
-    cells = pd.DataFrame(rows.array(y, "y", object).reshape(len(rows), -1)).replace("", None)
-    values = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    is_valid = np.isin(values, (0, 1)) if run.task == "multilabel" else np.isfinite(values)
-    if values.shape[1] != len(run.names) or (~is_valid & cells.notna().to_numpy()).any():
-        wanted = "0 or 1" if run.task == "multilabel" else "a number"
-        raise ValueError(
-            parameter("y", text="y") + f" does not fit the model. Give each input {wanted} for "
-            f"each of its {counted(len(run.names), 'output')}."
-        )
-    return values
+    return read_numbers(y, np.asarray(run.names), rows, are_labels=run.task == "multilabel")
 
 
 def _result(
