@@ -326,7 +326,9 @@ def test_pictures_are_checked_shown_and_made_again(tmp_path):
     files = [tmp_path / f"{shade}.png" for shade in range(12)]
     for shade, file in enumerate(files):
         Image.new("RGB", (16, 16), (shade,) * 3).save(file)
-    check = pickle.loads(pickle.dumps(check_model(sees_red, list(map(str, files)), RED)))
+    stored = pickle.dumps(check_model(sees_red, list(map(str, files)), RED))
+    assert b"skanycbm._" not in stored
+    check = pickle.loads(stored)
     assert check.table[["flips", "towards"]].iloc[0].tolist() == [1, "red"]
     again = [picture.open() for picture in check.versions["input"]]
     assert sees_red(again) == check.versions["answer"].tolist()

@@ -74,7 +74,9 @@ class Inputs:
 class EditedPicture:
     """A version of a picture, which is made again when it is opened and takes no memory before."""
 
-    inputs: Inputs
+    inputs: Any
+    """As the user gave them, so that a pickle names no private class."""
+    are_arrays: bool
     row: int
     edit: Edit
     seed: int
@@ -82,7 +84,8 @@ class EditedPicture:
 
     def open(self) -> Any:
         """Return it as a PIL image, or as an array if the model took arrays."""
-        picture = self.inputs[self.row]
+        inputs = Inputs(self.inputs, has_processor=not self.are_arrays, has_marks=False)
+        picture = inputs[self.row]
         return self.edit.versions(picture, _rng_of(_digest(picture), self.seed))[self.version]
 
     def __repr__(self) -> str:
@@ -128,7 +131,9 @@ def try_edits(
         for edit, versions in versions_by_edit:
             for version, value in versions.items():
                 if inputs.are_pictures:
-                    kept = EditedPicture(inputs, row, edit, seed, version)
+                    kept = EditedPicture(
+                        inputs.values, inputs.pictures is None, row, edit, seed, version
+                    )
                 else:
                     kept = value.to_dict() if isinstance(value, pd.Series) else value
                 lines.append((edit.name, row, version, kept))
