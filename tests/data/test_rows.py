@@ -261,9 +261,9 @@ def test_messages_stay_short(linear):
 
 def test_only_a_pipeline_is_told_to_split(linear):
     codes = np.c_[TABLE["red"], X[:, 0]]
-    with pytest.warns(UserWarning, match="categories") as caught:
+    with pytest.raises(ValueError, match="categories") as caught:
         AnyCBMRegressor(lambda rows: rows[:, 0] == 1, **linear).fit(codes, concepts=TABLE)
-    assert "pipeline" not in str(caught[0].message)
+    assert "pipeline" not in str(caught.value)
 
 
 def test_plain_arrays_beside_a_shuffled_frame_are_quiet(model):

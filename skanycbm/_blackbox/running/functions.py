@@ -44,6 +44,8 @@ def _batches(inputs: Any, distinct: Distinct, size: int) -> Iterator[tuple[list[
         inputs = inputs.tocsr()
     is_table = len(getattr(inputs, "shape", ())) > 1
     entries = (inputs[row] for row in range(len(distinct)))
+    if issparse(inputs):
+        entries = (inputs[[row]] for row in range(len(distinct)))
     if isinstance(inputs, pd.DataFrame):
         entries = inputs.itertuples(index=False, name=None)
     keyed = ((key_of(entry), entry) for entry in entries)

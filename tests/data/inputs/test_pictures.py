@@ -82,7 +82,7 @@ def test_sixteen_bit_pictures_keep_their_brightness_beside_each_other(tmp_path, 
     scans = 257 * np.array([[[0, 1]], [[0, 10]], [[100, 255]]], dtype=np.uint16)
     paths = [tmp_path / f"{row}.{ending}" for row in range(3)]
     for scan, path in zip(scans, paths, strict=True):
-        Image.fromarray(scan).save(path)
+        Image.fromarray(scan.astype("i4") if ending == "pgm" else scan).save(path)
     for given in paths, scans, scans.astype(">u2"):
         pictures = PictureList(given, "images")
         assert_array_equal([pictures.open(row) for row in range(3)], scans // 257)

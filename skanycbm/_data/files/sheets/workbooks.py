@@ -1,6 +1,7 @@
 """Read a worksheet of an xlsx file as rows of text. Importing this module imports openpyxl."""
 
 import datetime
+import io
 import re
 import warnings
 import zipfile
@@ -51,7 +52,9 @@ def read_workbook(file: Path, sheet: str | None, id_column: str | None) -> Grid:
 
 
 def _load(file: Path, results: bool) -> Any:
-    book = openpyxl.load_workbook(file, read_only=True, data_only=results, keep_links=False)
+    # From memory, since a sheet that is not read to its end would leave the file open.
+    content = io.BytesIO(file.read_bytes())
+    book = openpyxl.load_workbook(content, read_only=True, data_only=results, keep_links=False)
     for sheet in book.worksheets:
         # Some programs declare a wrong size, which would cut rows off or pad them by the million.
         sheet.reset_dimensions()
