@@ -47,11 +47,11 @@ def test_the_solver_ignores_the_callers_tf32_on_any_torch_device():
     np.testing.assert_allclose(probe.transform(test), expected, atol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:On held-out rows")  # The rows are few.
 def test_the_eraser_of_single_precision_rows_can_move_to_apples_gpu():
     """That device has no float64, so `.to("mps")` fails on such a buffer."""
     X = np.random.default_rng(0).normal(size=(48, 16)).astype(np.float32)
-    with pytest.warns(UserWarning, match="remains after erasing"):  # The rows are few.
-        module = ConceptEraser(keep_task=False).fit(X, concepts={"c": X[:, 0] > 0}).to_torch()
+    module = ConceptEraser(keep_task=False).fit(X, concepts={"c": X[:, 0] > 0}).to_torch()
     assert torch.float64 not in {buffer.dtype for buffer in module.buffers()}
 
 

@@ -17,8 +17,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(at most one observed value|Only a handful)"),
     # The checks' rows are few and random.
     pytest.mark.filterwarnings("ignore:.*(cannot be read from X|remains after erasing)"),
-    # check_regressors_train sets any regressor's alpha.
-    pytest.mark.filterwarnings("ignore:alpha=0.01 has no effect"),
+    # The checks set any regressor's alpha, and any estimator's cv.
+    pytest.mark.filterwarnings("ignore:(alpha=0.01|cv=.*) has no effect"),
     # scikit-learn casts an infinite y to integers just before it refuses it.
     pytest.mark.filterwarnings("ignore:invalid value encountered in cast:RuntimeWarning:sklearn"),
 ]

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from skanycbm import results
+from skanycbm import check_model, results
+from skanycbm.edits import Add
 from tests.fixtures import record_pickles
 
 PICKLES = Path(record_pickles.__file__).parent / "pickles-0.3"
@@ -29,6 +30,10 @@ STORED = {
 
 
 def load(kind):
+    if kind == "Check":
+        return check_model(
+            lambda texts: ["Yelp" in text for text in texts], ["a", "b"], Add("Yelp")
+        )
     return record_pickles.load(PICKLES / f"{STORED[kind]}.pickle")
 
 

@@ -19,7 +19,8 @@ def test_distilgpt2_generates_the_same_with_and_without_its_cache(pretrained, li
     )
     model = AnyCBMRegressor(C=1.0, **linear).fit(stack[stack.tokens["position"] > 1])
     prompt = dict(tokenizer("I thought it", return_tensors="pt"), max_new_tokens=6, do_sample=False)
-    with model.attach(net, {"good": 0}, strength=6):
+    # Four texts show little of the concept, so its moves are short.
+    with model.attach(net, {"good": 0}, strength=20):
         cached, uncached = (net.generate(**prompt, use_cache=flag) for flag in (True, False))
     assert torch.equal(cached, uncached)
     assert not torch.equal(cached, net.generate(**prompt))
