@@ -114,8 +114,8 @@ def growth(counts):
 
 def main(argv=None):
     parser = command.parser_for(__doc__)
-    parser.add_argument("--texts", type=int, default=300)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--texts", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--pictures", type=int, nargs="+", default=[200, 2000])
     options = parser.parse_args(argv)
     table = pd.DataFrame(speed(options.data, options.texts, options.repeats))
