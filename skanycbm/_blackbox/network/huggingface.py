@@ -174,13 +174,17 @@ def logits_in(output: Any) -> Any:
 
 
 def scores_in(output: Any, n_rows: int, network: nn.Module | None = None) -> np.ndarray:
+    return from_tensor(score_tensor(output, n_rows, network).cpu().double())
+
+
+def score_tensor(output: Any, n_rows: int, network: nn.Module | None = None) -> Tensor:
     """A network's ``(n_rows, n_outputs)`` outputs. Its ``squeeze()`` may have dropped an axis."""
     logits = logits_in(output)
     scores = logits if torch.is_tensor(logits) else _scores_among(network, [*tensors_in(logits)])
     if scores is not None and scores.is_floating_point():
         lengths = [length for length in scores.shape if length > 1]
         if len(lengths) <= 1 if n_rows == 1 else len(lengths) <= 2 and len(scores) == n_rows:
-            return from_tensor(scores.cpu().double()).reshape(n_rows, -1)
+            return scores.reshape(n_rows, -1)
     given = "no logits" if scores is None else f"{scores.dtype} of shape {tuple(scores.shape)}"
     raise ValueError(
         f"The network gives {given}, and not one row of scores for each input. Load the model "

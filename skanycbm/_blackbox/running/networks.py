@@ -45,7 +45,7 @@ def on_device(network: nn.Module, device: Any, *, in_place: bool = False) -> nn.
 def run_network(model: "Model", inputs: Any) -> tuple[Scores, np.ndarray]:
     """Each input's scores and its key."""
     network, distinct = model.module, Distinct(len(inputs))
-    feed, groups = _groups(model, inputs, distinct)
+    feed, groups = member_groups(model, inputs, distinct)
     batcher = Batcher(network, feed, len(inputs), lambda batch: _call(network, batch))
     bar = progress("Running", model.verbose, total=len(inputs), unit="input", delay=1)
     parts = []
@@ -71,7 +71,9 @@ def naming_rows(batcher: Batcher) -> Iterator[None]:
         ) from error
 
 
-def _groups(model: "Model", inputs: Any, distinct: Distinct) -> tuple[Any, Iterator[list[Any]]]:
+def member_groups(
+    model: "Model", inputs: Any, distinct: Distinct
+) -> tuple[Any, Iterator[list[Any]]]:
     """What makes batches of the inputs, and the distinct inputs in groups of a batch's size."""
     size = model.batch_size or BATCH_SIZE
     if model.tokenizer is not None:

@@ -54,11 +54,11 @@ def _pairs(evidence: Evidence) -> list[tuple[int, int]]:
 
 def _card(trial: Trial, first: int, second: int) -> Card:
     lines = trial.versions.iloc[[first, second]]
-    shown = _marked(*lines["input"])
+    shown = mark_change(*lines["input"])
     examples = []
     for place, version, marked in zip((first, second), lines["version"], shown, strict=True):
         answers = [
-            f"{'Answer' if len(trial.runs) == 1 else name}: {_answer(run, place)}"
+            f"{'Answer' if len(trial.runs) == 1 else name}: {answer_of(run, place)}"
             for name, run in trial.runs.items()
         ]
         title = version.capitalize() if version in ("with", "without") else f"Version: {version}"
@@ -67,7 +67,7 @@ def _card(trial: Trial, first: int, second: int) -> Card:
     return Card(title, examples=examples, text_length=TEXT_LENGTH, is_comparison=True)
 
 
-def _answer(run: Run, place: int) -> str:
+def answer_of(run: Run, place: int) -> str:
     outputs = pd.Series(run.outputs[place], run.names)
     if run.task == "regression":
         if len(outputs) == 1:
@@ -79,7 +79,7 @@ def _answer(run: Run, place: int) -> str:
     return f"{outputs.idxmax()}" + ("" if is_bare else f" ({outputs.max():.0%})")
 
 
-def _marked(first: Any, second: Any) -> list[Marked]:
+def mark_change(first: Any, second: Any) -> list[Marked]:
     if isinstance(first, EditedPicture):
         first, second = first.open(), second.open()
         if all(channels_last(version) is not None for version in (first, second)):

@@ -145,7 +145,7 @@ def check_model(
     rows.check(inputs, "inputs")
     units = units_of(len(given), check_groups(groups, rows))
     if y is not None:
-        _check_truth(y, models, rows)
+        check_truth(y, models, rows)
 
     trial = try_edits(models, given, edits, max_rows or len(given), seed, verbose)
     truths = {}
@@ -159,13 +159,13 @@ def check_model(
         elif _answers_with_names(models[name], run) and np.ndim(y) < 2:
             trial.runs[name], truths[name] = _with_all_classes(run, y)
         elif y is not None:
-            truths[name] = _truth(y, run, rows)
+            truths[name] = truth_of(y, run, rows)
     evidence = {
         (name, edit.name): Evidence.of(edit, trial.versions, run, units, tolerance)
         for name, run in trial.runs.items()
         for edit in edits
     }
-    return _result(trial, evidence, {} if y is None else truths, max_flips)
+    return check_of(trial, evidence, {} if y is None else truths, max_flips)
 
 
 def _models(net: Any, **options: Any) -> dict[str, Model]:
@@ -184,7 +184,7 @@ def _models(net: Any, **options: Any) -> dict[str, Model]:
     return models
 
 
-def _check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:
+def check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:
     """As far as that can be done before the models run."""
     if (shape := rows.array(y, "y", object).shape)[:1] != (len(rows),):
         raise ValueError(f"y has shape {shape}, but there are {len(rows)} inputs. Give one each.")
@@ -222,14 +222,14 @@ def _with_all_classes(run: Run, y: Any) -> tuple[Run, np.ndarray]:
     return run, match_names(values, np.asarray(run.names))
 
 
-def _truth(y: Any, run: Run, rows: Rows) -> np.ndarray:
+def truth_of(y: Any, run: Run, rows: Rows) -> np.ndarray:
     """Positions among the classes, with −1 for a blank; else a row of numbers for each input."""
     if run.task == "classification":
         return read_truth(y, np.asarray(run.names), rows)
     return read_numbers(y, np.asarray(run.names), rows, are_labels=run.task == "multilabel")
 
 
-def _result(
+def check_of(
     trial: Trial,
     evidence: dict[tuple[str, str], Evidence],
     truths: dict[str, np.ndarray],

@@ -86,7 +86,7 @@ class EditedPicture:
         """Return it as a PIL image, or as an array if the model took arrays."""
         inputs = Inputs(self.inputs, has_processor=not self.are_arrays, has_marks=False)
         picture = inputs[self.row]
-        return self.edit.versions(picture, _rng_of(_digest(picture), self.seed))[self.version]
+        return self.edit.versions(picture, _rng_of(digest_of(picture), self.seed))[self.version]
 
     def __repr__(self) -> str:
         return f"<picture: {self.version}>"
@@ -106,8 +106,9 @@ def try_edits(
     max_rows: int,
     seed: int,
     verbose: bool | None,
+    **choice: Any,
 ) -> Trial:
-    """In a random order, each edit gets the first `max_rows` distinct inputs that it can edit."""
+    """Run the models on what `make_versions` gives, which also takes the `choice`."""
     lines: list[tuple[str, int, str, Any]] = []
     parts: dict[str, list[tuple[Scores, np.ndarray]]] = {name: [] for name in models}
     waiting: list[Any] = []
@@ -126,7 +127,7 @@ def try_edits(
         waiting.clear()
 
     total, n_bytes = min(max_rows, len(inputs)), 0
-    made = _made(inputs, edits, max_rows, seed)
+    made = make_versions(inputs, edits, max_rows, seed, **choice)
     for row, versions_by_edit in progress("Checking", verbose, made, total=total, unit="input"):
         for edit, versions in versions_by_edit:
             for version, value in versions.items():
@@ -149,16 +150,23 @@ def try_edits(
     return Trial(table.astype({"row": int}), runs)
 
 
-def _made(
-    inputs: Inputs, edits: Sequence[Edit], max_rows: int, seed: int
+def make_versions(
+    inputs: Inputs,
+    edits: Sequence[Edit],
+    max_rows: int,
+    seed: int,
+    *,
+    among: Sequence[int] | None = None,
+    most_words: int = MOST_WORDS,
 ) -> Iterator[tuple[int, list[tuple[Edit, dict[str, Any]]]]]:
-    n_words = np.clip(SWAPPED_VERSIONS // min(max_rows, len(inputs)), FEWEST_WORDS, MOST_WORDS)
+    """In a random order, each edit gets the first `max_rows` distinct inputs that it can edit."""
+    n_words = np.clip(SWAPPED_VERSIONS // min(max_rows, len(inputs)), FEWEST_WORDS, most_words)
     n_edited, digests = dict.fromkeys([edit.name for edit in edits], 0), set()
-    for row in np.random.default_rng(seed).permutation(len(inputs)).tolist():
+    for row in np.random.default_rng(seed).permutation(among or len(inputs)).tolist():
         if not (wanting := [edit for edit in edits if n_edited[edit.name] < max_rows]):
             return
         value = inputs[row]
-        if (digest := _digest(value)) in digests:
+        if (digest := digest_of(value)) in digests:
             continue
         digests.add(digest)
         applied = []
@@ -181,7 +189,7 @@ def _versions(edit: Edit, value: Any, digest: int, seed: int, n_words: int) -> d
     if isinstance(edit, Swap) and len(edit.words) > n_words:
         # Inputs that differ only in the swapped word get the same words, and so show as copies.
         frame = edit.versions(value, _rng_of(digest, seed), edit.words[:1])
-        chooser = _rng_of(_digest([_digest(version) for version in frame.values()]), seed)
+        chooser = _rng_of(digest_of([digest_of(version) for version in frame.values()]), seed)
         chosen = np.sort(chooser.choice(len(edit.words), n_words, replace=False))
         return edit.versions(value, _rng_of(digest, seed), [edit.words[at] for at in chosen])
     versions = edit.versions(value, _rng_of(digest, seed))
@@ -194,7 +202,7 @@ def _native(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _digest(value: Any) -> int:
+def digest_of(value: Any) -> int:
     return int(key_of(value.tolist() if isinstance(value, pd.Series) else value), 16)
 
 
