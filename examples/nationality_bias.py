@@ -74,5 +74,5 @@ for name, model in ("before", head), ("after", make_pipeline(eraser, head)):
 
 figure = Figure(figsize=(9, 3.6), layout="constrained")
 for ax, (name, study) in zip(figure.subplots(1, 2, sharex=True), studies.items(), strict=True):
-    study.plot(ax, concept="nationality", output=5).set_title(f"{name.capitalize()} erasing")
+    study.plot(ax, concept="nationality", output=5).title.set_text(f"{name.capitalize()} erasing")
 figure.savefig("nationality-bias.png", dpi=150)

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from skanycbm._anycbm.estimator import AnyCBM, detour_of
 from skanycbm._anycbm.parameters import ATTRIBUTES, PARAMETERS
-from skanycbm._blackbox.head.checks import checked_classifier, named_classes, warn_if_unsorted
+from skanycbm._blackbox.head.checks import HeadTrial, named_classes, warn_if_unsorted
 from skanycbm._blackbox.head.heads import ClassifierHead, Frozen, check_classes
 from skanycbm._data.concepts.kinds import Column
 from skanycbm._data.concepts.schema import Schema
@@ -79,10 +79,10 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         realign: bool = False,
     ) -> np.ndarray:
         """As `intervene`, but return class probabilities, ``(n_samples, n_classes)``."""
-        detour = detour_of(self)
+        detour = detour_of(self, realign)
         inputs = detour.inputs(X, residual)
         given = inputs.corrections(concept_mask, values, corrections)
-        return inputs.steer(detour.head.outputs, given, realign)
+        return inputs.steer(detour.head.outputs, given)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy against `y` or, without it, the agreement with the black box."""
@@ -92,9 +92,8 @@ class AnyCBMClassifier(ClassifierMixin, AnyCBM):
         self, data: Examples, y: np.ndarray | None, rng: np.random.Generator
     ) -> Embeddings:
         if self.head is not None:
-            head = checked_classifier(
-                self._frozen(), self.classes, self.head_output, data.target, y
-            )
+            trial = HeadTrial(self._frozen(), data.target, y)
+            head = trial.classifier(self.classes, self.head_output)
             self.classes_, self._ends_in_probabilities = head.classes, head.head_output == "proba"
         elif y is not None:
             self._fit_logistic_head(data, y, rng)

@@ -194,10 +194,10 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         ndarray
             As `predict`.
         """
-        detour = detour_of(self)
+        detour = detour_of(self, realign)
         inputs = detour.inputs(X, residual)
         given = inputs.corrections(concept_mask, values, corrections)
-        return inputs.steer(detour.head.predictions, given, realign)
+        return inputs.steer(detour.head.predictions, given)
 
     def suggest(
         self,
@@ -232,15 +232,14 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
             Names from `concept_groups_`, or None where nothing is left to ask.
         """
         check_option("policy", policy, suggestions.POLICIES)
-        check_value("realign", realign, FLAG)
         if values is None and not isinstance(concept_mask, Mapping | None):
             values = np.nan
-        inputs = detour_of(self).inputs(X, residual)
+        inputs = detour_of(self, realign).inputs(X, residual)
         asked = inputs.corrections(concept_mask, values, corrections)
         if concept_mask is None:
             asked = asked._replace(mask=~np.isnan(asked.values))
         rng = make_rng(self.random_state if random_state is None else random_state)
-        return suggestions.suggest(inputs, asked, policy, realign, rng)
+        return suggestions.suggest(inputs, asked, policy, rng)
 
     def explain(
         self,
@@ -262,17 +261,13 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
 
         Parameters
         ----------
-        X : LayerStack or array of shape (n_samples, n_features)
-            Embeddings.
         output : class label or int, default=None
             The class whose probability is explained, by default each row's predicted one; or the
             position of a regressor's output, needed if there are several.
         residual : {"drop", "keep"}, default="drop"
             Start from the bottleneck's output, or from the black box's.
-        corrections : mapping or DataFrame, default=None
-            Explain the prediction after these corrections, given as in `intervene`.
-        realign : bool, default=False
-            Let the corrections update the concepts that go with them.
+        X, corrections, realign
+            As in `intervene`. The prediction after those corrections is explained.
         additive : bool, default=False
             Give Shapley values, which sum to the black box's log-odds of `output` against `versus`,
             or to a regressor's output. Up to 12 concept groups they are exact, and else sampled.
@@ -291,17 +286,16 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
             "(base)" is the bottleneck's margin with every concept at its mean, and "(residual)" is
             what the concepts leave unexplained. `output` and `versus` name the two classes.
         """
-        check_value("realign", realign, FLAG)
         check_value("additive", additive, FLAG)
-        inputs = detour_of(self).inputs(X, residual)
+        inputs = detour_of(self, realign).inputs(X, residual)
         given = inputs.corrections(corrections=corrections)
         if additive:
-            inputs = inputs.with_residual(X, "additive=True")
+            target = inputs.detour.layers.target(X, inputs.source, "additive=True")
             seed = int(self.random_state) if isinstance(self.random_state, Integral) else 0
-            return explain_additively(inputs, given, output, versus, realign, seed)
+            return explain_additively(replace(inputs, target=target), given, output, versus, seed)
         if versus is not None:
             raise ValueError("versus is for effects that add up. Pass additive=True with it.")
-        return explain(inputs, given, output, realign)
+        return explain(inputs, given, output)
 
     def counterfactual(
         self,
@@ -322,8 +316,6 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
 
         Parameters
         ----------
-        X : LayerStack or array of shape (n_samples, n_features)
-            Embeddings.
         target : class label, array of shape (n_samples,) or (low, high), default=None
             The class to reach, by default any but the predicted one. A regressor needs a range, in
             which None leaves an end open.
@@ -333,7 +325,7 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
             Concept groups that must not be changed. A member's name fixes its whole concept group.
         max_changes : int, default=3
             The most concept groups to change in one row.
-        residual, realign
+        X, residual, realign
             As in `intervene`, where the same settings reproduce the result. Here the residual is
             kept by default.
 
@@ -345,9 +337,8 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
             has one line whose `concept_group` is None, and a row without an answer has no line.
             `id` holds a DataFrame's index or a stack's ids, if X has them.
         """
-        check_value("realign", realign, FLAG)
-        inputs = detour_of(self).inputs(X, residual)
-        return counterfactual(inputs, target, output, fixed, max_changes, realign)
+        inputs = detour_of(self, realign).inputs(X, residual)
+        return counterfactual(inputs, target, output, fixed, max_changes)
 
     def attach(
         self,
@@ -412,7 +403,7 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         tensor([[0., 1.],
                 [0., 1.]])
         """
-        detour = detour_of(self)
+        detour = detour_of(self, realign)
         from skanycbm._anycbm.engine.live import Steering
         from skanycbm._blackbox.live.edit import Options
         from skanycbm._blackbox.live.places import FittedLayer
@@ -420,13 +411,9 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         source = FittedLayer(self._origin, self.n_features_in_)
         one_layer = self.layer_ == self.target_layer_ and not self._target_is_y
         target = FittedLayer(self._target_origin, detour.layers.target_width)
-        return Options(strength, per_token, layer, pool, channel_axis, positions).attach(
-            module,
-            Steering(detour, corrections, realign),
-            source,
-            None if one_layer and target_layer is None else target,
-            target_layer,
-        )
+        options = Options(strength, per_token, layer, pool, channel_axis, positions)
+        moved = None if one_layer and target_layer is None else target
+        return options.attach(module, Steering(detour, corrections), source, moved, target_layer)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; those inside the head are hidden, since it is frozen."""
@@ -511,10 +498,11 @@ class AnyCBM(Parameters, ConceptEstimator, ABC):
         return BlackBox(detour.head, target, values, rows, types)
 
 
-def detour_of(model: AnyCBM) -> Detour:
+def detour_of(model: AnyCBM, realign: bool = False) -> Detour:
     """A fitted model's engine, which is all that its own methods and the studies work with."""
     encoder, decoder = model._fitted_encoder(), load_map(model._decoder)
     check_option("trust", model.trust, OPTIONS["trust"])
+    check_value("realign", realign, FLAG)
     layers = Layers(
         source=model._source,
         source_name=model.layer_,
@@ -524,15 +512,14 @@ def detour_of(model: AnyCBM) -> Detour:
         target_origin=model._target_origin,
         target_is_y=model._target_is_y,
     )
-    head, auto_trust = model._fitted_head(), model.trust == "auto"
     realigner = Realignment(encoder.schema, Profile(**model._profile), Clusters(**model._clusters))
-    combinations, reliability = model._combinations, model._reliability
-    return Detour(layers, encoder, decoder, head, realigner, combinations, auto_trust, reliability)
+    parts = layers, encoder, decoder, model._fitted_head(), realigner, model._combinations
+    return Detour(*parts, model._reliability, realign=realign, auto_trust=model.trust == "auto")
 
 
-def detour_for_study(model: AnyCBM, X: Any) -> Detour:
+def detour_for_study(model: AnyCBM, X: Any, realign: bool = False) -> Detour:
     """A study speaks of the network that X came from, so the head must still be that one's."""
-    detour = detour_of(model)
+    detour = detour_of(model, realign)
     if model.head is None or model._has_other_head or not detour.layers.has_target(X):
         return detour
     # First, since rows of another width or from other layers have errors of their own.

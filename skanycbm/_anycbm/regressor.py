@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from skanycbm._anycbm.estimator import AnyCBM
 from skanycbm._anycbm.parameters import ATTRIBUTES, PARAMETERS
-from skanycbm._blackbox.head.checks import check_regressor
+from skanycbm._blackbox.head.checks import HeadTrial
 from skanycbm._blackbox.head.heads import RegressorHead
 from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
@@ -61,7 +61,7 @@ class AnyCBMRegressor(RegressorMixin, AnyCBM):
     ) -> Embeddings:
         self._flat = y is not None and y.ndim == 1
         if self.head is not None:
-            check_regressor(self._frozen(), data.target, y)
+            HeadTrial(self._frozen(), data.target, y).regressor()
         elif y is not None:
             if self.target_layer is not None:
                 raise ValueError(

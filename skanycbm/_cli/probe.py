@@ -76,10 +76,12 @@ def run(options: argparse.Namespace) -> None:
         raise NotADirectoryError(f"--out '{options.out}' is a file. Name a folder.")
     if options.domains is not None and options.baseline is not None:
         raise ValueError("--domains compares data sets, and takes no --baseline. Leave one out.")
+    from skanycbm._report.style import report_axes
+
     with staged_files(paths, options.overwrite) as stage:
         result = _study(options)
         write_text(stage / csv.name, to_csv(result.table))
-        drawing = _draw(result)
+        drawing = result.plot(report_axes()).figure
         drawing.savefig(stage / figure.name, dpi=min(150, 30_000 / drawing.get_figheight()))
         result.to_html(stage / page.name)
     print(repr(result).replace("in .table", f"in {csv.name}"))
@@ -90,10 +92,8 @@ def _study(options: argparse.Namespace) -> Any:
     stack = _open(options)
     table = _read_table(options, stack)
     roles = _roles_in(table, options)
+    concepts = table.drop(columns=[*roles["--groups"], *roles["--domains"], *roles["--ignore"]])
     shared: dict[str, Any] = {
-        "concepts": table.drop(
-            columns=[*roles["--groups"], *roles["--domains"], *roles["--ignore"]]
-        ),
         "layers": options.layers or None,
         "concept_types": {column: kind for kind in KINDS for column in roles[f"--{kind}"]},
         "cv": options.folds,
@@ -103,17 +103,11 @@ def _study(options: argparse.Namespace) -> Any:
         "verbose": None,
     }
     if options.domains is None:
-        return probe_layers(stack, baseline=_read_baseline(options.baseline, stack), **shared)
+        return probe_layers(stack, concepts, baseline=_read_baseline(options, stack), **shared)
     # A row that the table lacks has no domain, and no label to lose.
-    domains, labelled = table[roles["--domains"][0]], shared["concepts"].notna().any(axis=1)
+    domains, labelled = table[roles["--domains"][0]], concepts.notna().any(axis=1)
     domains = domains.where(labelled, next(iter(domains[labelled]), None))
-    return probe_transfer(stack, domains=domains, **shared)
-
-
-def _draw(result: Any) -> Any:
-    from skanycbm._report.style import report_axes
-
-    return result.plot(report_axes()).figure
+    return probe_transfer(stack, concepts, domains=domains, **shared)
 
 
 def _open(options: argparse.Namespace) -> LayerStack:
@@ -154,14 +148,10 @@ def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
             raise ValueError("LAYERS was saved without a concept table. Pass CONCEPTS after it.")
         return stack.concepts
     roles = _roles(options)
+    no_concepts = *roles["--groups"], *roles["--domains"], *options.ignore
     reader = partial(
         read_concepts,
-        text_columns=[
-            *roles["--groups"],
-            *roles["--domains"],
-            *options.ignore,
-            *options.categorical,
-        ],
+        text_columns=[*no_concepts, *options.categorical],
         decimal=options.decimal,
         na_values=options.na_values,
         unescape=True,
@@ -169,11 +159,11 @@ def _read_table(options: argparse.Namespace, stack: LayerStack) -> pd.DataFrame:
     return read_aligned(reader, options, "CONCEPTS", "LAYERS", stack.ids, len(stack))
 
 
-def _read_baseline(path: str | None, stack: LayerStack) -> Any:
+def _read_baseline(options: argparse.Namespace, stack: LayerStack) -> Any:
     """A stack to match by layer name or, if it holds one layer of another name, that array."""
-    if path is None:
+    if options.baseline is None:
         return None
-    baseline = LayerStack.open(path)
+    baseline = LayerStack.open(options.baseline)
     if len(baseline.names) > 1 or baseline.names == stack.names:
         return baseline
     if not (baseline.ids is None or stack.ids is None or np.array_equal(baseline.ids, stack.ids)):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skanycbm._data.concepts.schema import Schema
@@ -124,14 +124,7 @@ class NamedOutputs(LayerEstimator):
         """Return the concepts' names, which label the columns of `transform`."""
         check_is_fitted(self)
         if input_features is not None:
-            known = getattr(self, "feature_names_in_", input_features)
-            if not np.array_equal(known, input_features):
-                raise ValueError("input_features is not equal to feature_names_in_. Leave it None.")
-            if len(input_features) != self.n_features_in_:
-                raise ValueError(
-                    f"input_features should have length equal to {self.n_features_in_}, the number "
-                    f"of features, but has {len(input_features)}. Leave it None."
-                )
+            OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # For its checks.
         return self.concept_names_.copy()
 
 

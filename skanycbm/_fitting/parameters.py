@@ -21,20 +21,17 @@ from skanycbm._messages.arguments import (
     SHARE,
     VERBOSE,
     Rule,
+    as_list,
     check_option,
     check_value,
-    is_whole,
 )
 from skanycbm._messages.wording import brief, warn
 from skanycbm._numerics.backend import Backend, is_module
 
-
-def _are_widths(value: Any) -> bool:
-    is_several = np.iterable(value) and not isinstance(value, str)
-    return all(map(COUNT.accepts, value if is_several else [value]))
-
-
-_WIDTHS = Rule(_are_widths, "a tuple of widths such as (256,), or () for a linear map")
+_WIDTHS = Rule(
+    lambda value: all(map(COUNT.accepts, as_list(value))),
+    "a tuple of widths such as (256,), or () for a linear map",
+)
 _LAYER = Rule(lambda value: isinstance(value, str), "a layer's name").or_none()
 _FACTORY = Rule(
     lambda value: callable(value) and not is_module(value),
@@ -102,7 +99,7 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
 
 
 def architecture(sizes: Any, factory: Any = None) -> Architecture:
-    return Architecture((sizes,) if is_whole(sizes) else tuple(sizes), factory)
+    return Architecture(tuple(as_list(sizes)), factory)
 
 
 def encoder_spec(estimator: Any, shape: Architecture, method: str = "logistic") -> EncoderSpec:

@@ -35,6 +35,11 @@ def check_option(argument: str, value: object, options: Sequence[str]) -> None:
         )
 
 
+def as_list(values: Any) -> list[Any]:
+    """One value, such as a name, stands for a list of one."""
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+
+
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 

@@ -1,7 +1,6 @@
 """Reading a matrix a block of rows at a time, so that a memory map is never copied whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,31 +26,9 @@ class Matrix(Protocol):
     def __getitem__(self, rows: Any, /) -> np.ndarray: ...
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Some rows of a matrix, unread."""
-
-    X: Matrix
-    rows: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self), self.X.shape[1]
-
-    @property
-    def dtype(self) -> Any:
-        return self.X.dtype
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray:
-        return self.X[self.rows[rows]]
-
-
-def select(X: Matrix, rows: np.ndarray) -> Matrix:
-    """`rows` are sorted and distinct."""
-    return X if len(rows) == len(X) else Selection(X, rows)
+class LazyMatrix(Matrix, Protocol):
+    def take(self, rows: np.ndarray) -> "LazyMatrix":
+        """Some rows, unread."""
 
 
 def precision(dtype: Any) -> type[np.floating]:

@@ -90,17 +90,13 @@ class ConceptProbe(NetParameters, _ProbeParameters, ConceptEstimator):
 
         Parameters
         ----------
-        X : LayerStack or array of shape (n_samples, n_features)
-            Embeddings.
         y : DataFrame or array of shape (n_samples, n_columns) or (n_samples,), default=None
             The concept table. If `concepts` or the stack gives one too, they must be the same,
             except that a 1-D y is then the task's target, which a search may stratify by.
-        sample_weight : array of shape (n_samples,), default=None
-            How many times each row counts.
         concepts : DataFrame or array of shape (n_samples, n_columns), default=None
             The concept table, aligned with X by position. A blank cell is not labelled.
-        groups : array of shape (n_samples,), default=None
-            Marks related rows, which stay together wherever rows are held out.
+        X, sample_weight, groups
+            As in `AnyCBMRegressor.fit`.
 
         Returns
         -------

@@ -46,11 +46,11 @@ def plot_rows(ax: Axes | None, rows: Sequence[tuple[str, Sequence[Marked]]]) -> 
                 _draw_picture(ax, marked, place, row)
             else:
                 _draw_text(ax, marked, row - 0.5 + (place + 1) / (n_columns + 1))
-    style.name_ticks(ax.yaxis, names)
-    ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(max(len(rows), 1) - 0.5, -0.5), xticks=[])
+    panel = style.Panel(ax)
+    panel.names_down(names, panel.height)
+    ax.set(xlim=(-0.5, n_columns - 0.5), xticks=[])
     ax.set_aspect("equal" if has_pictures else "auto")
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
+    panel.bare()
     return ax
 
 
@@ -91,7 +91,7 @@ def _draw_text(ax: Axes, text: MarkedText, y: float) -> None:
             (1, y),
             xycoords=(previous, "data"),
             verticalalignment="center_baseline",
-            fontsize=9,
+            fontsize=style.font_size(),
             parse_math=False,
             annotation_clip=False,
             bbox={"facecolor": (*YELLOW, strength), "edgecolor": "none", "pad": 0},

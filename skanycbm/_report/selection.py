@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._data.concepts.kinds import SEPARATOR
+from skanycbm._messages.arguments import as_list
 from skanycbm._messages.wording import brief, choices
 
 NAME_COLUMNS = ["concept", "layer", "source", "target", "class", "value", "output"]
@@ -17,8 +18,7 @@ def select(table: pd.DataFrame, column: str, argument: str, asked: Any) -> pd.Da
     """The rows with these names in `column`, in their order; a concept group covers its members."""
     if asked is None:
         return table
-    names = list(asked) if np.iterable(asked) and not isinstance(asked, str) else [asked]
-    if not names:
+    if not (names := as_list(asked)):
         raise ValueError(f"{argument} is empty. Name at least one, or leave {argument}=None.")
     known, chosen = table[column].unique().tolist(), []
     for name in map(str, names):
@@ -42,7 +42,7 @@ def renamed(table: pd.DataFrame, names: Any) -> pd.DataFrame:
         shown = table[column].map(lambda name: names.get(name, name))
         if shown.nunique() < table[column].nunique():
             raise ValueError(
-                f"names would show two of the {column}s alike. Give each its name name."
+                f"names would show two of the {column}s alike. Give each a name of its own."
             )
         table[column] = shown
     return table

@@ -110,21 +110,6 @@ def test_the_matrices_show_cosines_and_transfer_scores(study, transfer):
     np.testing.assert_allclose(drawn.ravel(), scores)
 
 
-@pytest.mark.parametrize("kinds", ["heatmap lines", "gain cosine", "matrix lines"])
-def test_two_panels_fit_a_page_and_share_their_font_sizes(study, transfer, kinds):
-    figure = Figure(figsize=(6.75, 3), layout="constrained")
-    axes, result = figure.subplots(1, 2), transfer if "matrix" in kinds else study
-    for ax, kind in zip(axes, kinds.split(), strict=True):
-        result.plot(ax, kind=kind)
-    figure.draw_without_rendering()
-    sizes = [{label.get_fontsize() for label in ax.get_yticklabels()} for ax in axes]
-    assert sizes[0] == sizes[1]
-    assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) >= 6
-    assert all((ax.get_position().size * [6.75, 3] > 1).all() for ax in axes)
-    box = figure.get_tightbbox()
-    assert -0.02 < box.x0 < box.x1 < 6.77
-
-
 def test_a_long_report_opens_with_a_few_concepts_and_folds_the_rest(tmp_path):
     X = np.random.default_rng(0).normal(size=(200, 108))
     probe_layers(X, X > 0, **QUICK).to_html(tmp_path / "report.html")

@@ -148,19 +148,11 @@ def _selection(table: pd.DataFrame, check: str | None) -> tuple[pd.DataFrame, st
 
 def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
     rows, names, meaning = _selection(table, check)
-    longest = min(rows[names].str.len().max(), style.LONGEST_LABEL)
-    row_height, font_size = (0.3, 10) if len(rows) < 15 else (0.17, 8)
-    ax = style.sized_axes(ax, (5 + 0.075 * longest, 1.3 + len(rows) * row_height))
-    places, colour = range(len(rows)), style.PALETTE[0]
-    ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
-    ax.plot(rows["score"], places, "o", color=colour, markersize=4, label="score, 95% interval")
+    ax = style.sized_axes(ax, style.size_for(shown := list(rows[names])))
+    look = {"color": style.PALETTE[0], "marker": "o", "label": "score, 95% interval"}
+    style.dots(ax, rows, "score", **look)
+    places = range(len(rows))
     ax.plot(rows["baseline"], places, "|", color=style.PALETTE[1], mew=1.8, label="baseline")
-    style.name_rows(ax, list(rows[names]), meaning, fontsize=font_size)
     ax.grid(axis="y", color="#f1f1f1", linewidth=0.6)
-    is_tall = len(rows) > 30
-    ax.tick_params(axis="x", labeltop=is_tall)
-    gap = 1.6 if is_tall else 0
-    ax.legend(
-        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderaxespad=gap
-    )
-    return ax
+    ax.tick_params(axis="x", labeltop=len(rows) > 30)
+    return style.finish_rows(ax, shown, meaning)

@@ -11,12 +11,11 @@ from skanycbm._anycbm.audit.result import Audit
 from skanycbm._anycbm.engine.detour import RESIDUALS, Block, Detour, Inputs
 from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
 from skanycbm._blackbox.head.reliance import Reliance
-from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import find_table, read_labels
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import check_groups
 from skanycbm._data.targets import Target
-from skanycbm._messages.arguments import FLAG, check_option, check_value
+from skanycbm._messages.arguments import check_option
 from skanycbm._numerics.scaling import Scaling, fit_scaling
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.intervals import Estimate
@@ -102,35 +101,38 @@ def audit(
     """
     model = find_anycbm(model)
     check_option("residual", residual, RESIDUALS)
-    check_value("realign", realign, FLAG)
-    detour, (given, _) = detour_for_study(model, X), find_table(X, concepts)
+    detour, (given, _) = detour_for_study(model, X, realign), find_table(X, concepts)
     inputs = detour.inputs(X, "keep" if detour.layers.has_target(X) else residual)
     labels = None if given is None else read_labels(detour.schema, inputs.rows, given)
     y = None if y is None else inputs.y(y)
     units = check_groups(groups, inputs.rows)
     rng = make_rng(model.random_state if random_state is None else random_state)
-    terms = AuditTerms(inputs, labels, y, residual == "keep", realign, rng).collect()
+    terms = AuditTerms(inputs, labels, y, residual == "keep", rng).collect()
     findings = [*_of_model(terms, units), *_influences(detour, terms, units)]
     if labels is not None:
         findings += _readings(detour, terms["predicted"], labels, units)
     if labels is not None and y is not None and inputs.target is not None:
-        findings += _reliances(detour, inputs.target, terms, labels, y, units, rng)
+        scale = np.sqrt(max(terms["output_variance"].mean(), 1e-300))
+        held = Target.of(y, detour.head.classifies)
+        related = np.arange(len(y)) if units is None else units
+        reliance = Reliance(detour.head, inputs.target, held, related, detour.n_outputs, scale, rng)
+        estimates = zip(detour.schema.names, reliance(labels, detour.contrasts), strict=True)
+        findings += [("reliance", name, estimate, 0.0) for name, estimate in estimates]
     findings.sort(key=lambda finding: list(NEEDS).index(finding[0]))
     table = pd.DataFrame(
         [(check, concept, *estimate, baseline) for check, concept, estimate, baseline in findings],
         columns=["check", "concept", "score", "low", "high", "baseline"],
     )
-    accuracy_checks = {
-        "concept_brier": ~detour.schema.continuous,
-        "concept_r2": detour.schema.continuous,
-    }
-    done = {*table["check"], *(check for check, uses in accuracy_checks.items() if not uses.any())}
+    done, continuous = set(table["check"]), detour.schema.continuous
+    # Each of these two is for one kind of concept, and is not missed where there is none.
+    uses = {"concept_brier": (~continuous).any(), "concept_r2": continuous.any()}
+    missing = [check for check in NEEDS if check not in done and uses.get(check, True)]
     facts = {
         "n_samples": len(inputs),
         "classifies": detour.head.classifies,
         "residual": residual,
         "realign": realign,
-        "not_run": {check: need for check, need in NEEDS.items() if check not in done},
+        "not_run": {check: NEEDS[check] for check in missing},
     }
     return Audit(table, facts, cautions=tuple(interval_cautions(table, len(inputs), units)))
 
@@ -143,7 +145,6 @@ class AuditTerms:
     labels: np.ndarray | None
     y: np.ndarray | None
     keep: bool
-    realign: bool
     rng: np.random.Generator
 
     def collect(self) -> Terms:
@@ -219,7 +220,7 @@ class AuditTerms:
         terms = {"predicted": block.predicted}
         if self.y is not None:
             block, truth = block if self.keep else block.without_residual(), self.y[block.rows]
-            corrected = block.correct(self.labels[block.rows], self.realign)
+            corrected = block.correct(self.labels[block.rows])
             terms["error_before"] = self._errors(block, block.predicted, truth)
             terms["error_after"] = self._errors(block, corrected, truth)
         return terms
@@ -257,24 +258,6 @@ def _influences(detour: Detour, terms: Terms, units: np.ndarray | None) -> Itera
             real, random = (intervals.positive(d**2, variance, units) for d in (moved, by_chance))
             score, baseline = Estimate(*np.sqrt(real)), np.sqrt(random.score)
         yield "influence", name, score, baseline
-
-
-def _reliances(
-    detour: Detour,
-    layer: Embeddings,
-    terms: Terms,
-    labels: np.ndarray,
-    y: np.ndarray,
-    units: np.ndarray | None,
-    rng: np.random.Generator,
-) -> Iterator[Finding]:
-    head, scale = detour.head, np.sqrt(max(terms["output_variance"].mean(), 1e-300))
-    units = np.arange(len(y)) if units is None else units
-    reliance = Reliance(
-        head, layer, Target.of(y, head.classifies), units, detour.n_outputs, scale, rng
-    )
-    for name, estimate in zip(detour.schema.names, reliance(labels, detour.contrasts), strict=True):
-        yield "reliance", name, estimate, 0.0
 
 
 def _readings(

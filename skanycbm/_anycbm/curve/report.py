@@ -63,7 +63,7 @@ def describe(settings: Mapping[str, Any]) -> str:
 
 
 def plot(ax: Axes | None, curve: InterventionCurve, label: str, look: Mapping[str, Any]) -> Axes:
-    ax, table, black_box = style.sized_axes(ax, (6.4, 4.0)), curve.table, curve.black_box
+    ax, table, black_box = style.sized_axes(ax, (5, 3.6)), curve.table, curve.black_box
     drawn = [line.get_gid() for line in ax.lines]
     turn = drawn.count("curve") % len(style.PALETTE)
     steps, colour, marker = table["n_corrected"], style.PALETTE[turn], style.MARKERS[turn]
@@ -72,8 +72,11 @@ def plot(ax: Axes | None, curve: InterventionCurve, label: str, look: Mapping[st
     ax.fill_between(steps, table["low"], table["high"], color=line.get_color(), alpha=0.13, lw=0)
     if pd.notna(black_box) and "black box" not in drawn:
         ax.axhline(black_box, color=style.GREY, linestyle=":", label="black box", gid="black box")
-    ax.set(xlabel="concept groups corrected", ylabel=style.label(curve.metric))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(frameon=False, fontsize="small")
+    panel = style.Panel(ax)
+    room = panel.width - 0.55
+    ax.set_ylabel(style.wrapped(style.label(curve.metric), panel.height - 1.5))
+    panel.label_below("concept groups corrected", room)
+    panel.legend(ax.get_legend_handles_labels()[0], room)
     style.tidy(ax)
     return ax

@@ -1,9 +1,9 @@
 """How a model's score changes as a person corrects one concept group after another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,11 @@ from skanycbm._anycbm.curve.result import InterventionCurve
 from skanycbm._anycbm.engine import suggestions
 from skanycbm._anycbm.engine.detour import Block, Inputs
 from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
-from skanycbm._blackbox.head.heads import ClassifierHead
 from skanycbm._data.concepts.corrections import Corrections
 from skanycbm._data.examples import find_table, read_labels
 from skanycbm._data.folds import deal_folds, make_rng
 from skanycbm._data.rows import check_groups
-from skanycbm._messages.arguments import FLAG, check_option, check_value
+from skanycbm._messages.arguments import check_option
 from skanycbm._numerics.stats import intervals
 from skanycbm._report.cautions import interval_cautions
 
@@ -48,25 +47,17 @@ def intervention_curve(
 
     Parameters
     ----------
-    model : AnyCBMClassifier, AnyCBMRegressor or a fitted search over one
-        The fitted model.
-    X : LayerStack or array of shape (n_samples, n_features)
-        Rows that the model was not fitted on.
-    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
-        The true concepts; by default the stack's table.
+    model, X, concepts, groups : as in `audit`
+        The true concepts must be given, or be in the stack.
     y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
         The true targets. Without them, the score is the agreement with the black box.
     policy : {"uncertainty", "expected_change", "random"}, default="uncertainty"
         How the next question is chosen, as in `suggest`.
-    residual : {"drop", "keep"}, default="drop"
-        What becomes of the part of the embedding that the concepts do not explain.
-    realign : bool, default=False
-        Let the corrections update the concepts that go with them.
+    residual, realign : as in `intervene`
+        By default the residual is dropped, and nothing is realigned.
     scoring : str or callable, default=None
         A scikit-learn scorer that calls `predict` or `predict_proba`; by default accuracy, or
         variance-weighted R².
-    groups : array of shape (n_samples,), default=None
-        Marks related rows, which then count as one unit in the intervals.
     random_state : int, RandomState or Generator, default=None
         Seeds the "random" policy and the intervals of a `scoring`; by default the model's seed.
 
@@ -87,10 +78,9 @@ def intervention_curve(
     """
     model = find_anycbm(model)
     check_option("policy", policy, suggestions.POLICIES)
-    check_value("realign", realign, FLAG)
     if not (scoring is None or callable(scoring)):
         check_option("scoring", scoring, get_scorer_names())
-    detour, (table, _) = detour_for_study(model, X), find_table(X, concepts)
+    detour, (table, _) = detour_for_study(model, X, realign), find_table(X, concepts)
     inputs, schema = detour.inputs(X, residual), detour.schema
     if table is None:
         raise ValueError("concepts is None and X has no table. Pass the true concepts of X's rows.")
@@ -98,11 +88,9 @@ def intervention_curve(
     truth = detour.black_box(X, "y=None") if y is None else inputs.y(y)
     units = check_groups(groups, inputs.rows)
     rng = make_rng(model.random_state if random_state is None else random_state)
-    turns = inputs.over_blocks(
-        lambda block: _turns(block, labels[block.rows], policy, realign, rng)
-    )
+    turns = inputs.over_blocks(lambda block: _turns(block, labels[block.rows], policy, rng))
     blocks = deal_folds(len(inputs), intervals.JACKKNIFE_BLOCKS, units, rng)
-    score = StepScorer(scoring, truth, realign, units, blocks)
+    score = StepScorer(scoring, truth, units, blocks)
     masks = ((turns < step)[:, schema.group_index] for step in range(len(schema.groups) + 1))
     estimates = [score(inputs, Corrections(mask, labels)) for mask in masks]
     black_box = np.nan
@@ -120,9 +108,7 @@ def intervention_curve(
     )
 
 
-def _turns(
-    block: Block, labels: np.ndarray, policy: str, realign: bool, rng: np.random.Generator
-) -> np.ndarray:
+def _turns(block: Block, labels: np.ndarray, policy: str, rng: np.random.Generator) -> np.ndarray:
     """The step at which each row is asked about each concept group; the last if it never is."""
     group_index, n_groups = block.detour.schema.group_index, len(block.detour.schema.groups)
     turns = np.full((len(block), n_groups), n_groups)
@@ -132,7 +118,7 @@ def _turns(
     for step in range(n_groups):
         asked = (blank | (turns < step))[:, group_index]
         given = np.where(asked, labels, np.nan)
-        chosen = suggestions.choose(block, asked, given, policy, realign, random_priority)
+        chosen = suggestions.choose(block, asked, given, policy, random_priority)
         rows = np.flatnonzero(chosen >= 0)
         turns[rows, chosen[rows]] = step
     return turns
@@ -144,27 +130,22 @@ class StepScorer:
 
     scoring: Any
     truth: np.ndarray
-    realign: bool
     units: np.ndarray | None
     blocks: np.ndarray
 
     def __call__(self, inputs: Inputs, corrections: Corrections) -> intervals.Estimate:
         head, truth = inputs.detour.head, self.truth
-        predictions = cache(lambda: inputs.steer(head.predictions, corrections, self.realign))
+        answers = (_Classes if head.classifies else _Numbers)(inputs, corrections)
         if self.scoring not in (None, "accuracy" if head.classifies else None):
-            answers: _Answers = _Numbers(predictions)
-            if isinstance(head, ClassifierHead):
-                outputs = cache(lambda: inputs.steer(head.outputs, corrections, self.realign))
-                answers = _Classes(predictions, outputs, head.classes)
             scorer = get_scorer(self.scoring)
             everything, surprises = np.arange(len(truth)), []
-            for other in self._other_truths(head.classifies, predictions()):
+            for other in self._other_truths(head.classifies, answers.predictions):
                 with suppress(ValueError):  # A class may have lost its only row.
                     surprises.append(scorer(answers, everything, other))
             return intervals.jackknife(
                 lambda rows: scorer(answers, rows, truth[rows]), self.blocks, surprises
             )
-        errors = head.errors(predictions(), truth)
+        errors = head.errors(answers.predictions, truth)
         if head.classifies:
             return intervals.share(~errors, None, self.units)
         mean = np.broadcast_to(truth.mean(axis=0, dtype=float), truth.shape)
@@ -190,14 +171,19 @@ class StepScorer:
             yield np.where(right & (units == unit), actual, truth)
 
 
+@dataclass(repr=False, eq=False)
 class _Answers(BaseEstimator):
     """A scikit-learn scorer takes an estimator and no predictions. This one's X is row numbers."""
 
-    def __init__(self, predictions: Callable[[], np.ndarray]) -> None:
-        self.predictions = predictions
+    inputs: Inputs
+    corrections: Corrections
+
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        return self.inputs.steer(self.inputs.detour.head.predictions, self.corrections)
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        return self.predictions()[rows]
+        return self.predictions[rows]
 
 
 class _Numbers(RegressorMixin, _Answers):
@@ -205,15 +191,12 @@ class _Numbers(RegressorMixin, _Answers):
 
 
 class _Classes(ClassifierMixin, _Answers):
-    def __init__(
-        self,
-        predictions: Callable[[], np.ndarray],
-        outputs: Callable[[], np.ndarray],
-        classes: np.ndarray,
-    ) -> None:
-        self.predictions, self.outputs, self.classes = predictions, outputs, classes
+    def __init__(self, inputs: Inputs, corrections: Corrections) -> None:
+        super().__init__(inputs, corrections)
+        head: Any = inputs.detour.head
         # Scorers take the columns of probabilities to be in sorted order.
-        self.classes_, self.order = np.unique(classes, return_index=True)
+        self.classes_, order = np.unique(head.classes, return_index=True)
+        self.outputs = cache(lambda: inputs.steer(head.outputs, corrections)[:, order])
 
     def predict_proba(self, rows: np.ndarray) -> np.ndarray:
-        return self.outputs()[rows][:, self.order]
+        return self.outputs()[rows]

@@ -17,7 +17,7 @@ from skanycbm._anycbm.engine.detour import Block, Detour, Inputs
 from skanycbm._blackbox.head.heads import ClassifierHead, Head
 from skanycbm._data.concepts.answers import as_answer, possible_answers
 from skanycbm._data.rows import Rows
-from skanycbm._messages.arguments import COUNT, check_value
+from skanycbm._messages.arguments import COUNT, as_list, check_value
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.blocks import row_blocks
 
@@ -42,7 +42,6 @@ def counterfactual(
     output: Any,
     fixed: Any,
     max_changes: Any,
-    realign: bool,
     given: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """`given` has corrections that every row starts from, and NaN elsewhere."""
@@ -53,12 +52,12 @@ def counterfactual(
     else:
         goal_of = _range_goals(detour.head, target, output)
     given = np.full(len(schema.names), np.nan) if given is None else given
-    search = Search(detour, _possible_changes(detour, fixed), int(max_changes), realign, given)
+    search = Search(detour, _possible_changes(detour, fixed), int(max_changes), given)
     lines: list[tuple[int, str | None, Any, Any]] = []
     for block in inputs.blocks():
         for index, row in enumerate(range(block.rows.start, block.rows.stop)):
             alone = block.take(np.array([index]))
-            believed = alone.correct(given[None], realign)
+            believed = alone.correct(given[None])
             now = alone.embed(believed)
             goal = goal_of(row, now)
             if goal(now)[0].item():
@@ -75,7 +74,7 @@ def counterfactual(
 def _possible_changes(detour: Detour, fixed: Any) -> list[GroupChange]:
     schema, profile = detour.schema, detour.profile
     free = np.ones(len(schema.names), dtype=bool)
-    for name in fixed if np.iterable(fixed) and not isinstance(fixed, str) else [fixed]:
+    for name in as_list(fixed):
         free[schema.members(name, "fixed")] = False
     return [
         GroupChange(group, values)
@@ -92,7 +91,6 @@ class Search:
     detour: Detour
     changes: list[GroupChange]
     max_changes: int
-    realign: bool
     given: np.ndarray
 
     @cached_property
@@ -133,7 +131,7 @@ class Search:
             given = np.tile(self.given, (len(part), 1))
             given[np.arange(len(part))[:, None, None], members[part]] = values[part]
             copies = row.take(np.zeros(len(part), dtype=int))
-            met[cut], progress[cut] = goal(copies.embed(copies.correct(given, self.realign)))
+            met[cut], progress[cut] = goal(copies.embed(copies.correct(given)))
         return met, progress
 
     def _moves(self, predicted: np.ndarray) -> np.ndarray:
@@ -173,8 +171,7 @@ def _class_goals(
 
 
 def _range_goals(head: Head, target: Any, output: Any) -> Callable[[int, np.ndarray], Goal]:
-    ends = list(target) if np.iterable(target) and not isinstance(target, str) else []
-    low = high = np.nan
+    ends, low, high = as_list(target), np.nan, np.nan
     if len(ends) == 2 and all(isinstance(end, Real | None) for end in ends):
         low, high = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
     if not low < high:

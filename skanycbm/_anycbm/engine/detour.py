@@ -21,7 +21,7 @@ from skanycbm._data.rows import Rows
 from skanycbm._data.stack import LayerStack, ids_of, rows_of
 from skanycbm._fitting.encoder import Encoder
 from skanycbm._fitting.maps import Map
-from skanycbm._messages.arguments import FLAG, check_option, check_value
+from skanycbm._messages.arguments import check_option
 from skanycbm._messages.wording import warn
 
 RESIDUALS = ("drop", "keep")
@@ -94,9 +94,10 @@ class Detour:
     realignment: Realignment
     combinations: dict[str, np.ndarray]
     """The values that the members of each concept group were seen to take together."""
-    auto_trust: bool
     reliability: np.ndarray
     """By which `tempered` shortens each concept's corrections where the residual is kept."""
+    realign: bool
+    auto_trust: bool
 
     @property
     def tempering(self) -> np.ndarray:
@@ -181,9 +182,6 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.source)
 
-    def with_residual(self, X: Any, purpose: str) -> "Inputs":
-        return replace(self, target=self.detour.layers.target(X, self.source, purpose))
-
     def blocks(self) -> Iterator["Block"]:
         detour = self.detour
         for rows, embeddings in self.source.blocks(width=detour.width):
@@ -226,13 +224,10 @@ class Inputs:
             return table
         return table.assign(id=pd.Index(self.ids).to_flat_index().take(table["row"]))
 
-    def steer(
-        self, finish: Callable[[np.ndarray], np.ndarray], corrections: Corrections, realign: bool
-    ) -> np.ndarray:
+    def steer(self, finish: Callable[[np.ndarray], np.ndarray], told: Corrections) -> np.ndarray:
         """What `finish`, such as the head's `predictions`, makes of the corrected embeddings."""
-        check_value("realign", realign, FLAG)
         return self.over_blocks(
-            lambda block: finish(block.embed(block.correct(corrections.given(block.rows), realign)))
+            lambda block: finish(block.embed(block.correct(told.given(block.rows))))
         )
 
 
@@ -258,10 +253,10 @@ class Block:
     def without_residual(self) -> "Block":
         return replace(self, target=None, decoded=None)
 
-    def correct(self, given: np.ndarray, realign: bool) -> np.ndarray:
+    def correct(self, given: np.ndarray) -> np.ndarray:
         """The concepts after a person's corrections, which are NaN where there is none."""
         return self.detour.realignment.correct(
-            self.predicted, given, realign=realign, auto_trust=self.detour.auto_trust
+            self.predicted, given, realign=self.detour.realign, auto_trust=self.detour.auto_trust
         )
 
     def with_value(self, concept: int, value: float) -> np.ndarray:

@@ -23,12 +23,12 @@ N_SAMPLED, FEWEST_ORDERS = 4096, 16
 """Beyond that, about so many subsets, along at least so many orders of the groups."""
 
 
-def explain(inputs: Inputs, corrections: Corrections, output: Any, realign: bool) -> pd.DataFrame:
+def explain(inputs: Inputs, corrections: Corrections, output: Any) -> pd.DataFrame:
     schema, head, means = inputs.detour.schema, inputs.detour.head, inputs.detour.profile.mean
     values = np.empty((len(inputs), len(schema.groups)), dtype=object)
     effects = np.empty(values.shape)
     for block in inputs.blocks():
-        concepts = block.correct(corrections.given(block.rows), realign)
+        concepts = block.correct(corrections.given(block.rows))
         outputs = head.outputs(embeddings := block.embed(concepts))
         picked = np.arange(len(block)), head.column(output, embeddings, outputs)
         for index, (group, members) in enumerate(schema.groups.items()):
@@ -40,7 +40,7 @@ def explain(inputs: Inputs, corrections: Corrections, output: Any, realign: bool
 
 
 def explain_additively(
-    inputs: Inputs, corrections: Corrections, output: Any, versus: Any, realign: bool, seed: int
+    inputs: Inputs, corrections: Corrections, output: Any, versus: Any, seed: int
 ) -> pd.DataFrame:
     """Shapley values of the concept groups, for `inputs` that keep their residual."""
     detour, groups = inputs.detour, list(inputs.detour.schema.groups)
@@ -55,7 +55,7 @@ def explain_additively(
     values = np.full(effects.shape, None, dtype=object)
     sides = np.empty((len(inputs), 2), dtype=int)
     for block in inputs.blocks():
-        concepts = block.correct(corrections.given(block.rows), realign)
+        concepts = block.correct(corrections.given(block.rows))
         for index, group in enumerate(groups):
             values[block.rows, index] = describe(detour.schema, group, concepts)
         sides[block.rows], effects[block.rows] = _shapley(block, concepts, output, versus, subsets)

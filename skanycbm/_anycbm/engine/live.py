@@ -12,7 +12,6 @@ from skanycbm._anycbm.engine.tempering import tempered
 from skanycbm._blackbox.live.edit import Copies
 from skanycbm._data.concepts.corrections import as_mapping, count_rows, read_corrections
 from skanycbm._data.rows import Rows
-from skanycbm._messages.arguments import FLAG, check_value
 from skanycbm._numerics.backend import from_tensor
 from skanycbm._numerics.threads import single_threaded_blas
 
@@ -22,16 +21,18 @@ class Steering:
 
     reads_concepts = True
 
-    def __init__(self, detour: Detour, corrections: Any, realign: Any) -> None:
-        check_value("realign", realign, FLAG)
-        self.detour, self.realign = detour, realign
-        self.given = _read(detour, corrections)
+    def __init__(self, detour: Detour, corrections: Any) -> None:
+        corrections, argument = as_mapping(detour.schema, corrections), "corrections"
+        rows = Rows(count_rows(corrections, argument))
+        checked = read_corrections(detour.schema, rows, corrections, None, argument)
+        self.detour, self.given = detour, checked.given()
+        detour.warn_if_extrapolating(self.given, argument)
         self.n_values, self.is_idle = len(self.given), bool(np.isnan(self.given).all())
         self.parts = Copies(_Parts(detour, self.given))
         self.moved_categories = [
             members
             for members in detour.schema.exclusive
-            if realign or not np.isnan(self.given[:, members]).all()
+            if detour.realign or not np.isnan(self.given[:, members]).all()
         ]
 
     def read(self, rows: Tensor) -> Tensor:
@@ -41,7 +42,7 @@ class Steering:
     def move(self, read: Tensor, values: Tensor) -> Tensor:
         parts, beliefs = self.parts.like(read), read
         given = parts.given[values].expand_as(read)
-        if self.realign:
+        if self.detour.realign:
             predicted = from_tensor(read).astype(float)
             # BLAS's threads would go on spinning, and slow the blocks that follow.
             with single_threaded_blas():
@@ -53,14 +54,6 @@ class Steering:
         believed = set_given(beliefs, given, self.moved_categories, parts.trust)
         corrected = tempered(read, believed, parts.reliability, self.moved_categories)
         return parts.decoder(corrected) - parts.decoder(read)
-
-
-def _read(detour: Detour, corrections: Any) -> np.ndarray:
-    corrections, argument = as_mapping(detour.schema, corrections), "corrections"
-    rows = Rows(count_rows(corrections, argument))
-    given = read_corrections(detour.schema, rows, corrections, None, argument).given()
-    detour.warn_if_extrapolating(given, argument)
-    return given
 
 
 class _Parts(nn.Module):

@@ -23,6 +23,7 @@ from skanycbm._data.concepts.kinds import Profile
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._data.folds import Split
 from skanycbm._numerics.backend import Array, library_of
+from skanycbm._numerics.stats.controls import sum_by
 from skanycbm._numerics.threads import single_threaded_openmp
 
 VARIANCE = 0.25
@@ -211,8 +212,7 @@ def _tabulate(points: np.ndarray, assigned: np.ndarray, weights: np.ndarray) -> 
     """The clusters' centres and sizes, with settings that neither realign nor doubt."""
     _, assigned = np.unique(assigned, return_inverse=True)
     sizes = np.bincount(assigned, weights)
-    sums = np.column_stack([np.bincount(assigned, weights * column) for column in points.T])
-    centres = (sums / sizes[:, None]).astype(np.float32)
+    centres = (sum_by(assigned, weights[:, None] * points) / sizes[:, None]).astype(np.float32)
     within = np.average((points - centres[assigned]) ** 2, axis=0, weights=weights)
     return Clusters(
         centres=centres,

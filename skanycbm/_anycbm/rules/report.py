@@ -45,9 +45,7 @@ def plot_rules(ax: Axes | None, table: pd.DataFrame, labels: Sequence[Any], titl
     ax.barh(range(len(rows)), rows["weight"], color=colours or None)
     for end in np.flatnonzero(np.diff(pd.factorize(rows["class"])[0])):
         ax.axhline(end + 0.5, color=style.GREY, linewidth=0.6)
-    style.name_rows(ax, names, "weight in the rule")
-    ax.set_title(title, fontsize=10)
-    return ax
+    return style.finish_rows(ax, names, "weight in the rule", title)
 
 
 def verdict(rules: Rules) -> str:

@@ -1,6 +1,7 @@
 """Trying a user's head on some training rows, to catch one that gets the wrong input."""
 
 from contextlib import suppress
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -52,104 +53,129 @@ def warn_if_unsorted(classes: np.ndarray) -> None:
         )
 
 
-def checked_classifier(
-    frozen: Frozen,
-    classes: Any,
-    head_output: str,
-    target: Embeddings,
-    y: np.ndarray | None,
-    *,
-    are_edits: bool = False,
-) -> ClassifierHead:
-    """The head with its classes settled, if it suits the layer and `y`.
+class HeadTrial:
+    """A head on some rows of its layer. Each task's method returns it, if it suits them and `y`.
 
     Edited inputs are often all of one class, so without `y` their classes tell of no fault. They
     reach the head as they are, so it may treat their columns as categories.
     """
-    rows = _checked_rows(frozen, target)
-    sample = target[rows]
-    if ends_in_probabilities(frozen, sample):
-        if frozen(sample)[0].size > 1 and not heads.are_probabilities(frozen(sample)):
+
+    def __init__(
+        self, frozen: Frozen, layer: Embeddings, y: np.ndarray | None, *, are_edits: bool = False
+    ) -> None:
+        self.frozen, self.y, self.are_edits = frozen, y, are_edits
+        self.is_function = not is_estimator(frozen.model) and not is_pair(frozen.model)
+        """Whether it is a function or a module, whose outputs alone tell what they are."""
+        n_outputs = len(getattr(frozen.model, "classes_", ()))
+        with suppress(ValueError):  # The same fault is met below, and told for the whole sample.
+            n_outputs = max(n_outputs, frozen(layer[:2])[:1].size)
+        # Rows from all over the layer, and fewer for a head with very many outputs.
+        count = min(len(layer), CHECKED_ROWS, max(block_length(n_outputs), FEWEST_ROWS))
+        self.rows = np.linspace(0, len(layer) - 1, count).astype(int)
+        self.sample = layer[self.rows]
+
+    @cached_property
+    def _outputs(self) -> np.ndarray:
+        return self.frozen(self.sample)
+
+    def classifier(self, classes: Any, head_output: str) -> ClassifierHead:
+        if self._ends_in_probabilities():
+            if self._outputs[0].size > 1 and not heads.are_probabilities(self._outputs):
+                raise ValueError(
+                    "head gives probabilities that do not sum to 1, as a sigmoid for each class "
+                    "does. If the classes exclude each other, leave it off. " + MULTILABEL
+                )
+            head_output = "proba"
+        named, y = self._classes(classes, head_output), self.y
+        head = ClassifierHead(self.frozen, named, head_output)
+        if y is not None:
+            heads.check_classes(y, head.classes)
+        self._check_continuity(head)
+        if len(self.rows) >= FEWEST_ROWS:
+            if self.is_function:
+                _check_not_labels(self._outputs)
+            if y is not None or not self.are_edits:
+                _check_accuracy(head.predictions(self.sample), None if y is None else y[self.rows])
+        return head
+
+    def multilabel(self, classes: Any, head_output: str) -> MultilabelHead:
+        head_output, y = "proba" if self._ends_in_probabilities() else head_output, self.y
+        n_labels = heads.head_scores(self.frozen, self.sample, head_output)[0].shape[1]
+        head = MultilabelHead(self.frozen, False, _named(np.arange(n_labels), classes), head_output)
+        if y is not None and (y[0].size != n_labels or not np.isin(y, [0, 1]).all()):
             raise ValueError(
-                "head gives probabilities that do not sum to 1, as a sigmoid for each class does. "
-                f"If the classes exclude each other, pass the head without it. {MULTILABEL}"
+                f"For task='multilabel', y must have a column of 0 and 1 for each of the head's "
+                f"{n_labels} labels, as MultiLabelBinarizer makes them."
             )
-        head_output = "proba"
-    head = ClassifierHead(frozen, _classes(frozen, classes, head_output, sample), head_output)
-    if y is not None:
-        heads.check_classes(y, head.classes)
-    if not are_edits:
-        _check_continuity(head, sample)
-    if len(rows) >= FEWEST_ROWS:
-        _check_not_labels(frozen, sample)
-        if y is not None or not are_edits:
-            _check_accuracy(head.predictions(sample), None if y is None else y[rows])
-    return head
+        self._check_continuity(head)
+        return head
 
+    def regressor(self) -> RegressorHead:
+        head, outputs = RegressorHead(self.frozen, flat=False), self._outputs
+        labels = is_estimator(self.frozen.model) and hasattr(self.frozen.model, "classes_")
+        if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
+            raise ValueError(
+                "head predicts one class per row. Use AnyCBMClassifier for it or, in "
+                "find_shortcuts, task='classification' with one class per row as y."
+            )
+        if self.y is not None:
+            heads.check_width(self.y, outputs[0].size)
+        self._check_continuity(head)
+        truth = outputs if self.y is None else self.y[self.rows]
+        if len(self.rows) >= FEWEST_ROWS and np.isfinite(truth).all():
+            if (outputs == outputs[0]).all():
+                _warn_of_wrong_input("gives every row the same output")
+            elif r2_score(truth, outputs, multioutput="variance_weighted") < 0:
+                _warn_of_wrong_input("predicts y worse than its mean does")
+        return head
 
-def checked_multilabel(
-    frozen: Frozen,
-    classes: Any,
-    head_output: str,
-    target: Embeddings,
-    y: np.ndarray | None,
-    *,
-    are_edits: bool,
-) -> MultilabelHead:
-    sample = target[_checked_rows(frozen, target)]
-    if ends_in_probabilities(frozen, sample):
-        head_output = "proba"
-    n_labels = heads.head_scores(frozen, sample, head_output)[0].shape[1]
-    known = np.arange(n_labels)
-    head = MultilabelHead(frozen, False, _named(known, classes), head_output)
-    if y is not None and (y[0].size != n_labels or not np.isin(y, [0, 1]).all()):
-        raise ValueError(
-            f"For task='multilabel', y must have a column of 0 and 1 for each of the head's "
-            f"{n_labels} labels, as MultiLabelBinarizer makes them."
-        )
-    if not are_edits:
-        _check_continuity(head, sample)
-    return head
+    def _ends_in_probabilities(self) -> bool:
+        """Whether a module or a function has applied its own softmax or sigmoid."""
+        if not self.is_function:
+            return False
+        outputs, few = self._outputs, self.sample[:FEWEST_ROWS]
+        if outputs.dtype.kind != "f" or not 0 <= outputs.min() <= outputs.max() <= 1:
+            return False
+        if outputs[0].size > 1 and heads.are_probabilities(outputs):
+            return True
+        # Logits may lie between 0 and 1 by chance, but not those of rows far away.
+        with suppress(ValueError), np.errstate(all="ignore"):
+            outputs = self.frozen(np.vstack([100 * few, -100 * few]))
+        return bool(0 <= outputs.min() <= outputs.max() <= 1)
 
+    def _classes(self, classes: Any, head_output: str) -> np.ndarray:
+        if not is_estimator(model := self.frozen.model):
+            n_classes = heads.class_probabilities(self.frozen, self.sample, head_output).shape[1]
+            return _named(np.arange(n_classes), classes)
+        if self._outputs.ndim != 1 or not hasattr(model, "classes_"):
+            raise ValueError(
+                "head does not predict one class per row. Use AnyCBMRegressor for regression and "
+                "multi-label heads or, in find_shortcuts, task='regression' or task='multilabel'."
+            )
+        named = _named(known := np.array(model.classes_), classes)
+        theirs, ours = known.tolist(), named.tolist()
+        if set(ours) == set(theirs) and ours != theirs:
+            raise ValueError(
+                f"classes reorders the head's own classes, {listing(theirs)}, which would swap "
+                "their meanings. Leave classes=None."
+            )
+        return named
 
-def ends_in_probabilities(frozen: Frozen, sample: np.ndarray) -> bool:
-    """Whether a module or a function has applied its own softmax or sigmoid."""
-    if is_estimator(frozen.model) or is_pair(frozen.model):
-        return False
-    outputs = frozen(sample)
-    if outputs.dtype.kind != "f" or not 0 <= outputs.min() <= outputs.max() <= 1:
-        return False
-    if outputs[0].size > 1 and heads.are_probabilities(outputs):
-        return True
-    # Logits may lie between 0 and 1 by chance, but not those of rows far away.
-    with suppress(ValueError), np.errstate(all="ignore"):
-        outputs = frozen(np.vstack([100 * sample[:FEWEST_ROWS], -100 * sample[:FEWEST_ROWS]]))
-    return bool(0 <= outputs.min() <= outputs.max() <= 1)
-
-
-def check_regressor(
-    frozen: Frozen, target: Embeddings, y: np.ndarray | None, *, are_edits: bool = False
-) -> None:
-    rows = _checked_rows(frozen, target)
-    sample = target[rows]
-    outputs = frozen(sample)
-    labels = is_estimator(frozen.model) and hasattr(frozen.model, "classes_")
-    if outputs.dtype.kind not in "biuf" or (labels and outputs.ndim == 1):
-        raise ValueError(
-            "head predicts one class per row. Use AnyCBMClassifier for it or, in find_shortcuts, "
-            "task='classification' with one class per row as y."
-        )
-    if y is not None:
-        heads.check_width(y, outputs[0].size)
-    if not are_edits:
-        _check_continuity(RegressorHead(frozen, flat=False), sample)
-    truth = outputs if y is None else y[rows]
-    if len(rows) < FEWEST_ROWS or not np.isfinite(truth).all():
-        return
-    if (outputs == outputs[0]).all():
-        _warn_of_wrong_input("gives every row the same output")
-    elif r2_score(truth, outputs, multioutput="variance_weighted") < 0:
-        _warn_of_wrong_input("predicts y worse than its mean does")
+    def _check_continuity(self, head: Head) -> None:
+        """A decoded embedding is never a whole number, which a head that encodes them needs."""
+        sample = self.sample
+        whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
+        if self.are_edits or not whole.any():
+            return
+        problem = "head treats whole numbers in X as categories, but would be given fractions"
+        remedy = SPLIT_PIPELINE if is_pipeline(self.frozen.model) else NO_CATEGORIES
+        before = head.outputs(sample)
+        try:
+            after = head.outputs(sample + whole * sample.dtype.type(1e-3))
+        except ValueError as error:
+            raise ValueError(f"{problem}. {remedy}") from error
+        if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
+            raise ValueError(f"{problem}. {remedy}")
 
 
 def check_is_the_model(head: Head, layer: Embeddings, recorded: ModelOutputs) -> bool:
@@ -248,35 +274,6 @@ def _is_same_matrix(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=0.01, atol=1e-6)
 
 
-def _checked_rows(frozen: Frozen, target: Embeddings) -> np.ndarray:
-    """Rows from all over the layer, and fewer for a head with very many outputs."""
-    n_outputs = len(getattr(frozen.model, "classes_", ()))
-    with suppress(ValueError):  # The caller meets the same fault, and reports it for its own rows.
-        n_outputs = max(n_outputs, frozen(target[:2])[:1].size)
-    count = min(len(target), CHECKED_ROWS, max(block_length(n_outputs), FEWEST_ROWS))
-    return np.linspace(0, len(target) - 1, count).astype(int)
-
-
-def _classes(frozen: Frozen, classes: Any, head_output: str, sample: np.ndarray) -> np.ndarray:
-    if not (estimator := is_estimator(frozen.model)):
-        known = np.arange(heads.class_probabilities(frozen, sample, head_output).shape[1])
-    elif frozen(sample).ndim == 1 and hasattr(frozen.model, "classes_"):
-        known = np.array(frozen.model.classes_)
-    else:
-        raise ValueError(
-            "head does not predict one class per row. Use AnyCBMRegressor for regression and "
-            "multi-label heads or, in find_shortcuts, task='regression' or task='multilabel'."
-        )
-    named = _named(known, classes)
-    theirs, ours = known.tolist(), named.tolist()
-    if estimator and set(ours) == set(theirs) and ours != theirs:
-        raise ValueError(
-            f"classes reorders the head's own classes, {listing(theirs)}, which would swap their "
-            "meanings. Leave classes=None."
-        )
-    return named
-
-
 def _named(known: np.ndarray, classes: Any) -> np.ndarray:
     named = known if classes is None else named_classes(classes)
     if len(named) != len(known):
@@ -287,27 +284,8 @@ def _named(known: np.ndarray, classes: Any) -> np.ndarray:
     return named
 
 
-def _check_continuity(head: Head, sample: np.ndarray) -> None:
-    """A decoded embedding is never a whole number, which a head that encodes categories needs."""
-    whole = (sample == sample.round()).all(axis=0) & (sample != sample[0]).any(axis=0)
-    if not whole.any():
-        return
-    problem = "head treats whole numbers in X as categories, but would be given fractions"
-    remedy = SPLIT_PIPELINE if head.frozen and is_pipeline(head.frozen.model) else NO_CATEGORIES
-    before = head.outputs(sample)
-    try:
-        after = head.outputs(sample + whole * sample.dtype.type(1e-3))
-    except ValueError as error:
-        raise ValueError(f"{problem}. {remedy}") from error
-    if np.abs(after - before).mean() > 0.03 * before.std(axis=0).mean():
-        raise ValueError(f"{problem}. {remedy}")
-
-
-def _check_not_labels(frozen: Frozen, sample: np.ndarray) -> None:
+def _check_not_labels(outputs: np.ndarray) -> None:
     """0 and 1 alone pass, since they are right as probabilities."""
-    if is_estimator(frozen.model) or is_pair(frozen.model):
-        return
-    outputs = frozen(sample)
     is_whole = outputs[0].size == 1 and (outputs == outputs.round()).all()
     if is_whole and outputs.min() >= 0 and outputs.max() > 1:
         raise ValueError(

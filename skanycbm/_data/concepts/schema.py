@@ -214,6 +214,18 @@ class Schema:
         labels = [KINDS[column["kind"]].labels(column, values[:, span]) for column, span in pairs]
         return labels[0] if self.one_d else np.stack(labels, axis=1)
 
+    def table(self, values: np.ndarray) -> pd.DataFrame:
+        """The table that `encode` turns into these values. Each category has all its levels."""
+        table: dict[str, Any] = {}
+        for column, span in zip(self.columns, self.spans, strict=True):
+            first = values[:, span.start]
+            if column["kind"] == "categorical":
+                codes = np.where(np.isnan(first), -1, values[:, span].argmax(axis=1))
+                table[column["name"]] = pd.Categorical.from_codes(codes, column["labels"])
+            else:
+                table[column["name"]] = 2 * first - 1 if is_signed(column) else first
+        return pd.DataFrame(table)
+
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """The first column's classes, -1 where it has none: what a splitter gets as its y."""
         first = labels[:, self.spans[0]]

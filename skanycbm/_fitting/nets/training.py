@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from numbers import Real
 from threading import RLock
 from typing import Any
@@ -112,7 +112,8 @@ def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
-        _cpu_by_default(),
+        # Undoing `torch.set_default_device` slows every call, so only where it is needed.
+        nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"),
     ):
         # torch.manual_seed would also reseed devices that fork_rng does not restore.
         torch.default_generator.manual_seed(seed)
@@ -120,11 +121,6 @@ def seeded(rng: np.random.Generator, device: Any) -> Iterator[None]:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
         yield
-
-
-def _cpu_by_default() -> AbstractContextManager[Any]:
-    """Undo `torch.set_default_device`. Doing so slows every call, so only where it is needed."""
-    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
 
 
 class TrainingRows(torch.utils.data.Dataset):

@@ -29,7 +29,7 @@ MOST_PARTS = 16
 
 @dataclass(frozen=True)
 class Features:
-    """``values - shift``. Without a `shift`, the values are an array on the backend's device."""
+    """``values - shift``. Without a `shift` they are held, as an array on the device; else lazy."""
 
     values: Any
     dtype: Any
@@ -85,7 +85,7 @@ class Features:
             return self
         if self.is_held:
             return replace(self, values=self.values[self.backend.put(rows)])
-        return replace(self, values=blocks.select(self.values, rows)).load()[0]
+        return replace(self, values=self.values.take(rows)).load()[0]
 
     def load(
         self, term: Callable[[slice, np.ndarray], Any] | None = None

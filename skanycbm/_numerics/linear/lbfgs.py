@@ -5,9 +5,9 @@ design's scores and ``penalty = 1 / C``. An iteration costs two matrix products 
 batch, and a column that has converged leaves it, or goes on to its next penalty.
 
 A loss has `link`, the constant score that predicts a mean; `terms`, its value for each column and
-sample; `derivatives`, which writes the weighted `first` and `second` ones; and `floor`, a cheap
-lower estimate of the objective near its optimum, where `mass` sums `second`. `weights` is None when
-every term counts once.
+sample; `derivatives`, which writes the weighted `first` and `second` ones to `out`; and `floor`, a
+cheap lower estimate of the objective near its optimum, where `mass` sums `second`. `weights` is
+None when every term counts once.
 """
 
 from collections.abc import Callable
@@ -54,9 +54,9 @@ class Logistic:
         scores: Array,
         targets: Array,
         weights: Array | None,
-        first: Array,
-        second: Array,
+        out: tuple[Array, Array],
     ) -> None:
+        first, second = out
         # Subnormal probabilities would slow the matrix products that follow.
         xp.clip(scores, -50, 50, out=first)
         xp.exp(first, out=first)
@@ -89,9 +89,9 @@ class Squared:
         scores: Array,
         targets: Array,
         weights: Array | None,
-        first: Array,
-        second: Array,
+        out: tuple[Array, Array],
     ) -> None:
+        first, second = out
         second[:] = 1 if weights is None else weights
         xp.subtract(scores, targets, out=first)
         first *= second
@@ -186,7 +186,7 @@ class _Batch:
         return None if self.mean is None else Standardising(self.mean, self.gain)
 
     def differentiate(self, xp: Any, loss: Loss) -> None:
-        loss.derivatives(xp, self.scores, self.targets, self.weights, self.first, self.second)
+        loss.derivatives(xp, self.scores, self.targets, self.weights, (self.first, self.second))
 
     def drop(self, backend: Backend, rows: np.ndarray) -> None:
         """Move the last rows into their places, so that few are copied."""
@@ -289,7 +289,7 @@ def _line_search(xp: Any, batch: _Batch, loss: Loss, motion: Array) -> Array:
         length[rows] = xp.where(inside, newton, fallback)
         scores = batch.scores[rows] + (length[rows] - tried)[:, None] * along
         weights = None if batch.weights is None else batch.weights[rows]
-        loss.derivatives(xp, scores, batch.targets[rows], weights, first, second)
+        loss.derivatives(xp, scores, batch.targets[rows], weights, (first, second))
         batch.scores[rows], batch.first[rows], batch.second[rows] = scores, first, second
         reached[rows] = row_dot(first, along) + penalty_slope[rows] + (length * penalty_bend)[rows]
     return length

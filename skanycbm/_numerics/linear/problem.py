@@ -14,7 +14,7 @@ import pandas as pd
 
 from skanycbm._numerics import blocks
 from skanycbm._numerics.backend import Array, Backend, row_dot
-from skanycbm._numerics.blocks import Matrix, is_light, select
+from skanycbm._numerics.blocks import LazyMatrix, is_light
 from skanycbm._numerics.linear.bases import Eigenbasis, SharedBasis, decompose, share
 from skanycbm._numerics.linear.design import Design
 from skanycbm._numerics.linear.lbfgs import Logistic, Loss, Squared
@@ -51,7 +51,7 @@ class Fit(NamedTuple):
 class Data(NamedTuple):
     """`labels` is ``(n_concepts, n_samples)``, NaN where blank. `weights` are positive."""
 
-    X: Matrix
+    X: LazyMatrix
     labels: np.ndarray
     continuous: np.ndarray
     weights: np.ndarray | None
@@ -205,18 +205,19 @@ def make_problem(
     rows = np.flatnonzero(members[group.fits].any(axis=0) & known.any(axis=0))
     weights = None if data.weights is None else data.weights[rows]
     labels = data.labels[group.concepts].take(rows, axis=1)
-    part = Data(select(data.X, rows), labels, data.continuous[group.concepts], weights)
+    X = data.X if len(rows) == len(data.X) else data.X.take(rows)
+    part = Data(X, labels, data.continuous[group.concepts], weights)
     members, known = members[group.fits].take(rows, axis=1), known.take(rows, axis=1)
     fits, concepts = np.divmod(np.arange(len(members) * len(known)), len(known))
     basis: Eigenbasis | SharedBasis
     if group.has_eigenbasis:
-        design, basis = decompose(part.X, weights, backend, dtype, parallel)
+        design, basis = decompose(X, weights, backend, dtype, parallel)
     else:
         patterns = row_codes(known)
         distinct = known[np.unique(patterns, return_index=True)[1]]
         sets = (members[:, None] & distinct).reshape(-1, len(rows))
         of_columns = fits * len(distinct) + patterns[concepts]
-        design, basis = share(part.X, sets, of_columns, weights, backend, dtype, parallel)
+        design, basis = share(X, sets, of_columns, weights, backend, dtype, parallel)
     return Problem(design, basis, part, rows, members, fits, concepts, is_one_of_several)
 
 

@@ -6,15 +6,15 @@ clearly raises the held-out ROC AUC.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from skanycbm._numerics import blocks
 from skanycbm._numerics.backend import Array, row_dot
 from skanycbm._numerics.linear import lbfgs
-from skanycbm._numerics.linear.design import Design
 from skanycbm._numerics.linear.lbfgs import Logistic
-from skanycbm._numerics.linear.problem import SEVERAL, Batch, Problem, Split, Targets
+from skanycbm._numerics.linear.problem import SEVERAL, Batch, Problem, Split
 
 C_GRID = 10.0 ** np.arange(-4, 3)
 """The values that ``C="auto"`` tries."""
@@ -75,6 +75,13 @@ class _Tally:
         self.is_small &= isinstance(batch.loss, Logistic)
         self.sizes = sizes
 
+    def add(self, owners: np.ndarray, losses: np.ndarray, mass: np.ndarray, share: Any) -> None:
+        """Count some folds, whose held-out rows have this `mass` and this `share` of positives."""
+        np.add.at(self.losses.T, owners, losses.T)
+        np.add.at(self.positives, owners, mass * share)
+        np.add.at(self.negatives, owners, mass * (1 - share))
+        np.add.at(self.pairs, owners, mass**2 * share * (1 - share))
+
     def drop_stragglers(self, n_folds: int) -> None:
         rarer = np.minimum(self.positives, self.negatives).clip(min=1)
         margin = np.minimum(RACE_MARGIN / n_folds, RACE_EVIDENCE / rarer)
@@ -125,71 +132,40 @@ def _walk(
     truth = problem.targets(trials, counts[1].take(test, axis=1), test)
     if (live := np.flatnonzero(targets.varies & (truth.mass > 0))).size == 0:
         return
-    design = problem.design.take(train)
+    design, backend, loss = problem.design.take(train), problem.design.backend, trials.loss
     held_out = None if overlap else problem.design.take(test)
-    path = _Path(problem, trials, held_out, truth, tally, owners, live)
-    columns = lbfgs.Columns(
-        *targets.take(design.backend.put(live)),
-        problem.basis.standardising(trials.columns[live]),
-        1 / C_GRID[path.steps],
-        problem.start(trials.loss, targets)[live],
-    )
-    del targets
-    lbfgs.minimise(design, trials.loss, columns, SEARCH_TOLERANCE, path.onward)
-    path.finish()
+    columns, owners = trials.columns[live], owners[live]
+    # The held-out loss of each trial at each step of the grid; NaN for one that is still to come.
+    losses = np.where(np.isfinite(tally.losses[:, owners]), np.nan, np.inf)
+    steps = np.isnan(losses).argmax(axis=0)
 
-
-class _Path:
-    """Where the `live` trials are on the grid. `losses` is NaN for a step that is still to come."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        trials: Batch,
-        held_out: Design | None,
-        truth: Targets,
-        tally: _Tally,
-        owners: np.ndarray,
-        live: np.ndarray,
-    ) -> None:
-        self.problem, self.loss, self.columns = problem, trials.loss, trials.columns[live]
-        self.held_out, self.truth, self.live = held_out, truth, live
-        self.tally, self.owners = tally, owners[live]
-        self.losses = np.where(np.isfinite(tally.losses[:, self.owners]), np.nan, np.inf)
-        self.steps = np.isnan(self.losses).argmax(axis=0)
-
-    def onward(self, done: np.ndarray, coef: Array, scores: Array) -> np.ndarray:
+    def onward(done: np.ndarray, coef: Array, scores: Array) -> np.ndarray:
         """Judge these trials' fits, and return their next penalties."""
-        backend, tally = self.problem.design.backend, self.tally
-        steps, owners = self.steps[done], self.owners[done]
-        if self.held_out is not None:
-            standardising = self.problem.basis.standardising(self.columns[done])
-            scores = self.held_out.scores(coef, standardising)
-        labels, weights = self.truth.take(backend.put(self.live[done]))
-        terms = self.loss.terms(backend.xp, scores, labels)
+        if held_out is not None:
+            scores = held_out.scores(coef, problem.basis.standardising(columns[done]))
+        labels, weights = truth.take(backend.put(live[done]))
+        terms = loss.terms(backend.xp, scores, labels)
         total = backend.get(terms.sum(1) if weights is None else row_dot(terms, weights))
-        self.losses[steps, done] = total
-        for step, owner, row in zip(steps, owners, backend.get(coef), strict=True):
+        losses[steps[done], done] = total
+        for step, owner, row in zip(steps[done], owners[done], backend.get(coef), strict=True):
             tally.coefs[step, owner] += row
             tally.visits[step, owner] += 1
-        if (is_small := tally.is_small[owners]).any():
+        if (is_small := tally.is_small[owners[done]]).any():
             mass = 1 if weights is None else backend.get(weights)
             wins = _wins(backend.get(scores), backend.get(labels), mass)
-            np.add.at(tally.wins, (steps, owners), wins)
+            np.add.at(tally.wins, (steps[done], owners[done]), wins)
         # Past its minimum the held-out loss only climbs, and those fits are the slowest.
-        climbing = ~is_small & (total > CLIMB * np.fmin.reduce(self.losses[:, done]))
-        to_come = np.isnan(self.losses[:, done])
-        self.steps[done] = to_come.argmax(axis=0)
-        return np.where(to_come.any(axis=0) & ~climbing, 1 / C_GRID[self.steps[done]], np.nan)
+        climbing = ~is_small & (total > CLIMB * np.fmin.reduce(losses[:, done]))
+        to_come = np.isnan(losses[:, done])
+        steps[done] = to_come.argmax(axis=0)
+        return np.where(to_come.any(axis=0) & ~climbing, 1 / C_GRID[steps[done]], np.nan)
 
-    def finish(self) -> None:
-        tally, mass = self.tally, self.truth.mass[self.live]
-        share = self.truth.mean[self.live] if isinstance(self.loss, Logistic) else 0.5
-        losses = np.where(np.isnan(self.losses), np.inf, self.losses)
-        np.add.at(tally.losses.T, self.owners, losses.T)
-        np.add.at(tally.positives, self.owners, mass * share)
-        np.add.at(tally.negatives, self.owners, mass * (1 - share))
-        np.add.at(tally.pairs, self.owners, mass**2 * share * (1 - share))
+    start, scaling = problem.start(loss, targets)[live], problem.basis.standardising(columns)
+    given = lbfgs.Columns(*targets.take(backend.put(live)), scaling, 1 / C_GRID[steps], start)
+    del targets
+    lbfgs.minimise(design, loss, given, SEARCH_TOLERANCE, onward)
+    share = truth.mean[live] if isinstance(loss, Logistic) else 0.5
+    tally.add(owners, np.where(np.isnan(losses), np.inf, losses), truth.mass[live], share)
 
 
 def _wins(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | int) -> np.ndarray:

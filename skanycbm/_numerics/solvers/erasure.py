@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from skanycbm._numerics.backend import Backend
 from skanycbm._numerics.blocks import Matrix, precision, read, read_blocks
 from skanycbm._numerics.scaling import Scaling, standardised_copy
 
@@ -182,8 +183,7 @@ def _regression_readers(
     stacked = effects.stacked
     covariance = (1 - shrinkage) * effects.noise + stacked.T @ stacked
     if shrinkage == 0:
-        driver = "evd" if len(covariance) > 1 else "ev"
-        variances, vectors = scipy.linalg.eigh(covariance, driver=driver)
+        variances, vectors = Backend().eigh(covariance)
         real = variances > variances[-1] * len(covariance) * eps
         return vectors[:, real] / variances[real] @ (vectors[:, real].T @ stacked.T)
     mean_variance = max(effects.noise.trace(), 1e-30) / n_features

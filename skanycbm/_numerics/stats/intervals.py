@@ -109,7 +109,7 @@ def _rare_bound(rate: float, low: float, n_flips: float) -> float:
     return min(low, gammaincinv(events, 0.05) / n_flips) if 0 < events <= 3 else low
 
 
-def positive(top: np.ndarray, bottom: np.ndarray, units: np.ndarray | None) -> Estimate:
+def positive(top: np.ndarray, bottom: np.ndarray | None, units: np.ndarray | None) -> Estimate:
     """A ratio of sums of squares, whose interval is symmetric on a log scale."""
     if (ratio := _ratio(top, bottom, units)) is None:
         return UNDEFINED
@@ -189,10 +189,6 @@ def means(values: np.ndarray, units: np.ndarray) -> Means:
         return Means(mean, mean * np.nan, 1.0)
     squares = sum_by(units, values - mean) ** 2 / (1 - sizes[:, None] / len(values))
     return Means(mean, np.sqrt(squares.sum(axis=0)) / len(values), effective_units(sizes))
-
-
-def accuracy(truth: np.ndarray, predicted: np.ndarray, units: np.ndarray | None) -> Estimate:
-    return share(truth == predicted, None, units)
 
 
 def macro_f1(truth: np.ndarray, predicted: np.ndarray, units: np.ndarray | None) -> Estimate:

@@ -39,7 +39,14 @@ def dependence_p_value(
     concept: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
 ) -> float:
     """For columns that `held` has centred. Each stratum may have an effect of its own sign."""
-    return _p_value(*_sums(concept, ranks, held, units))
+    totals, sums = _sums(concept, ranks, held, units)
+    gain = _gain(sums)
+    u = sums * gain
+    statistic, mean = np.square(totals * gain).sum(), np.count_nonzero(gain)
+    variance = 2 * (((u.T @ u) ** 2).sum() - np.square((u**2).sum(axis=1)).sum())
+    if variance < 1e-9:
+        return 1.0
+    return float(gammaincc(mean**2 / variance, statistic * mean / variance))
 
 
 def opposition_p_value(
@@ -63,7 +70,7 @@ def _sums(
     concept: np.ndarray, ranks: np.ndarray, held: Control, units: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | csr_array]:
     """The total of concept × rank for each stratum and column, and each unit's part in it."""
-    products = _products(concept, ranks)
+    products = (concept.reshape(len(ranks), -1, 1) * ranks[:, None]).reshape(len(ranks), -1)
     n_columns, sizes = products.shape[1], np.bincount(held.strata)
     # Centring shrinks a row's product by its leverage, and a unit's sum by its share of a stratum.
     unshrunk = products / np.sqrt(np.maximum(1 - held.leverage, 0.1)).reshape(-1, 1)
@@ -78,10 +85,6 @@ def _sums(
     return np.bincount(columns, products.ravel()), sums
 
 
-def _products(concept: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    return (concept.reshape(len(ranks), -1, 1) * ranks[:, None]).reshape(len(ranks), -1)
-
-
 def _restoring(others: np.ndarray) -> np.ndarray:
     """A unit that fills its stratum shows nothing."""
     return np.where(others > 1e-9, 1 / np.sqrt(others.clip(min=1e-9)), 0)
@@ -91,17 +94,6 @@ def _gain(sums: np.ndarray | csr_array) -> np.ndarray:
     """What scales each column to unit norm."""
     norms = np.sqrt((sums**2).sum(axis=0))
     return np.divide(1, norms, out=np.zeros(len(norms)), where=norms > 1e-9)
-
-
-def _p_value(totals: np.ndarray, sums: np.ndarray | csr_array) -> float:
-    """`sums` has a row for each unit, and gives the variance of the columns' `totals`."""
-    gain = _gain(sums)
-    u = sums * gain
-    statistic, mean = np.square(totals * gain).sum(), np.count_nonzero(gain)
-    variance = 2 * (((u.T @ u) ** 2).sum() - np.square((u**2).sum(axis=1)).sum())
-    if variance < 1e-9:
-        return 1.0
-    return float(gammaincc(mean**2 / variance, statistic * mean / variance))
 
 
 def rank_statistic(folds: Sequence[Fold], scores: Sequence[np.ndarray]) -> np.ndarray:

@@ -28,13 +28,13 @@ def inputs_at(inputs: Inputs, rows: np.ndarray) -> Inputs:
 
 
 class Case:
-    def __init__(self, inputs: Inputs, row: int, form: Questionnaire, realign: bool) -> None:
+    def __init__(self, inputs: Inputs, row: int, form: Questionnaire) -> None:
         self.inputs = inputs_at(inputs, np.array([row]))
         (self.block,) = self.inputs.blocks()
-        self.detour, self.form, self.realign = inputs.detour, form, realign
+        self.detour, self.form = inputs.detour, form
 
     def believed(self, answers: Mapping[str, Answer]) -> np.ndarray:
-        return self.block.correct(self.form.given(answers)[None], self.realign)
+        return self.block.correct(self.form.given(answers)[None])
 
     def predict(self, answers: Mapping[str, Answer]) -> tuple[np.ndarray, int | None]:
         """The outputs, and a classifier's choice among them."""
@@ -84,7 +84,7 @@ class Case:
         """The one whose answer is expected to move the prediction most, as `suggest` has it."""
         schema, asked = self.detour.schema, self.form.asked(answers)[None]
         given, no_ties = self.form.given(answers)[None], np.zeros((1, len(schema.groups)))
-        group = choose(self.block, asked, given, "expected_change", self.realign, no_ties)
+        group = choose(self.block, asked, given, "expected_change", no_ties)
         still_open = (q for name, q in self.form.questions.items() if name not in answers)
         return next((q.name for q in still_open if schema.group_index[q.members[0]] == group), None)
 
@@ -94,7 +94,7 @@ class Case:
         """What `counterfactual` finds beyond the answers, and the prediction that it leads to."""
         given = self.form.given(answers)
         fixed = np.array(self.detour.schema.names, dtype=object)[self.form.asked(answers)]
-        table = counterfactual(self.inputs, target, output, fixed, MAX_CHANGES, self.realign, given)
+        table = counterfactual(self.inputs, target, output, fixed, MAX_CHANGES, given)
         changes = [
             {"question": name, "old": self._as_answer(name, old), "new": self._as_answer(name, new)}
             for line in table.dropna(subset="concept_group").itertuples()

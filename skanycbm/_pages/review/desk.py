@@ -30,7 +30,7 @@ PAGE = 40
 
 class Desk:
     def __init__(
-        self, inputs: Inputs, form: Questionnaire, material: Material, store: Store, realign: bool
+        self, inputs: Inputs, form: Questionnaire, material: Material, store: Store
     ) -> None:
         self.inputs, self.form, self.material, self.store = inputs, form, material, store
         head = inputs.detour.head
@@ -40,7 +40,7 @@ class Desk:
             names = [str(label) for label in self.classes]
             self.questions[RIGHT_CLASS] = Question(RIGHT_CLASS, "one", [], names)
         self.catalogue: Future[Catalogue] = Future()
-        self.n_read, self._realign, self.is_closed = 0, realign, False
+        self.n_read, self.is_closed = 0, False
         # A user's head need not be safe to call from two threads.
         self._model = threading.Lock()
         self._reader = threading.Thread(target=self._read, name="skanycbm-review", daemon=True)
@@ -144,7 +144,7 @@ class Desk:
         return pd.Series(pd.Categorical(labels, levels), name="right class")
 
     def _case(self, row: int) -> Case:
-        return Case(self.inputs, row, self.form, self._realign)
+        return Case(self.inputs, row, self.form)
 
     def _line(self, row: int, case: Case, answers: Mapping[str, Answer]) -> dict[str, Any]:
         catalogue = self.catalogue.result()

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._data.concepts.kinds import is_signed
 from skanycbm._data.concepts.schema import Schema
 from skanycbm._messages.wording import brief, choices
 from skanycbm._pages.server.database import Conflict, Database
@@ -106,15 +105,7 @@ class Questionnaire:
     def table(self, answers: Mapping[int, Mapping[str, Answer]]) -> pd.DataFrame:
         """The answered rows, laid out like the training table and indexed by their positions."""
         given = np.reshape([*map(self.given, answers.values())], (-1, len(self.schema.names)))
-        table: dict[str, Any] = {}
-        for column, span in zip(self.schema.columns, self.schema.spans, strict=True):
-            values = given[:, span.start]
-            if column["kind"] == "categorical":
-                codes = np.where(np.isnan(values), -1, given[:, span].argmax(axis=1))
-                table[column["name"]] = pd.Categorical.from_codes(codes, column["labels"])
-            else:
-                table[column["name"]] = 2 * values - 1 if is_signed(column) else values
-        return pd.DataFrame(table, index=pd.Index(list(answers), dtype=int))
+        return self.schema.table(given).set_axis(pd.Index(list(answers), dtype=int))
 
 
 def _questions(schema: Schema) -> Iterator[Question]:

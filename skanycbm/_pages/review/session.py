@@ -10,7 +10,6 @@ import pandas as pd
 
 from skanycbm._anycbm.engine.detour import Inputs
 from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
-from skanycbm._messages.arguments import FLAG, check_value
 from skanycbm._messages.progress import progress
 from skanycbm._pages.review import catalogue
 from skanycbm._pages.review.case import Case, inputs_at
@@ -92,8 +91,7 @@ def review(
     ...         page.corrections.shape
     (599, 1)
     """
-    detour = detour_for_study(find_anycbm(model), X)
-    check_value("realign", realign, FLAG)
+    detour = detour_for_study(find_anycbm(model), X, realign)
     if detour.layers.target_is_y and residual == "keep":
         residual = "drop"
     inputs = detour.inputs(X, residual)
@@ -105,10 +103,10 @@ def review(
     identity = identify(X, known_by, dict(zip(schema.names, schema.kinds.tolist(), strict=True)))
     form, y = Questionnaire(schema), None if y is None else read_targets(y, inputs)
     material = read_material(inputs.rows, identity.names, images, texts, table, y, concepts)
-    Case(inputs, 0, form, realign).predict({})  # A head that cannot run fails here.
+    Case(inputs, 0, form).predict({})  # A head that cannot run fails here.
     with holding_port(port, serve, open_browser) as listener:
         store = Store(open_store(path, _with_unnamed(identity, inputs), material, serve))
-    return Review(Desk(inputs, form, material, store, realign), listener, open_browser)
+    return Review(Desk(inputs, form, material, store), listener, open_browser)
 
 
 def _with_unnamed(identity: Identity, inputs: Inputs) -> Identity:

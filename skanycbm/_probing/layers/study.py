@@ -129,10 +129,8 @@ def probe_layers(
     ]
     fitted = sweep([(plan, source) for source in sources], "probe_layers", n_jobs, verbose)
     summaries = [summarise(plan, folds, scores) for scores in fitted]
-    by_layer, baselines = (
-        dict(zip(stack.names, summaries, strict=False)),
-        summaries[len(stack.names) :],
-    )
+    by_layer = dict(zip(stack.names, summaries, strict=False))
+    baselines = summaries[len(by_layer) :]
     constant = [name for name, summary in by_layer.items() if summary.constant]
     note(empty_comparisons(plan.schema.names, summaries[0].estimate.fold_pairs, constant))
     table, best_layer = _tabulate(plan, by_layer, alpha, correction)

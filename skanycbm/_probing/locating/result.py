@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skanycbm._data.inputs.texts import word_spans
-from skanycbm._messages.arguments import check_option
+from skanycbm._messages.arguments import as_list, check_option
 from skanycbm._messages.wording import brief, counted
 from skanycbm._report.marks import Card, Marked, MarkedPicture
 from skanycbm._report.page import Page, Section
@@ -75,7 +75,7 @@ class Locations(Result):
         if concepts is None:
             readings = self.table[self.table["input"].isin(rows)].groupby("concept", sort=False)
             concepts = readings["reading"].max().nlargest(MOST_DRAWN).index
-        names = [concepts] if isinstance(concepts, str) else list(concepts)
+        names = as_list(concepts)
         for name in names:
             check_option("concepts", name, list(self.maps[0]))
         return plot_rows(ax, [(name, [marked(self, row, name) for row in rows]) for name in names])

@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from skanycbm._data.containers import by_position
 from skanycbm._data.inputs.texts import is_pair
 from skanycbm._data.rows import Rows
-from skanycbm._data.stack import LayerStack
 from skanycbm._fitting.base import ConceptEstimator, LayerReader, best_of, reader_of
-from skanycbm._messages.arguments import VERBOSE, check_value, whole_number
+from skanycbm._messages.arguments import VERBOSE, as_list, check_value, whole_number
 from skanycbm._messages.progress import progress
 from skanycbm._messages.wording import brief
 from skanycbm._probing.locating.hiding import WINDOW, Hidden, HiddenRegions, HiddenWords
@@ -62,10 +60,8 @@ def locate(
         Texts or pairs of them with `tokenizer`, or pictures with `processor`.
     concepts : str or list of str, default=None
         Concepts or concept groups; by default all. A continuous one falls in its own units.
-    tokenizer : Hugging Face tokenizer, default=None
-        As in `extract_layers`.
-    processor : Hugging Face image processor or callable, default=None
-        As in `extract_layers`.
+    tokenizer, processor : as in `extract_layers`
+        Pass one of them.
     layer : str, default=None
         As `extract_layers` names it; by default what the stack remembered. A model that was fitted
         on an array needs it.
@@ -143,13 +139,10 @@ def _read(
     encoder = reader.encoder
     source = reader.source(stack if check_origin else stack[stack.names[0]])
     readings, log_odds = encoder.over(source, encoder.read), encoder.over(source, encoder.rank)
-    return _by_sample(readings, stack), _by_sample(log_odds, stack)
-
-
-def _by_sample(values: np.ndarray, stack: LayerStack) -> np.ndarray:
-    if stack.groups is None:
-        return values
-    return pd.DataFrame(values).groupby(stack.groups).max().to_numpy()
+    if stack.groups is not None:  # Token rows: a sample has its strongest token's.
+        readings = pd.DataFrame(readings).groupby(stack.groups).max().to_numpy()
+        log_odds = pd.DataFrame(log_odds).groupby(stack.groups).max().to_numpy()
+    return readings, log_odds
 
 
 def _find_reader(model: Any) -> LayerReader:
@@ -159,7 +152,6 @@ def _find_reader(model: Any) -> LayerReader:
             f"model is a {type(estimator).__name__}. Pass a fitted ConceptProbe or AnyCBM. A "
             "ConceptDictionary shows its places in its gallery."
         )
-    check_is_fitted(estimator)
     return reader_of(estimator)
 
 
@@ -167,10 +159,8 @@ def _columns(reader: LayerReader, concepts: Any) -> list[int]:
     schema = reader.encoder.schema
     if concepts is None:
         return list(range(len(schema.names)))
-    names = [concepts] if isinstance(concepts, str) else list(concepts)
-    return list(
-        dict.fromkeys(column for name in names for column in schema.members(name, "concepts"))
-    )
+    columns = (column for name in as_list(concepts) for column in schema.members(name, "concepts"))
+    return list(dict.fromkeys(columns))
 
 
 def _check_arguments(

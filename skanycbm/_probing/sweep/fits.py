@@ -130,56 +130,54 @@ def fit_folds(plan: Plan, layer: Layer, folds: Sequence[int]) -> list[FoldScores
         for tested, rows in enumerate(tests):
             keys = [(tested, "all"), (tested, "earlier"), ((tested - 1) % len(tests), "all")]
             if keys := [key for key in keys if key in probes]:
-                ranked = _rank([probes[key] for key in keys], data.source.take(rows), parallel)
+                ranked = _rank([probes[key] for key in keys], data, rows, parallel)
                 scores |= {(*key, tested): part for key, part in zip(keys, ranked, strict=True)}
     results, constant = [], data.source.is_constant()
     for fold in folds:
         held_out, following = (scores[fold, "all", j] for j in (fold, (fold + 1) % len(tests)))
         forward = scores.get((fold, "earlier", fold), held_out)
         forward_scores = forward if fold and layer.argument == "X" else None
-        learnt = probes[fold, "all"].learnt_parts()
-        results.append(FoldScores(held_out, following, forward_scores, constant, *learnt))
+        _, coef, C = probes[fold, "all"]
+        C = np.full(len(held_out), np.nan) if C is None else C
+        results.append(FoldScores(held_out, following, forward_scores, constant, coef, C))
     return results
-
-
-class _FoldProbe(NamedTuple):
-    """Concepts that are not `learnt` score their `constants`."""
-
-    fitted: FittedProbe | None
-    learnt: np.ndarray
-    constants: np.ndarray
-
-    def rank(self, block: np.ndarray) -> np.ndarray:
-        if self.fitted is None:
-            return np.tile(self.constants, (len(block), 1))
-        return np.where(self.learnt, self.fitted.rank(block), self.constants)
-
-    def learnt_parts(self) -> tuple[np.ndarray | None, np.ndarray]:
-        coef, C = (None, None) if self.fitted is None else self.fitted[1:]
-        coef = None if coef is None else np.where(self.learnt[:, None], coef, np.nan)
-        return coef, np.where(self.learnt, np.nan if C is None else C, np.nan)
 
 
 def _fit(
     probe: Probe, data: Examples, wanted: list[tuple[np.ndarray, np.random.Generator]]
-) -> list[_FoldProbe]:
+) -> list[FittedProbe]:
     """Standardise, choose C and fit, each time on its own rows alone."""
-    nothing = np.zeros(len(data.schema.names), dtype=bool)
-    probes, trainings = [], {}
-    for place, (rows, rng) in enumerate(wanted):
-        train = data.take(rows)
-        teaches = len(rows) and train.varies.any() and not train.source.is_constant()
-        probes.append(_FoldProbe(None, train.varies if teaches else nothing, constants(train)))
-        if teaches:
-            trainings[place] = Training(rows, train, rng)
-    for place, fitted in zip(trainings, probe.fit_all(data, [*trainings.values()]), strict=True):
-        probes[place] = probes[place]._replace(fitted=fitted)
-    return probes
+    trainings = [Training(rows, data.take(rows), rng) for rows, rng in wanted]
+    teaching = {
+        place: training
+        for place, training in enumerate(trainings)
+        if len(train := training.data) and train.varies.any() and not train.source.is_constant()
+    }
+    fitted = dict(zip(teaching, probe.fit_all(data, [*teaching.values()]), strict=True))
+    return [_where_learnt(fitted.get(place), part.data) for place, part in enumerate(trainings)]
 
 
-def _rank(probes: list[_FoldProbe], source: Embeddings, parallel: ParallelMap) -> np.ndarray:
-    """``(n_probes, n_concepts, n_samples)`` scores, from one reading of the rows."""
-    scores = np.empty((len(probes), len(probes[0].learnt), len(source)))
+def _where_learnt(fitted: FittedProbe | None, train: Examples) -> FittedProbe:
+    """A concept that the rows could not teach scores a constant, and its `coef` and `C` are NaN."""
+    usual = constants(train)
+    if fitted is None:
+        return FittedProbe(lambda block: np.tile(usual, (len(block), 1)))
+    (rank, coef, C), learnt = fitted, train.varies
+    return FittedProbe(
+        lambda block: np.where(learnt, rank(block), usual),
+        None if coef is None else np.where(learnt[:, None], coef, np.nan),
+        None if C is None else np.where(learnt, C, np.nan),
+    )
+
+
+def _rank(
+    probes: list[FittedProbe], data: Examples, test: np.ndarray, parallel: ParallelMap
+) -> np.ndarray:
+    """``(n_probes, n_concepts, n_samples)`` scores, from one reading of the `test` rows."""
+    source, scores = (
+        data.source.take(test),
+        np.empty((len(probes), data.labels.shape[1], len(test))),
+    )
 
     def fill(rows: slice) -> None:
         block = source[rows]
@@ -219,6 +217,7 @@ def _categories(plan: Plan, held_out: list[np.ndarray]) -> Iterator[tuple[Any, .
         if (known := ~np.isnan(labels[:, 0])).any():
             predicted = np.hstack([part[levels].argmax(axis=0) for part in held_out])
             units = None if plan.groups is None else plan.groups[rows][known]
-            cases = labels[known].argmax(axis=1), predicted[known], units
-            scores = *intervals.accuracy(*cases), *intervals.macro_f1(*cases)
+            truth, predicted = labels[known].argmax(axis=1), predicted[known]
+            accuracy = intervals.share(truth == predicted, None, units)
+            scores = *accuracy, *intervals.macro_f1(truth, predicted, units)
             yield name, *scores, known.sum(), labels[known].mean(axis=0, dtype=float).max()

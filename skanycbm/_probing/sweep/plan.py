@@ -14,7 +14,7 @@ from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples, as_embeddings, find_table, prepare_examples
 from skanycbm._data.folds import CV, Split, deal_folds, make_rng, make_splits, splits_of
 from skanycbm._data.stack import LayerStack, ids_of, layer_of, rows_of
-from skanycbm._messages.arguments import FRACTION, JOBS, VERBOSE, check_option, check_value
+from skanycbm._messages.arguments import FRACTION, JOBS, VERBOSE, as_list, check_option, check_value
 from skanycbm._messages.wording import listing, parameter
 from skanycbm._numerics.stats.significance import CORRECTIONS
 from skanycbm._probing.probe import ConceptProbe
@@ -84,7 +84,7 @@ def choose_layers(X: Any, layers: Any) -> LayerStack:
     stack = X if isinstance(X, LayerStack) else _as_stack(X, "X")
     if layers is None:
         return stack
-    names = list(layers) if np.iterable(layers) and not isinstance(layers, str) else [layers]
+    names = as_list(layers)
     for name in names:
         layer_of(stack, name, "layers")
     if not names or len(set(names)) < len(names):

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 
 from skanycbm._data.concepts.schema import Schema
@@ -134,22 +133,11 @@ class Subclass(Probe):
         parameters = inspect.signature(probe.fit).parameters.values()
         takes_groups = any(p.name == "groups" or p.kind is p.VAR_KEYWORD for p in parameters)
         grouped = takes_groups and data.groups is not None and not _is_one_group(data)
-        probe.fit(data.source[:], _table(data), **{"groups": data.groups} if grouped else {})
+        table = data.schema.table(data.labels)
+        probe.fit(data.source[:], table, **{"groups": data.groups} if grouped else {})
         coef = getattr(probe, "coef_", None)
         scores = partial(_ranked, data.schema, probe.decision_function, coef is not None)
         return FittedProbe(scores, coef, probe.C_)
-
-
-def _table(data: Examples) -> pd.DataFrame:
-    """The labels as a concept table in which each category has all its levels."""
-    table = {}
-    for column, span in zip(data.schema.columns, data.schema.spans, strict=True):
-        values = data.labels[:, span]
-        table[column["name"]] = values[:, 0]
-        if column["kind"] == "categorical":
-            codes = np.where(np.isnan(values[:, 0]), -1, values.argmax(axis=1))
-            table[column["name"]] = pd.Categorical.from_codes(codes, column["labels"])
-    return pd.DataFrame(table)
 
 
 def _ranked(

@@ -10,16 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from skanycbm._probing.layers import plots
+from skanycbm._probing.layers.plots import Limits
 from skanycbm._probing.layers.report import SCORE, error_rate
-from skanycbm._probing.panel import NARROW, Limits, Panel, inches
 from skanycbm._probing.transfer.result import TransferResult
 from skanycbm._report.page import FEW, Page, Section
-from skanycbm._report.style import GREY, MARKERS, PALETTE, label, sized_axes
+from skanycbm._report.style import GREY, MARKERS, PALETTE, label
 
 DASHES = ("-", "--", "-.", (0, (1, 1)))
-
-SMALLEST_TEXT = 4.0
-"""Points to which a matrix's numbers shrink before they are left out."""
 
 MOST_DRAWN = 3
 """Concepts that a report draws."""
@@ -65,61 +62,39 @@ def matrix(
 ) -> Axes:
     """Sources by targets in one layer. What was not detected is grey, and in brackets."""
     sources, targets = table["source"].unique().tolist(), table["target"].unique().tolist()
-    wide = max(max(0.75 * len(targets), 2) + inches(sources) + 1.4, 2.5 * inches(sources + targets))
-    ax = sized_axes(ax, (wide, max(0.45 * len(sources), 1.5) + 0.7 * inches(targets) + 0.9))
-    panel = Panel(ax)
     scores = plots.grid(table, "score", "source", "target")
     detected = plots.grid(table, "verdict", "source", "target") != "not detected"
-    width = max(panel.width - inches(sources, panel.longest) - 0.4 - 0.75 * legend, 0.8)
-    panel.names_across(targets, width)
-    room = width, max(panel.height - panel.below - 0.5, 0.5)
-    panel.names_down(sources, room[1])
-    shown = np.where(detected, scores, np.nan)
-    mesh = plots.diverging(panel, shown, plots.linear(limits, 0, 1))
-    texts, inks = plots.score_texts(scores, detected), plots.inks_on(mesh, shown)
-    places = np.arange(len(targets), dtype=float)
-    panel.write_cells(places, texts, np.where(detected, inks, GREY), room, SMALLEST_TEXT)
     key = "" if detected.all() else "\n(in brackets: not detected)"
-    ax.set(xlabel=f"scored on{key}", ylabel="fitted on")
-    concept, layer = (label(table[name].iloc[0], panel.longest) for name in ("concept", "layer"))
-    ax.set_title(f"{concept}, in {layer}", fontsize=panel.size)
-    if legend:
-        panel.colour_bar(mesh, plots.metric(table), room)
-    return ax
+    shown = pd.DataFrame(np.where(detected, scores, np.nan), sources, targets)
+    shown = shown.rename_axis(index="fitted on", columns=f"scored on{key}")
+    concept, layer = (label(table[name].iloc[0]) for name in ("concept", "layer"))
+    texts, bar = plots.score_texts(scores, detected), plots.metric(table) if legend else None
+    return plots.matrix(ax, shown, texts, f"{concept}, in {layer}", bar, limits, 0)
 
 
 def lines(
     ax: Axes | None, table: pd.DataFrame, legend: bool = True, limits: Limits = (None, None)
 ) -> Axes:
     """A line over depth for each pair: its colour is the target's, and its dashes the source's."""
-    targets, layers = table["target"].unique().tolist(), table["layer"].unique().tolist()
-    width, height = plots.lines_size(targets, layers)
-    ax = sized_axes(ax, (width + 0.7, height))
-    panel = Panel(ax)
-    beside = inches(targets, panel.longest) + 1.2 if legend and panel.width >= NARROW else 0
-    places = panel.layers_across(layers, max(panel.width - beside - 0.7, 1))
+    sources, targets = table["source"].unique(), table["target"].unique()
+    names = [f"from {name}" for name in (*sources, *targets)]
+    plot = plots.DepthPlot(ax, names, table["layer"].unique().tolist(), legend)
     colours = dict(zip(targets, cycle(PALETTE), strict=False))
-    looks = zip(table["source"].unique(), cycle(DASHES), cycle(MARKERS), strict=False)
+    looks = zip(sources, cycle(DASHES), cycle(MARKERS), strict=False)
     dashes: dict[Any, dict[str, Any]] = {
         name: {"linestyle": dash, "marker": marker} for name, dash, marker in looks
     }
+    is_clear = table["verdict"] != "not detected"
     for (source, target), rows in table.groupby(["source", "target"], sort=False):
-        score, low, high = rows[["score", "low", "high"]].to_numpy().T
-        clear = (rows["verdict"] != "not detected").to_numpy()
         look = {"color": colours[target], "label": label(f"{source} to {target}"), **dashes[source]}
-        plots.curve(panel, places, score, (low, high), clear, **look)
+        plot.curve(
+            rows[["score", "low", "high"]].to_numpy().T, is_clear[rows.index].to_numpy(), **look
+        )
     keys = []
     for target, colour in colours.items():
-        keys.append(Line2D([], [], color=colour, label=f"to {label(target, panel.longest)}"))
+        keys.append(Line2D([], [], color=colour, label=label(f"to {target}", plot.longest)))
     for source, look in dashes.items():
-        name = f"from {label(source, panel.longest)}"
+        name = label(f"from {source}", plot.longest)
         keys.append(Line2D([], [], color=GREY, lw=1.2, ms=4, label=name, **look))
-    keys.append(plots.level(panel, places, 0.5, "chance"))
-    if (table["verdict"] == "not detected").any():
-        keys.append(plots.hollow("not detected"))
-    ax.set_ylabel(plots.metric(table))
-    ax.set_ylim(limits[0], 1.01 if limits[1] is None else limits[1])
-    ax.set_title(label(table["concept"].iloc[0], 2 * panel.longest), fontsize=panel.size)
-    if legend:
-        panel.legend(keys)
-    return ax
+    plot.panel.title(label(table["concept"].iloc[0], plot.longest), plot.room)
+    return plot.finish(plots.metric(table), keys, limits, is_clear, gain=False)

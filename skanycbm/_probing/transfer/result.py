@@ -61,8 +61,6 @@ class TransferResult(Result):
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; by default a new figure, sized to fit.
         kind : {"matrix", "lines"}, default="matrix"
             Sources by targets in one layer, or a line over depth for each pair.
         concept : str, default=None
@@ -71,12 +69,8 @@ class TransferResult(Result):
             The matrix's layer; by default the one whose probes do best in their own domains.
         sources, targets : name or list of names, default=None
             The domains to draw; by default all.
-        vmin, vmax : float, default=None
-            The range of scores to show.
-        legend : bool, default=True
-            Draw the legend or the colour bar.
-        names : dict, default=None
-            What to show in place of the names of concepts, layers and domains.
+        ax, vmin, vmax, legend, names
+            As in `ProbingResult.plot`. `names` also takes domains.
         """
         check_option("kind", kind, ("matrix", "lines"))
         check_range(vmin, vmax)
@@ -106,17 +100,7 @@ class TransferResult(Result):
         """Return a booktabs ``tabular`` of "score [low, high]", with a column for each target.
 
         A dagger marks what was not detected, and italics what is inverted. A last line says so.
-
-        Parameters
-        ----------
-        concepts, layers : str or list of str, default=None
-            Those to list; by default all.
-        digits : int, default=3
-            Decimal places.
-        intervals : bool, default=True
-            Write the intervals. Without them, about three times as many columns fit on a page.
-        names : dict, default=None
-            What to show in place of the names of concepts, layers and domains.
+        The parameters are those of `ProbingResult.to_latex`, and `names` also takes domains.
         """
         table = select(self.table, "concept", "concepts", concepts)
         table = select(table, "layer", "layers", layers)

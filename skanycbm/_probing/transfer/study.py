@@ -1,7 +1,6 @@
 """Does a probe that is fitted on one data set hold on another?"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,11 @@ from skanycbm._probing.sweep.plan import Plan, check_options, choose_layers, mak
 from skanycbm._probing.transfer.result import TransferResult
 
 MOST_DOMAINS = 100
+
+COLUMNS = [
+    *("layer", "concept", "source", "target", "metric", "score", "low", "high"),
+    *("p_value", "p_adjusted", "verdict", "n_labelled", "accuracy"),
+]
 
 
 def probe_transfer(
@@ -48,32 +52,18 @@ def probe_transfer(
     ----------
     X : LayerStack or array of shape (n_samples, n_features)
         The embeddings of all data sets together. An array is one layer, named "X".
-    concepts : DataFrame or array of shape (n_samples, n_columns), default=None
-        The concept table, aligned with X by position; by default the stack's. A blank cell is not
-        labelled.
+    concepts, layers, probe, concept_types, correction, random_state, verbose : as in `probe_layers`
+        They have the same defaults.
     domains : array of shape (n_samples,)
         The name of each row's data set. There may be 2 to 100 of them.
-    layers : str or list of str, default=None
-        The layers to probe, in this order; by default all.
-    probe : ConceptProbe or scikit-learn classifier or regressor, default=None
-        By default ``ConceptProbe()``. Any other estimator is cloned for each concept.
-    concept_types : str or dict, default=None
-        "binary", "categorical" or "continuous", for all columns or by column name. It wins over
-        the probe's own.
     cv : int, splitter or list of splits, default=5
         Folds whose test rows partition the rows. A number spreads each domain's labels evenly.
     groups : array of shape (n_samples,), default=None
         Marks related rows, such as a text and its rewrite. A group may span domains.
     alpha : float, default=0.05
         A verdict needs an adjusted p-value below this. Intervals are always 95%.
-    correction : {"fdr_bh", "fdr_by", "holm", "bonferroni"} or None, default="fdr_bh"
-        The correction over the whole table.
     n_jobs : int, default=None
         joblib workers, each taking one layer and source at a time. The result is the same.
-    random_state : int, RandomState or Generator, default=None
-        Seeds the folds and the probes; by default the probe's own does.
-    verbose : bool or None, default=False
-        Show a progress bar. None shows it only in a terminal or a notebook.
 
     Returns
     -------
@@ -107,10 +97,11 @@ def probe_transfer(
     sources = [plan.trained_on(code) for code in range(len(names))]
     studies = [(source, Layer.of(stack, layer, "X")) for layer in stack.names for source in sources]
     fitted, cells = sweep(studies, "probe_transfer", n_jobs, verbose), []
-    for (layer, code), scores in zip(product(stack.names, range(len(names))), fitted, strict=True):
+    for (layer, code), scores in zip(np.ndindex(len(stack.names), len(names)), fitted, strict=True):
         by_target = _cells(sources[code], code, len(names), scores)
         cells += [cell.assign(layer=layer, source=code) for cell in by_target]
-    table = _tabulate(pd.concat(cells), stack.names, plan, names, alpha, correction)
+    keys = {"layer": stack.names, "concept": plan.schema.names, "source": names, "target": names}
+    table = _tabulate(pd.concat(cells), keys, plan, alpha, correction)
     is_backwards = _is_backwards_at_home(table)
     table.loc[is_backwards & (table["source"] != table["target"]), "verdict"] = "not detected"
     cautions += [_unscored(table), _backwards(table[is_backwards])]
@@ -192,7 +183,7 @@ def _cells(
         for fold, fold_scores in zip(folds, held_out, strict=True):
             right += ((fold_scores > plan.probe.threshold) == fold.labels).sum(axis=1)
         columns["accuracy"] = np.where(plan.schema.continuous, np.nan, folded.ratio(right, counts))
-        yield pd.DataFrame(columns).assign(target=target)
+        yield pd.DataFrame(columns).assign(concept=range(len(counts)), target=target)
 
 
 def _likeness(first: list[_Tested], second: list[_Tested], n_units: int) -> np.ndarray:
@@ -213,36 +204,22 @@ def _likeness(first: list[_Tested], second: list[_Tested], n_units: int) -> np.n
 
 
 def _tabulate(
-    cells: pd.DataFrame,
-    layers: list[str],
-    plan: Plan,
-    domains: list[Any],
-    alpha: float,
-    correction: str | None,
+    cells: pd.DataFrame, keys: dict[str, Any], plan: Plan, alpha: float, correction: str | None
 ) -> pd.DataFrame:
-    """`cells` are indexed by the concept's position."""
-    depth = pd.Index(layers).get_indexer(cells["layer"])
-    cells = cells.iloc[np.lexsort((cells["target"], cells["source"], cells.index, depth))]
+    """`keys` has the names for each of the columns in which `cells` have positions."""
+    cells = cells.sort_values(list(keys), ignore_index=True)
     z, score = cells["z"].fillna(0).to_numpy(), cells["score"].to_numpy()
     p_value = np.where(np.isnan(score), np.nan, 2 * ndtr(-np.abs(z)))
     p_adjusted = adjust(p_value, correction)
     above, below = (z > 0) & (score > 0.5), (z < 0) & (score < 0.5)
     verdict = np.select([above, below], ["transfers", "inverted"], "not detected")
-    return pd.DataFrame(
-        {
-            "layer": cells["layer"].to_numpy(),
-            "concept": [plan.schema.names[index] for index in cells.index],
-            "source": [domains[code] for code in cells["source"]],
-            "target": [domains[code] for code in cells["target"]],
-            "metric": np.where(plan.schema.continuous[cells.index], "concordance", "roc_auc"),
-            **{name: cells[name].to_numpy() for name in ("score", "low", "high")},
-            "p_value": p_value,
-            "p_adjusted": p_adjusted,
-            "verdict": np.where(p_adjusted < alpha, verdict, "not detected"),
-            "n_labelled": cells["n_labelled"].to_numpy(),
-            "accuracy": cells["accuracy"].to_numpy(),
-        }
-    )
+    return cells.assign(
+        **{key: [names[place] for place in cells[key]] for key, names in keys.items()},
+        metric=np.where(plan.schema.continuous[cells["concept"]], "concordance", "roc_auc"),
+        p_value=p_value,
+        p_adjusted=p_adjusted,
+        verdict=np.where(p_adjusted < alpha, verdict, "not detected"),
+    ).reindex(columns=COLUMNS)
 
 
 def _is_backwards_at_home(table: pd.DataFrame) -> pd.Series:

@@ -83,13 +83,18 @@ class Covariates:
         both = np.hstack([self.kept, values], dtype=float)
         both = both - both.mean(axis=0) if self.target is None else self.target.residuals(both)
         kept, values = np.split(both, [self.kept.shape[1]], axis=1)
-        kept = orthonormal(kept)
-        return values - kept @ (kept.T @ values)
+        return beyond(values, kept)
 
 
 def orthonormal(columns: np.ndarray) -> np.ndarray:
     """A basis of the span of columns whose entries are of about unit size, or else rounding."""
     return columns @ roots_of(columns.T @ columns, 1e-10 * len(columns))[1]
+
+
+def beyond(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """What a regression on such `columns` leaves of `values`."""
+    basis = orthonormal(columns).astype(values.dtype, copy=False)
+    return values - basis @ (basis.T @ values)
 
 
 def _filled(values: np.ndarray, known: np.ndarray, columns: list[slice]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The concept eraser."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from skanycbm._fitting.base import LayerEstimator
 from skanycbm._fitting.labeler import table_or_labeler
 from skanycbm._fitting.parameters import warn_of_unused
 from skanycbm._fitting.saved import MODEL_FORMAT
+from skanycbm._messages.arguments import as_list
 from skanycbm._messages.wording import listing, warn
 from skanycbm._shortcuts.eraser.covariates import Task
 from skanycbm._shortcuts.eraser.fitting import fit_eraser
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from skanycbm._shortcuts.eraser.module import Eraser
 
 
+@dataclass(repr=False, eq=False)
 class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     """Remove concepts from embeddings with one affine map, so that a frozen head cannot use them.
 
@@ -106,26 +109,15 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     _precision = "float64"
     """That of the rows in `fit`. Apple's GPUs take no module in double precision."""
 
-    def __init__(
-        self,
-        erase: Sequence[str] | str | None = None,
-        *,
-        layer: str | None = None,
-        keep_task: bool = True,
-        task: str = "auto",
-        shrinkage: float | str = "auto",
-        concept_types: str | Mapping[str, str] | None = None,
-        labeler: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.erase = erase
-        self.layer = layer
-        self.keep_task = keep_task
-        self.task = task
-        self.shrinkage = shrinkage
-        self.concept_types = concept_types
-        self.labeler = labeler
-        self.random_state = random_state
+    erase: Sequence[str] | str | None = None
+    _: KW_ONLY
+    layer: str | None = None
+    keep_task: bool = True
+    task: str = "auto"
+    shrinkage: float | str = "auto"
+    concept_types: str | Mapping[str, str] | None = None
+    labeler: Any = None
+    random_state: Any = None
 
     def fit(
         self,
@@ -146,11 +138,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         y : array of shape (n_samples,) or (n_samples, n_outputs), default=None
             The task's true target in every row. It is ignored without `keep_task`. With `pairs`,
             it only serves to measure `task_loss_`.
-        sample_weight : array of shape (n_samples,), default=None
-            How many times each row counts.
-        concepts : DataFrame or array of shape (n_samples, n_columns), default=None
-            The concept table, aligned with X by position; by default the stack's, else the
-            `labeler`'s. A blank cell is not labelled.
+        sample_weight, concepts
+            As in `AnyCBMRegressor.fit`.
         groups : array of shape (n_samples,), default=None
             Marks related rows. They stay together where rows are held out, as copies always do.
         pairs : array of shape (n_samples,), default=None
@@ -253,18 +242,8 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
             The network that the layer was extracted from. Its weights are never changed.
         strength : float, default=1.0
             The share of the concepts' effect to take away.
-        per_token : bool, default=None
-            Read and move each token or position on its own, as generation needs. By default, only
-            if the model was fitted on token rows.
-        layer : str, default=None
-            A name as `extract_layers` takes it; by default what the stack remembered. An eraser
-            that was fitted on an array needs it.
-        pool, channel_axis
-            As in `extract_layers`; by default what the stack remembered.
-        positions : slice, int, sequence of int or callable, default=None
-            The tokens to move, by default all: ``slice(1, None)`` leaves the first alone. They are
-            counted without padding, and with the tokens in a cache. A function gets each token's
-            position, as a tensor of shape (n_samples, n_tokens), and returns a mask.
+        per_token, layer, pool, channel_axis, positions
+            As in `AnyCBMRegressor.attach`.
 
         Returns
         -------
@@ -302,8 +281,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
     def _roles(self, data: Examples) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the concepts to erase and to keep. One that never varies is neither."""
         schema, asked = data.schema, np.full(len(data.schema.names), self.erase is None)
-        names = [self.erase] if isinstance(self.erase, str) else self.erase
-        for name in () if names is None else names:
+        for name in () if self.erase is None else as_list(self.erase):
             asked[schema.members(name, "erase")] = True
         kept = ~asked
         for span in schema.exclusive:

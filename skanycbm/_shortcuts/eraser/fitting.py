@@ -16,7 +16,7 @@ from skanycbm._numerics import blocks
 from skanycbm._numerics.scaling import fit_scaling
 from skanycbm._numerics.solvers.erasure import Erasure, feature_gain, fit_erasure
 from skanycbm._numerics.stats.controls import Classes, sum_by
-from skanycbm._shortcuts.eraser.covariates import Covariates, Task, orthonormal
+from skanycbm._shortcuts.eraser.covariates import Covariates, Task, beyond, orthonormal
 
 CHECKED_ROWS, N_FOLDS = 2000, 4
 
@@ -161,8 +161,7 @@ def _is_readable(sample: Task) -> np.ndarray:
     is_read = np.zeros(given.shape[1], dtype=bool)
     # Clearest first. One that only goes with a clearer one has no direction of its own to find.
     for index in np.argsort([test.p_value(given[:, column]) for column in columns], kind="stable"):
-        values, clearer = given[:, columns[index]], orthonormal(given[:, is_read])
-        p_value = test.p_value(values - clearer @ (clearer.T @ values))
+        p_value = test.p_value(beyond(given[:, columns[index]], given[:, is_read]))
         is_read[columns[index]] = max(p_value, outright[index]) < level
     return is_read
 
@@ -267,16 +266,11 @@ def _task_readings(
 
     All is taken given the concepts, so that what only they told of `y` does not count as lost.
     """
-
-    def given_concepts(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        basis = orthonormal(concepts[rows]).astype(values.dtype)
-        return values - basis @ (basis.T @ values)
-
-    features = given_concepts(X[train], train)
+    features = beyond(X[train], concepts[train])
     ridge = Ridge(max(features.var(axis=0).sum(), 1e-6), solver="cholesky")
-    ridge.fit(features, given_concepts(y[train], train))
+    ridge.fit(features, beyond(y[train], concepts[train]))
     readings = (ridge.predict(rows).reshape(len(test), -1) for rows in (X[test], erased))
-    return [given_concepts(values, test) for values in (y[test], *readings)]
+    return [beyond(values, concepts[test]) for values in (y[test], *readings)]
 
 
 def _task_loss(truth: np.ndarray, before: np.ndarray, after: np.ndarray) -> float:

@@ -16,14 +16,10 @@ class Eraser(nn.Module):
 
     __module__ = "skanycbm.results"  # Which a saved network names.
 
-    mean: Tensor
-    reader: Tensor
-    directions: Tensor
-
     def __init__(self, mean: np.ndarray, reader: np.ndarray, directions: np.ndarray) -> None:
         super().__init__()
-        for name, array in ("mean", mean), ("reader", reader), ("directions", directions):
-            self.register_buffer(name, torch.tensor(array))
+        self.mean, self.reader = nn.Buffer(torch.tensor(mean)), nn.Buffer(torch.tensor(reader))
+        self.directions = nn.Buffer(torch.tensor(directions))
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_tracing() and x.shape[-1] != self.mean.shape[0]:

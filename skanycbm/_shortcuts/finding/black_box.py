@@ -5,19 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skanycbm._blackbox.head import checks
-from skanycbm._blackbox.head.heads import (
-    BlackBox,
-    ClassifierHead,
-    Frozen,
-    Head,
-    RegressorHead,
-    WrapsBlackBox,
-    are_probabilities,
-    check_kind,
-    columns_for,
-    is_estimator,
-)
+from skanycbm._blackbox.head import checks, heads
+from skanycbm._blackbox.head.heads import BlackBox, ClassifierHead, Frozen, Head, WrapsBlackBox
 from skanycbm._data.examples import find_layer
 from skanycbm._data.rows import Rows, check_y
 from skanycbm._data.stack import outputs_of, rows_of
@@ -48,9 +37,9 @@ def find_black_box(
         box = model.__black_box__(X, y, layer)
         _check_agrees(box.head, task, classes, head_output)
         return box
-    check_kind(head)
+    heads.check_kind(head)
     target, name = find_layer(X, layer)
-    frozen = Frozen(head, columns_for(head, target.columns, from_stack=name is not None))
+    frozen = Frozen(head, heads.columns_for(head, target.columns, from_stack=name is not None))
     rows = rows_of(X, len(target))
     names_classes = classes is not None or head_output == "proba"
     if task == "auto":
@@ -58,24 +47,20 @@ def find_black_box(
     values = None
     if y is not None:
         values, _ = read_target(y, rows, "regression" if task == "multilabel" else task)
+        values = values.ravel() if task == "classification" else values
+    trial = checks.HeadTrial(frozen, target, values, are_edits=are_edits)
     checked: Head
     if task == "classification":
-        values = None if values is None else values.ravel()
-        checked = checks.checked_classifier(
-            frozen, classes, head_output, target, values, are_edits=are_edits
-        )
+        checked = trial.classifier(classes, head_output)
     elif task == "multilabel":
-        checked = checks.checked_multilabel(
-            frozen, classes, head_output, target, values, are_edits=are_edits
-        )
+        checked = trial.multilabel(classes, head_output)
     elif names_classes:
         raise ValueError(
             "classes and head_output='proba' describe classes, but task='regression'. Leave them "
             "out or, for labels that do not exclude each other, pass task='multilabel'."
         )
     else:
-        checks.check_regressor(frozen, target, values, are_edits=are_edits)
-        checked = RegressorHead(frozen, flat=False)
+        checked = trial.regressor()
     if recorded := outputs_of(X, name):
         checks.check_is_the_model(checked, *recorded)
     return BlackBox(checked, target, values, rows, None)
@@ -87,7 +72,7 @@ def _stated_task(
     """What an estimator's kind, `classes` or `y` says. The number of outputs says nothing."""
     outputs = frozen(sample).reshape(len(sample), -1)
     n_outputs = outputs.shape[1]
-    if is_estimator(frozen.model):
+    if heads.is_estimator(frozen.model):
         if not hasattr(frozen.model, "classes_"):
             return "classification" if names_classes else "regression"
         return "classification" if n_outputs == 1 else "multilabel"
@@ -102,7 +87,7 @@ def _stated_task(
             "pass y.argmax(axis=1); otherwise pass task='multilabel'."
         )
     # One value per row can score several outputs only as their class.
-    if names_classes or (n_outputs > 1 and (y is not None or are_probabilities(outputs))):
+    if names_classes or (n_outputs > 1 and (y is not None or heads.are_probabilities(outputs))):
         return "classification"
     if y is not None:
         return "classification" if read_target(y, rows, "auto")[1] else "regression"

@@ -127,7 +127,7 @@ class Edits:
             mean_distances = np.bincount(sets, distances) / sizes
             return intervals.share(mean_distances, None, units), effects
         squares = np.bincount(sets, (distances / self.answers.output_scale) ** 2) / sizes
-        return np.sqrt(intervals.positive(squares, np.ones(len(squares)), units)), effects
+        return np.sqrt(intervals.positive(squares, None, units)), effects
 
 
 def _steadied(levels: dict[int, Means]) -> dict[int, Means]:

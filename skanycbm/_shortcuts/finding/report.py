@@ -1,18 +1,26 @@
-"""The report of a shortcut study. Only that of edited inputs speaks of causes."""
+"""The plots and the report of a shortcut study. Only that of edited inputs speaks of causes."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from skanycbm._messages.wording import counted
+from skanycbm._report import style
 from skanycbm._report.marks import Card, Marked
 from skanycbm._report.page import Page, Section
-from skanycbm._shortcuts.finding import plots
-from skanycbm._shortcuts.finding.result import Shortcuts
+from skanycbm._shortcuts.finding.result import Shortcuts, verdicts
 
-MOST_TOLD, MOST_EFFECTS = 8, 3
+MOST_TOLD, MOST_EFFECTS, MOST_DRAWN = 8, 3, 20
+
+LOOKS: dict[str, dict[str, Any]] = {
+    "yes": {"color": style.PALETTE[1], "marker": "o"},
+    "undecided": {"color": style.PALETTE[4], "marker": "s", "label": "undecided"},
+    "no": {"color": style.GREY, "marker": "o", "mfc": "white", "label": "not detected"},
+    "untested": {"color": style.PALETTE[0], "marker": "D", "label": "untested candidate"},
+}
 
 UNEDITED = (
     "Reliance is how far the model's output differs between cases with and without the concept, "
@@ -22,7 +30,8 @@ UNEDITED = (
 EDITED = (
     "Each input was given in several versions. Reliance is the measured change in the model's "
     "output between versions that differ in the concept. It is what these edits cause, with "
-    "anything else that they changed. Whether it should matter is for you to judge."
+    "anything else that they changed, and is as real where it has no consistent direction. "
+    "Whether it should matter is for you to judge."
 )
 EFFECTS = "Each value is compared with the others, in versions of the same input."
 SLICES = (
@@ -36,8 +45,8 @@ CANDIDATES = (
     "both sides, and erase a candidate only if they differ in something that should not matter."
 )
 CONFIRM = (
-    "To learn whether the model uses a concept, edit some inputs so that only the concept changes, "
-    "and study those versions with pairs=."
+    "To learn whether the model uses a concept, run it on inputs in which only the concept is "
+    "changed. check_model does that; for cached embeddings of such versions, pass pairs=."
 )
 REMEDY = (
     "ConceptEraser removes a concept from the embeddings and leaves the model as it is. Check the "
@@ -49,7 +58,7 @@ def page(study: Shortcuts, shown: Sequence[Marked]) -> Page:
     """`shown` has the input of each of the study's `examples`, or nothing."""
     table, metric, has_pairs = study.table, study.metric, study.n_sets is not None
     sections = []
-    if len(ranked := plots.by_reliance(table)):
+    if len(ranked := _by_reliance(table)):
         rows = ranked[:MOST_TOLD].itertuples()
         told = [_about_concept(row, metric, has_pairs, study.alpha) for row in rows]
         heading = "What changes the output" if has_pairs else "What the output goes with"
@@ -60,9 +69,9 @@ def page(study: Shortcuts, shown: Sequence[Marked]) -> Page:
     for concept in largest.nlargest(MOST_EFFECTS).index:
         draw = partial(study.plot, concept=concept)
         sections.append(Section(f"Which way “{concept}” moves it", [EFFECTS], draw))
-    if len(worst := plots.worst_first(study.slices, metric).head(MOST_TOLD)):
+    if len(worst := _worst_first(study.slices, metric).head(MOST_TOLD)):
         told = [_about_slice(row, metric) for row in worst.to_dict("records")]
-        draw = partial(plots.plot_slices, slices=worst, metric=metric, overall=study.score)
+        draw = partial(plot_slices, slices=worst, metric=metric, overall=study.score)
         sections.append(Section("Where it does worst", [SLICES], draw, items=told))
     if len(study.examples):
         sections.append(_candidates(study.examples, shown))
@@ -75,7 +84,10 @@ def page(study: Shortcuts, shown: Sequence[Marked]) -> Page:
         steps.append(REMEDY)
     if steps:
         sections.append(Section("What to do", steps))
-    sections.append(Section("All concepts", table=_everything(table)))
+    slices = table["worst_slice"].map(lambda pair: ", ".join(map(str, pair)), na_action="ignore")
+    whole = table.assign(worst_slice=slices, relied_on=verdicts(table)).drop(columns="note")
+    whole = whole.sort_values("reliance", ascending=False).dropna(axis=1, how="all")
+    sections.append(Section("All concepts", table=whole))
     return Page("What does the model lean on?", _lead(study), sections, study.cautions)
 
 
@@ -104,7 +116,7 @@ def _lead(study: Shortcuts) -> str:
         sentences.append(f"The model is right in {study.score:.1%} of all cases.")
     elif pd.notna(study.score):
         sentences.append(f"The model has an RMSE of {study.score:.3g} on all cases.")
-    relied, n_tested = plots.by_reliance(table).query("relied_on"), table["p_value"].count()
+    relied, n_tested = _by_reliance(table).query("relied_on"), table["p_value"].count()
     if len(relied):
         verb = "goes with" if n_sets is None else "is moved one way by"
         sentences.append(
@@ -153,10 +165,55 @@ def _some(names: list[str]) -> str:
     return f"{told} and {n_more} more" if n_more > 0 else told
 
 
-def _everything(table: pd.DataFrame) -> pd.DataFrame:
-    """What was not tested or is undecided gets a blank for a verdict, and not a no."""
-    is_decided = table["relied_on"] | (table["note"] == "")
-    worst = table["worst_slice"].map(lambda pair: ", ".join(map(str, pair)), na_action="ignore")
-    verdicts = table["relied_on"].astype(object).where(is_decided)
-    shown = table.assign(worst_slice=worst, relied_on=verdicts).drop(columns="note")
-    return shown.sort_values("reliance", ascending=False).dropna(axis=1, how="all")
+def _by_reliance(table: pd.DataFrame) -> pd.DataFrame:
+    return table.dropna(subset="reliance").sort_values("reliance", ascending=False, kind="stable")
+
+
+def _worst_first(slices: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """By the kinder end of the interval, so that a slice of two cases does not come first."""
+    if metric == "accuracy":
+        return slices.sort_values(["high", "score"], kind="stable")
+    return slices.sort_values(["low", "score"], ascending=False, kind="stable")
+
+
+def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes:
+    rows = _by_reliance(table).head(MOST_DRAWN)
+    ax = style.sized_axes(ax, style.size_for(names := list(rows["concept"])))
+    finding = "moves it one way" if has_pairs else "goes with the output"
+    for verdict, look in LOOKS.items():
+        style.dots(ax, rows, "reliance", verdicts(rows) == verdict, **{"label": finding} | look)
+    if rows.empty:
+        look = {"ha": "center", "fontsize": style.font_size(), "transform": ax.transAxes}
+        ax.text(0.5, 0.5, "No reliance could be measured.", **look)
+    ax.set_xlim(left=0)
+    meaning = f"{'change between versions' if has_pairs else 'reliance'}, with its 95% interval"
+    if table["reliance"].count() > MOST_DRAWN:
+        meaning += f" (the {MOST_DRAWN} highest)"
+    return style.finish_rows(ax, names, meaning)
+
+
+def plot_slices(ax: Axes | None, slices: pd.DataFrame, metric: str, overall: float) -> Axes:
+    rows = _worst_first(slices, metric).head(MOST_DRAWN)
+    names = ["{class}, {concept} = {value} ({n})".format(**row) for row in rows.to_dict("records")]
+    ax = style.sized_axes(ax, style.size_for(names))
+    style.dots(ax, rows, "score", color=style.PALETTE[0], marker="o", label="slice (cases)")
+    ax.axvline(overall, color=style.GREY, linestyle=":", label="all cases")
+    return style.finish_rows(ax, names, f"{metric}, with its 95% interval")
+
+
+def plot_effects(ax: Axes | None, effects: pd.DataFrame, metric: str, alpha: float) -> Axes:
+    """One concept's values, by their effect on the output that it raises most."""
+    strongest = effects["output"].loc[effects["effect"].idxmax()]
+    rows = effects[effects["output"] == strongest]
+    rows = rows.sort_values("effect", ascending=False, kind="stable")
+    title = style.label(rows["concept"].iloc[0])
+    if len(rows) > MOST_DRAWN:
+        rows = pd.concat([rows.head(MOST_DRAWN // 2), rows.tail(MOST_DRAWN // 2)])
+        title += f": the {MOST_DRAWN // 2} highest and lowest"
+    ax = style.sized_axes(ax, style.size_for(names := list(rows["value"])))
+    style.dots(ax, rows, "effect", color=style.PALETTE[0], marker="o")
+    ax.axvline(0, color=style.GREY, linestyle=":")
+    output = style.label(strongest)
+    changed = f"the probability of {output}" if metric == "accuracy" else f"output {output}"
+    meaning = f"change in {changed}, with its {100 * (1 - alpha):g}% interval"
+    return style.finish_rows(ax, names, meaning, title)

@@ -99,24 +99,24 @@ class Shortcuts(Result):
         names : dict, default=None
             What to show in place of the names of concepts, levels or classes.
         """
-        from skanycbm._shortcuts.finding import plots
+        from skanycbm._shortcuts.finding import report
 
         if output is not None and (concept is None or self.n_sets is None):
             raise ValueError(
                 "output is for a concept's effects. Pass concept=, in a study of pairs."
             )
         if concept is None:
-            return plots.plot_reliance(ax, renamed(self.table, names), self.n_sets is not None)
+            return report.plot_reliance(ax, renamed(self.table, names), self.n_sets is not None)
         table = self.slices if self.n_sets is None else self.effects
         check_option("concept", concept, list(table["concept"].unique()))
         rows = table[table["concept"] == concept]
         if self.n_sets is None:
-            return plots.plot_slices(ax, renamed(rows, names), self.metric, self.score)
+            return report.plot_slices(ax, renamed(rows, names), self.metric, self.score)
         if output is not None:
             if output not in (known := rows["output"].unique().tolist()):
                 raise ValueError(f"output={brief(output)} is no output. {choices(output, known)}")
             rows = rows[rows["output"] == output]
-        return plots.plot_effects(ax, renamed(rows, names), self.metric, self.alpha)
+        return report.plot_effects(ax, renamed(rows, names), self.metric, self.alpha)
 
     def to_html(
         self,
@@ -130,10 +130,8 @@ class Shortcuts(Result):
 
         Parameters
         ----------
-        path : path-like
-            The HTML file.
-        overwrite : bool, default=False
-            Replace a file that is no earlier report.
+        path, overwrite
+            As in `Result.to_html`.
         texts, images : list of str, or of paths, PIL images or arrays, default=None
             One for each row of X. The report then shows both sides of each candidate.
         """
@@ -152,21 +150,23 @@ class Shortcuts(Result):
 
     def _overview(self) -> Overview:
         table = self.table.sort_values("reliance", ascending=False, kind="stable")
-        tested = table["p_value"].notna()
-        cases = [table["relied_on"], ~tested, table["note"] != ""]
-        verdicts = np.select(cases, ["yes", "untested", "undecided"], "no")
+        n_tested = table["p_value"].count()
         shown = ["concept", "association", "reliance", "relied_on", "worst_slice", "worst_score"]
-        relied = (
-            f"{table['relied_on'].sum()} of {counted(tested.sum(), 'tested concept')} relied on"
-        )
-        facts = [relied if tested.any() else "no concept was tested"]
+        relied = f"{table['relied_on'].sum()} of {counted(n_tested, 'tested concept')} relied on"
+        facts = [relied if n_tested else "no concept was tested"]
         if self.n_sets is not None:
             facts[0] += f", within {counted(self.n_sets, 'set')} of versions"
         if np.isnan(self.score):
             shown = ["concept", "reliance", "low", "high", "relied_on"]
         else:
             facts.append(f"{self.metric} {self.score:.3f} on {len(self.discovered):,} rows")
-        first = table.assign(relied_on=verdicts)[shown].head(SHOWN)
+        first = table.assign(relied_on=verdicts(table))[shown].head(SHOWN)
         counts = table.loc[table["note"] != "", "note"].value_counts()
         notes = [f"{n} of them: {note}" for note, n in counts.items()]
         return Overview(f"Shortcuts: {'; '.join(facts)}", first, len(table), notes)
+
+
+def verdicts(table: pd.DataFrame) -> np.ndarray:
+    """`relied_on` in words, so that what was not tested or is undecided never shows as a no."""
+    cases = [table["relied_on"], table["p_value"].isna(), table["note"] != ""]
+    return np.select(cases, ["yes", "untested", "undecided"], "no")

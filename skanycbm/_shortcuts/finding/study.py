@@ -88,13 +88,8 @@ def find_shortcuts(
         "auto" follows an estimator's kind, `classes` or `y`, where numbers with fractions are a
         quantity and several columns of 0 and 1 are labels. Rows of probabilities that sum to 1 are
         classes. If none of these tells, it must be given.
-    classes : array of shape (n_classes,), default=None
-        The label of each of the head's outputs; by default its `classes_`, else 0, 1, …
-    head_output : {"logits", "proba"}, default="logits"
-        What a classifier's head returns, if it is no scikit-learn estimator. A head that ends in
-        its own softmax or sigmoid is recognised, and never gets a second one.
-    concept_types : str or dict, default=None
-        "binary", "categorical" or "continuous", for all columns or by column name.
+    classes, head_output, concept_types : as in `AnyCBMClassifier`
+        The first two describe a classifier's head, and the last the concept table.
     discover : int, default=0
         Propose up to this many unnamed concepts from the model's mistakes. One may be proposed
         where there is no shortcut, and erasing it then does harm: judge its `examples` first.
@@ -276,7 +271,7 @@ def _slices(
             if errors.dtype == bool:
                 score: Any = intervals.share(~errors[members], None, related)
             else:
-                score = np.sqrt(intervals.positive(errors[members], np.ones(len(members)), related))
+                score = np.sqrt(intervals.positive(errors[members], None, related))
             lines.append((name, classes[stratum], values[code], *score, len(members)))
     return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).infer_objects()
 

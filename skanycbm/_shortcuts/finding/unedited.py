@@ -4,6 +4,8 @@ Holding `y` fixed clears a concept that only rides along with the class, and mis
 concept causes `y`. Holding nothing does the reverse. So a finding needs both tests.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,10 @@ from skanycbm._blackbox.head.reliance import NEGLIGIBLE, is_determined, labelled
 from skanycbm._data.copies import COMMON
 from skanycbm._data.targets import Target
 from skanycbm._messages.wording import listing
-from skanycbm._numerics.stats.significance import (
-    adjust,
-    dependence_p_value,
-    residual_ranks,
-    with_bends,
-)
+from skanycbm._numerics.stats import significance
+from skanycbm._numerics.stats.controls import Control, sum_by
+from skanycbm._numerics.stats.significance import dependence_p_value, residual_ranks, with_bends
 from skanycbm._shortcuts.finding.black_box import Answers
-from skanycbm._shortcuts.finding.blanks import Blanks
 
 DETERMINED = "y determines it in the labelled rows, so its own effect cannot be told from y's"
 CONSTANT = "it has at most one observed value"
@@ -75,7 +73,7 @@ def dependence_tests(
     untested: dict[str, Any] = dict.fromkeys(p_values, np.nan)
     untested |= {"same_way": True, "is_rough": False, "note": CONSTANT}
     lines = [untested] * labels.shape[1]
-    blanks = Blanks(target, answers, units)
+    blanks = _Blanks(target, answers, units)
     for rows, concepts in labelled_alike(labels):
         held, nothing = target.held(rows), Target.nothing(len(rows)).held()
         ranks = residual_ranks(answers.evidence[rows], held)
@@ -106,12 +104,70 @@ def dependence_tests(
     return pd.DataFrame(lines, columns=list(untested))
 
 
+@dataclass(frozen=True)
+class _Blanks:
+    """How much of a concept's link with the output may come from which of all rows were labelled.
+
+    Suppose that the output has nothing to do with the concept, and that some outputs, such as
+    mistakes, are labelled more often. The labelled rows with the concept then lean towards those,
+    and so do the rows without it. They may lean by very different amounts, which fakes a link. They
+    cannot lean opposite ways, unless the labelling itself favours opposite outputs for the two.
+    """
+
+    target: Target
+    answers: Answers
+    units: np.ndarray
+
+    @cached_property
+    def held(self) -> Control:
+        return self.target.held()
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """Of the outputs, and of the errors."""
+        return residual_ranks(np.c_[self.answers.evidence, self.answers.errors], self.held)
+
+    def p_value(self, labelled: np.ndarray) -> float:
+        """Whether being among the `labelled` rows goes with the output; NaN without blanks."""
+        if len(labelled) == len(self.units):
+            return np.nan
+        is_labelled = self.held.residuals(self._indicators(labelled))
+        return dependence_p_value(is_labelled, self.ranks, self.held, self.units)
+
+    def bound(self, labelled: np.ndarray, is_high: np.ndarray) -> float:
+        """A p-value for the concept's high and low rows leaning opposite ways.
+
+        Blank rows may have outputs of their own, from which both lean away. So the test is made
+        again among the outputs that are labelled most often.
+        """
+        sides, p_values = self._indicators(labelled[is_high], labelled[~is_high]), []
+        for rows in np.arange(len(sides)), self._best_labelled(labelled):
+            held, units = self.target.held(rows), pd.factorize(self.units[rows])[0]
+            ranks = residual_ranks(self.answers.evidence[rows], held)
+            centred = held.residuals(sides[rows])
+            p_values.append(significance.opposition_p_value(centred, ranks, held, units))
+        return min(len(p_values) * min(p_values), 1.0)
+
+    def _best_labelled(self, labelled: np.ndarray) -> np.ndarray:
+        """As many rows of each class as are labelled, from the end to which those lean."""
+        is_labelled, strata = self._indicators(labelled), self.held.strata
+        ranks = self.ranks[:, :-1]
+        leanings = sum_by(strata, is_labelled * ranks)
+        likeness = pd.Series((ranks * leanings[strata]).sum(axis=1))
+        places = likeness.groupby(strata).rank(method="min", ascending=False)
+        return np.flatnonzero(places <= sum_by(strata, is_labelled)[strata, 0])
+
+    def _indicators(self, *members: np.ndarray) -> np.ndarray:
+        rows = np.arange(len(self.units))
+        return np.column_stack([np.isin(rows, some) for some in members]).astype(float)
+
+
 def with_verdicts(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Add `p_adjusted`, `relied_on` and the notes to a table of tests and reliances."""
     is_negligible = (table["high"] < NEGLIGIBLE) & table["p_value"].notna()
     table = table.assign(p_value=table["p_value"].mask(is_negligible, 1.0))
     p_adjusted, p_labelled, p_unheld, p_blanks = (
-        adjust(table[name].to_numpy(float), "fdr_bh")
+        significance.adjust(table[name].to_numpy(float), "fdr_bh")
         for name in ("p_value", "p_labelled", "p_unheld", "p_blanks")
     )
     held, unheld = p_adjusted < alpha, p_unheld < alpha
