@@ -10,6 +10,11 @@ from skanycbm._anycbm.engine import suggestions
 from skanycbm._numerics import blocks
 
 
+def log_likelihood(estimator, X, y):
+    """The scorer "neg_log_loss" without its checks, which are most of a jackknife's time."""
+    return np.log(estimator.predict_proba(X)[range(len(y)), y]).mean()
+
+
 @pytest.mark.parametrize("realign", [False, True])
 @pytest.mark.parametrize("residual", ["drop", "keep"])
 @pytest.mark.parametrize("policy", ["random", "uncertainty", "expected_change"])
@@ -25,7 +30,7 @@ def test_the_curve_is_suggest_and_intervene_by_hand(reviews, model, policy, resi
         names = model.suggest(X, asked, table, policy=policy, random_state=3, **options)
         asked |= names[:, None] == np.array(asked.columns)
     curve = intervention_curve(
-        model, X, table, y, policy=policy, scoring="neg_log_loss", random_state=3, **options
+        model, X, table, y, policy=policy, scoring=log_likelihood, random_state=3, **options
     )
     assert list(curve.table["n_corrected"]) == [0, 1, 2, 3]
     np.testing.assert_allclose(curve.table["score"], expected)

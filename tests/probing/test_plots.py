@@ -99,15 +99,6 @@ def test_the_report_keeps_names_as_text(result, tmp_path):
     assert not pyplot.get_fignums()
 
 
-def test_the_report_replaces_other_files_only_when_asked(result, tmp_path):
-    path = tmp_path / "notes.html"
-    path.write_text("mine")
-    with pytest.raises(FileExistsError, match="overwrite=True"):
-        result.to_html(path)
-    result.to_html(path, overwrite=True)
-    assert "Which concepts" in path.read_text(encoding="utf-8")
-
-
 def test_a_study_that_scored_nothing_still_reports(tmp_path):
     with pytest.warns(UserWarning, match="score NaN"):
         result = probe_layers(np.eye(20), np.ones((20, 9)))

@@ -18,11 +18,11 @@ def totals(table):
 
 def by_definition(value, n_groups):
     """The mean gain of each group over all orders."""
-    gains, orders = np.zeros(n_groups), list(permutations(range(n_groups)))
-    for order in orders:
-        values = [value(frozenset(order[:count])) for count in range(n_groups + 1)]
-        gains[list(order)] += np.diff(values)
-    return gains / len(orders)
+    orders = np.array(list(permutations(range(n_groups))))
+    subsets = np.pad((1 << orders).cumsum(axis=1), ((0, 0), (1, 0)))
+    members = [[g for g in range(n_groups) if bits >> g & 1] for bits in range(1 << n_groups)]
+    gains = np.diff(np.array([value(present) for present in members])[subsets])
+    return np.bincount(orders.ravel(), gains.ravel()) / len(orders)
 
 
 def test_effects_are_the_shapley_values_of_a_nonlinear_bottleneck(reviews):

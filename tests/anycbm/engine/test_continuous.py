@@ -61,17 +61,17 @@ def mirror(people):
     return model.fit(people.X[:1500], people.causes[:1500], concepts=people.table[:1500])
 
 
-@pytest.mark.parametrize("residual", ["drop", "keep"])
 @pytest.mark.parametrize(
     "parameters",
     [{}, *({"training": mode} for mode in ("independent", "sequential", "joint"))],
     ids=["linear", "independent", "sequential", "joint"],
 )
-def test_setting_a_quantity_moves_the_head_by_the_true_slope(parameters, residual):
+def test_setting_a_quantity_moves_the_head_by_the_true_slope(parameters):
     people, sizes = make_people(0.05), dict.fromkeys(LINEAR, (256,)) if parameters else {}
     model, X, age = fit(people, **parameters, **sizes), people.X[1500:], people.table["age"][1500:]
-    older, younger = (model.intervene(X, {"age": age + d}, residual=residual) for d in (5, -5))
-    assert np.mean(older - younger) == pytest.approx(0.5 * 10, rel=0.1)
+    for residual in "drop", "keep":
+        older, younger = (model.intervene(X, {"age": age + d}, residual=residual) for d in (5, -5))
+        assert np.mean(older - younger) == pytest.approx(0.5 * 10, rel=0.1)
 
 
 @pytest.mark.parametrize("hidden", [(), (32,)])

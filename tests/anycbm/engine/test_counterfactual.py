@@ -60,9 +60,10 @@ def fewest_changes(model, X, options, succeeds, **settings):
     fewest = np.full(len(X), 4)
     for size in 3, 2, 1, 0:
         for names in combinations(options, size):
-            for values in product(*(options[name] for name in names)):
-                predicted = model.intervene(X, dict(zip(names, values, strict=True)), **settings)
-                fewest[succeeds(predicted)] = size
+            cases = list(product(*(options[name] for name in names)))
+            told = {name: [case[i] for case in cases] * len(X) for i, name in enumerate(names)}
+            predicted = model.intervene(X.repeat(len(cases), axis=0), told, **settings)
+            fewest[succeeds(predicted).reshape(len(X), -1).any(axis=1)] = size
     return fewest
 
 

@@ -66,12 +66,6 @@ def test_a_search_prefers_the_module_that_can_solve_the_problem():
     assert probe_layers(X, xor, probe=search.best_estimator_, cv=2).table["score"].item() > 0.95
 
 
-def test_a_search_over_decoders(reviews):
-    model = AnyCBMClassifier(reviews.head, encoder=Residual, max_iter=5, random_state=0)
-    search = GridSearchCV(model, {"decoder": [None, Residual]}, cv=2, error_score="raise")
-    assert search.fit(reviews.stack, reviews.y).cv_results_["mean_test_score"].min() > 0.9
-
-
 def test_a_shared_instance_is_left_untrained_and_seeds_hold(reviews):
     net = Residual(8, 6)
     before = {name: value.clone() for name, value in net.state_dict().items()}

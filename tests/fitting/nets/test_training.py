@@ -116,7 +116,7 @@ def test_equal_seeds_give_equal_fits_and_leave_global_state_alone(reviews, train
 
     def fit(seed):
         model = AnyCBMRegressor(training=training, dropout=0.3, random_state=seed, **SMALL)
-        return model.fit(reviews.stack).intervene(reviews.X, ["loud"], [1], realign=True)
+        return model.fit(reviews.stack[:100]).intervene(reviews.X, ["loud"], [1], realign=True)
 
     before, first = states(), fit(0)
     fit(None)

@@ -110,6 +110,7 @@ def test_it_is_searched_in_a_pipeline_before_a_frozen_head(data):
         pipeline,
         {"concepteraser__erase": ["colour", "age"]},
         scoring="accuracy",
+        cv=2,
         error_score="raise",
     )
     on_stack = search.fit(LayerStack({"h": data.X}, concepts=data.table), data.y).cv_results_

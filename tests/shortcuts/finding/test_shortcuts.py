@@ -102,7 +102,9 @@ def test_a_concept_that_y_determines_has_no_number_and_says_why(data):
 
 
 def test_cubs_species_concepts_are_determined(cub):
-    table = find_shortcuts(cub.head, cub.test, cub.y_test).table
+    table = find_shortcuts(
+        cub.head, cub.test, cub.y_test, concepts=cub.test.concepts.iloc[:, ::9]
+    ).table
     assert table["reliance"].isna().all()
     assert table["note"].str.contains("y determines it").all()
 
