@@ -14,13 +14,8 @@ from skanycbm._messages.wording import Parameter, choices
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 READER_OPTIONS = "sheet", "header_line", "sep", "encoding", "id_column"
 
-SAME_NAME = (
-    *READER_OPTIONS,
-    *("text_column", "decimal", "na_values", "groups", "domains", "images", "texts", "table"),
-    *("layer", "layers", "pool", "dtype", "batch_size", "max_length", "max_rows", "memory"),
-    *("n_concepts", "residual", "port", "overwrite", "true_classes", "max_flips", "tolerance"),
-)
-OPTION_OF = {name: name for name in SAME_NAME} | {
+OPTION_OF = {
+    "concepts": "",
     "cv": "folds",
     "model": "labeler",
     "n_jobs": "jobs",
@@ -29,7 +24,7 @@ OPTION_OF = {name: name for name in SAME_NAME} | {
     "templates": "template",
     "y": "y_column",
 }
-"""The option that sets each of the library's parameters, in the commands that have it."""
+"""The library's parameters that an option of another name sets, or none."""
 
 
 def spell(options: argparse.Namespace, parameter: Parameter) -> str:
@@ -40,7 +35,7 @@ def spell(options: argparse.Namespace, parameter: Parameter) -> str:
     name, value, text = parameter
     if name in options.wordings:
         return options.wordings[name](options, parameter)
-    option = OPTION_OF.get(name, "")
+    option = OPTION_OF.get(name, name)
     return with_value(flag_of(option), value) if option in options else text
 
 

@@ -1,10 +1,13 @@
 import pickle
+from argparse import Namespace
+from functools import partial
 
 import pytest
 
 from skanycbm import ConceptProbe, read_concepts
 from skanycbm._cli.main import main
-from skanycbm._messages.wording import message_of
+from skanycbm._cli.options import spell
+from skanycbm._messages.wording import message_of, parameter
 
 
 def test_an_error_keeps_its_parameters_through_a_pickle(tmp_path):
@@ -24,6 +27,12 @@ def test_the_command_line_leaves_users_text_alone(reviews, tmp_path, capsys):
     error = capsys.readouterr().err
     assert "cv=5.csv': line 4 has 'sep=' in column 'id_column'" in error
     assert "--na-values 'sep='" in error
+
+
+def test_any_parameter_is_spelt_as_the_flag_of_its_name_if_the_command_has_one():
+    message = parameter("task", "regression") + " or " + parameter("classes")
+    spell_here = partial(spell, Namespace(task=None, wordings={}))
+    assert message.spelt(spell_here) == "--task 'regression' or classes="
 
 
 def test_a_warning_points_at_the_callers_line(reviews):
