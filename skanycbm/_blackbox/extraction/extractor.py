@@ -19,6 +19,7 @@ from skanycbm._blackbox.extraction.text_source import TextSource
 from skanycbm._blackbox.extraction.views import Pass, View
 from skanycbm._blackbox.network.batching import Batcher
 from skanycbm._blackbox.network.sites import check_network
+from skanycbm._blackbox.running.networks import check_reader
 from skanycbm._data.concepts.tables import as_table, with_fixed_levels
 from skanycbm._data.files import layer_folder
 from skanycbm._data.inputs.pictures import PictureList
@@ -115,14 +116,12 @@ class Extractor:
         """A `Source`, or else the batches that the user made."""
         if isinstance(inputs, Source):
             return inputs
+        check_reader(self.tokenizer, self.processor, self.max_length)
         if self.tokenizer is not None:
-            if self.processor is not None:
-                raise ValueError("Pass tokenizer= for texts or processor= for pictures, not both.")
             sizes = self.batch_size, self.max_length
             return TextSource(inputs, self.tokenizer, self.module, pools, *sizes)
-        if "words" in pools or self.max_length is not None:
-            argument = parameter("pool", "words") if "words" in pools else parameter("max_length")
-            raise ValueError(argument + " needs tokenizer=, with texts in place of batches.")
+        if "words" in pools:
+            raise ValueError(parameter("pool", "words") + " needs tokenizer=, and lists of words.")
         if self.processor is None:
             check_batches(inputs)
             return inputs
@@ -149,8 +148,8 @@ class Extractor:
                     self_check.see(passes)
                     yield Batch(None), passes
                 return
-            how = source.feed, source.n_samples, recorder.run, vectors_of
-            batcher = Batcher(self.module, *how, checks=checks)
+            feed, n_samples = source.feed, source.n_samples
+            batcher = Batcher(self.module, feed, n_samples, recorder.run, vectors_of, checks=checks)
             for group in bar:
                 for members, passes in batcher.run(group):
                     if see is not None:

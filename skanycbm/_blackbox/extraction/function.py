@@ -50,11 +50,9 @@ def extract_layers(
         tensors, the first that is not token ids is kept. ``"hidden_states"`` alone takes a Hugging
         Face model's own list, and ``"hidden_states.3"`` one of it.
     pool : {"mean", "first", "last", "flatten", "tokens", "words"} or callable, default="mean"
-        How to reduce the tokens of a 3-D output or the positions of a 4-D one; 2-D outputs are kept
-        as they are. Padding is skipped wherever the model is told of it, and ``"flatten"`` puts
-        zeros for it after the rest. ``"tokens"`` keeps a row for each real token, and ``"words"``
-        the mean of each word's pieces. A callable ``(hidden, mask)`` gets every layer's tensor and
-        a mask that is nonzero at real tokens, or None, and returns shape (n_samples, n_features).
+        How to reduce the tokens of a 3-D output or the positions of a 4-D one, without padding.
+        ``"tokens"`` and ``"words"`` keep a row for each. A callable ``(hidden, mask)`` gets a mask
+        that is nonzero at real tokens, or None, and returns shape (n_samples, n_features).
     forward : callable, default=None
         ``forward(module, batch)`` calls the model, for batches of any other kind. With
         ``layers="hidden_states"`` it must return an output that holds them.
@@ -87,9 +85,8 @@ def extract_layers(
         The most tokens in a text, by default as many as the tokenizer and the model allow. A
         warning says how many texts were truncated.
     processor : Hugging Face image processor or callable, default=None
-        Turns pictures into batches, once they are upright and in RGB, or grey for a model that
-        takes that. A function takes one PIL image and returns a tensor, as torchvision's transforms
-        do. Several threads call it.
+        Turns pictures into batches. A function takes one upright PIL image and returns a tensor,
+        as torchvision's transforms do. Several threads call it.
 
     Returns
     -------

@@ -1,6 +1,6 @@
 """Recording chosen layers of a torch module while it runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,6 @@ import torch
 from skanycbm._blackbox.extraction.views import Pass, View
 from skanycbm._blackbox.network import batches, huggingface, layout, modes, row_order
 from skanycbm._blackbox.network.hooks import Hidden, Tracer, hook, unwrap
-from skanycbm._blackbox.network.huggingface import SENTENCE
 from skanycbm._blackbox.network.masks import LayoutFinder, Masks
 from skanycbm._blackbox.network.sites import INPUT, Site, first_weights
 from skanycbm._data.files.contents import Origin
@@ -35,10 +34,15 @@ class Recorder:
             )
         self.module, self.views, self.forward = module, views, forward
         self.device, self.channel_axis = modes.device_of(module), channel_axis
-        self.asks_for_states = any(view.of_hidden_states for view in views)
-        if self.asks_for_states and forward is None:
-            huggingface.check_has_hidden_states(module)
-        self.is_sentence_model = huggingface.is_sentence_model(module)
+        self._state_views = [view for view in views if view.of_hidden_states]
+        keywords = batches.keywords_of(module)
+        takes_flag = keywords is None or "output_hidden_states" in keywords
+        if self._state_views and forward is None and not takes_flag:
+            raise ValueError(
+                f"layers='hidden_states' needs a Hugging Face model, but {type(module).__name__} "
+                "takes no output_hidden_states. Name layers from module.named_modules()."
+            )
+        self.is_sentence_model = "encode" in huggingface.sorting_methods(module)
         sites = [site for view in views for site in view.sites]
         self.masks = Masks(module, sites, forward is not None or self.is_sentence_model)
         self._thread: int | None = None
@@ -61,7 +65,7 @@ class Recorder:
                 for site in view.sites:
                     undo.enter_context(hook(site, partial(self._record, view, site), self._is_ours))
             if self.is_sentence_model:
-                last = Site(SENTENCE, self.module[-1])
+                last = Site(huggingface.SENTENCE, self.module[-1])
                 undo.enter_context(hook(last, self._see_sentences, self._is_ours))
             yield
 
@@ -78,11 +82,11 @@ class Recorder:
             view.begin()
         if self.masks.n_rows == 0:
             return []
-        tracer = Tracer(self.module) if self.asks_for_states and not self._state_sites else None
+        tracer = Tracer(self.module) if self._state_views and not self._state_sites else None
         with nullcontext() if tracer is None else tracer.attached(self._is_ours):
             output = self._call_on_any_thread(batch)
-        for view in self.views:
-            for name, state in view.states_in(output).items():
+        for view in self._state_views:
+            for name, state in huggingface.hidden_states_in(output, view.wanted).items():
                 hidden = unwrap(name, state)[0]
                 self._record(view, Site(name, self.module), hidden)
                 if tracer is not None:
@@ -119,12 +123,15 @@ class Recorder:
         return output
 
     def _call(self, batch: Any) -> Any:
-        options = huggingface.ASK_FOR_HIDDEN_STATES if self.asks_for_states else {}
         if self.forward is not None:
             return self.forward(self.module, batch)
-        if self.is_sentence_model:
-            return huggingface.call_sentence_model(self.module, batch)
-        return batches.call(self.module, batch, **options)
+        if not self.is_sentence_model:
+            options = {"output_hidden_states": True} if self._state_views else {}
+            return batches.call(self.module, batch, **options)
+        if isinstance(batch, Mapping):
+            return self.module(dict(batch))
+        # Texts go through `encode`, which adds the model's prompt.
+        return self.module.encode(list(batch), batch_size=len(batch), show_progress_bar=False)
 
     def _is_ours(self) -> bool:
         """Other threads' passes are ignored, unless `forward` hands ours to one."""

@@ -39,14 +39,13 @@ class SelfCheck:
     """Looks at each pass, and reruns rows of the first with two rows and the first with padding."""
 
     def __init__(self, recorder: Recorder, reruns: bool) -> None:
-        self.recorder, self.attempts = recorder, MAX_FAILURES * reruns
+        self.recorder, self.attempts = recorder, MAX_FAILURES if reruns else 0
         self.checked_unpadded = False
 
     def see(self, passes: list[Pass]) -> None:
-        if self.attempts:
-            self._check(_together(passes))
-
-    def _check(self, recorded: Pass) -> None:
+        if not self.attempts:
+            return
+        recorded = _together(passes)
         n_rows = len(next(iter(recorded.layers.values())))
         padding = _padding(recorded, n_rows, bool(self.recorder.masks.decoders))
         lengths = sum(
@@ -91,16 +90,25 @@ class SelfCheck:
                 continue
             else:
                 if all(len(rows) == 2 for rows in alone.layers.values()):
-                    return list(_differing(recorded, alone, row, *self._tolerances(recorded)))
+                    return list(self._differing(recorded, alone, row))
         return None
 
-    def _tolerances(self, recorded: Pass) -> tuple[float, float]:
-        """The change to allow, as shares of a vector's length and of the spread between rows."""
+    def _differing(self, recorded: Pass, alone: Pass, row: int) -> Iterator[str]:
+        """A row may change by a share of its length, or of the spread between rows."""
         module = self.recorder.module
+        of_length, of_spread = rounding_of(module, recorded.dtypes.values()), 0.05
         if any(".quantized." in type(part).__module__ for part in module.modules()):
             # Dynamic quantisation rounds to 8 bits, on a scale that it takes from the whole batch.
-            return 0.15, 0.5
-        return rounding_of(module, recorded.dtypes.values()), 0.05
+            of_length, of_spread = 0.15, 0.5
+        for name, rows in recorded.layers.items():
+            again = alone.layers.get(name)
+            if again is None or again.shape[1] != rows.shape[1] or not np.isfinite(rows).all():
+                continue
+            rows = rows.astype(float)
+            rounding = of_length * np.linalg.norm(rows[row])
+            between_rows = np.sqrt(rows.var(axis=0).sum())
+            if np.linalg.norm(again[0] - rows[row]) > max(rounding, of_spread * between_rows):
+                yield name
 
 
 def vectors_of(passes: list[Pass]) -> dict[str, np.ndarray]:
@@ -121,20 +129,6 @@ def _together(passes: list[Pass]) -> Pass:
                 rows = np.add.reduceat(rows, counts.cumsum() - counts) / counts[:, None]
             layers[name] = rows
     return passes[0]._replace(layers=layers, dtypes=dtypes, counts=None)
-
-
-def _differing(
-    recorded: Pass, alone: Pass, row: int, of_length: float, of_spread: float
-) -> Iterator[str]:
-    for name, rows in recorded.layers.items():
-        again = alone.layers.get(name)
-        if again is None or again.shape[1] != rows.shape[1] or not np.isfinite(rows).all():
-            continue
-        rows = rows.astype(float)
-        rounding = of_length * np.linalg.norm(rows[row])
-        between_rows = np.sqrt(rows.var(axis=0).sum())
-        if np.linalg.norm(again[0] - rows[row]) > max(rounding, of_spread * between_rows):
-            yield name
 
 
 def _not_its_own(layers: list[str], row: int, masks: list[Mask]) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from skanycbm._blackbox.network import huggingface, layout
+from skanycbm._blackbox.network import layout
 from skanycbm._blackbox.network.huggingface import HIDDEN_STATES, NUMBERED
 from skanycbm._blackbox.network.masks import LayoutFinder, Mask
 from skanycbm._blackbox.network.sites import INPUT, find_sites
@@ -58,9 +58,6 @@ class View:
         self._real: dict[str, np.ndarray] = {}
         """For token rows, which of each layer's positions are not padding."""
         self._grid: Any = None
-
-    def states_in(self, output: Any) -> dict[str, Any]:
-        return huggingface.hidden_states_in(output, self.wanted) if self.of_hidden_states else {}
 
     def keep(self, finder: LayoutFinder) -> None:
         name, tensor, mask = finder.site.name, finder.hidden.tensor, finder.mask()

@@ -84,7 +84,7 @@ def call(module: torch.nn.Module, batch: Any, **options: Any) -> Any:
     """Call a module as its `forward` allows, which need not take all that a tokenizer gives."""
     if not isinstance(batch, Mapping):
         return module(batch, **options)
-    if (names := _keywords(module)) is None:
+    if (names := keywords_of(module)) is None:
         return module(**{**batch, **options})
     arguments = {name: value for name, value in batch.items() if name in names or name not in SPARE}
     for main in "input_ids", "pixel_values":
@@ -93,7 +93,7 @@ def call(module: torch.nn.Module, batch: Any, **options: Any) -> Any:
     return module(**{**arguments, **options})
 
 
-def _keywords(module: torch.nn.Module) -> list[str] | None:
+def keywords_of(module: torch.nn.Module) -> list[str] | None:
     """None if it takes any. A wrapper that passes everything on takes what its module does."""
     try:
         parameters = inspect.signature(module.forward).parameters.values()
@@ -101,7 +101,7 @@ def _keywords(module: torch.nn.Module) -> list[str] | None:
         return None
     named = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     if not named and len(children := list(module.children())) == 1:
-        return _keywords(children[0])
+        return keywords_of(children[0])
     return None if any(p.kind is p.VAR_KEYWORD for p in parameters) else named
 
 

@@ -47,7 +47,7 @@ def hook(
         replacement = see(hidden)
         return None if replacement is None else rewrap(replacement)
 
-    if site.is_input:
+    if site.name.endswith(INPUT):
         # Another thread's pass may call a hook that is half removed, and then gives no kwargs.
         return site.module.register_forward_pre_hook(
             lambda _, args, kwargs=None: handle((args, kwargs)), with_kwargs=True
@@ -194,7 +194,7 @@ def site_by_trial(network: nn.Module, name: str, argument: str) -> str:
     with modes.observing(network), row_order.without_edits(), tracing:
         try:
             inputs = to_device(huggingface.trial_inputs(model), model.device)
-            output = model(**inputs, **huggingface.ASK_FOR_HIDDEN_STATES)
+            output = model(**inputs, output_hidden_states=True)
             states = huggingface.hidden_states_in(output, None)
         # The model may need other inputs, or more: anything can fail.
         except Exception as error:

@@ -1,9 +1,5 @@
-"""The conventions and private names of transformers and sentence-transformers.
+"""Conventions of transformers and sentence-transformers, which are not imported for them."""
 
-Neither is imported until one of their models is at hand.
-"""
-
-import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -22,11 +18,6 @@ from skanycbm._numerics.backend import from_tensor
 UNLIMITED = 10**9
 """A tokenizer without a limit gives one above this."""
 
-KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
-"""The names of masks, which are 0 at padding."""
-
-IGNORED_LABEL = -100
-
 TASKS = {
     "single_label_classification": "classification",
     "multi_label_classification": "multilabel",
@@ -36,18 +27,11 @@ TASKS = {
 HIDDEN_STATES = "hidden_states"
 NUMBERED = re.compile(rf"{HIDDEN_STATES}\.(\d+)")
 
-ASK_FOR_HIDDEN_STATES = {"output_hidden_states": True}
-
 _CAPTURE_FLAG = "_output_capturing_hooks_installed"
 
 SENTENCE = "sentence_embedding"
 NEWEST_FIRST = (SENTENCE, "token_embeddings")
 """A sentence model passes one dict along, and each module adds its output to it."""
-
-SENTENCE_OUTPUTS = SENTENCE, "scores"
-"""What `encode` takes from that dict, and what a cross-encoder's `predict` does."""
-
-AS_QUIET_TENSOR = {"convert_to_tensor": True, "show_progress_bar": False}
 
 
 # Models and tokenizers
@@ -284,40 +268,6 @@ def parts_of(holder: Any) -> tuple[Any, Any, str | None, int | None] | None:
     return holder.model, reader, "multilabel" if is_sigmoid else None, settings.get("max_length")
 
 
-# Models that judge a phrase
-
-
-def entailment_labels(config: Any) -> tuple[int, int] | None:
-    """The outputs for entailment and for its opposite, wherever a model has put them."""
-    names = {str(name).lower(): int(index) for index, name in (config.id2label or {}).items()}
-    if not any(name.startswith("entail") for name in names):
-        names = {str(name).lower(): int(index) for name, index in (config.label2id or {}).items()}
-    entailment = [index for name, index in names.items() if name.startswith("entail")]
-    opposite = [
-        index for name, index in names.items() if not name.startswith(("entail", "neutral"))
-    ]
-    return (entailment[0], opposite[0]) if len(entailment) == len(opposite) == 1 else None
-
-
-def has_two_towers(config: Any) -> bool:
-    """Whether a model embeds both pictures and texts, and does not write about pictures."""
-    import transformers
-
-    return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
-
-
-def phrase_length(network: Any) -> int:
-    """SigLIP reads the last position, so its texts must be padded to this. It harms no other."""
-    return network.config.text_config.max_position_embeddings
-
-
-def tower_output(network: Any, inputs: Mapping[str, Tensor]) -> Tensor:
-    """The embeddings of pictures or of texts, in the space that both share."""
-    tower = network.get_text_features if "input_ids" in inputs else network.get_image_features
-    output = tower(**inputs)
-    return getattr(output, "pooler_output", output)
-
-
 # Masks
 
 
@@ -328,11 +278,6 @@ def decoders_of(parts: Mapping[str, nn.Module]) -> set[str]:
     return {path for path in parts if path.rpartition(".")[2] == "decoder"}
 
 
-def takes_only_images(parameters: list[str]) -> bool:
-    """From the names of a module's parameters."""
-    return parameters[:1] == ["pixel_values"] and "attention_mask" not in parameters
-
-
 def mask_for_positions(network: nn.Module, mask: Tensor, n_positions: int) -> Tensor:
     """Whisper's mask counts frames, of which its convolutions keep every second."""
     takes_frames = getattr(network, "main_input_name", "") == "input_features"
@@ -341,34 +286,12 @@ def mask_for_positions(network: nn.Module, mask: Tensor, n_positions: int) -> Te
     return mask
 
 
-def mask_of_labels(arguments: Mapping[str, Any]) -> Tensor | None:
-    """A decoder's real tokens, if a call's labels show any padding."""
-    labels = arguments.get("labels")
-    if isinstance(labels, Tensor) and (labels == IGNORED_LABEL).any():
-        return labels != IGNORED_LABEL
-    return None
-
-
 def token_ids_in(arguments: Mapping[str, Any]) -> Tensor | None:
     ids = arguments.get("input_ids")
     return ids if isinstance(ids, Tensor) and ids.ndim == 2 else None
 
 
-def is_shifted(ids: Tensor, source: Tensor) -> bool:
-    """Given no target, BART and T5 decode the source moved one place on, padding and all."""
-    return ids.shape == source.shape and ids[:, 1:].equal(source[:, :-1].to(ids.device))
-
-
 # Hidden states
-
-
-def check_has_hidden_states(module: nn.Module) -> None:
-    parameters = inspect.signature(module.forward).parameters.values()
-    if not any(p.name == "output_hidden_states" or p.kind is p.VAR_KEYWORD for p in parameters):
-        raise ValueError(
-            f"layers={HIDDEN_STATES!r} needs a Hugging Face model, but {type(module).__name__} "
-            "takes no output_hidden_states. Name layers from module.named_modules()."
-        )
 
 
 def hidden_states_in(output: Any, wanted: list[str] | None) -> dict[str, Any]:
@@ -449,22 +372,6 @@ def sorting_methods(module: nn.Module) -> list[str]:
     makers = {kind.__module__.partition(".")[0] for kind in type(module).mro()}
     names = ("encode", "predict") if "sentence_transformers" in makers else ()
     return [name for name in names if hasattr(type(module), name)]
-
-
-def inputs_among(keywords: Mapping[str, Any]) -> Any:
-    """What such a method was given by name, which has changed between releases."""
-    return keywords.get("inputs", keywords.get("sentences"))
-
-
-def is_sentence_model(module: nn.Module) -> bool:
-    return "encode" in sorting_methods(module)
-
-
-def call_sentence_model(model: Any, batch: Any) -> Any:
-    """Texts go through `encode`, which adds the model's prompt. Tokens go in as one dict."""
-    if isinstance(batch, Mapping):
-        return model(dict(batch))
-    return model.encode(list(batch), batch_size=len(batch), show_progress_bar=False)
 
 
 def sentence_order(computed: Tensor | None, returned: Any) -> np.ndarray | slice:

@@ -12,9 +12,14 @@ from torch import nn
 from skanycbm._blackbox.network import huggingface, layout
 from skanycbm._blackbox.network.batches import count_rows
 from skanycbm._blackbox.network.hooks import Hidden, on_call, parameter_names
-from skanycbm._blackbox.network.huggingface import KEEP_MASKS, is_model
+from skanycbm._blackbox.network.huggingface import is_model
 from skanycbm._blackbox.network.layout import RowLayout
 from skanycbm._blackbox.network.sites import Site
+
+KEEP_MASKS = ("attention_mask", "decoder_attention_mask")
+"""transformers' masks, which are 0 at padding."""
+
+IGNORED_LABEL = -100
 
 PAD_MASKS = ("src_key_padding_mask", "tgt_key_padding_mask", "key_padding_mask")
 """torch's masks, which are 0 at real tokens."""
@@ -141,17 +146,18 @@ class Masks:
                     mask = Mask(owner, in_decoder, _not_additive(tensor), is_users)
                     if is_users or self._is_padding(mask):
                         self.seen.append(mask)
-        if self.decoders and (real := huggingface.mask_of_labels(arguments)) is not None:
-            self._imply(owner, real)
+        labels = arguments.get("labels")
+        if self.decoders and isinstance(labels, torch.Tensor) and IGNORED_LABEL in labels:
+            self._imply(owner, labels != IGNORED_LABEL)
 
     def _note_shifted(self, path: str, arguments: Mapping[str, Any]) -> None:
-        """A decoder of the encoder's own tokens has the encoder's padding."""
+        """Given no target, BART and T5 decode the source moved one place on, padding and all."""
         ids, mask = huggingface.token_ids_in(arguments), arguments.get("attention_mask")
         if ids is None:
             return
         if not self.in_decoder and isinstance(mask, torch.Tensor) and mask.shape == ids.shape:
             self.source = ids, _not_additive(mask)
-        elif path in self.decoders and self.source and huggingface.is_shifted(ids, self.source[0]):
+        elif path in self.decoders and self.source and _same(ids[:, 1:], self.source[0][:, :-1]):
             self._imply(path, self.source[1])
 
     def _imply(self, owner: str, real: torch.Tensor) -> None:
@@ -211,13 +217,13 @@ def _nearest(site: Site, paths: list[str]) -> set[str]:
 
 def _reaches(owner: str, site: Site) -> bool:
     """A model inside the network takes no other tower's mask, and one of images no text's."""
-    holders = zip(site.lineage, site.around, strict=False)
-    return not any(
-        huggingface.takes_only_images(parameter_names(module))
-        or (is_model(module) and owner not in site.lineage)
-        for path, module in holders
-        if path and not f"{owner}.".startswith(f"{path}.")
-    )
+    for path, module in zip(site.lineage, site.around, strict=False):
+        if path and not f"{owner}.".startswith(f"{path}."):
+            names = parameter_names(module)
+            takes_only_images = names[:1] == ["pixel_values"] and "attention_mask" not in names
+            if takes_only_images or (is_model(module) and owner not in site.lineage):
+                return False
+    return True
 
 
 def _mask_takers(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:

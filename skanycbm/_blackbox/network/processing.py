@@ -112,9 +112,8 @@ def as_tensor(inputs: Any, network: nn.Module) -> torch.Tensor:
     """An array or a table as the network takes it: token ids, or floats of its own precision."""
     array = inputs
     if isinstance(inputs, pd.DataFrame) and all(kind.kind in "biuf" for kind in inputs.dtypes):
-        are_whole = all(kind.kind in "iu" for kind in inputs.dtypes) and inputs.notna().all(
-            axis=None
-        )
+        are_integers = all(kind.kind in "iu" for kind in inputs.dtypes)
+        are_whole = are_integers and inputs.notna().all(axis=None)
         array = inputs.to_numpy(np.int64) if are_whole else inputs.to_numpy(float, na_value=np.nan)
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf" or array.ndim < 2:
         raise TypeError(

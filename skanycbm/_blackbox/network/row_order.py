@@ -69,7 +69,8 @@ def telling_order(network: torch.nn.Module) -> Iterator[None]:
 
 def _in_order(network: torch.nn.Module, name: str, *args: Any, **kwargs: Any) -> Any:
     method = getattr(type(network), name)
-    inputs = args[0] if args else huggingface.inputs_among(kwargs)
+    # The name of its first parameter has changed between releases.
+    inputs = args[0] if args else kwargs.get("inputs", kwargs.get("sentences"))
     order = _running_order(network, method, inputs)
     waiting = iter(order)
 
@@ -87,11 +88,12 @@ def _running_order(network: torch.nn.Module, method: Callable[..., Any], inputs:
 
     def forward(features: Any, **_: Any) -> dict[str, torch.Tensor]:
         numbers = torch.tensor([[next(counter)] for _ in range(count_rows(features) or 0)])
-        # Small, so that a sigmoid keeps them apart.
-        return dict.fromkeys(huggingface.SENTENCE_OUTPUTS, numbers / 2**20)
+        # For `encode`, and for a cross-encoder's `predict`. Small, so a sigmoid keeps them apart.
+        return dict.fromkeys([huggingface.SENTENCE, "scores"], numbers / 2**20)
 
+    stand_in = _with_forward(network, forward)
     with without_edits():
-        numbers = method(_with_forward(network, forward), inputs, **huggingface.AS_QUIET_TENSOR)
+        numbers = method(stand_in, inputs, convert_to_tensor=True, show_progress_bar=False)
     return numbers.to_dense().flatten().argsort().cpu().numpy()
 
 

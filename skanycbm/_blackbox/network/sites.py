@@ -22,18 +22,9 @@ class Site(NamedTuple):
     """The modules that hold it."""
 
     @property
-    def is_input(self) -> bool:
-        return self.name.endswith(INPUT)
-
-    @property
-    def path(self) -> str:
-        """The submodule's own name."""
-        return self.name.removesuffix(INPUT)
-
-    @property
     def lineage(self) -> list[str]:
         """The names of the network, of the submodule and of every module between them."""
-        levels = self.path.split(".")
+        levels = self.name.removesuffix(INPUT).split(".")
         return [".".join(levels[:depth]) for depth in range(len(levels) + 1)]
 
 

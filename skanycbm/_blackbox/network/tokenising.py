@@ -90,12 +90,8 @@ class Tokenising:
             kinds.setdefault((len(parts), is_rendered), {})[sample] = self._clipped(parts, limit)
         encoded = {}
         for (_, is_rendered), clipped in kinds.items():
-            columns = zip(
-                *([clip.text for clip in clips] for clips in clipped.values()), strict=True
-            )
-            lists = self.tokenizer(
-                *map(list, columns), add_special_tokens=not is_rendered, **options
-            )
+            sides = [[clip.text for clip in side] for side in zip(*clipped.values(), strict=True)]
+            lists = self.tokenizer(*sides, add_special_tokens=not is_rendered, **options)
             for row, (sample, clips) in enumerate(clipped.items()):
                 offsets = self._offsets(lists, row, clips) if with_offsets else NO_OFFSETS
                 encoded[sample] = self._encoded(sample, lists, row, offsets)
@@ -110,9 +106,8 @@ class Tokenising:
         """The start and end of what the network reads of a text."""
         (encoded,) = self.encode_to(self.limit, {0: text}, with_offsets=True)
         spans = [span for span in encoded.offsets.tolist() if span[1] > span[0]]
-        return (
-            (spans[0][0], spans[-1][1]) if spans and self.is_cut(text, encoded) else (0, len(text))
-        )
+        is_partly_read = bool(spans) and self.is_cut(text, encoded)
+        return (spans[0][0], spans[-1][1]) if is_partly_read else (0, len(text))
 
     def together(self, members: Sequence[Encoded], *, is_plain: bool) -> list[Encoded]:
         return [text for text in members if not is_plain or len(text.ids) == len(members[0].ids)]
@@ -161,9 +156,8 @@ class Tokenising:
     def _offsets(self, lists: Any, row: int, clips: list["_Clip"]) -> np.ndarray:
         if "offset_mapping" in lists:
             starts = [0 if part is None else clips[part].start for part in lists.sequence_ids(row)]
-            return (
-                np.reshape(lists["offset_mapping"][row], (-1, 2)) + np.array(starts, int)[:, None]
-            )
+            in_clips = np.reshape(lists["offset_mapping"][row], (-1, 2))
+            return in_clips + np.array(starts, int)[:, None]
         is_added = np.array(lists["special_tokens_mask"][row], dtype=bool)
         spans = [_spans_of_pieces(self.tokenizer, *clip) for clip in clips]
         kept = [len(list(run)) for added, run in groupby(is_added) if not added]

@@ -16,43 +16,34 @@ from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
+from skanycbm._blackbox.running.keys import key_of
+
 STANDARD_LIBRARY = sysconfig.get_path("stdlib"), "<frozen "
 
 
-def key_of(*parts: Any) -> bytes:
-    """Of texts and of buffers."""
-    buffers = (p.encode(errors="surrogatepass") if isinstance(p, str) else p for p in parts)
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in buffers)).digest()
-
-
-def digest(value: Any) -> bytes:
-    """Of all that can be reached from a value: data, the user's code, and the files they name.
-
-    Nothing is passed over for its kind. What cannot be pickled raises an error.
-    """
-    return _describe(value, set())
-
-
-def function_digest(function: Any) -> bytes:
+def function_digest(function: Any) -> str:
     """With the environment variables that it names, and the files whose paths it may build."""
     texts: set[str] = set()
-    code = _describe(function, texts)
+    code = digest(function, texts)
     # A shell puts the last command in "_", which is also the name of many a variable.
     variables = {name: os.environ[name] for name in sorted(texts & set(os.environ) - {"_"})}
     places = [Path(text) for text in texts if os.path.exists(text)]  # noqa: PTH110
     folders = {place if place.is_dir() else place.parent for place in places}
     names = [text.lstrip("/") for text in texts if re.fullmatch(r"[\w/ -]+\.\w+", text)]
-    files = {_file_digest(folder / name) for folder, name in product(folders, names)} - {b""}
-    return key_of(code, ascii(variables), *sorted(files))
+    files = {file_digest(folder / name) for folder, name in product(folders, names)} - {""}
+    return key_of([code, variables, sorted(files)])
 
 
-def _describe(value: Any, texts: set[str]) -> bytes:
-    """Adds the texts and paths that it meets to `texts`."""
+def digest(value: Any, texts: set[str] | None = None) -> str:
+    """Of all that can be reached from a value: data, the user's code, and the files they name.
+
+    What cannot be pickled raises an error. The texts and paths that it meets are added to `texts`.
+    """
     hasher = hashlib.sha256()
     describer = _Describer(SimpleNamespace(write=hasher.update), protocol=4)
-    describer.texts = texts
+    describer.texts = set() if texts is None else texts
     describer.dump(value)
-    return hasher.digest()
+    return hasher.hexdigest()
 
 
 class _Describer(pickle.Pickler):
@@ -68,13 +59,13 @@ class _Describer(pickle.Pickler):
         """What stands for a value whose pickle is not the same each time, or leaves out a file."""
         if isinstance(value, str | os.PathLike):
             self.texts.add(os.fsdecode(value))
-            return key_of(os.fspath(value), _file_digest(value))
+            return key_of([os.fsdecode(value), file_digest(value)])
         if type(value) in (set, frozenset):
-            return sorted(_describe(member, self.texts) for member in value)
+            return key_of(sorted(digest(member, self.texts) for member in value))
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             tensor = (value.dequantize() if value.is_quantized else value).detach().cpu()
             content = tensor.contiguous().flatten().view(torch.uint8).numpy()
-            return key_of(f"{value.dtype} {value.shape}", content)
+            return f"{value.dtype} {value.shape} {hashlib.sha256(content).hexdigest()}"
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -82,11 +73,11 @@ class _Describer(pickle.Pickler):
         return NotImplemented if (parts := _parts(value)) is None else (list, (), parts)
 
 
-def _file_digest(path: Any) -> bytes:
+def file_digest(path: Any) -> str:
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises for a long text.
-        return b""
+        return ""
     with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _parts(value: Any) -> list[Any] | None:

@@ -40,8 +40,7 @@ def label_concepts(
 ) -> pd.DataFrame:
     """Let a model judge how well each phrase describes each text or picture.
 
-    The table is model-labelled: a column is that model's opinion, and a study of it shows whether
-    a layer encodes that opinion. Values are not calibrated. Studies take 0.5 and above as present.
+    A column is that model's opinion, and is not calibrated. Studies take 0.5 and above as present.
 
     Parameters
     ----------
@@ -50,14 +49,11 @@ def label_concepts(
     concepts : sequence of str, or mapping
         Phrases, each its own name, or a mapping from name to phrase. Names may be ``group::value``.
     model : str, path-like, tuple or callable
-        For texts, an entailment model: a value is its probability that the text entails the phrase.
-        For pictures, an image-text model: a value is the picture's likeness to the phrase, relative
-        to the other labelled pictures and, in a concept group of three or more, to its other
-        phrases. As many pictures reach 0.5 as the phrase fits better than captions of everyday
-        things. Give a name on the Hugging Face Hub, a folder, or a pair
-        ``(model, tokenizer or processor)``; none of a model's own code is run. Or give a function
-        ``(inputs, phrases)`` of two lists, which is called batch by batch and returns values in
-        [0, 1] of shape (len(inputs), len(phrases)).
+        An entailment model for texts, or an image-text model for pictures, whose values are
+        relative to the other labelled pictures. Give a name on the Hugging Face Hub, a folder, or
+        a pair ``(model, tokenizer or processor)``; none of a model's own code is run. Or give a
+        function ``(inputs, phrases)`` of two lists, which is called batch by batch and returns
+        values in [0, 1] of shape (len(inputs), len(phrases)).
     max_rows : int, default=None
         Label a random sample of this size, and leave the other rows blank. An estimator learns from
         the sample, and reads the rest from the layer.

@@ -11,9 +11,10 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 from sklearn.utils import gen_batches
 
+from skanycbm._blackbox.running.keys import key_of
 from skanycbm._data.containers import plain
-from skanycbm._discovery.phrases.digests import digest, key_of
-from skanycbm._discovery.phrases.memory import Memory, function_key
+from skanycbm._discovery.phrases.digests import digest, function_digest
+from skanycbm._discovery.phrases.memory import Memory
 from skanycbm._messages.progress import progress
 from skanycbm._messages.wording import brief
 
@@ -70,7 +71,7 @@ class Cells:
         n_rows: int,
         phrases: list[str],
         memory: Memory | None,
-        identify: Callable[[], Iterable[bytes]],
+        identify: Callable[[], Iterable[str]],
     ) -> None:
         self.values = np.full((n_rows, len(phrases)), np.nan)
         self._phrases, self._memory = phrases, memory
@@ -85,8 +86,8 @@ class Cells:
         if self._memory is not None:
             self._memory.keep(map(self._key, rows, columns), values)
 
-    def _key(self, row: int, column: int) -> bytes:
-        return key_of(self._rows[row], self._phrases[column])
+    def _key(self, row: int, column: int) -> str:
+        return key_of([self._rows[row], self._phrases[column]])
 
 
 def label_by_function(
@@ -97,9 +98,9 @@ def label_by_function(
     phrases: list[str],
     run: Run,
 ) -> np.ndarray:
-    def identify() -> Iterator[bytes]:
-        model = function_key(function, name)
-        return (key_of(model, digest(plain(inputs[int(row)]))) for row in rows)
+    def identify() -> Iterator[str]:
+        model = _function_key(function) if name is None else f"named {name}"
+        return (key_of([model, digest(plain(inputs[int(row)]))]) for row in rows)
 
     cells = Cells(len(rows), phrases, run.memory, identify)
     is_unknown = np.isnan(cells.values)
@@ -114,6 +115,18 @@ def label_by_function(
         within, columns = is_unknown[places].nonzero()
         cells.fill(places[within], columns, values.ravel())
     return cells.values
+
+
+def _function_key(function: Callable[..., Any]) -> str:
+    try:
+        return function_digest(function)
+    # An object may refuse to be pickled with any error.
+    except Exception as error:
+        raise ValueError(
+            f"memory cannot tell whether model has changed, since it uses something that cannot be "
+            f"compared ({error}). Name it, as in memory_key='judge, prompt 1', and change the name "
+            "whenever its answers would change."
+        ) from error
 
 
 def _batches(is_unknown: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:

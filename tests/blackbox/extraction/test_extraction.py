@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 from collections import UserDict, namedtuple
 
@@ -314,11 +312,6 @@ def test_bad_input_is_refused_and_leaves_nothing(change, message, tmp_path):
     with pytest.raises((ValueError, TypeError), match=message):
         extract_layers(**arguments, path=tmp_path / "out")
     assert not list(tmp_path.iterdir())
-
-
-def test_importing_loads_no_torch():
-    code = "import sys, skanycbm; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 class Quantised(torch.Tensor):

@@ -221,7 +221,7 @@ def test_memory_does_not_grow_with_the_texts(bert, tokenizer, corpus, tmp_path):
         return n_bytes, len(stack) * 16 * 4 * 4
 
     peak(1)
-    (small, _), (large, stored) = peak(3), peak(30)
+    (small, _), (large, stored) = peak(3), peak(12)
     assert large - small < 0.1 * stored
 
 

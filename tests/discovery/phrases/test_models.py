@@ -2,6 +2,7 @@
 
 import json
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -163,7 +164,8 @@ def test_a_picture_is_embedded_once_and_an_added_phrase_alone(two_towers, pictur
 
 def test_a_sample_of_pictures_is_labelled_as_it_is_alone(two_towers, pictures, tmp_path):
     folder = saved(two_towers(), tmp_path)
-    sample = label_concepts(pictures, PHRASES, model=folder, max_rows=12, n_jobs=2).dropna()
+    with joblib.parallel_config("threading"):  # The model is pickled all the same.
+        sample = label_concepts(pictures, PHRASES, model=folder, max_rows=12, n_jobs=2).dropna()
     alone = label_concepts([pictures[row] for row in sample.index], PHRASES, model=folder)
     assert_allclose(sample, alone, atol=1e-4)
 
