@@ -4,6 +4,7 @@ Rows are matched by position. Where two arguments label their rows, the labels m
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,20 +41,15 @@ class Samples(NamedTuple):
         return places if length == len(present) else None
 
 
+@dataclass(eq=False)
 class Rows:
     """The rows of one call. Each argument is checked against the labels of those before it."""
 
-    def __init__(
-        self,
-        n_samples: int | None,
-        ids: Any = None,
-        labels: Labels | None = None,
-        samples: Samples | None = None,
-    ) -> None:
-        self.n_samples = n_samples
-        self.ids = ids
-        """A stack's ids, as text."""
-        self.labels, self.samples = labels, samples
+    n_samples: int | None
+    ids: Any = None
+    """A stack's ids, as text."""
+    labels: Labels | None = None
+    samples: Samples | None = None
 
     def __len__(self) -> int:
         return self.n_samples or 0
@@ -63,12 +59,9 @@ class Rows:
             return f"{self.n_samples} rows"
         return f"{self.n_samples} rows from {len(np.unique(self.samples.of_rows))} samples"
 
-    def unlabelled(self) -> "Rows":
-        return Rows(self.n_samples, samples=self.samples)
-
     def for_values(self, values: Any) -> "Rows":
         """What `values` are checked against: no labels, if they have no index of their own."""
-        return self if has_index(values) else self.unlabelled()
+        return self if has_index(values) else Rows(self.n_samples, samples=self.samples)
 
     def spread(self, values: Any) -> Any:
         """Repeat an array or a pandas table that is given per sample over each sample's rows."""
@@ -135,9 +128,8 @@ class Rows:
         complete = [index for index in indexes if len(index) == (self.n_samples or len(indexes[0]))]
         if len(complete) == len(indexes) and any(map(is_default_index, indexes)):
             first, *others = (index for index in indexes if not is_default_index(index))
-            if _are_shuffled(first, pd.RangeIndex(len(first))) or not all(
-                map(first.equals, others)
-            ):
+            others_agree = all(map(first.equals, others))
+            if _are_shuffled(first, pd.RangeIndex(len(first))) or not others_agree:
                 raise ValueError(
                     f"The Series in {argument} have different indexes, one of them just 0, 1, 2, "
                     "…, which may be labels or positions. Give them one index, or pass arrays."
@@ -157,12 +149,9 @@ class Rows:
         labels = _as_text(table.index)
         named = [] if self.labels is None or self.labels.are_positions else [self.labels.index]
         for order in named if self.ids is None else [pd.Index(self.ids), *named]:
-            if (
-                len(order) == len(labels)
-                and labels.is_unique
-                and set(_as_text(order)) == set(labels)
-            ):
-                return table.iloc[labels.get_indexer(_as_text(order))]
+            wanted = _as_text(order)
+            if len(wanted) == len(labels) and labels.is_unique and set(wanted) == set(labels):
+                return table.iloc[labels.get_indexer(wanted)]
         whole = [index for index in indexes if len(index) == len(table)]
         if whole and not any(map(table.index.equals, [*whole, pd.RangeIndex(len(table))])):
             return table.loc[whole[0]]

@@ -124,12 +124,8 @@ class LayerStack:
         ----------
         path : path-like
             A folder written by `save` or `extract_layers`, or any folder of ``.npy`` files, which
-            are memory-mapped and sorted naturally (``block2`` before ``block10``). Or one
-            ``.npz``, ``.safetensors`` or ``.pt`` file of up to 16 GiB unpacked, which is read into
-            memory. It holds (n_samples, n_features) arrays by layer name, or one array of shape
-            (n_samples, n_layers, n_features), as a lone ``.npy`` file may too. bfloat16 widens to
-            float32. In a Parquet file, each column of float vectors is a layer, or else each
-            family of numbered float columns; a column ``id`` gives the ids.
+            are memory-mapped. Or one ``.npy``, ``.npz``, ``.safetensors``, ``.pt`` or Parquet file,
+            as the manual's page "Files" describes them.
 
         Returns
         -------
@@ -195,7 +191,7 @@ class LayerStack:
             kinds = {name: (layer.array.dtype, layer.width) for name, layer in layers.items()}
             for name, writer in layer_folder.layer_writers(stage, kinds).items():
                 for rows in row_blocks(*layers[name].shape):
-                    writer.append(layers[name].raw(rows))
+                    writer.put(layers[name].raw(rows), np.arange(rows.start, rows.stop))
                 writer.finish()
             if contents.tokens:
                 np.save(stage / layer_folder.TOKENS, contents.tokens.places)
@@ -414,9 +410,8 @@ def rows_of(X: Any, n_samples: int) -> Rows:
         tokens = tokens_of(X)
         samples = None if tokens is None else Samples(tokens.column("sample"), tokens.n_samples)
         return Rows(n_samples, X._ids, labels, samples)
-    return Rows(
-        n_samples, labels=Labels(X.index, "X", True) if isinstance(X, pd.DataFrame) else None
-    )
+    labels = Labels(X.index, "X", is_layer=True) if isinstance(X, pd.DataFrame) else None
+    return Rows(n_samples, labels=labels)
 
 
 def table_of(X: Any) -> pd.DataFrame | None:

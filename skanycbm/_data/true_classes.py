@@ -92,9 +92,8 @@ def match_names(values: Iterable[Any], classes: np.ndarray) -> np.ndarray:
     """
     exact, loose = _positions_by(str, classes), _positions_by(_key, classes)
     if len(classes) == 2:
-        loose = {
-            word: loose[number] for word, number in BOOLEANS.items() if number in loose
-        } | loose
+        words = {word: loose[number] for word, number in BOOLEANS.items() if number in loose}
+        loose = words | loose
     places = [
         -1 if pd.isna(value) is True else exact.get(str(value), loose.get(_key(value), -1))
         for value in values

@@ -20,9 +20,8 @@ def encode_answers(schema: Schema, name: str, answers: np.ndarray, argument: str
     if name in schema.names:
         if any(isinstance(answer, Set) for answer in answers):
             raise ValueError(f"{argument} has a set for {name!r}, a single concept. Give a number.")
-        return encode_column(
-            schema.by_concept.columns[members[0]], entries.infer_objects(), argument
-        )
+        column = schema.by_concept.columns[members[0]]
+        return encode_column(column, entries.infer_objects(), argument)
     if schema.continuous[members].any() and entries.notna().any():
         raise ValueError(
             f"{argument} gives one value for {name!r}, whose members include quantities. Name each "
@@ -32,9 +31,8 @@ def encode_answers(schema: Schema, name: str, answers: np.ndarray, argument: str
     column = Column(name=name, kind="categorical", labels=list(levels.values()))
 
     def one_hot(chosen: pd.Series) -> np.ndarray:
-        return encode_column(
-            column, chosen.map(levels).where(chosen.isin(levels), chosen), argument
-        )
+        short_names = chosen.map(levels).where(chosen.isin(levels), chosen)
+        return encode_column(column, short_names, argument)
 
     is_set = np.array([isinstance(answer, Set) for answer in answers])
     values = one_hot(entries.mask(is_set))

@@ -119,9 +119,8 @@ class Binary(Kind):
     def encode(self, column: Column, entries: pd.Series, argument: str) -> np.ndarray:
         values = super().encode(column, entries, argument)
         # Beside a 0, -1 may mean "not labelled", so it stays and is refused.
-        return (
-            np.where(values == -1, 0, values) if is_signed(column) and 0 not in values else values
-        )
+        says_no = is_signed(column) and 0 not in values
+        return np.where(values == -1, 0, values) if says_no else values
 
     def link(self, scores: Array, against_rest: bool) -> Array:
         return library_of(scores).sigmoid(scores)

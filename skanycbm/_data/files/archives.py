@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,29 +39,22 @@ class _Refusal(Exception):
     """What is wrong with a file that could be parsed, and the remedy."""
 
 
-class _Declared(NamedTuple):
-    """An array as its header describes it, with the bytes per entry that it takes once loaded."""
-
-    shape: tuple[int, ...]
-    itemsize: int
-
-
 def read_archive(file: Path) -> Contents:
     """Read the layers in one file, choosing the format by its suffix."""
     suffix = file.suffix.lower()
     if suffix == ".npy":
         return Contents(_as_layers({file.stem: map_layer(file)}), token=file_token(file))
-    if suffix not in (*_READERS, *parquet.SUFFIXES):
+    if suffix in parquet.SUFFIXES:
+        arrays, rest = read_parquet(file)
+        ids = parquet.ids_in(rest)
+    elif suffix in _READERS:
+        with _naming(file):
+            arrays, ids = _READERS[suffix](file), None
+    else:
         raise ValueError(
             f"path '{file}' is of no known type. Pass a layer folder, or a file that ends in "
             f"{listing(['.npy', *_READERS, '.parquet'])}. Pickles are never loaded."
         )
-    if suffix in parquet.SUFFIXES:
-        arrays, rest = read_parquet(file)
-        ids = parquet.ids_in(rest)
-    else:
-        with _naming(file):
-            arrays, ids = _READERS[suffix](file), None
     # From the contents, since a quick rewrite can keep both a file's size and its time.
     token = str({name: _checksum(arrays[name]) for name in arrays})
     return Contents(_as_layers(arrays), ids=ids, token=token)
@@ -114,21 +107,20 @@ def _check_size(n_bytes: int) -> None:
         )
 
 
-def _check_declared(arrays: Mapping[str, _Declared]) -> None:
+def _check_shapes(shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Judge a file by its headers, before any numbers are read."""
-    if not arrays:
+    if not shapes:
         raise _Refusal("it holds no arrays. Save one array per layer.")
-    _check_size(sum(math.prod(shape) * itemsize for shape, itemsize in arrays.values()))
-    first = next(iter(arrays))
-    for name, (shape, _) in arrays.items():
-        if len(shape) != 2 and (len(shape), len(arrays)) != (3, 1):
+    first = next(iter(shapes))
+    for name, shape in shapes.items():
+        if len(shape) != 2 and (len(shape), len(shapes)) != (3, 1):
             raise _Refusal(
                 f"{name!r} has shape {shape}, not (n_samples, n_features). Save only layers, each "
                 "pooled to one vector per sample; for a model's weights, use extract_layers."
             )
-        if shape[0] != arrays[first].shape[0]:
+        if shape[0] != shapes[first][0]:
             raise _Refusal(
-                f"its layers differ in their rows: {first!r} has {arrays[first].shape[0]} and "
+                f"its layers differ in their rows: {first!r} has {shapes[first][0]} and "
                 f"{name!r} has {shape[0]}. Save the same samples for every layer."
             )
 
@@ -139,7 +131,7 @@ def _read_npz(file: Path) -> dict[str, np.ndarray]:
         if len(members) != len(archive.infolist()):
             raise _Refusal("it holds two arrays of one name. Save it again with numpy.savez.")
         _check_size(sum(member.file_size for member in members.values()))
-        _check_declared({name: _npy_header(archive, name, m) for name, m in members.items()})
+        _check_shapes({name: _npy_shape(archive, name, m) for name, m in members.items()})
         arrays = {}
         for name, member in members.items():
             with archive.open(member) as stream:
@@ -147,7 +139,7 @@ def _read_npz(file: Path) -> dict[str, np.ndarray]:
         return arrays
 
 
-def _npy_header(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> _Declared:
+def _npy_shape(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> tuple[int, ...]:
     with archive.open(member) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
             shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
@@ -159,22 +151,20 @@ def _npy_header(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) ->
         raise _Refusal(f"{name!r} holds {held}. Save only numbers, in rows of equal length.")
     if math.prod(shape) * dtype.itemsize != stored:
         raise ValueError(f"{name!r} has {stored} bytes for shape {shape}")
-    return _Declared(shape, dtype.itemsize)
+    return shape
 
 
 def _read_safetensors(file: Path) -> dict[str, np.ndarray]:
     from safetensors import safe_open
 
-    _check_size(file.stat().st_size)
     with safe_open(file, framework="np") as archive:
         # The format keeps no order.
         slices = {name: archive.get_slice(name) for name in natural_order(archive.keys())}
-        kinds = {name: part.get_dtype() for name, part in slices.items()}
-        sizes = {name: _SAFETENSORS_SIZES.get(kind, 4) for name, kind in kinds.items()}
-        _check_declared(
-            {name: _Declared(tuple(part.get_shape()), sizes[name]) for name, part in slices.items()}
-        )
-        if all(kind in _SAFETENSORS_SIZES for kind in kinds.values()):
+        shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
+        sizes = {name: _SAFETENSORS_SIZES.get(part.get_dtype()) for name, part in slices.items()}
+        _check_size(sum(math.prod(shapes[name]) * (sizes[name] or 4) for name in slices))
+        _check_shapes(shapes)
+        if all(sizes.values()):
             return {name: archive.get_tensor(name) for name in slices}
     # NumPy has no bfloat16 or float8. Cloned, since these tensors may map the file.
     with safe_open(file, framework="pt") as archive:
@@ -209,8 +199,8 @@ def _read_torch(file: Path) -> dict[str, np.ndarray]:
                 "(n_samples, n_features) tensors by layer name."
             )
     # Checked again, since an expanded tensor is larger than its storage.
-    sizes = {name: 4 if is_widened(t) else t.element_size() for name, t in tensors.items()}
-    _check_declared({name: _Declared(tuple(t.shape), sizes[name]) for name, t in tensors.items()})
+    _check_size(sum(t.numel() * (4 if is_widened(t) else t.itemsize) for t in tensors.values()))
+    _check_shapes({name: tuple(tensor.shape) for name, tensor in tensors.items()})
     arrays = {str(name): _to_array(name, tensor) for name, tensor in tensors.items()}
     if len(arrays) != len(tensors):
         raise _Refusal(f"its names {listing(tensors)} are not distinct as text. Rename one.")

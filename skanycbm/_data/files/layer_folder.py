@@ -1,15 +1,6 @@
 """The layer folder: one ``.npy`` file per layer, and a manifest that orders them.
 
-In format 1, ``stack.json`` holds ``format_version``, a random ``token`` that tells one save from
-the next, ``layers`` (``name``, ``file`` and ``shape`` each), ``ids`` (a list or null) and
-``concepts`` (null, or a description of each column, whose values are in ``concepts.npz``).
-Format 2 adds each layer's ``columns`` (names or null) and ``origin`` (an `Origin` or null);
-``outputs``: whether ``outputs.npz`` holds the model's outputs for some rows; ``index``: null,
-or the rows' pandas index, with its ``labels`` (null for 0, 1, 2, …) and whether it is that
-``of_layer`` or of the table; and ``tokens``: null, or the ``texts`` and ``n_samples`` of `Tokens`
-whose places are in ``tokens.npy``. With tokens, ids and concepts are per row or per sample.
-Format 3 adds columns to ``tokens.npy``, which are `PLACE_COLUMNS`, and an origin may have a
-``site`` and a ``max_length``.
+The manual's page "Files" describes each version of the format.
 """
 
 import json

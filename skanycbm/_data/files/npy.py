@@ -26,9 +26,6 @@ class NpyWriter:
     def shape(self) -> tuple[int, int]:
         return self.n_rows, self.width
 
-    def append(self, rows: np.ndarray) -> None:
-        self.put(rows, self.n_rows + np.arange(len(rows)))
-
     def put(self, rows: np.ndarray, places: np.ndarray) -> None:
         """Write each row at its place, a run of neighbours at a time."""
         rows = np.ascontiguousarray(rows, self.dtype)

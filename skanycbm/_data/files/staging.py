@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from skanycbm._data.files.receipts import RECEIPT, check_unchanged, read_receipt, write_receipt
@@ -151,17 +151,11 @@ def _discard(previous: list[Path], is_vouched_for: bool) -> None:
 
 def _flush(*paths: Path) -> None:
     for path in paths:
-        if path.is_dir():
-            # Windows and some network file systems cannot flush a folder.
-            with suppress(OSError):
-                _fsync(path, os.O_RDONLY)
-        else:
-            _fsync(path, os.O_RDWR)
-
-
-def _fsync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        is_folder = path.is_dir()
+        # Windows and some network file systems cannot flush a folder.
+        with suppress(OSError) if is_folder else nullcontext():
+            descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

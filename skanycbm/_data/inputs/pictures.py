@@ -55,10 +55,6 @@ _LOADING = Lock()
 """A PIL image reads its file on first use, and two threads that do so at once corrupt it."""
 
 
-class UnreadablePicture(ValueError):
-    pass
-
-
 class PictureList:
     """One picture for each input. None is opened until it is asked for."""
 
@@ -139,7 +135,7 @@ class PictureList:
             fault = f"has 16 bits, but no picture has a value above {TWELVE_BITS}"
         else:
             return _from_array(pixels, white)
-        raise UnreadablePicture(
+        raise ValueError(
             f"Picture {row} {fault}, so it is not known which value is white. Scale all pictures "
             "alike to lie between 0 and 1, and leave it to the processor to normalise them."
         )
@@ -170,7 +166,7 @@ class PictureList:
 
     def _required(self, row: int) -> Source:
         if (source := self.source(row)) is None:
-            raise UnreadablePicture(f"{self.argument} is blank in row {row}. Leave that row out.")
+            raise ValueError(f"{self.argument} is blank in row {row}. Leave that row out.")
         return source
 
     @contextmanager
@@ -180,7 +176,7 @@ class PictureList:
         # Pillow reports a damaged file through any of these.
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             name = f", '{source}'," if isinstance(source, Path) else ""
-            raise UnreadablePicture(
+            raise ValueError(
                 f"Picture {row}{name} cannot be read. Save it again as JPEG or PNG, or leave it "
                 f"out. The cause: {error}"
             ) from error

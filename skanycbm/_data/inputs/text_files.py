@@ -10,7 +10,7 @@ import pandas as pd
 from skanycbm._data.files.sheets import grids, headers, reader
 from skanycbm._data.files.sheets.grids import Grid, SheetError
 from skanycbm._data.inputs.texts import is_chat
-from skanycbm._messages.wording import brief, choices, listing, parameter
+from skanycbm._messages.wording import brief, listing, parameter
 
 USUAL_COLUMNS = "text", "messages"
 JSON = ".jsonl", ".ndjson", ".json"
@@ -51,11 +51,7 @@ def read_texts(
 
 def _text_column(table: pd.DataFrame, name: str | None) -> str:
     if name is not None:
-        if (name := headers.column_called(name, table.columns)) not in table:
-            raise SheetError(
-                parameter("text_column", name) + f" is not a column. {choices(name, table)}"
-            )
-        return name
+        return reader.required_column("text_column", name, table.columns)
     for usual in USUAL_COLUMNS:
         if (header := headers.column_called(usual, table.columns)) in table:
             return header

@@ -130,7 +130,7 @@ def read_concepts(
         if unescape:
             grid.rows[:] = [[*map(unescaped, row)] for row in grid.rows]
         columns = find_columns(grid, id_column, header_line)
-        verbatim = [_column("text_columns", name, columns) for name in verbatim]
+        verbatim = [required_column("text_columns", name, columns.cells) for name in verbatim]
         columns, index = _take_ids(columns)
         values = {
             name: as_text(cells, blanks)
@@ -198,10 +198,9 @@ def _strings(values: Any, argument: str) -> list[str]:
     return [str(value).strip() for value in values]
 
 
-def _column(argument: str, name: str, columns: SheetColumns) -> str:
-    if (header := headers.column_called(name, columns.cells)) not in columns.cells:
-        remedy = choices(name, columns.cells)
-        raise SheetError(parameter(argument, name) + f" is not a column. {remedy}")
+def required_column(argument: str, name: str, columns: Collection[str]) -> str:
+    if (header := headers.column_called(name, columns)) not in columns:
+        raise SheetError(parameter(argument, name) + f" is not a column. {choices(name, columns)}")
     return header
 
 
@@ -210,7 +209,7 @@ def _take_ids(columns: SheetColumns) -> tuple[SheetColumns, pd.Index | None]:
     if (id_column := columns.id_column) is None:
         return columns, None
     labels = dict(columns.cells)
-    ids = labels.pop(_column("id_column", id_column, columns))
+    ids = labels.pop(required_column("id_column", id_column, labels))
     if not labels:
         raise SheetError(f"it has no column besides {id_column!r}. Add one column per concept.")
     lines: dict[str, int] = {}
