@@ -12,6 +12,7 @@ import pandas as pd
 from skanycbm._cli.options import add_reader_options, column_of, read_aligned
 from skanycbm._data.files.sheets.headers import column_called
 from skanycbm._data.files.sheets.reader import read_cells, read_concepts
+from skanycbm._data.inputs.picture_folders import find_pictures, names_of
 from skanycbm._data.inputs.text_files import read_texts
 from skanycbm._data.inputs.texts import as_prose
 from skanycbm._data.stack import LayerStack
@@ -21,15 +22,9 @@ from skanycbm._messages.wording import warn
 
 def add_page_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--images", type=Path, metavar="DIR", help="pictures named as the ids, or by --image-column"
-    )
+    add("--images", type=Path, metavar="DIR", help="pictures named as the ids or in --image-column")
     add("--texts", metavar="FILE", help="a file of texts or chats, as extract takes it")
-    add(
-        "--table",
-        metavar="FILE",
-        help="a CSV, TSV, xlsx or Parquet file of facts to show beside each case",
-    )
+    add("--table", metavar="FILE", help="a CSV, TSV, xlsx or Parquet file of facts to show")
     add("--id-column", metavar="COLUMN", help="match the files to the ids, not by position")
     add("--text-column", metavar="COLUMN", help="default: the one called text, or the only one")
     add("--image-column", metavar="COLUMN", help="of --table or --texts: each picture's path")
@@ -120,8 +115,6 @@ def _start_of_paths(options: argparse.Namespace, column: Any) -> Path:
 
 def _by_name(folder: Path, ids: np.ndarray) -> list[Path | None]:
     """Each id is a picture's name or its path in the folder, with or without its ending."""
-    from skanycbm._data.inputs.picture_folders import find_pictures, names_of
-
     files = defaultdict(list)
     for path in find_pictures(folder):
         for name in names_of(path):

@@ -56,8 +56,10 @@ class Case:
             shown = np.unique(np.r_[first, second, *likeliest])
             # A small window has room for the first two.
             shown = shown[np.lexsort((-before[shown], shown != second, shown != first))]
-        lines = zip(shown.tolist(), before[shown].tolist(), after[shown].tolist(), strict=True)
-        outputs = [dict(zip(("output", "before", "after"), line, strict=True)) for line in lines]
+        outputs = [
+            {"output": place, "before": before[place].item(), "after": after[place].item()}
+            for place in shown.tolist()
+        ]
         return {"before": first, "after": second, "outputs": outputs}
 
     def beliefs(self, answers: Mapping[str, Answer]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from skanycbm._anycbm.engine.detour import Inputs
 from skanycbm._blackbox.head.heads import ClassifierHead
+from skanycbm._messages.wording import listing
 from skanycbm._pages.review.case import Case
 from skanycbm._pages.review.catalogue import Catalogue, Query
 from skanycbm._pages.review.questions import (
@@ -115,6 +116,8 @@ class Desk:
 
     def answer(self, row: int, changes: list[Change]) -> None:
         """Store answers, unless the model fails on them, which would lock the expert out."""
+        if unknown := {change.question for change in changes} - self.questions.keys():
+            raise ValueError(f"There is no question {listing(unknown)}.")
         given = {question: answer for question, answer, _ in changes if answer is not None}
         for question, answer in given.items():
             self.questions[question].check(answer)

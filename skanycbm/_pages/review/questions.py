@@ -43,10 +43,10 @@ class Question:
     members: list[int]
     levels: list[str]
 
-    def check(self, answer: Any) -> None:
+    def check(self, answer: Answer) -> None:
         """Refuse what is no answer to this question, in words for the page."""
         field = "number" if self.kind == "number" else "levels"
-        if not isinstance(answer, dict) or not set(answer) <= {field}:
+        if not set(answer) <= {field}:
             raise ValueError(f"An answer to {self.name!r} is an object with {field!r}, or empty.")
         if "number" in answer:
             number = answer["number"]

@@ -10,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from skanycbm._messages.wording import brief
 from skanycbm._pages.review.catalogue import Query
 from skanycbm._pages.review.desk import Desk
 from skanycbm._pages.review.questions import Change
@@ -18,6 +17,7 @@ from skanycbm._pages.server import app
 from skanycbm._pages.server.app import as_csv, as_json, flag, free_name, number, position
 
 MAX_SEARCH = 500
+CHANGE = {"question": str, "answer": dict | None, "seen": int | None}
 
 
 def routes_of(desk: Desk) -> list[Route]:
@@ -27,24 +27,20 @@ def routes_of(desk: Desk) -> list[Route]:
     def case(request: Request) -> Response:
         return as_json(desk.case(row(request)))
 
-    async def save(request: Request, place: int, changes: list[Any]) -> Response:
-        await run_in_threadpool(desk.answer, place, [_change(desk, given) for given in changes])
+    async def answer(request: Request) -> Response:
+        change = Change(**await app.read_object(request, CHANGE))
+        await run_in_threadpool(desk.answer, row(request), [change])
         return await run_in_threadpool(case, request)
 
-    async def answer(request: Request) -> Response:
-        return await save(request, row(request), [await app.read_object(request, Change._fields)])
-
     async def apply(request: Request) -> Response:
-        place, body = row(request), await app.read_object(request, ["changes"])
-        if not isinstance(body["changes"], list):
-            raise HTTPException(422, "changes must be a list of answers.")
-        return await save(request, place, body["changes"])
+        body = await app.read_object(request, {"changes": list})
+        changes = [Change(**app.with_fields(given, CHANGE)) for given in body["changes"]]
+        await run_in_threadpool(desk.answer, row(request), changes)
+        return await run_in_threadpool(case, request)
 
     async def undo(request: Request) -> Response:
-        place, body = row(request), await app.read_object(request, ["entry"])
-        if type(body["entry"]) is not int:
-            raise HTTPException(422, "entry must be the number of the entry to reverse.")
-        await run_in_threadpool(desk.store.undo, place, body["entry"])
+        body = await app.read_object(request, {"entry": int})
+        await run_in_threadpool(desk.store.undo, row(request), body["entry"])
         return await run_in_threadpool(case, request)
 
     def changes(request: Request) -> Response:
@@ -66,17 +62,6 @@ def routes_of(desk: Desk) -> list[Route]:
         Route("/cases/{row}/undo", undo, methods=["POST"]),
         Route("/corrections.csv", csv),
     ]
-
-
-def _change(desk: Desk, given: Any) -> Change:
-    if not isinstance(given, dict) or set(given) != set(Change._fields):
-        raise HTTPException(422, "An answer is an object with question, answer and seen.")
-    change = Change(**given)
-    if not isinstance(change.question, str) or change.question not in desk.questions:
-        raise HTTPException(422, f"There is no question {brief(change.question)}.")
-    if change.seen is not None and type(change.seen) is not int:
-        raise HTTPException(422, "seen must be the number of the last entry, or null.")
-    return change
 
 
 def _goal(desk: Desk, given: Mapping[str, str]) -> tuple[Any, int | None]:

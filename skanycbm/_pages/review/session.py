@@ -10,14 +10,15 @@ import pandas as pd
 
 from skanycbm._anycbm.engine.detour import Inputs
 from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
+from skanycbm._data.containers import plain
 from skanycbm._messages.progress import progress
 from skanycbm._pages.review import catalogue
 from skanycbm._pages.review.case import Case, inputs_at
 from skanycbm._pages.review.desk import Desk
 from skanycbm._pages.review.questions import Questionnaire, Store
-from skanycbm._pages.server.handle import Page, holding_port, open_store
+from skanycbm._pages.server.handle import Page, open_page
 from skanycbm._pages.server.identity import UNNAMED, Identity, identify, is_unnamed
-from skanycbm._pages.server.material import read_material, read_targets
+from skanycbm._pages.server.material import read_material
 
 
 def review(
@@ -59,8 +60,7 @@ def review(
         Further columns to sort and filter by, such as a shortcut study's `discovered`.
     path : path-like, default="corrections.db"
         The SQLite file of answers, which is created or continued. One from other rows or concepts
-        is refused. Rows are known by a stack's ids, together with their embeddings or with what is
-        shown of them; without ids, by their order and embeddings.
+        is refused.
     port : int, default=0
         The port on 127.0.0.1; 0 takes a free one.
     open_browser : bool, default=True
@@ -101,12 +101,20 @@ def review(
         # The head's layer stays the same when the detour is fitted anew.
         known_by = layers.target(X, inputs.source, "review")
     identity = identify(X, known_by, dict(zip(schema.names, schema.kinds.tolist(), strict=True)))
-    form, y = Questionnaire(schema), None if y is None else read_targets(y, inputs)
+    form, y = Questionnaire(schema), None if y is None else _read_targets(y, inputs)
     material = read_material(inputs.rows, identity.names, images, texts, table, y, concepts)
     Case(inputs, 0, form).predict({})  # A head that cannot run fails here.
-    with holding_port(port, serve, open_browser) as listener:
-        store = Store(open_store(path, _with_unnamed(identity, inputs), material, serve))
-    return Review(Desk(inputs, form, material, store), listener, open_browser)
+    identity = _with_unnamed(identity, inputs)
+    database, listener = open_page(path, identity, material, port, serve, open_browser)
+    return Review(Desk(inputs, form, material, Store(database)), listener, open_browser)
+
+
+def _read_targets(y: Any, inputs: Inputs) -> np.ndarray:
+    head, y = inputs.detour.head, plain(y)
+    values = head.read_y(np.array(y, object) if isinstance(y, list) else y, inputs.rows)
+    if (known := ~pd.isna(values).reshape(len(values), -1).any(axis=1)).any():
+        head.check_y(values[known], inputs.detour.n_outputs)
+    return values
 
 
 def _with_unnamed(identity: Identity, inputs: Inputs) -> Identity:
@@ -164,7 +172,6 @@ class Review(Page):
             self._desk.catalogue.result()  # Raises whatever stopped the reading.
 
     def close(self) -> None:
-        """Stop serving. The answers stay in their file."""
         self._desk.close()
         super().close()
 

@@ -6,11 +6,12 @@ import math
 import mimetypes
 import re
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 from starlette.applications import Starlette
@@ -67,7 +68,7 @@ def make_app(page: str, page_routes: Sequence[Route], material: Material, token:
     document = Template(frame).substitute(page=page, title=TITLES[page], body=body)
     routes = [
         Route("/", lambda request: HTMLResponse(document)),
-        *(Route(f"/{f.name}", lambda request, f=f: _static(f.name)) for f in STATIC.iterdir()),
+        *(Route(f"/{file.name}", partial(_static, file)) for file in STATIC.iterdir()),
         Route("/cases/{row}/picture", picture),
         *page_routes,
     ]
@@ -111,8 +112,8 @@ class Guard:
         return None
 
 
-def _static(name: str) -> Response:
-    return FileResponse(STATIC / name, media_type=_TYPES.guess_type(name)[0])
+def _static(file: Path, request: Request) -> Response:
+    return FileResponse(file, media_type=_TYPES.guess_type(file.name)[0])
 
 
 def _on_error(request: Request, error: Exception) -> Response:
@@ -129,8 +130,7 @@ def _failure(headers: Headers, message: str, status: int) -> Response:
     return as_json({"error": message}, status)
 
 
-async def read_object(request: Request, fields: Collection[str]) -> dict[str, Any]:
-    """A JSON body with exactly these fields."""
+async def read_object(request: Request, kinds: Mapping[str, Any]) -> dict[str, Any]:
     if request.headers.get("content-type", "").partition(";")[0] != "application/json":
         raise HTTPException(415, "Send the body as application/json.")
     body = bytearray()
@@ -142,8 +142,16 @@ async def read_object(request: Request, fields: Collection[str]) -> dict[str, An
         content = json.loads(body)
     except (ValueError, RecursionError):
         raise HTTPException(400, "The body is not valid JSON.") from None
-    if not isinstance(content, dict) or set(content) != set(fields):
-        raise HTTPException(400, f"The body must be an object with {listing(fields)}.")
+    return with_fields(content, kinds)
+
+
+def with_fields(content: Any, kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """An object with exactly the fields of `kinds`, each of its type or union of types."""
+    if not isinstance(content, dict) or set(content) != set(kinds):
+        raise HTTPException(400, f"Send an object with {listing(kinds)}.")
+    for field, kind in kinds.items():
+        if type(content[field]) not in (get_args(kind) or [kind]):
+            raise HTTPException(422, f"{field} cannot be {brief(content[field])}.")
     return content
 
 

@@ -7,8 +7,8 @@ import socket
 import threading
 import time
 import webbrowser
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from skanycbm._messages.arguments import FLAG, Rule, check_value, whole_number
@@ -95,23 +95,25 @@ class Page:
         return f"{subject}, {state}; answers in {self._path}"
 
 
-def open_store(
-    path: str | os.PathLike[str], identity: Identity, material: Material, serve: bool
-) -> Database:
+def open_page(
+    path: str | os.PathLike[str],
+    identity: Identity,
+    material: Material,
+    port: Any,
+    serve: Any,
+    open_browser: Any,
+) -> tuple[Database, socket.socket | None]:
+    """The file of answers and, to serve, a port. That is taken before any file is made."""
+    check_value("serve", serve, FLAG)
+    check_value("open_browser", open_browser, FLAG)
     if serve and material.pictures is not None:
         material.pictures.check_any()
     identity = identity.with_samples(material.samples(identity.sampled_rows))
-    return Database(path, identity, writes=serve)
-
-
-@contextmanager
-def holding_port(port: Any, serve: Any, open_browser: Any) -> Iterator[socket.socket | None]:
-    """The port is taken before any file is made, and given back if the block fails."""
-    check_value("serve", serve, FLAG)
-    check_value("open_browser", open_browser, FLAG)
     with ExitStack() as on_failure:
-        yield on_failure.enter_context(_listen(port)) if serve else None
+        listener = on_failure.enter_context(_listen(port)) if serve else None
+        database = Database(path, identity, writes=serve)
         on_failure.pop_all()
+    return database, listener
 
 
 def _listen(port: Any) -> socket.socket:

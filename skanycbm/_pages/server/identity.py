@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,20 +103,12 @@ def is_unnamed(concept: str) -> bool:
 
 def agreement(stored: Collection[Sample], given: Collection[Sample]) -> dict[str, bool]:
     """For each kind that both have, whether a given sample is like a stored one."""
-    kinds = {kind for kind, _ in stored} & {kind for kind, _ in given}
-    return {
-        kind: any(
-            old == new or _are_alike(old, new, SAME_CONCEPTS if kind == UNNAMED else SAME_DATA)
-            for old in _of_kind(stored, kind)
-            for new in _of_kind(given, kind)
+    agrees = {}
+    for kind in {kind for kind, _ in stored} & {kind for kind, _ in given}:
+        least = SAME_CONCEPTS if kind == UNNAMED else SAME_DATA
+        sides = (sorted(numbers for of, numbers in side if of == kind) for side in (stored, given))
+        agrees[kind] = any(
+            old == new or np.corrcoef(json.loads(old), json.loads(new))[0, 1] >= least
+            for old, new in product(*sides)
         )
-        for kind in kinds
-    }
-
-
-def _of_kind(samples: Collection[Sample], wanted: str) -> list[str]:
-    return sorted(numbers for kind, numbers in samples if kind == wanted)
-
-
-def _are_alike(first: str, second: str, least: float) -> bool:
-    return bool(np.corrcoef(json.loads(first), json.loads(second))[0, 1] >= least)
+    return agrees

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._anycbm.engine.detour import Inputs
 from skanycbm._data.concepts.tables import as_table
-from skanycbm._data.containers import plain
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._data.rows import Rows
 from skanycbm._messages.wording import parameter
@@ -136,16 +134,8 @@ def _texts(texts: Any, rows: Rows) -> list[str]:
     return [checked[row] for row in range(len(rows))]
 
 
-def read_targets(y: Any, inputs: Inputs) -> np.ndarray:
-    head, y = inputs.detour.head, plain(y)
-    values = head.read_y(np.array(y, object) if isinstance(y, list) else y, inputs.rows)
-    if (known := ~pd.isna(values).reshape(len(values), -1).any(axis=1)).any():
-        head.check_y(values[known], inputs.detour.n_outputs)
-    return values
-
-
-def cut(text: str, length: int | None) -> str:
-    return text if length is None or len(text) <= length else text[:length].rstrip() + "…"
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length].rstrip() + "…"
 
 
 def _checksum(texts: list[str]) -> float:

@@ -22,6 +22,13 @@ export function checkedNumber(field) {
 // The second click of a double click is no new wish.
 export const once = (action) => (event) => event.detail > 1 || action(event);
 
+export function whenSubmitted(form, action) {
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    action();
+  };
+}
+
 // A closed menu would change its value on a letter or an arrow. This one changes only while open.
 export function answerMenu(label, choose) {
   const menu = element("select", { className: "answer", ariaLabel: label, onchange: () => choose(menu.value) });

@@ -78,6 +78,9 @@ async function start() {
     byId(`case-${list.current}`)?.focus();
   };
   offerDownload(byId("download"), "corrections.csv", () => view.saver.queue);
+  const toolbar = document.querySelector(".toolbar");
+  new ResizeObserver(() => document.body.style.setProperty("--toolbar", `${toolbar.offsetHeight}px`))
+    .observe(toolbar, { box: "border-box" });
   window.onfocus = () => view.refresh();
   window.onpopstate = followAddress;
   listenForKeys(new Map([

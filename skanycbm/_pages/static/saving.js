@@ -57,30 +57,19 @@ export class Saver {
       withdraw(subject);
       const last = entryOf(this.states.get(row), question);
       const change = { question, answer: meant(last?.answer ?? null), seen: last?.number ?? null };
-      try {
-        await this.send(row, "answer", change, [change]);
-        return ["Saved"];
-      } catch (error) {
-        const retry = error.status !== 422 && (() => this.answer(row, question, meant, level));
-        return this.fail(subject, "saved", this.where(row, [question]), error, retry);
-      } finally {
-        this.intentions.delete(intention);
-      }
+      const retry = (status) => status !== 422 && (() => this.answer(row, question, meant, level));
+      const failure = await this.send(row, "answer", change, [change], { subject, retry });
+      this.intentions.delete(intention);
+      return failure ?? ["Saved"];
     });
   }
 
   // Several answers as one step, which fails if any of their questions was answered since `seen`.
   apply(row, changes) {
-    const questions = changes.map(({ question }) => question);
     return this.change(row, async () => {
-      for (const question of questions) withdraw(`${row}:${question}`);
-      try {
-        await this.send(row, "apply", { changes }, changes);
-        return ["Saved"];
-      } catch (error) {
-        const retry = ![409, 422].includes(error.status) && (() => this.apply(row, changes));
-        return this.fail(`${row} step`, "saved", this.where(row, questions), error, retry);
-      }
+      for (const { question } of changes) withdraw(`${row}:${question}`);
+      const retry = (status) => ![409, 422].includes(status) && (() => this.apply(row, changes));
+      return (await this.send(row, "apply", { changes }, changes, { retry })) ?? ["Saved"];
     });
   }
 
@@ -98,35 +87,31 @@ export class Saver {
 
   // The step is named, so that a repeat or a late request cannot reverse another.
   async reverseStep(row, { number, step }, done) {
-    const questions = step.map(({ question }) => question);
-    for (const question of questions) withdraw(`${row}:${question}`);
-    try {
-      await this.send(row, "undo", { entry: number }, step.map(({ question, before }) => ({ question, answer: before })));
-    } catch (error) {
-      const retry = error.status !== 409 && (() => this.change(row, () => this.reverseStep(row, { number, step }, done)));
-      return this.fail(`${row} step`, done, this.where(row, questions), error, retry);
-    }
+    for (const { question } of step) withdraw(`${row}:${question}`);
+    const expected = step.map(({ question, before }) => ({ question, answer: before }));
+    const retry = (status) => status !== 409 && (() => this.change(row, () => this.reverseStep(row, { number, step }, done)));
+    const failure = await this.send(row, "undo", { entry: number }, expected, { done, retry });
+    if (failure) return failure;
     const [{ question, answer, before }] = step;
     const told = step.length > 1 ? `${step.length} changes` : `“${spoken(question)}” was ${inWords(answer)}, and is ${inWords(before)} again`;
     return [`${done === "undone" ? "Undone" : "Redone"}: ${told}`];
   }
 
-  // `expected` has the answers that stand once the request has arrived.
-  async send(row, address, body, expected) {
+  // `expected` has the answers that stand once the request has arrived. A failure is reported, with any
+  // action that `retry` gives for its status, and what to say of it is returned.
+  async send(row, address, body, expected, { subject = `${row} step`, done = "saved", retry }) {
     withdraw(`${row} step`);
     const hasArrived = (state) => expected.every(({ question, answer }) => isSame(entryOf(state, question)?.answer, answer)) && state;
     try {
       this.states.set(row, await post(`cases/${row}/${address}`, body, () => this.fetch(row).then(hasArrived)));
+      return null;
     } catch (error) {
       if (error.status === 409) await this.fetch(row).catch(() => {});
-      throw error;
+      this.nFailures++;
+      const where = this.where(row, expected.map(({ question }) => question));
+      report(subject, `${notDone(done, error)}: ${where}. ${error.message}`, retry(error.status), { isUnsaved: true });
+      return [notDone(done, error), "bad"];
     }
-  }
-
-  fail(subject, done, where, error, retry) {
-    this.nFailures++;
-    report(subject, `${notDone(done, error)}: ${where}. ${error.message}`, retry, { isUnsaved: true });
-    return [notDone(done, error), "bad"];
   }
 
   // `task` returns what to say, and in which tone.

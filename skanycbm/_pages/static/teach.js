@@ -1,6 +1,6 @@
 // Starting the teaching page: the list of concepts, and the changes that go to the server.
 
-import { listenForKeys, once } from "./controls.js";
+import { listenForKeys, once, whenSubmitted } from "./controls.js";
 import { byId, counted, element, isShown, showMain, spoken } from "./dom.js";
 import { Screen, UNSEEN } from "./screen.js";
 import { get, guardLeaving, notDone, offerDownload, post, report, say, startPage, withdraw } from "./server.js";
@@ -251,13 +251,6 @@ class Teacher {
       return this.has(name) ? `Renamed. Your answers stay with “${spoken(name)}”` : "Renamed";
     });
   }
-}
-
-function whenSubmitted(form, action) {
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    action();
-  };
 }
 
 async function start() {

@@ -1,6 +1,6 @@
 // What would have to change, beyond the answers so far, for another prediction.
 
-import { NUMBER_RULE, checkedNumber, once } from "./controls.js";
+import { NUMBER_RULE, checkedNumber, once, whenSubmitted } from "./controls.js";
 import { byId, element, quantity, spoken, unbroken } from "./dom.js";
 import { outputName } from "./prediction.js";
 import { entryOf, inWords } from "./saving.js";
@@ -17,10 +17,7 @@ export class WhatIf {
     output.hidden = Boolean(classes) || outputs === 1;
     low.hidden = high.hidden = Boolean(classes);
     byId("what-if").oninput = () => this.forget();
-    byId("what-if").onsubmit = (event) => {
-      event.preventDefault();
-      this.ask();
-    };
+    whenSubmitted(byId("what-if"), () => this.ask());
   }
 
   reset({ row, truth, mistake }) {

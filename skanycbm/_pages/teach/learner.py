@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +63,7 @@ class Learner:
         probe = ConceptProbe(random_state=self.seed)
         with warnings.catch_warnings(action="ignore"):
             probe.fit(self.scaled(self.layer[known]), self.given[[column]].iloc[known])
-        return partial(_read, probe.coef_[0], probe.intercept_[0])
+        return lambda rows: expit(rows @ probe.coef_[0].astype(rows.dtype) + probe.intercept_[0])
 
     def start(self, lesson: Lesson, rows: np.ndarray, scaled: np.ndarray) -> np.ndarray:
         """The given column in these rows, and its reading from the layer where it is blank."""
@@ -119,10 +119,6 @@ class Learner:
     def given_examples(self, lesson: Lesson) -> np.ndarray:
         """The rows that the given column is strongest in, whatever has been taught since."""
         return self.offer(Lesson(lesson.name, lesson.column, lesson.digest)).examples
-
-
-def _read(weights: np.ndarray, intercept: float, rows: np.ndarray) -> np.ndarray:
-    return expit(rows @ weights.astype(rows.dtype) + intercept)
 
 
 def _draw(

@@ -186,10 +186,8 @@ class _Replay:
         return rows is None or not self.given.is_strong_in(lesson.column, tuple(rows))
 
     def _add_screen(self, lesson: Lesson, entry: int, event: dict[str, Any]) -> None:
-        rows, answers = (
-            self.given.keys.get_indexer(event["rows"]),
-            np.array(event["answers"], float),
-        )
+        rows = self.given.keys.get_indexer(event["rows"])
+        answers = np.array(event["answers"], float)
         lesson.screens.append(Screen(entry, rows, answers, np.array(event["top"]), event["tests"]))
         lesson.withdrawn = [old for old in lesson.withdrawn if not np.isin(old.rows, rows).any()]
 

@@ -1,10 +1,8 @@
 """The teaching page's addresses. Each reads its request, and hands it to the `Tutor`."""
 
 from collections.abc import Callable
-from typing import Any
 
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -23,14 +21,14 @@ def routes_of(tutor: Tutor) -> list[Route]:
         """It replies with the concept's lesson, under the new name if `apply` returns one."""
 
         async def respond(request: Request) -> Response:
-            body = await _read_typed(request, kinds)
+            body = await read_object(request, kinds)
             name = await run_in_threadpool(apply, **body) or body["name"]
             return as_json(await run_in_threadpool(tutor.lesson, name))
 
         return Route(path, respond, methods=["POST"])
 
     async def remove(request: Request) -> Response:
-        await run_in_threadpool(tutor.remove, **await _read_typed(request, {"name": str}))
+        await run_in_threadpool(tutor.remove, **await read_object(request, {"name": str}))
         return as_json(await run_in_threadpool(tutor.overview))
 
     return [
@@ -45,11 +43,3 @@ def routes_of(tutor: Tutor) -> list[Route]:
         Route("/answers.csv", lambda request: as_csv(tutor.answers(), names)),
         Route("/concepts.csv", lambda request: as_csv(tutor.concepts().round(6), names)),
     ]
-
-
-async def _read_typed(request: Request, kinds: dict[str, type]) -> dict[str, Any]:
-    body = await read_object(request, kinds)
-    for field, kind in kinds.items():
-        if type(body[field]) is not kind:
-            raise HTTPException(422, f"{field} must be of the type {kind.__name__}.")
-    return body

@@ -12,7 +12,7 @@ from skanycbm._data.examples import find_layer, find_table
 from skanycbm._data.rows import Rows
 from skanycbm._data.stack import rows_of
 from skanycbm._messages.wording import counted, parameter
-from skanycbm._pages.server.handle import Page, holding_port, open_store
+from skanycbm._pages.server.handle import Page, open_page
 from skanycbm._pages.server.identity import identify
 from skanycbm._pages.server.material import read_material
 from skanycbm._pages.teach.learner import Learner
@@ -47,23 +47,15 @@ def teach(
     concepts : DataFrame of shape (n_samples, n_columns), default=None
         The columns to check and improve; by default the stack's table, if it has one. Each level of
         a category is a concept of its own.
-    images : sequence of shape (n_samples,), default=None
-        Each row's picture: a path, a PIL image, an array with its channels first or last, or None.
-    texts : sequence of str, default=None
-        Each row's text.
-    table : DataFrame, default=None
-        Each row's facts, shown as they are. At least one of these three is needed to serve.
+    images, texts, table : default=None
+        What the person looks at, as in `review`. At least one of the three is needed to serve.
     layer : str, default=None
         The layer of a `LayerStack` to learn from; by default its last.
     path : path-like, default="teaching.db"
         The SQLite file of answers, which is created or continued. One from other rows is refused,
         as in `review`. The concepts may change between sessions.
-    port : int, default=0
-        The port on 127.0.0.1; 0 takes a free one.
-    open_browser : bool, default=True
-        Open the page in the default browser.
-    serve : bool, default=True
-        With False, only read the file at `path`.
+    port, open_browser, serve : default=0, True and True
+        As in `review`.
 
     Returns
     -------
@@ -99,9 +91,8 @@ def teach(
     identity = identify(X, find_layer(X, None)[0], None)
     material = read_material(rows, identity.names, images, texts, table)
     learner = Learner(source, given)
-    with holding_port(port, serve, open_browser) as listener:
-        tutor = Tutor(learner, material, open_store(path, identity, material, serve))
-    return Teaching(tutor, listener, open_browser)
+    database, listener = open_page(path, identity, material, port, serve, open_browser)
+    return Teaching(Tutor(learner, material, database), listener, open_browser)
 
 
 def _given(concepts: Any, rows: Rows) -> pd.DataFrame:

@@ -64,7 +64,9 @@ def test_answering_a_case_with_a_picture(clinic, serve, visit, tmp_path):
     table = read_concepts(tmp_path / "answers.csv", id_column="id", unescape=True)
     assert table.iloc[row].dropna().tolist() == ["leg", 1, 1, 70.5]
     assert table.notna().sum().sum() == 4
-    expect(visit(page.url, 1).locator("#material img")).to_have_js_property("naturalWidth", 240)
+    tab.goto(f"{page.url}?sort=row#1")
+    for without_a_link in "#material > img", "#case-1 img":
+        expect(tab.locator(without_a_link)).to_have_attribute("src", "no-picture.svg")
 
 
 def test_finding_cases_by_their_texts(clinic, serve, visit):
@@ -108,7 +110,7 @@ def test_finding_cases_by_their_texts(clinic, serve, visit):
     assert_lists(tab, ids[(said == "flu") & (beliefs[:, 6] <= 50)])
 
 
-def test_what_would_have_to_change(clinic, serve, visit):
+def test_what_would_have_to_change_beyond_the_answers(clinic, serve, visit):
     said = clinic.model.intervene(clinic.cases, {}, residual="keep")
     row = int(np.flatnonzero(said == "burn")[0])
     tab = visit(serve(clinic.model, clinic.cases).url, row)
@@ -121,6 +123,13 @@ def test_what_would_have_to_change(clinic, serve, visit):
         tab.get_by_label("The prediction to reach").select_option(label=f"For {wanted}")
         tab.get_by_text("Find out").click()
         expect(tab.locator("#changes")).to_contain_text(text)
+    choose(tab, "site", "arm")
+    tab.get_by_label("The prediction to reach").select_option(label="For flu")
+    tab.get_by_text("Find out").click()
+    expect(tab.locator("#changes")).to_contain_text("“flu”")
+    expect(tab.locator("#changes")).not_to_contain_text("site")
+    tab.get_by_label("The prediction to reach").select_option(label="For bite")
+    expect(tab.locator("#changes")).to_be_empty()
 
 
 def test_a_regressor_with_a_table(clinic, serve, visit):

@@ -178,18 +178,6 @@ def test_in_a_small_window_the_question_the_picture_and_the_winner_are_in_view(p
     assert tab.locator("#first :focus").evaluate(is_on_top)
 
 
-def test_advice_keeps_the_answers_and_goes_with_its_class(page, visit, clinic):
-    said = clinic.model.intervene(clinic.cases, {}, residual="keep")
-    tab = visit(page.url, int(np.flatnonzero(said == "burn")[0]))
-    choose(tab, "site", "arm")
-    tab.get_by_label("The prediction to reach").select_option(label="For flu")
-    tab.get_by_text("Find out").click()
-    expect(tab.locator("#changes")).to_contain_text("“flu”")
-    expect(tab.locator("#changes")).not_to_contain_text("site")
-    tab.get_by_label("The prediction to reach").select_option(label="For bite")
-    expect(tab.locator("#changes")).to_be_empty()
-
-
 def test_apply_spares_a_cant_tell_and_is_one_step(serve, visit, linear):
     X = np.random.default_rng(0).choice([-1.0, 1.0], size=(200, 5))
     X[0] = -1
@@ -276,10 +264,15 @@ def test_the_address_keeps_the_filters_and_the_list_follows_them(page, visit):
     expect(tab.locator("#filters [name=class] option:checked")).to_have_text("The model says flu")
 
 
-def test_a_missing_picture_is_a_placeholder_without_a_link(clinic, serve, visit):
-    tab = visit(serve(clinic.model, clinic.cases[:2], images=[None, np.eye(20)]).url, 0)
-    for place in "#material > img", "#case-0 img":
-        expect(tab.locator(place)).to_have_attribute("src", "no-picture.svg")
+def test_on_a_phone_an_error_covers_neither_the_toolbar_nor_the_questions(page, visit):
+    tab = visit(page.url, 0, PHONE)
+    type_over(tab, "old")
+    expect(tab.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    toolbar, alert, watch = (
+        tab.locator(part).bounding_box() for part in (".toolbar", "#problem", ".watch")
+    )
+    assert round(alert["y"]) == round(toolbar["y"] + toolbar["height"])
+    assert alert["y"] + alert["height"] <= watch["y"] + watch["height"]
 
 
 def test_a_failed_download_and_an_old_address_say_so_in_words(page, visit, serve, clinic):

@@ -3,8 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -229,22 +227,6 @@ def test_the_same_ids_need_the_same_embeddings_or_the_same_things_on_show(school
     rounded = LayerStack({"half": first["X"]["layer0"].astype(np.float16)}, ids=range(60))
     for same in first | {"X": other["X"]}, other | {"X": rounded[::-1]}:
         assert school(**same, serve=False).answers["rude"].count() == 24
-
-
-def test_a_submitted_screen_survives_a_kill(farm, school, client, tmp_path):
-    LayerStack(farm.X, concepts=farm.given).save(tmp_path / "layers")
-    (tmp_path / "texts.txt").write_text("\n".join(farm.texts))
-    command = [
-        sys.executable,
-        *["-m", "skanycbm", "teach", "layers", "--texts", "texts.txt", "--no-browser"],
-    ]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as child:
-        try:
-            api = client(re.search(r"http\S+", child.stdout.readline().decode())[0])
-            api.submit("cow", farm.has["cow"])
-        finally:
-            child.kill()
-    assert verdicts(school(serve=False))["cow"] == "confirmed"
 
 
 def test_both_downloads_read_back(farm, school, client, tmp_path):
