@@ -47,14 +47,14 @@ def teach(
     concepts : DataFrame of shape (n_samples, n_columns), default=None
         The columns to check and improve; by default the stack's table, if it has one. Each level of
         a category is a concept of its own.
-    images, texts, table : default=None
+    images, texts, table : optional
         What the person looks at, as in `review`. At least one of the three is needed to serve.
     layer : str, default=None
         The layer of a `LayerStack` to learn from; by default its last.
     path : path-like, default="teaching.db"
         The SQLite file of answers, which is created or continued. One from other rows is refused,
         as in `review`. The concepts may change between sessions.
-    port, open_browser, serve : default=0, True and True
+    port, open_browser, serve : optional
         As in `review`.
 
     Returns
