@@ -307,7 +307,7 @@ def matrix(
     """
     rows, columns = values.index.tolist(), values.columns.tolist()
     n_cells = max(values.shape)
-    side = float(np.clip(0.45 * n_cells, 2, max(5, 0.14 * min(n_cells, 120))))
+    side = float(np.clip(0.45 * n_cells, 2, max(8, 0.14 * min(n_cells, 120))))
     width = max(side + inches(rows) + 1.3, 2.1 * inches(rows + columns))
     ax = sized_axes(ax, (width, side + 0.8 * inches(columns) + 0.7))
     panel = Panel(ax)

@@ -64,7 +64,7 @@ def matrix(
     sources, targets = table["source"].unique().tolist(), table["target"].unique().tolist()
     scores = plots.grid(table, "score", "source", "target")
     detected = plots.grid(table, "verdict", "source", "target") != "not detected"
-    key = "" if detected.all() else "\n(in brackets: not detected)"
+    key = "" if detected.all() else "\n(grey: not detected)"
     shown = pd.DataFrame(np.where(detected, scores, np.nan), sources, targets)
     shown = shown.rename_axis(index="fitted on", columns=f"scored on{key}")
     concept, layer = (label(table[name].iloc[0]) for name in ("concept", "layer"))
@@ -87,9 +87,8 @@ def lines(
     is_clear = table["verdict"] != "not detected"
     for (source, target), rows in table.groupby(["source", "target"], sort=False):
         look = {"color": colours[target], "label": label(f"{source} to {target}"), **dashes[source]}
-        plot.curve(
-            rows[["score", "low", "high"]].to_numpy().T, is_clear[rows.index].to_numpy(), **look
-        )
+        clear = is_clear[rows.index].to_numpy()
+        plot.curve(rows[["score", "low", "high"]].to_numpy().T, clear, **look)
     keys = []
     for target, colour in colours.items():
         keys.append(Line2D([], [], color=colour, label=label(f"to {target}", plot.longest)))
