@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from skanycbm._editing.edits.cover import Cover
 from skanycbm._editing.edits.kinds import EDIT_FORMAT, Add, Edit, Paste, Remove, Swap
 from skanycbm._messages.arguments import COUNT, check_option, check_value
 from skanycbm._messages.wording import brief, choices
 
-KINDS: dict[str, Any] = {"add": Add, "remove": Remove, "swap": Swap, "paste": Paste}
+KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Add, Remove, Swap, Paste, Cover)}
 
 LARGEST_FILE = 2**24
 
@@ -109,7 +110,7 @@ def _edit_of(record: Any, folder: Path) -> Edit:
         raise ValueError(f"{kind!r} takes no {unknown[0]!r}. {choices(unknown[0], keys)}")
     if keys[0] not in record:
         raise ValueError(f"{kind!r} needs {keys[0]!r}. Add a list of them.")
-    if kind == "paste":
+    if keys[0] == "pictures":
         names = record["pictures"] if isinstance(record["pictures"], list) else [record["pictures"]]
         record["pictures"] = [_png_inside(folder, name) for name in names]
     return KINDS[kind](**record)

@@ -17,9 +17,9 @@ from PIL import Image
 
 from skanycbm._data.containers import by_position
 from skanycbm._data.files.staging import write_bytes
-from skanycbm._data.inputs.pictures import CHANNELS, channels_last, upright
+from skanycbm._data.inputs.pictures import upright
 from skanycbm._data.inputs.texts import is_chat, is_pair
-from skanycbm._editing.edits import rewriting
+from skanycbm._editing.edits import layers, rewriting
 from skanycbm._messages.arguments import (
     FRACTION,
     Rule,
@@ -297,6 +297,9 @@ class Paste(Edit):
     size : float, default=None
         The mark's width as a share of each picture's. By default a mark keeps its own pixels, and
         shrinks only if it does not fit.
+    levels : pair of float, default=None
+        What black and white are in inputs that are arrays. By default 0 and 1, or 0 and 255 for
+        uint8.
     """
 
     pictures: Any = field(repr=False)
@@ -304,10 +307,12 @@ class Paste(Edit):
     where: str = "anywhere"
     name: Any = None
     size: float | None = None
+    levels: Any = None
 
     def __post_init__(self) -> None:
         check_option("where", self.where, ("anywhere", *PLACES))
         check_value("size", self.size, Rule(_is_size, "a share above 0, up to 1").or_none())
+        check_value("levels", self.levels, Rule(_are_levels, "two rising numbers").or_none())
         kinds = str | os.PathLike | Image.Image
         is_one = isinstance(self.pictures, np.ndarray) and self.pictures.ndim < 4
         marks = [self.pictures] if is_one else _several(self.pictures, kinds, "pictures")
@@ -321,16 +326,9 @@ class Paste(Edit):
         return f"Pasting {self.name.removeprefix('paste ') if is_usual else _quoted([self.name])}"
 
     def versions(self, value: Any, rng: np.random.Generator) -> dict[str, Any]:
-        if isinstance(value, Image.Image):
-            plain = value.convert("L" if value.mode == "L" and self._is_grey else "RGB")
-            marked, layer = plain.copy(), self._layer(plain.size, rng)
-            marked.paste(layer, mask=layer)
-            return {"without": plain, "with": marked}
-        return {"without": value, "with": self._on_array(value, rng)}
-
-    @cached_property
-    def _is_grey(self) -> bool:
-        return not any(np.ptp(np.asarray(mark)[..., :3], axis=2).any() for mark in self.pictures)
+        marked = layers.pasted(value, self._layer(layers.size_of(value), rng), self.levels)
+        plain = value.convert(marked.mode) if isinstance(value, Image.Image) else value
+        return {"without": plain, "with": marked}
 
     def _layer(self, size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
         """A transparent picture of this size, with one of the marks in its place."""
@@ -344,31 +342,14 @@ class Paste(Edit):
         layer.paste(mark, corner)
         return layer
 
-    def _on_array(self, pixels: Any, rng: np.random.Generator) -> np.ndarray:
-        """An array keeps its layout and its type, since the model takes it as it is."""
-        if not isinstance(pixels, np.ndarray) or channels_last(pixels) is None:
-            raise TypeError(f"it is {brief(pixels, 40)}, and no picture. Pass pictures for Paste.")
-        white = 255 if pixels.dtype == np.uint8 else 1
-        if pixels.min() < 0 or pixels.max() > white:
-            raise ValueError(
-                "its values are neither uint8 nor from 0 to 1, so the mark's colours are unknown. "
-                "Pass the plain pictures, and whatever normalises them as processor=."
-            )
-        has_channels_first = pixels.ndim == 3 and pixels.shape[2] not in CHANNELS
-        plain = np.moveaxis(pixels, 0, 2) if has_channels_first else np.atleast_3d(pixels)
-        layer = self._layer((plain.shape[1], plain.shape[0]), rng)
-        mark = np.asarray(layer.convert("LA") if plain.shape[2] == 1 else layer) / 255
-        opaque = np.dstack([mark[..., :-1], np.ones(mark.shape[:2])])[..., : plain.shape[2]]
-        marked = plain + mark[..., -1:] * (white * opaque - plain)
-        marked = np.moveaxis(marked, 2, 0) if has_channels_first else marked.reshape(pixels.shape)
-        return (marked if pixels.dtype.kind == "f" else marked.round()).astype(pixels.dtype)
-
     def _stored(self, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
         files = {}
         for number, mark in enumerate(self.pictures, start=1):
             mark.save(encoded := io.BytesIO(), "PNG")
             files[f"{stem}.{number}.png"] = encoded.getvalue()
-        return {"pictures": list(files), "where": self.where, "size": self.size}, files
+        levels = None if self.levels is None else [float(level) for level in self.levels]
+        arguments = {"where": self.where, "size": self.size, "levels": levels}
+        return {"pictures": list(files), **arguments}, files
 
 
 @dataclass
@@ -416,6 +397,10 @@ class Custom(Edit):
 
 def _is_size(size: Any) -> bool:
     return FRACTION.accepts(size) or (is_finite(size) and size == 1)
+
+
+def _are_levels(levels: Any) -> bool:
+    return np.shape(levels) == (2,) and all(map(is_finite, levels)) and levels[0] < levels[1]
 
 
 def _several(given: Any, one: Any, argument: str) -> list[Any]:

@@ -45,6 +45,9 @@ class Words:
         either = self._either(text)
         return regex.sub(rf" (?:{either})(?!\w)|(?:{either}) ?", "", text, flags=_OPTIONS)
 
+    def replaced(self, text: str, other: str) -> str:
+        return regex.sub(self._either(text), lambda _: other, text, flags=_OPTIONS)
+
     def exchanged(self, text: str, one: str, others: Sequence[str]) -> Iterator[str]:
         """With `one` and each other word in each other's place, so that two words stay two."""
         pieces = regex.split(f"({self._either(text)})", text, flags=_OPTIONS)
