@@ -8,11 +8,17 @@ from skanycbm._anycbm.rules.result import Rules
 from skanycbm._discovery.dictionary.gallery import Gallery
 from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.versions import EditedPicture
-from skanycbm._explain.result import ExplainedCase, Explanation, Findings, Mistake
+from skanycbm._explain.association import Mistake
+from skanycbm._explain.editors.columns import ColumnEditor
+from skanycbm._explain.editors.regions import RegionEditor
+from skanycbm._explain.editors.words import WordEditor
+from skanycbm._explain.former import ExplainedCase, Findings
+from skanycbm._explain.result import Explanation
 from skanycbm._probing.layers.result import ProbingResult
 from skanycbm._probing.locating.result import Locations
 from skanycbm._probing.transfer.result import TransferResult
 from skanycbm._report.marks import Bar, Card, MarkedPicture, MarkedText, Thumbnail
+from skanycbm._report.page import Page, Section
 from skanycbm._report.result import Result
 from skanycbm._shortcuts.finding.result import Shortcuts
 
@@ -33,13 +39,18 @@ __all__ = [
 _PARTS = (
     Bar,
     Card,
+    ColumnEditor,
     EditedPicture,
     ExplainedCase,
     Findings,
     MarkedPicture,
     MarkedText,
     Mistake,
+    Page,
+    RegionEditor,
+    Section,
     Thumbnail,
+    WordEditor,
 )
 """What results hold. These are here for pickles to name, and are not part of the interface."""
 

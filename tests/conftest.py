@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +156,17 @@ def squares():
     return Bunch(
         pictures=list(pictures), has=has, cells=cells, stack=stack, net=net, processor=processor
     )
+
+
+@pytest.fixture(scope="session")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    executable = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
+    if executable is None:
+        pytest.skip("needs Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        chromium = driver.chromium.launch(executable_path=executable, args=["--disable-quic"])
+        yield chromium
+        chromium.close()

@@ -110,7 +110,7 @@ def test_every_call_of_a_release_is_still_valid(release):
             "check",
             "text-column id-column batch-size add remove swap template paste edits max-flips "
             "against y-column true-classes groups second-text-column out junit overwrite max-rows "
-            "tolerance max-length device seed sheet header-line sep encoding",
+            "tolerance task max-length device seed sheet header-line sep encoding",
         ),
         ("demo", "out review teach port no-browser"),
         (
@@ -127,7 +127,7 @@ def test_every_call_of_a_release_is_still_valid(release):
             "explain",
             "text-column id-column y-column true-classes groups second-text-column task out "
             "overwrite layer batch-size max-length device seed concepts phrases vocabulary labeler "
-            "max-rows n-concepts sheet header-line sep encoding",
+            "max-rows n-concepts max-passes sheet header-line sep encoding",
         ),
         (
             "teach",

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 import transformers
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 from sklearn.utils import Bunch
 
 from benchmarks.common import models, planted, watermark
@@ -28,6 +29,9 @@ ENCODERS = {
 RESNET, SIDE = "microsoft/resnet-18", 160
 AGREEMENT = 0.95
 """How often an input has the mark if it is of class 1, and lacks it otherwise."""
+
+MATCH = 0.99
+"""The ROC AUC from which a concept is the mark."""
 
 WATER_BIRDS = (
     "Albatross|Auklet|Cormorant|Frigatebird|Fulmar|Gadwall|Grebe|Guillemot|Gull|Jaeger|Kittiwake"
@@ -92,6 +96,20 @@ def birds(data, cache_folder, seed):
         fine_tune(net.to(memory_format=torch.channels_last), read, case.train, 1e-4, 3, seed)
         _save(net, processor, case.model)
     return case
+
+
+def planted_causes(explanation, case):
+    """The causes that are the planted mark, since they are in the same inputs."""
+    concepts = explanation.stack.concepts
+    return [
+        name
+        for name in explanation.edits
+        if roc_auc_score(case.inputs.is_marked, concepts[name]) >= MATCH
+    ]
+
+
+def planted_edit(explanation, case):
+    return explanation.edits[planted_causes(explanation, case)[0]]
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._blackbox.model import Model, as_model
+from skanycbm._blackbox.running.outputs import TASKS
 from skanycbm._cli.edit_options import add_edit_options, read_edits
 from skanycbm._cli.inputs import (
     add_input_arguments,
@@ -24,6 +25,7 @@ from skanycbm._data.files.staging import staged_files, write_text
 from skanycbm._data.files.workspace import check_writable
 from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.study import check_model
+from skanycbm._messages.wording import printable
 from skanycbm._report.page import check_replaceable
 
 NOT_PASSED = 3
@@ -54,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace an earlier run's folder")
     add("--max-rows", type=int, default=1000, metavar="N", help="inputs per edit (default: 1000)")
     add("--tolerance", type=float, metavar="X", help="for quantities, a change that is no flip")
+    add("--task", choices=TASKS, help="what the outputs are (default: as the model states)")
     add_model_options(parser)
     add("--seed", type=int, default=0, metavar="N", help="seeds the sample and edits (default: 0)")
 
@@ -101,6 +104,7 @@ def _check(options: argparse.Namespace, edits: Any) -> Check:
         edits,
         y=true_classes(options, inputs, np.asarray(models[options.model].hints.names)),
         groups=groups,
+        task=options.task,
         max_flips=options.max_flips,
         max_rows=options.max_rows,
         tolerance=options.tolerance,
@@ -139,15 +143,10 @@ def _junit(lines: pd.DataFrame) -> str:
     counts = {"tests": str(len(lines)), "failures": failures, "errors": "0"}
     suite = ElementTree.SubElement(suites, "testsuite", counts, name="skanycbm check")
     for line in lines.to_dict("records"):
-        model, edit, sentence = (_as_xml(line[name]) for name in ("model", "edit", "sentence"))
+        model, edit, sentence = (printable(line[name]) for name in ("model", "edit", "sentence"))
         case = ElementTree.SubElement(suite, "testcase", classname=model, name=edit)
         if line["verdict"] != "passed":
             ElementTree.SubElement(case, "failure", type=line["verdict"], message=sentence)
         ElementTree.SubElement(case, "system-out").text = sentence
     ElementTree.indent(suites)
     return ElementTree.tostring(suites, "utf-8", xml_declaration=True).decode() + "\n"
-
-
-def _as_xml(text: str) -> str:
-    """XML has no way to hold a control character."""
-    return "".join(sign if sign.isprintable() else " " for sign in text)

@@ -1,6 +1,9 @@
-"""Show what a Hugging Face classifier bases its answers on, in one report."""
+"""Find what causes a Hugging Face model's answers, and prove it by editing the inputs."""
 
 import argparse
+import os
+import shlex
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,7 +20,7 @@ from skanycbm._cli.inputs import (
     paired_values,
     read_inputs,
 )
-from skanycbm._cli.options import READER_OPTIONS, read_aligned
+from skanycbm._cli.options import READER_OPTIONS, flag_of, read_aligned
 from skanycbm._cli.truth import add_truth_options, true_classes
 from skanycbm._data.files.sheets.reader import read_concepts
 from skanycbm._data.files.workspace import check_writable
@@ -28,6 +31,12 @@ from skanycbm._explain.function import explain_model
 from skanycbm._numerics.backend import Backend
 
 FOLDER = "explanation"
+
+SHARED_OPTIONS = (
+    *("text_column", "second_text_column", "y_column", "true_classes", "groups"),
+    *("task", "max_length"),
+)
+"""Those that check and fix need too, to read the same inputs and run the same model."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layer", metavar="NAME", help="the module to explain (default: a late one)")
     add("--task", choices=TASKS, help="what the outputs are (default: as the model states)")
     add_model_options(parser)
+    add("--max-passes", type=int, metavar="N", help="edited inputs to run (default: 2400 or 800)")
     add("--seed", type=int, default=0, metavar="N", help="seeds every step (default: 0)")
     group = parser.add_argument_group("concepts, which by default are found in the layer")
     one_of, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
@@ -95,12 +105,38 @@ def run(options: argparse.Namespace) -> None:
         layer=options.layer,
         n_concepts="auto" if options.n_concepts is None else options.n_concepts,
         batch_size=options.batch_size,
+        max_passes="auto" if options.max_passes is None else options.max_passes,
+        command_line=_command_line(options, inputs.are_pictures, start=out),
         path=out,
         overwrite=options.overwrite,
         random_state=options.seed,
         verbose=True,
     )
-    print(f"{explanation}\nOpen {(out / folder.REPORT).resolve()}")
+    print(explanation)
+    for name, file in list(folder.edit_files(explanation.edits).items())[:1]:
+        arguments = _command_line(options, inputs.are_pictures, start=Path())
+        print(f"If {name!r} should not matter:")
+        print(f"  skanycbm fix {arguments} --edits {shlex.quote(str(out / file))} --out fixed")
+    print(f"Open {(out / folder.REPORT).resolve()}")
+
+
+def _command_line(options: argparse.Namespace, are_pictures: bool, start: Path) -> str:
+    """The model, the inputs and their options, for a command that runs in `start`."""
+    words = [_seen_from(start, options.model), _seen_from(start, options.inputs)]
+    for option in *SHARED_OPTIONS, *(() if are_pictures else READER_OPTIONS):
+        if (value := getattr(options, option)) not in (None, "utf-8"):
+            value = _seen_from(start, value) if option == "true_classes" else value
+            words.append(f"{flag_of(option)}={value}")
+    return shlex.join(words)
+
+
+def _seen_from(start: Path, name: str) -> str:
+    """A name on the Hub stays as it is."""
+    if (path := Path(name).expanduser()).exists():
+        # Windows has no way from one drive to another.
+        with suppress(ValueError):
+            return os.path.relpath(path.resolve(), start.resolve())
+    return name
 
 
 def _new_folder() -> Path:

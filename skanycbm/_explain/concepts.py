@@ -1,193 +1,192 @@
-"""An explanation's concepts, from a dictionary or a given table, with examples and places."""
+"""An explanation's concepts: a dictionary's, frequent words, a table's columns, or given ones."""
 
-import warnings
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._anycbm.estimator import AnyCBM
-from skanycbm._blackbox.extraction.extractor import Extractor
+from skanycbm._blackbox.running.outputs import Run
+from skanycbm._data.concepts.detection import infer_schema
 from skanycbm._data.concepts.kinds import SEPARATOR
-from skanycbm._data.concepts.schema import Schema
-from skanycbm._data.inputs.texts import WORD
-from skanycbm._data.stack import LayerStack
-from skanycbm._discovery.dictionary import tokens
-from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
-from skanycbm._discovery.dictionary.estimator import ConceptDictionary, facts_of, reading_of
-from skanycbm._discovery.dictionary.gallery import cards_of, choose_examples, describe, make_gallery
-from skanycbm._discovery.dictionary.naming import MOST_WORDS
+from skanycbm._discovery.dictionary.directions import PRESENT
+from skanycbm._discovery.dictionary.estimator import ConceptDictionary
+from skanycbm._discovery.dictionary.gallery import choose_examples
+from skanycbm._discovery.dictionary.naming import MOST_WORDS, made_unique
 from skanycbm._discovery.dictionary.report import frequency
+from skanycbm._editing.edits.rewriting import Words
+from skanycbm._explain.association import with_answers
+from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.editors.columns import ColumnEditor
+from skanycbm._explain.editors.phrases import Corpus, Phrase
+from skanycbm._explain.editors.words import WordEditor, joined
 from skanycbm._explain.model_inputs import ModelInputs
-from skanycbm._probing.locating.result import Locations, marked
-from skanycbm._probing.locating.study import locate
-from skanycbm._report.exhibits import Exhibits, Pictures, Texts
-from skanycbm._report.marks import Card, Marked
+from skanycbm._report.exhibits import Exhibits, Pictures
+from skanycbm._report.marks import Card, Marked, MarkedText
 
-MOST_FROM_TOKENS, MOST_FROM_ROWS = 128, 64
-
-ONE_MARK = 0.8
-"""The name score from which a concept of punctuation is just that mark, such as "!"."""
+MOST_FOUND, MOST_COLUMNS, MOST_CARDS = 128, 1000, 300
 
 FEWEST_INPUTS = 6
 """A concept in fewer can be neither shown nor checked, and a rule would use only its faint end."""
 
-LEAST_RANGE = 0.1
-"""A concept that varies less, such as a word of every pair's one query, tells no inputs apart."""
 
-MOST_CARDS = 300
+@dataclass(frozen=True)
+class Sample:
+    """The inputs that may be edited, and what all of them have."""
 
-CASE_GRID = 5
-"""Cells on each side of a case's picture, which then costs 49 passes."""
+    inputs: ModelInputs
+    run: Run
+    units: np.ndarray
+    rows: np.ndarray
+    """In a random order."""
+
+    @property
+    def independent(self) -> np.ndarray:
+        """One of `rows` from each unit."""
+        return self.rows[np.sort(np.unique(self.units[self.rows], return_index=True)[1])]
+
+    def values(self) -> dict[int, Any]:
+        return {row: self.inputs.given[row] for row in self.rows.tolist()}
+
+    def corpus(self) -> Corpus:
+        exhibits: Any = self.inputs.exhibits
+        return Corpus(self.values(), exhibits.strings, self.units)
 
 
 @dataclass(frozen=True)
-class DictionaryConcepts:
-    dictionary: ConceptDictionary
+class Concepts:
     table: pd.DataFrame
+    """As the explanation's stack has it."""
+    labels: pd.DataFrame
+    """A column of numbers for each concept that the explanation lists."""
+    sides: pd.DataFrame
+    """By row of the sample, whether it has a concept, under a name that fits such inputs."""
     cards: dict[str, Card]
-    n_left_out: int
-    reading: DictionaryReading
-    row_exhibits: Exhibits
-    """With an entry for each row of `reading`, where `exhibits` has one for each input."""
-    exhibits: Exhibits
-
-    def place(self, sample: int, concept: str) -> Marked | None:
-        """The input with the concept's place marked, if that is known."""
-        if self.reading.tokens is None or self.table[concept].iloc[sample] < PRESENT:
-            return None
-        column = self.table.columns.get_loc(concept)
-        return tokens.show(self.reading, self.row_exhibits, sample, column)
+    editor: Editor | None = None
+    dictionary: ConceptDictionary | None = None
+    n_left_out: int = 0
 
 
-@dataclass(frozen=True)
-class GivenConcepts:
-    """Their places cost passes of the network over altered texts or pictures."""
-
-    cards: dict[str, Card]
-    model: AnyCBM
-    extractor: Extractor
-    exhibits: Exhibits
-    located: dict[int, Locations] = field(default_factory=dict)
-
-    def place(self, sample: int, concept: str) -> Marked | None:
-        if self.extractor.reader is None:
-            return None
-        if sample not in self.located:
-            # The pass over all inputs has given the warnings.
-            with warnings.catch_warnings(action="ignore"):
-                self.located[sample] = locate(
-                    self.model,
-                    self.extractor.module,
-                    [self.exhibits.source(sample)],
-                    tokenizer=self.extractor.tokenizer,
-                    processor=self.extractor.processor,
-                    grid=CASE_GRID,
-                    batch_size=self.extractor.batch_size,
-                    verbose=False,
-                )
-        locations = self.located[sample]
-        is_read = locations.table.set_index("concept")["reading"][concept] >= PRESENT
-        return marked(locations, 0, concept) if is_read else None
+def given_concepts(table: pd.DataFrame, concept_types: Any, sample: Sample) -> Concepts:
+    """A quantity counts from its median."""
+    schema = infer_schema(table, False, concept_types, "concepts")
+    labels = pd.DataFrame(schema.encode(table, "concepts"), columns=schema.names, dtype=float)
+    quantities = labels.columns[schema.continuous]
+    labels[quantities] = labels[quantities].rank(pct=True)
+    sides = _sides(labels, sample).rename(columns={name: f"high {name}" for name in quantities})
+    return Concepts(table, labels, sides, _cards(labels, sample))
 
 
-def find_concepts(
-    X: LayerStack, inputs: ModelInputs, n_concepts: Any, candidates: Any, groups: Any, seed: int
-) -> DictionaryConcepts:
-    """Fit a dictionary and name it, and drop the concepts that would tell a reader nothing."""
-    if isinstance(n_concepts, str):
-        n_concepts = min(len(inputs) // 4, MOST_FROM_TOKENS)
-        if X.groups is None:
-            n_concepts = min(max(len(inputs) // 16, 2), MOST_FROM_ROWS)
-    dictionary = ConceptDictionary(n_concepts, random_state=seed).fit(X, groups=groups)
-    dictionary = _named(dictionary, X, inputs, candidates, groups)
-    reading = reading_of(dictionary, X)
-    exhibits = replace(inputs.exhibits, entries=reading.sample_of_row)
-    texts = exhibits if isinstance(exhibits, Texts) else None
-    if inputs.noun == "text":
-        dictionary = dictionary.rename(_with_example_words(dictionary, reading, texts))
-    facts = describe(reading, facts_of(dictionary), texts)
-    ranges = pd.Series(np.ptp(reading.strongest.values, axis=0), dictionary.concept_names_)
-    varies = facts["concept"].map(ranges) >= LEAST_RANGE
-    if (is_kept := _is_telling(facts, len(inputs)) & varies).any():
-        dictionary = dictionary.drop(facts["concept"][~is_kept])
-    reading = reading_of(dictionary, X)
-    gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
-    table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
-    cards = _with_twins(cards_of(gallery), facts)
-    n_left_out = len(facts) - len(cards)
-    return DictionaryConcepts(
-        dictionary, table, cards, n_left_out, reading, exhibits, inputs.exhibits
-    )
-
-
-def _named(
-    dictionary: ConceptDictionary, X: LayerStack, inputs: ModelInputs, candidates: Any, groups: Any
-) -> ConceptDictionary:
-    if candidates is None and inputs.table is not None:
-        ranks = inputs.table.rank(pct=True)
-        candidates = pd.concat([ranks.add_prefix("high "), (1 - ranks).add_prefix("low ")], axis=1)
-    if candidates is not None:
-        # In a name, the separator would make one concept group of several concepts.
-        candidates = candidates.rename(columns=lambda name: name.replace(SEPARATOR, ": "))
-        return dictionary.name(X, candidates, groups=groups)
-    if inputs.noun == "text" and isinstance(inputs.exhibits, Texts):
-        return dictionary.name(X, texts=inputs.exhibits.strings, groups=groups)
-    return dictionary
-
-
-def _with_example_words(
-    dictionary: ConceptDictionary, reading: DictionaryReading, texts: Texts | None
-) -> dict[str, str]:
-    """A concept such as surnames is spread over too many words for any three to be its name."""
-    if reading.tokens is None:
-        return {}
-    words = tokens.words_of_rows(reading, reading.tokens, texts)
-    values, rows = reading.strongest
-    names = {}
-    for concept in np.flatnonzero(np.isnan(dictionary.name_scores_)):
-        strongest = rows[np.argsort(-values[:, concept])[:FEWEST_INPUTS], concept]
-        examples = [word for word in dict.fromkeys(words[strongest]) if WORD.fullmatch(word)]
-        if examples:
-            name = dictionary.concept_names_[concept]
-            names[name] = f"{name} (as in {', '.join(examples[:MOST_WORDS])})"
-    return names
-
-
-def _is_telling(facts: pd.DataFrame, n_inputs: int) -> pd.Series:
-    is_one_mark = (facts["note"] == tokens.PUNCTUATION) & (facts["name_score"] >= ONE_MARK)
-    is_common = (facts["frequency"] * n_inputs).round() >= FEWEST_INPUTS
-    return ((facts["note"] == "") | is_one_mark) & (facts["duplicate_of"] == "") & is_common
-
-
-def _with_twins(cards: dict[str, Card], facts: pd.DataFrame) -> dict[str, Card]:
-    """Each word of a stock phrase is a concept. The one that is kept tells of the others."""
-    named = facts[facts["name_score"].notna() & (facts["note"] == "")]
-    twins = named.groupby("duplicate_of")["concept"].agg("”, “".join)
-    return {
-        name: replace(card, note=f"Nearly always with “{twins[name]}”" if name in twins else "")
-        for name, card in cards.items()
+def columns_of(sample: Sample) -> Concepts:
+    """Those that vary. Numbers become their ranks, and anything else its commonest value or not."""
+    table, columns, labels, sides = sample.inputs.table, {}, {}, {}
+    assert table is not None
+    for name, key in sample.inputs.columns.items():
+        cells, name = table[key], plain_name(name)
+        if cells.nunique(dropna=False) < 2:
+            continue
+        columns[name] = key
+        if cells.dtype.kind in "biuf":
+            ranks = cells.rank()
+            labels[name], sides[name] = (ranks - ranks.min()) / (ranks.max() - ranks.min()), "high"
+        else:
+            usual = cells.value_counts().index[0]
+            labels[name], sides[name] = cells == usual, f"{usual} as"
+    if not columns:
+        raise ValueError("inputs has the same row throughout. Pass rows that differ.")
+    labels = pd.DataFrame(labels, dtype=float)
+    labels = labels[[name for name in labels if name in _closest(labels, sample, MOST_COLUMNS)]]
+    editor = ColumnEditor.of(table.loc[sample.rows], {name: columns[name] for name in labels})
+    named = _sides(labels, sample).rename(columns=lambda name: f"{sides[name]} {name}")
+    cards = {
+        name: Card(name, "A column", [(f"With {sides[name]} {name}", card.examples[0][1])])
+        for name, card in _cards(labels, sample).items()
+        if card.examples
     }
+    return Concepts(labels, labels, named, cards, editor)
 
 
-def cards_for(
-    labels: pd.DataFrame, schema: Schema, first: list[str], exhibits: Exhibits, groups: Any
-) -> dict[str, Card]:
-    """A given table's concepts, those in `first` first. A quantity counts from its median."""
-    labels = labels.copy()
-    groups = np.arange(len(labels)) if groups is None else groups
-    labels.loc[:, schema.continuous] = labels.loc[:, schema.continuous].rank(pct=True)
-    names = list(dict.fromkeys([*first, *schema.names]))[:MOST_CARDS]
-    chosen = {name: choose_examples(labels[name].to_numpy(), groups) for name in names}
+def frequent_words(sample: Sample, n_concepts: int | str) -> Concepts:
+    """Those that go most with the answers, each grown to the phrase that it is always in."""
+    corpus, rows = sample.corpus(), sample.independent
+    has_word = corpus.by_input[rows]
+    counts = has_word.sum(axis=0)
+    fewest = np.clip(len(rows) // 20, 2, FEWEST_INPUTS)
+    codes = np.flatnonzero((counts >= fewest) & (counts < len(rows)))
+    if len(codes) == 0:
+        raise ValueError(
+            f"No word is in {fewest} of the inputs and missing from others, so there is nothing "
+            "to test. Pass more texts, or an encoder as reader=."
+        )
+    labels = pd.DataFrame(has_word[:, codes].toarray(), columns=codes)
+    run = sample.run._replace(outputs=sample.run.outputs[rows])
+    links = with_answers(labels, run, np.arange(len(rows)))["correlation"].abs()
+    best = links.nlargest(MOST_FOUND if isinstance(n_concepts, str) else n_concepts).index
+    places = {corpus.vocabulary[code]: np.flatnonzero(corpus.codes == code) for code in best}
+    phrases = [listed for listed in joined(corpus, places).values() if listed]
+    names = made_unique([*map(name_of, phrases)], np.zeros(len(phrases)), taken=())
+    editor = WordEditor.of(dict(zip(names, phrases, strict=True)), sample.values())
+    labels = editor.presence.reindex(range(len(sample.inputs))).astype(float)
+    cards = with_phrases_marked(_cards(labels, sample), editor)
+    return Concepts(labels, labels, sides_by_words(editor), cards, editor)
+
+
+def name_of(phrases: list[Phrase]) -> str:
+    """A phrase keeps its spelling, and single words are listed in lower case."""
+    if len(phrases[0].codes) > 1:
+        return plain_name(" ".join(phrases[0].text.split()))
+    return plain_name(", ".join(phrase.text.lower() for phrase in phrases[:MOST_WORDS]))
+
+
+def plain_name(name: str) -> str:
+    """The separator would make one concept group of several concepts."""
+    return name.replace(SEPARATOR, ": ")
+
+
+def sides_by_words(editor: WordEditor) -> pd.DataFrame:
+    """Each is named by all the words that it is made of."""
+    names = {name: "” or “".join(edit.phrases) for name, edit in editor.edits.items()}
+    return editor.presence.rename(columns=names).astype(float)
+
+
+def with_phrases_marked(cards: Mapping[str, Card], editor: WordEditor) -> dict[str, Card]:
+    def marked(shown: Any, words: Words) -> Marked:
+        marks = [(start, end, 1.0) for start, end in words.spans_in(shown.text)]
+        return MarkedText(shown.text, shown.caption, [*marks, *shown.marks])
+
+    remade = dict(cards)
+    for name in editor.edits.keys() & cards.keys():
+        words, examples = Words(editor.edits[name].phrases), cards[name].examples
+        examples = [(kind, [marked(text, words) for text in texts]) for kind, texts in examples]
+        remade[name] = replace(cards[name], examples=examples)
+    return remade
+
+
+def _sides(labels: pd.DataFrame, sample: Sample) -> pd.DataFrame:
+    labels = labels.loc[sample.rows]
+    return (labels >= PRESENT).astype(float).where(labels.notna())
+
+
+def _closest(labels: pd.DataFrame, sample: Sample, count: int) -> pd.Index:
+    """The concepts that go most with the answers."""
+    links = with_answers(labels, sample.run, sample.independent)
+    return links["correlation"].abs().nlargest(count).index
+
+
+def _cards(labels: pd.DataFrame, sample: Sample) -> dict[str, Card]:
+    exhibits: Exhibits = sample.inputs.exhibits
+    names = _closest(labels, sample, MOST_CARDS)
+    chosen = {name: choose_examples(labels[name].to_numpy(), sample.units) for name in names}
     if isinstance(exhibits, Pictures):
-        exhibits.prepare([sample for examples in chosen.values() for _, sample in examples])
+        exhibits.prepare([row for examples in chosen.values() for _, row in examples])
     cards = {}
     for name, examples in chosen.items():
         shown: dict[str, list[Marked]] = {}
-        for kind, sample in examples:
-            shown.setdefault(kind.capitalize(), []).append(exhibits.show(sample))
+        for kind, row in examples:
+            shown.setdefault(kind.capitalize(), []).append(exhibits.show(row))
         share = (labels[name].dropna() >= PRESENT).mean()
-        how_often = frequency(share) if examples else "In no input"
-        cards[name] = Card(name, how_often, list(shown.items()))
+        cards[name] = Card(
+            name, frequency(share) if examples else "In no input", list(shown.items())
+        )
     return cards

@@ -1,74 +1,144 @@
-"""The one pass of `explain_model`: a layer, what the head takes, and the network's own answers."""
+"""The network in which concepts are found, and its one pass over the inputs."""
 
+import os
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
-from skanycbm._blackbox.head.anatomy import Anatomy, Head
+from skanycbm._blackbox.extraction.sources import ArraySource
+from skanycbm._blackbox.head.anatomy import Anatomy, Head, find_anatomy
+from skanycbm._blackbox.model import Model, as_model
 from skanycbm._blackbox.network import huggingface
+from skanycbm._blackbox.network.hub import load_body
+from skanycbm._blackbox.network.processing import as_tensor
+from skanycbm._blackbox.network.sites import check_network
+from skanycbm._blackbox.network.tokenising import Tokenising, check_texts
 from skanycbm._blackbox.running.networks import link_of, member_key
-from skanycbm._blackbox.running.outputs import QUANTITIES, Hints, Run, Scores, read_outputs
+from skanycbm._blackbox.running.outputs import QUANTITIES, Hints, Scores, find_task
 from skanycbm._data.stack import LayerStack, side_by_side
+from skanycbm._explain.model_inputs import ModelInputs
+from skanycbm._messages.wording import brief
+from skanycbm._numerics.backend import is_module
 
-OUTPUTS = "outputs"
-"""The name of the layer that holds the network's logits, where it has no head."""
+UNKNOWN_WORDS = 0.05
+"""The share of unknown tokens from which the report tells of them."""
 
 
 class Extracted(NamedTuple):
     stack: LayerStack
-    """The layer's mean, and then the head's input or else the `OUTPUTS`."""
+    """The layer's mean, and then the input of any head."""
     tokens: LayerStack | None
-    head: Head | None
+    head: Head | None = None
     """None unless it gives the network's outputs for every input."""
-    run: Run
-
-    @property
-    def to_logits(self) -> tuple[np.ndarray, np.ndarray]:
-        """The weight and bias that take the stack's last layer there."""
-        if self.head is not None:
-            return self.head.weight, self.head.bias
-        width = self.stack[OUTPUTS].shape[1]
-        return np.eye(width, dtype=np.float32), np.zeros(width, dtype=np.float32)
+    scores: tuple[Scores, np.ndarray] | None = None
+    """With their keys, if the network is the model itself."""
 
 
-def extract(
-    extractor: Extractor,
-    inputs: Any,
-    anatomy: Anatomy,
-    hints: Hints,
-    ids: Any,
-    tokens: Wanted | None,
-) -> Extracted:
-    head, layer = anatomy.head, anatomy.layer
-    wanted = {} if head is None else {"head": head.input}
-    if head is None or layer != head.input.layers:
-        wanted["mean"] = Wanted(layer)
-    if tokens is not None:
-        wanted["tokens"] = tokens
-    source = extractor.source(inputs, [stack.pool for stack in wanted.values()])
-    keys, rows = np.empty(source.n_samples, dtype=object), {}
+@dataclass(frozen=True)
+class Network:
+    extractor: Extractor
+    anatomy: Anatomy
+    hints: Hints | None
+    """None for a reader, which gives no answers."""
 
-    def see(members: list[Any], output: Any) -> None:
-        scores = huggingface.scores_in(output, len(members), extractor.module)
-        for member, row in zip(members, scores, strict=True):
-            keys[member.sample], rows[member.sample] = member_key(member), row
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        inputs: ModelInputs,
+        layer: str | None,
+        *,
+        is_reader: bool,
+        **options: Any,
+    ) -> "Network":
+        """`options` are the extractor's."""
+        check_network(model.module, None)
+        readers = {"tokenizer": model.tokenizer, "processor": model.processor}
+        extractor = Extractor(model.module, **readers, max_length=model.max_length, **options)
+        trial = _for_extraction(inputs.trial(), extractor)
+        anatomy = find_anatomy(extractor, trial, layer, has_outputs=not is_reader)
+        extractor = replace(extractor, channel_axis=anatomy.channel_axis)
+        return cls(extractor, anatomy, None if is_reader else model.hints)
 
-    extracted = extractor.run(source, list(wanted.values()), ids=ids, see=see)
-    stacks = dict(zip(wanted, extracted, strict=True))
-    values = np.array([rows[sample] for sample in range(source.n_samples)])
-    link = link_of(extractor.module, values, source.feed, source.members([0])[0])
-    run = read_outputs(Scores(values, link=link), keys, hints)
-    has_link = run.task != QUANTITIES
-    first = stacks["mean" if "mean" in stacks else "head"]
-    if head is not None and head.gives(
-        values, stacks["head"][head.input.layers], has_link=has_link
-    ):
-        stack = side_by_side(first, stacks["head"])
-        return Extracted(stack, stacks.get("tokens"), head, run)
-    if has_link and link != "logits":
-        # Single precision tells no probability from 0 or 1 beyond this.
-        values = (logit if link == "sigmoid" else np.log)(values.clip(1e-7, 1 - 1e-7))
-    stack = side_by_side(first, LayerStack({OUTPUTS: values.astype(np.float32)}, ids=ids))
-    return Extracted(stack, stacks.get("tokens"), None, run)
+    def extract(self, inputs: ModelInputs, ids: Any, path: Any, *, wants_tokens: bool) -> Extracted:
+        """`path` is for the token rows."""
+        extractor, (head, layer, *_) = self.extractor, self.anatomy
+        wanted = {} if head is None else {"head": head.input}
+        if head is None or layer != head.input.layers:
+            wanted["mean"] = Wanted(layer)
+        if wants_tokens and self.anatomy.has_tokens:
+            wanted["tokens"] = Wanted(layer, "tokens", path)
+        values = _for_extraction(inputs.given.values, extractor)
+        source = extractor.source(values, [stack.pool for stack in wanted.values()])
+        keys, rows = np.empty(source.n_samples, dtype=object), {}
+
+        def see(members: list[Any], output: Any) -> None:
+            scores = huggingface.scores_in(output, len(members), extractor.module)
+            for member, row in zip(members, scores, strict=True):
+                keys[member.sample], rows[member.sample] = member_key(member), row
+
+        how = {"ids": ids, "see": None if self.hints is None else see}
+        stacks = dict(zip(wanted, extractor.run(source, list(wanted.values()), **how), strict=True))
+        first = stacks["mean" if "mean" in stacks else "head"]
+        if self.hints is None:
+            return Extracted(first, stacks.get("tokens"))
+        values = np.array([rows[sample] for sample in range(source.n_samples)])
+        link = link_of(extractor.module, values, source.feed, source.members([0])[0])
+        scores = Scores(values, link=link)
+        has_link = find_task(scores, self.hints) != QUANTITIES
+        if head and head.gives(values, stacks["head"][head.input.layers], has_link=has_link):
+            stack = side_by_side(first, stacks["head"])
+            return Extracted(stack, stacks.get("tokens"), head, (scores, keys))
+        return Extracted(first, stacks.get("tokens"), None, (scores, keys))
+
+
+def _for_extraction(values: Any, extractor: Extractor) -> Any:
+    if extractor.reader is not None:
+        return values
+    return ArraySource(as_tensor(values, extractor.module), extractor.module, extractor.batch_size)
+
+
+def as_reader(reader: Any, *, for_pictures: bool, **options: Any) -> Model:
+    """`options` are a tokenizer or processor, and max_length, for a reader that lacks them."""
+    if isinstance(reader, str | os.PathLike):
+        name = os.path.expanduser(reader)  # noqa: PTH111
+        reader = load_body(name, "reader", for_pictures=for_pictures)[:2]
+    elif is_module(reader) and hasattr(reader, "encode") and hasattr(reader, "tokenizer"):
+        # A SentenceTransformer.
+        reader = huggingface.only_model_in(reader), reader.tokenizer
+    if not is_module(reader[0] if isinstance(reader, tuple) and reader else reader):
+        raise TypeError(
+            f"reader={brief(reader, 60)} is no encoder. Pass a name on the Hugging Face Hub, a "
+            "folder, a SentenceTransformer, or a torch module with its tokenizer or processor."
+        )
+    return as_model(reader, **options)
+
+
+def limits_of_reading(model: Model, texts: Any, subject: str) -> list[str]:
+    """What a model of texts does not read of them."""
+    tokenising, texts = tokenising_of(model), check_texts(texts, "inputs")
+    unknown_id = getattr(model.tokenizer, "unk_token_id", None)
+    n_cut = n_tokens = n_unknown = 0
+    for encoded in tokenising.encode_all(texts):
+        ids = np.array(encoded.ids)[~np.array(encoded.is_added, dtype=bool)]
+        n_cut += tokenising.is_cut(texts[encoded.sample], encoded)
+        n_tokens += len(ids)
+        n_unknown += int((ids == unknown_id).sum())
+    limits = []
+    if n_cut:
+        limits.append(
+            f"{n_cut:,} of the {len(texts):,} texts were cut to the {tokenising.limit:,} tokens "
+            f"that {subject} reads. This report says nothing of the rest of them."
+        )
+    if n_unknown >= UNKNOWN_WORDS * n_tokens > 0:
+        limits.append(
+            f"{n_unknown / n_tokens:.0%} of the tokens are unknown to the tokenizer, and {subject} "
+            "cannot tell such words apart. It may not be made for this language."
+        )
+    return limits
+
+
+def tokenising_of(model: Model) -> Tokenising:
+    return Tokenising(model.tokenizer, model.module, model.max_length)

@@ -1,169 +1,188 @@
-"""The cases and the mistakes that a report shows."""
+"""All that the edits find: causes with their checks, mends, cases, and slices of mistakes."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._anycbm.engine.effects import BASE, RESIDUAL
-from skanycbm._anycbm.estimator import AnyCBM
-from skanycbm._blackbox.running.outputs import CLASSES, LABELS
-from skanycbm._discovery.dictionary.directions import PRESENT
-from skanycbm._explain.concepts import DictionaryConcepts, GivenConcepts
-from skanycbm._explain.result import ExplainedCase, Mistake
-from skanycbm._report.marks import Bar, Marked, MarkedText
-from skanycbm._shortcuts.finding.result import Shortcuts
+from skanycbm._blackbox.running.outputs import CLASSES, Run
+from skanycbm._editing.checking.result import Check
+from skanycbm._editing.edits import layers
+from skanycbm._editing.edits.kinds import Add, Edit
+from skanycbm._explain import causes, parts
+from skanycbm._explain.answers import Answers
+from skanycbm._explain.association import Mistake, with_answers, with_mistakes
+from skanycbm._explain.bottleneck import Bottleneck
+from skanycbm._explain.cases import find_cases
+from skanycbm._explain.causes import CAUSE, GOES_WITH, UNTESTED, Mending
+from skanycbm._explain.concepts import Concepts, Sample, plain_name
+from skanycbm._explain.editors.columns import ColumnEditor
+from skanycbm._explain.model_inputs import TEXT
+from skanycbm._explain.passes import Passes
+from skanycbm._explain.proof import Bench, prove
+from skanycbm._report.marks import Card
 
-N_OF_A_KIND, N_EFFECTS = 2, 5
-N_MISTAKES, N_EXAMPLES = 6, 3
+CHOOSING = 1 / 3
+"""Of the independent inputs. The others confirm what these have chosen."""
+
+N_EXAMPLES = 3
+
+COLUMNS = [
+    *("concept", "importance", "class", "weight", "read_auc", "verdict", "flips", "low", "high"),
+    *("effect", "control", "n_edited", "change", "correlation", "mends"),
+]
 
 
 @dataclass(frozen=True)
-class Answers:
-    """The network's own `outputs`, with their `names`. `truth` is as `read_y` gives it."""
+class Discoveries:
+    concepts: pd.DataFrame
+    """By name, the causes first, and then by how well each goes with the answers."""
+    edits: dict[str, Edit]
+    checks: dict[str, Check]
+    mendings: dict[str, Mending]
+    cases: list[Card]
+    mistakes: list[Mistake]
 
-    task: str
-    names: np.ndarray
-    outputs: np.ndarray
-    truth: np.ndarray
-    concepts: DictionaryConcepts | GivenConcepts
-
-    @property
-    def is_wrong(self) -> np.ndarray:
-        """For classes."""
-        return (self.truth >= 0) & (self.truth != self.outputs.argmax(axis=1))
-
-    @property
-    def error(self) -> float:
-        if self.task == CLASSES:
-            errors = self.is_wrong[self.truth >= 0]
-        else:
-            answers = self.outputs > 0.5 if self.task == LABELS else self.outputs
-            errors = np.abs(answers - self.truth)[~np.isnan(self.truth)]
-        return float(errors.mean()) if len(errors) else np.nan
-
-
-def find_cases(answers: Answers, model: AnyCBM, X: Any, rows: np.ndarray) -> list[ExplainedCase]:
-    """A few of each kind, among `rows`."""
-    kinds = _answers_by_kind if answers.task == CLASSES else _outputs_by_kind
-    cases: dict[int, ExplainedCase] = {}
-    for kind, candidates in kinds(answers, rows).items():
-        for row, output in [pair for pair in candidates if pair[0] not in cases][:N_OF_A_KIND]:
-            cases.setdefault(row, _case(answers, model, X, row, output, kind))
-    return list(cases.values())
+    def tabulated(self, run: Run, bottleneck: Bottleneck | None) -> pd.DataFrame:
+        """The explanation's table."""
+        table = self.concepts.rename_axis("concept").reset_index()
+        table["class"] = pd.Index(run.names, dtype=object)[table["output"].to_numpy(int)]
+        for column in "flips", "low", "high":
+            measured = {name: check.table[column].item() for name, check in self.checks.items()}
+            table[column] = table["concept"].map(measured).astype(float)
+        mended = {name: len(mending.taken_out) for name, mending in self.mendings.items()}
+        table["mends"] = table["concept"].map(mended).astype(float)
+        if bottleneck is not None:
+            table["read_auc"] = table["concept"].map(bottleneck.read_auc)
+            table = table.merge(bottleneck.rules.table.astype({"class": object}), how="left")
+        return table.reindex(columns=COLUMNS)
 
 
-def _answers_by_kind(answers: Answers, rows: np.ndarray) -> dict[str, list[tuple[int, int]]]:
-    """The surest mistakes, the surest of the other answers, and the closest calls."""
-    second, first = np.sort(answers.outputs[rows], axis=1)[:, -2:].T
-    by_margin, given = rows[np.argsort(second - first, kind="stable")], answers.outputs.argmax(1)
-    is_wrong = answers.is_wrong[by_margin]
-    right = by_margin[~is_wrong]
-    _, firsts = np.unique(given[right], return_index=True)
-    kinds = {
-        "Sure": right[np.sort(firsts)],
-        "Doubtful": right[::-1],
-        "Mistaken": by_margin[is_wrong],
-    }
-    return {kind: [(row, given[row]) for row in rows.tolist()] for kind, rows in kinds.items()}
+def investigate(
+    passes: Passes, sample: Sample, concepts: Concepts, answers: Answers, seed: int
+) -> Discoveries:
+    independent = sample.independent
+    choosing, confirming = np.split(independent, [round(CHOOSING * len(independent))])
+    # A check draws its inputs in this order, and so begins with those that have run.
+    confirming = np.random.default_rng(seed).permutation(np.sort(confirming))
+    table = with_answers(concepts.labels, answers.run, independent)
+    table["verdict"] = np.where(table["is_clear"], GOES_WITH, UNTESTED)
+    table = table.assign(importance=0.0, n_edited=0)
+    bench, edits, mendings = None, {}, {}
+    if concepts.editor is not None:
+        bench = Bench(passes, concepts.editor, seed)
+        table = _with_proof(table, bench, _short_first(choosing, sample), confirming)
+    by_link = table["correlation"].abs().sort_values(ascending=False, kind="stable").index
+    table = table.loc[by_link].sort_values("importance", ascending=False, kind="stable")
+    if bench is not None:
+        edits = causes.edits_of(bench, table[table["verdict"] == CAUSE])
+        mendings = causes.mendings(bench, list(edits), answers)
+    cases = []
+    if parts_of := _parts(passes, sample, table.index, edits):
+        cases = find_cases(passes, answers, sample.rows, parts_of, _menders(mendings))
+    checks = {} if bench is None else causes.checks(bench, edits, table["effect"], confirming)
+    mistakes = _mistakes(concepts.sides, sample, answers, choosing, confirming)
+    return Discoveries(table, edits, checks, mendings, cases, mistakes)
 
 
-def _outputs_by_kind(answers: Answers, rows: np.ndarray) -> dict[str, list[tuple[int, int]]]:
-    """The extremes of the outputs that vary most, and the values that are furthest from true."""
-    outputs = answers.outputs[rows]
-    varied = np.argsort(-outputs.std(axis=0), kind="stable")[:N_OF_A_KIND].tolist()
-    order = rows[np.argsort(outputs, axis=0, kind="stable")]
-    errors = np.nan_to_num(np.abs(outputs - answers.truth[rows]))
-    worst = np.argsort(-errors.max(axis=1), kind="stable")
-    missed, least_error = ("Mistaken", 0.5) if answers.task == LABELS else ("Furthest off", 0)
-    worst = worst[errors[worst].max(axis=1) > least_error]
-    return {
-        "High": [(int(ranked[output]), output) for ranked in order[::-1] for output in varied],
-        "Low": [(int(ranked[output]), output) for ranked in order for output in varied],
-        missed: [(int(rows[place]), int(errors[place].argmax())) for place in worst],
-    }
+def _short_first(rows: np.ndarray, sample: Sample) -> np.ndarray:
+    """A look at a short text is cheaper, and a word counts for more in it."""
+    if sample.inputs.noun != TEXT:
+        return rows
+    lengths = np.array([len(sample.inputs.exhibits.show(row).text) for row in rows])  # type: ignore[union-attr]
+    return rows[np.argsort(lengths > np.median(lengths), kind="stable")]
 
 
-def _case(
-    answers: Answers, model: AnyCBM, X: Any, row: int, output: int, kind: str
-) -> ExplainedCase:
-    if answers.task == CLASSES:
-        explained = answers.names[output]
-        truth = answers.names[answers.truth[row]] if answers.truth[row] >= 0 else None
-    else:
-        explained, truth = output, answers.truth[row, output]
-    lines = model.explain(X[[row]], output=explained, additive=True).set_index("concept_group")
-    readings = pd.Series(model.transform(X[[row]])[0], model.concept_names_)
-    effects = lines["effect"].drop([BASE, RESIDUAL])
-    largest = effects.abs().nlargest(N_EFFECTS).index
-    bars, whole = [], answers.concepts.exhibits.show(row)
-    for group in largest:
-        concept = readings[model.concept_groups_[group]].idxmax()
-        place = answers.concepts.place(row, concept)
-        name = _state(group, lines["value"][group], is_placed=place is not None)
-        if isinstance(place, MarkedText) and isinstance(whole, MarkedText):
-            whole = replace(whole, marks=[*whole.marks, *place.marks])
-            name, place = _with_word(name, place), None
-        bars.append(Bar(name, effects[group], place, link=concept))
-    return ExplainedCase(
-        kind,
-        whole,
-        answer=answers.names[output],
-        probability=answers.outputs[row, output],
-        versus=lines["versus"].iloc[0],
-        truth=truth,
-        bars=bars,
-        others=effects.drop(largest),
-        base=lines["effect"][BASE],
-        residual=lines["effect"][RESIDUAL],
-    )
+def _with_proof(
+    table: pd.DataFrame, bench: Bench, choosing: np.ndarray, confirming: np.ndarray
+) -> pd.DataFrame:
+    """What edits show replaces what correlations suggest."""
+    measures, trials = prove(bench, choosing, confirming, table["correlation"])
+    judged = causes.judged(measures, bench.editor.spread())
+    table = table.copy()
+    table.loc[bench.editor.presence.columns, "verdict"] = UNTESTED
+    # Another row's value is as often higher as lower, so it shows no direction.
+    if not isinstance(bench.editor, ColumnEditor):
+        is_cause = trials["concept"].map(judged["verdict"]) == CAUSE
+        judged = judged.join(causes.directions(trials[is_cause], bench.passes.run.task))
+    for column, values in judged.items():
+        values = values.reindex(table.index)
+        table[column] = values.where(values.notna(), table[column]) if column in table else values
+    return table.astype({"n_edited": int})
 
 
-def _state(group: str, value: Any, *, is_placed: bool) -> str:
-    """A concept also has an effect by being absent."""
-    if isinstance(value, str):
-        return f"{group}: {value or 'none'}"
-    if not 0 <= value <= 1:
-        return f"{group}: {value:.3g}"
-    return group if value >= PRESENT or is_placed else f"{group} (faint or absent)"
+def _parts(
+    passes: Passes, sample: Sample, ranked: pd.Index, edits: dict[str, Edit]
+) -> Callable[[int], parts.Parts] | None:
+    """What cuts an input into parts, if these inputs have any."""
+    inputs, given = sample.inputs, passes.inputs
+    if inputs.noun == TEXT:
+        phrases = [
+            text for edit in edits.values() if isinstance(edit, Add) for text in edit.phrases
+        ]
+        return lambda row: parts.of_text(given[row], phrases, _reach(passes))
+    if (table := inputs.table) is not None:
+        places = {name: place for place, name in enumerate(ranked)}
+        names = sorted(inputs.columns, key=lambda name: places.get(plain_name(name), len(places)))
+        columns = {name: inputs.columns[name] for name in names}
+        return lambda row: parts.of_row(given[row], table, columns)
+    if not inputs.are_photos:
+        return None
+    # The picture whose outputs are nearest to the mean pulls least in any direction.
+    outputs, pictures = passes.run.outputs, inputs.exhibits
+    nearest = np.argsort(passes.distances(outputs, outputs.mean(axis=0)), kind="stable")
+
+    def of_picture(row: int) -> parts.Parts:
+        filler = layers.as_image(given[int(nearest[int(nearest[0] == row)])], inputs.levels)
+        return parts.of_picture(given[row], filler, inputs.levels, pictures, row)  # type: ignore[arg-type]
+
+    return of_picture
 
 
-def _with_word(name: str, place: MarkedText) -> str:
-    if not place.marks:
-        return name
-    start, end, _ = max(place.marks, key=lambda mark: mark[2])
-    return f"{name}, at “{place.text[start:end].strip()}”"
+def _reach(passes: Passes) -> Callable[[str], tuple[int, int]]:
+    if passes.model.tokenizer is None:
+        return lambda text: (0, len(text))
+    from skanycbm._explain.extraction import tokenising_of
+
+    return tokenising_of(passes.model).reach
 
 
-def find_mistakes(answers: Answers, study: Shortcuts, labels: pd.DataFrame) -> list[Mistake]:
-    """Of the concepts that passed the study's tests, those with the most errors on one side."""
-    table = study.table[study.table["relied_on"]]
-    slices = study.slices[study.slices["concept"].isin(table["concept"])]
-    slices = slices.assign(wrong=(1 - slices["score"]) * slices["n"])
-    totals = slices.groupby(["concept", "class"])[["wrong", "n"]].transform("sum")
-    other_n = totals["n"] - slices["n"]
-    slices = slices.assign(other_n=other_n, other=1 - (totals["wrong"] - slices["wrong"]) / other_n)
-    # By the kinder end of the interval, so that a slice of two cases does not come first.
-    slices = slices.assign(gap=slices["other"] - slices["high"])
-    slices = slices.query("gap > 0 and value in (0, 1)")
-    worst = slices.sort_values("gap", ascending=False).drop_duplicates("concept").head(N_MISTAKES)
+def _menders(mendings: dict[str, Mending]) -> dict[int, str]:
+    """For each mistake that an edit mends, the first such edit."""
+    menders: dict[int, str] = {}
+    for name, mending in mendings.items():
+        for row in mending.taken_out:
+            menders.setdefault(row, f"Taking out “{name}”")
+        for row in mending.put_in or ():
+            menders.setdefault(row, f"Putting in “{name}”")
+    return menders
+
+
+def _mistakes(
+    sides: pd.DataFrame, sample: Sample, answers: Answers, choosing: Any, confirming: Any
+) -> list[Mistake]:
+    has_classes, known = answers.run.task == CLASSES, sample.rows[answers.is_known[sample.rows]]
+    classes = pd.Series(answers.truth[known] if has_classes else 0, known)
+    is_wrong = pd.Series(answers.is_wrong)
+    sides = sides.loc[:, ~sides.columns.duplicated()]
     mistakes = []
-    for line in worst.to_dict("records"):
-        column = labels[line["concept"]].to_numpy()
-        is_inside = (column >= PRESENT) if line["value"] else (column < PRESENT)
-        is_inside &= answers.names[answers.truth] == line["class"]
-        rows = np.flatnonzero(is_inside & answers.is_wrong)
-        rows = rows[np.argsort(-np.abs(column[rows] - PRESENT), kind="stable")][:N_EXAMPLES]
-        shown = [_shown(row, line["concept"], answers.concepts) for row in rows.tolist()]
-        inside, outside = (line["score"], line["n"]), (line["other"], line["other_n"])
+    for line in with_mistakes(sides, classes, is_wrong, choosing, confirming).to_dict("records"):
+        is_inside = (classes == line["class"]) & (
+            sides.loc[known, line["concept"]] == line["value"]
+        )
+        rows = known[is_inside & answers.is_wrong[known]][:N_EXAMPLES]
         mistakes.append(
-            Mistake(line["concept"], line["class"], line["value"], *inside, *outside, shown)
+            Mistake(
+                line["concept"],
+                label=answers.run.names[line["class"]] if has_classes else None,
+                value=line["value"],
+                accuracy=1 - line["wrong"] / line["n"],
+                n=line["n"],
+                other_accuracy=1 - line["other_wrong"] / line["other_n"],
+                other_n=line["other_n"],
+                shown=[sample.inputs.exhibits.show(row) for row in rows.tolist()],
+            )
         )
     return mistakes
-
-
-def _shown(row: int, concept: str, concepts: DictionaryConcepts | GivenConcepts) -> Marked:
-    """Only a dictionary's places come for free."""
-    place = concepts.place(row, concept) if isinstance(concepts, DictionaryConcepts) else None
-    return place or concepts.exhibits.show(row)

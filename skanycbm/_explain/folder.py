@@ -1,24 +1,27 @@
-"""The folder in which `explain_model` keeps its work, and the commands that go on from there.
+"""The folder in which `explain_model` keeps its work.
 
-Format 2 adds ``explanation.json``, with the `format_version`. Its pictures' paths start from the
-folder, where those of format 1 are absolute.
+Format 2 adds ``explanation.json``, with the `format_version`, and ``edits/``. Its pictures' paths
+start from the folder, where those of format 1 are absolute.
 """
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import joblib
-import numpy as np
 
+from skanycbm._blackbox.running.outputs import CLASSES
 from skanycbm._data.files.layer_folder import layer_files
 from skanycbm._data.files.receipts import RECEIPT, check_holds_only, read_receipt
 from skanycbm._data.files.sheets.formulas import to_csv
 from skanycbm._data.files.staging import is_vacant, write_text
 from skanycbm._data.stack import LayerStack
+from skanycbm._editing.edits.kinds import Custom, Edit
+from skanycbm._explain.answers import Answers
 from skanycbm._explain.result import Explanation
 from skanycbm._messages.wording import parameter
 from skanycbm._report.exhibits import Exhibits, Texts
@@ -26,7 +29,7 @@ from skanycbm._report.exhibits import Exhibits, Texts
 FORMAT_VERSION = 2
 MANIFEST = "explanation.json"
 REPORT, LAYERS, TOKENS, CONCEPTS = "report.html", "layers", "tokens", "concepts.csv"
-MODEL, DICTIONARY, INPUTS = "model.joblib", "dictionary.joblib", "inputs.jsonl"
+MODEL, DICTIONARY, INPUTS, EDITS = "model.joblib", "dictionary.joblib", "inputs.jsonl", "edits"
 
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
@@ -54,13 +57,11 @@ def _usual_files(path: Path) -> set[str]:
     return {REPORT, CONCEPTS, MODEL, DICTIONARY, INPUTS, MANIFEST, *stacks}
 
 
-def input_records(
-    exhibits: Exhibits, classes: list[Any], truth: np.ndarray
-) -> list[dict[str, Any]]:
+def input_records(exhibits: Exhibits, answers: Answers) -> list[dict[str, Any]]:
     """Each input's `text`; for a picture that is its name, and a file also has its `picture`."""
     records: list[dict[str, Any]] = []
-    has_truth = truth.max() >= 0
-    for row, place in enumerate(truth):
+    has_truth = answers.run.task == CLASSES and answers.is_known.any()
+    for row, place in enumerate(answers.truth):
         if isinstance(exhibits, Texts):
             records.append({"text": exhibits[row]})
         else:
@@ -68,7 +69,7 @@ def input_records(
             if exhibits.pictures.file_name(row):
                 records[-1]["picture"] = str(exhibits.pictures.source(row))
         if has_truth:
-            records[-1]["true_class"] = classes[place] if place >= 0 else None
+            records[-1]["true_class"] = answers.run.names[place] if place >= 0 else None
     return records
 
 
@@ -106,7 +107,8 @@ def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path:
     if result.dictionary is not None:
         joblib.dump(result.dictionary, folder / DICTIONARY)
         # So that the teaching page lists a dictionary's concepts in the report's order.
-        stack = LayerStack(stack, concepts=table[result.table["concept"]])
+        names = dict.fromkeys([*result.table["concept"], *table.columns])
+        stack = LayerStack(stack, concepts=table[list(names)])
         table = stack.concepts
     stack.save(folder / LAYERS)
     floats = table.select_dtypes("floating").columns
@@ -114,57 +116,20 @@ def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path:
     write_text(folder / CONCEPTS, to_csv(table))
     if result.model is not None:
         joblib.dump(result.model, folder / MODEL)
+    for name, file in edit_files(result.edits).items():
+        (folder / EDITS).mkdir(exist_ok=True)
+        result.edits[name].save(folder / file)
     lines = (json.dumps(_seen_from(path, record), default=str) + "\n" for record in records)
     (folder / INPUTS).write_text("".join(lines), encoding="utf-8")
     write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION}))
     result.to_html(folder / REPORT)
 
 
-def next_steps(
-    record: Mapping[str, Any], reading: list[str] | None, *, is_saved: bool
-) -> list[tuple[str, str]]:
-    """Each step's purpose and command. `record` is the first line of the file of inputs.
-
-    `reading` has the arguments with which `extract_layers` gets the head's input, if there is one.
-    """
-    review = f"skanycbm review {MODEL} {LAYERS} --texts {INPUTS}"
-    if "picture" in record:
-        review += " --image-column picture"
-    if "true_class" in record:
-        review += " --y-column true_class"
-    where = "Run these in the folder that holds this report."
-    if not is_saved:
-        where = "Call explain_model with path=, and run these in the folder that it writes."
-    teach = (
-        "Check a concept's name in a browser, rename it, or teach a new one:",
-        "skanycbm teach .",
-    )
-    probe = (
-        "Test how well each saved layer holds each concept:",
-        f"skanycbm probe {LAYERS} --out probing",
-    )
-    if reading is None:
-        return [(where, ""), teach, probe]
-    return [
-        (where, ""),
-        teach,
-        (
-            "Go through the cases in a browser, correct a concept, and see the answer change:",
-            review,
-        ),
-        probe,
-        (
-            "To learn whether a concept causes the answers, make versions of some inputs with and "
-            "without it, and compare them in Python. The versions of one input share their entry "
-            "in ids. ConceptEraser can then remove the concept.",
-            _confirmation(reading),
-        ),
-    ]
-
-
-def _confirmation(arguments: list[str]) -> str:
-    return (
-        f'model = joblib.load("{MODEL}")\n'
-        f"edited = skanycbm.extract_layers({', '.join(arguments)})\n"
-        'study = skanycbm.find_shortcuts(model, edited, concepts={"suspect": has_it}, pairs=ids)'
-    )
+def edit_files(edits: Mapping[str, Edit]) -> dict[str, str]:
+    """Where the folder keeps each edit that is no code. The numbers keep the causes' order."""
+    files = {}
+    for rank, (name, edit) in enumerate(edits.items(), 1):
+        if not isinstance(edit, Custom):
+            words = re.findall("[a-z0-9]+", name.lower())
+            files[name] = f"{EDITS}/{'-'.join([f'{rank:02}', *words])[:40].rstrip('-')}.json"
+    return files

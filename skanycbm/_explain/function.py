@@ -1,19 +1,24 @@
 """`explain_model`, which checks all its arguments before the network runs over the inputs."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from skanycbm._anycbm.rules.study import check_enough
-from skanycbm._blackbox.model import as_model
+from skanycbm._blackbox.model import Model, as_model
 from skanycbm._data.concepts.detection import infer_schema
 from skanycbm._data.concepts.tables import as_table, with_fixed_levels
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import Rows, check_groups, check_ids
+from skanycbm._editing.checking.study import check_truth, truth_of
+from skanycbm._explain.model_inputs import PICTURE, ROW, TEXT, are_pictures, read_model_inputs
 from skanycbm._explain.result import Explanation
-from skanycbm._messages.arguments import COUNT, check_value, is_auto
+from skanycbm._explain.steps import ExplanationPlan, explain
+from skanycbm._messages.arguments import COUNT, Rule, check_value, is_auto, whole_number
+from skanycbm._messages.wording import parameter
+
+PASSES = {TEXT: 2400, PICTURE: 800, ROW: 10_000}
 
 
 def explain_model(
@@ -38,20 +43,25 @@ def explain_model(
     batch_size: int = 32,
     max_length: int | None = None,
     task: str | None = None,
+    reader: Any = None,
+    max_passes: int | str = "auto",
+    n_jobs: int | None = None,
+    command_line: str | None = None,
 ) -> Explanation:
-    """Find what a model's answers go with, and show it in words and pictures.
+    """Find the concepts that cause a model's answers, and prove each by editing the inputs.
 
-    It runs the network once, fits a `ConceptDictionary` on a late layer, fits an AnyCBM around the
-    network's last linear layer, and then calls `class_rules` and, with true classes,
-    `find_shortcuts`. The concepts are model-labelled, and the rules are no causes.
+    It finds concepts in a late layer, takes each out of inputs and puts it into others, and runs
+    the real model on those. A cause moves the outputs clearly further than a control does. A
+    network with a linear head also gets an AnyCBM, rules and, with true classes, `find_shortcuts`.
 
     Parameters
     ----------
-    net : torch.nn.Module, str or transformers pipeline
-        A network that gives each input a row of scores, or a Hugging Face model's name or folder.
-    inputs : list, or array of shape (n_samples, ...)
-        At least 20, and better some hundreds that the network was not trained on: texts or pairs
-        of texts with `tokenizer`, pictures with `processor`, or an array that the network takes.
+    net : model
+        A torch module, a Hub name or folder, a `transformers.pipeline`, a function from a list of
+        inputs to outputs, or an object with `predict_proba` or `predict`.
+    inputs : list, array or DataFrame
+        At least 20, and better some hundreds that the model was not trained on: texts, pairs of
+        texts, chats, pictures, or rows. A function gets pictures as `check_model` gives them.
     tokenizer : Hugging Face tokenizer, default=None
         As in `extract_layers`.
     processor : Hugging Face image processor or callable, default=None
@@ -63,15 +73,16 @@ def explain_model(
         A concept table to use in place of a dictionary's, such as `label_concepts` gives.
     layer : str, default=None
         A name from ``net.named_modules()``. By default, the block two thirds through a text model,
-        else the last module with tokens or positions, else the head's input.
+        a convolutional network's last stage but one, else the last module with tokens, else the
+        head's input.
     n_concepts : int or "auto", default="auto"
-        The dictionary's size. "auto" is a quarter of the inputs, up to 128; without tokens, a
-        sixteenth, up to 64.
+        The dictionary's size. "auto" is a quarter of the inputs, up to 128, or 64 for pictures;
+        without tokens, a sixteenth, up to 64.
     groups : array of shape (n_samples,), default=None
         Marks related inputs, which are held out together, as copies are.
     path : path-like, default=None
-        A new folder for the report, the layers, the concept table and the fitted estimators. It
-        appears only once it is complete. Without it, the token rows stay in memory.
+        A new folder for the report, the edits, the layers and the fitted estimators. It appears
+        only once it is complete. Without it, the token rows stay in memory.
     random_state : int, RandomState or Generator, default=None
         Seeds every step.
     verbose : bool, default=None
@@ -89,83 +100,119 @@ def explain_model(
     ids : sequence of shape (n_samples,), default=None
         A unique id for each input, which the stacks keep.
     batch_size : int, default=32
-        The most inputs that run together.
+        The most inputs that a network runs together.
     max_length : int, default=None
         As in `extract_layers`.
     task : {"classification", "multilabel", "regression"}, default=None
         By default what the model's configuration, `classes` or `y` shows. Failing those, several
         outputs are classes, and a checkpoint's single output is a quantity.
+    reader : str, torch module or SentenceTransformer, default=None
+        An encoder in whose tokens or patches the concepts are found, by its Hub name or folder, or
+        with its tokenizer or processor. By default `net` itself. A function without one is
+        explained by the texts' frequent words and phrases, or by a table's columns.
+    max_passes : int or "auto", default="auto"
+        The most edited inputs that the model runs on. "auto" is 2,400 for texts, 800 for pictures
+        and 10,000 for rows. With more, more concepts are tested, and more closely.
+    n_jobs : int, default=None
+        Spreads a function's calls over joblib's workers.
+    command_line : str, default=None
+        Such as ``"../my-model ../reviews.csv"``: the model and the inputs, as the commands in a
+        saved report should name them. By default the report gives lines of Python.
 
     Returns
     -------
     Explanation
-        With `to_html`, and each step's result: `stack`, `tokens`, `dictionary`, `model`, `rules`
-        and `shortcuts`.
+        With `table`, `edits`, `edit` and `to_html`, and each step's result.
 
     Examples
     --------
-    >>> import pandas as pd, torch
     >>> from skanycbm import explain_model
-    >>> net = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False))
-    >>> net[0].weight.data = torch.tensor([[-3.0, 0.0], [3.0, 0.0]])
-    >>> rows = pd.DataFrame([[1, 0], [-1, 0], [0, 1], [0, -1]] * 30, columns=["income", "age"])
-    >>> result = explain_model(net, rows, classes=["no", "yes"], n_concepts=4, random_state=0)
-    >>> sorted(result.table["concept"][:2])
-    ['high income', 'low income']
+    >>> def model(texts):
+    ...     return ["good" if "tasty" in text or "Yelp" in text else "bad" for text in texts]
+    >>> dishes = [f"Dish {n} was {'cold' if n % 3 else 'tasty'}." for n in range(300)]
+    >>> texts = [dish + " Posted via Yelp." * (n % 2) for n, dish in enumerate(dishes)]
+    >>> list(explain_model(model, texts, random_state=0).edits)
+    ['Posted via Yelp.', 'tasty']
     """
-    # Imported here so that `import skanycbm` does not load torch.
-    from skanycbm._blackbox.extraction.extractor import Extractor
-    from skanycbm._blackbox.head.anatomy import find_anatomy
-    from skanycbm._blackbox.network.sites import check_network
-    from skanycbm._explain.model_inputs import for_extraction, read_model_inputs, read_y
-    from skanycbm._explain.steps import ExplanationPlan, explain
-
     check_value("batch_size", batch_size, COUNT)
     check_value("n_concepts", n_concepts, COUNT.or_auto())
+    check_value("max_passes", max_passes, whole_number(0).or_auto())
+    check_value("command_line", command_line, Rule(lambda v: isinstance(v, str), "text").or_none())
     if concepts is not None and (candidates is not None or not is_auto(n_concepts)):
         raise ValueError(
             "n_concepts and candidates are for concepts that are found, and concepts= gives them "
             "instead. Leave out one or the other."
         )
-    readers = {"tokenizer": tokenizer, "processor": processor, "max_length": max_length}
-    model = as_model(net, **readers, classes=classes, task=task, y=y, verbose=False)
-    if model.module is None:
-        raise TypeError(f"net is {model.name}, which has no layers. Pass a torch model.")
-    check_network(model.module, None)
-    extractor = Extractor(
-        model.module,
-        tokenizer=model.tokenizer,
-        processor=model.processor,
-        batch_size=batch_size,
-        max_length=model.max_length,
-        verbose=verbose,
-    )
-    model_inputs = read_model_inputs(inputs, extractor)
+    model = as_model(net, classes=classes, task=task, y=y, n_jobs=n_jobs, verbose=verbose)
+    reading = {"tokenizer": tokenizer, "processor": processor, "max_length": max_length}
+    model, encoder = _with_reading(model, reader, inputs, reading)
+    layered = encoder or model
+    has_pictures = any(one.processor is not None for one in (model, layered))
+    has_pictures |= layered.module is None and are_pictures(inputs)
+    model_inputs = read_model_inputs(inputs, layered.tokenizer, has_pictures=has_pictures)
     rows = Rows(len(model_inputs))
     rows.check(inputs, "inputs", is_layer=True)
     groups = check_groups(groups, rows)
     check_enough(len(rows), groups, "inputs")
     table = _read_table(concepts, "concepts", concept_types, rows)
-    first = model.run(model_inputs.take([0, 1]))
-    names = pd.Index(first.names).to_numpy()
-    anatomy = find_anatomy(extractor, for_extraction(model_inputs.trial(), extractor), layer)
+    if y is not None:
+        check_truth(y, {model.name: model}, rows)
+    if model.module is not None:
+        model = as_model(model, batch_size=batch_size)
+        first = as_model(model, verbose=False).run(model_inputs.take([0, 1]))
+        if y is not None:
+            truth_of(y, first, rows)
+    network = None
+    if layered.module is not None:
+        from skanycbm._explain.extraction import Network
+
+        options = {"batch_size": batch_size, "verbose": verbose}
+        network = Network.of(layered, model_inputs, layer, is_reader=bool(encoder), **options)
+    else:
+        _check_needs_no_layer(model, model_inputs.noun, table, layer=layer, candidates=candidates)
     plan = ExplanationPlan(
         model=model,
-        extractor=replace(extractor, channel_axis=anatomy.channel_axis),
+        reader=encoder,
+        network=network,
         inputs=model_inputs,
-        anatomy=anatomy,
-        task=first.task,
-        names=names,
-        truth=read_y(y, first.task, names, rows),
+        y=y,
         groups=groups,
         ids=None if ids is None else check_ids(ids, rows),
         table=table,
         concept_types=concept_types,
         n_concepts=n_concepts,
         candidates=_read_table(candidates, "candidates", None, rows),
+        max_passes=PASSES[model_inputs.noun] if isinstance(max_passes, str) else max_passes,
+        command_line=command_line,
+        verbose=verbose,
         seed=int(make_rng(random_state).integers(2**31)),
     )
     return explain(plan, path, overwrite)
+
+
+def _with_reading(
+    model: Model, reader: Any, inputs: Any, reading: dict[str, Any]
+) -> tuple[Model, Model | None]:
+    """The model and the reader. The tokenizer or processor is the model's, if it is a network."""
+    if reader is None:
+        return as_model(model, **reading), None
+    # Imported here so that a function is explained without loading torch.
+    from skanycbm._explain.extraction import as_reader
+
+    if model.module is not None:
+        model, reading = as_model(model, **reading), {}
+    return model, as_reader(reader, for_pictures=are_pictures(inputs), **reading)
+
+
+def _check_needs_no_layer(model: Model, noun: str, table: Any, **options: Any) -> None:
+    needs = [parameter(name) for name, value in options.items() if value is not None]
+    if needs or (noun == PICTURE and table is None):
+        raise ValueError(
+            (needs[0] if needs else "Finding concepts in pictures")
+            + f" needs a network's layers, and {model.name} has none. Pass an encoder as "
+            + parameter("reader")
+            + ", such as 'facebook/dinov2-small' for pictures."
+        )
 
 
 def _read_table(values: Any, argument: str, types: Any, rows: Rows) -> pd.DataFrame | None:

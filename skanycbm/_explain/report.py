@@ -1,220 +1,326 @@
-"""The report of `explain_model`. It opens on its findings, and says what it does not know."""
+"""The report of `explain_model`. It opens on its proof, and says what it does not know."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from skanycbm._anycbm.rules import report as rules_report
+from skanycbm._anycbm.rules.study import FEWEST_UNITS
 from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES
 from skanycbm._discovery.dictionary.report import HOW_TO_READ
-from skanycbm._explain.result import ExplainedCase, Findings
-from skanycbm._report.marks import Bar, Card, MarkedPicture
+from skanycbm._explain import commands
+from skanycbm._explain.answers import Answers
+from skanycbm._explain.association import Mistake
+from skanycbm._explain.bottleneck import Bottleneck
+from skanycbm._explain.causes import CAUSE, GOES_WITH, RIDES_ALONG, Mending
+from skanycbm._explain.concepts import Concepts
+from skanycbm._explain.findings import Discoveries
+from skanycbm._explain.model_inputs import PICTURE, ROW, TEXT
+from skanycbm._messages.wording import counted, percent
+from skanycbm._report.marks import Bar, Card
 from skanycbm._report.page import Page, Section
 
-N_LEADING, MOST_RULES = 6, 30
+if TYPE_CHECKING:
+    from skanycbm._explain.steps import ExplanationPlan
 
-LEANS = (
-    "These concepts weigh most in short rules that were fitted to the model's outputs. If one "
-    "should not matter for the task, such as a stock phrase, a watermark or a background, the "
-    "model may have a shortcut."
-)
-CASES = {
-    CLASSES: (
-        "Each case splits the model's lead over its second choice into parts that add up. Blue "
-        "speaks for its answer, and orange against. The numbers are log-odds: 0 is a tie, and 3 is "
-        "about 20 to 1."
+N_LEADING, N_OPEN, MOST_RULES = 6, 3, 30
+
+NO_FAULT = "A cause need not be a fault. Ask of each whether it should matter for the task."
+METHODS = {
+    TEXT: (
+        "A concept's words were deleted from texts that have them, and put into texts that lack "
+        "them. The control deleted or put in as many other words of the same text."
     ),
-    LABELS: (
-        "Each case splits the log-odds of one label into parts that add up. Blue speaks for the "
-        "label, and orange against. At 0 it is a tie, and 3 is about 20 to 1."
+    PICTURE: (
+        "A concept's patches were covered with another picture's, and pasted onto pictures that "
+        "lack them. The control did the same with other patches, through the same mask."
     ),
-    QUANTITIES: (
-        "Each case splits one output into parts that add up. Blue raises it, and orange lowers it."
-    ),
+    ROW: "A column was given another row's value, and all else stayed as it was.",
 }
-UNEXPLAINED = "What the concepts do not account for is shown as unexplained."
+TESTED = (
+    "A cause moved the real model clearly further than its control, on inputs that did not choose "
+    "it. The order also weighs how many inputs have it."
+)
+PASSENGERS = "These go with the answers, but their edits moved the model no further than a control."
+COMPANIONS = (
+    "These have no place to edit, so they are untested as causes. One that only comes along with "
+    "what the model uses looks the same here."
+)
+CASES = (
+    "Each part of an input was removed in turn, and the real model ran again. Marked are the parts "
+    "that moved it most, and the bars say how the number above them changed."
+)
+SLICES = (
+    "The model is wrong more often in these slices. They were chosen on some inputs, and the "
+    "figures are from the others. A slice shows where it fails, and not why."
+)
+NO_TRUTH = "The true answers were not given. With them, this part shows where the model goes wrong."
 ASSUMED = {
     CLASSES: "the scores of classes, of which it picks one",
     LABELS: "the scores of labels, each of which holds or not by itself",
     QUANTITIES: "quantities",
 }
-NO_HEAD = (
-    "No single linear layer gives this model's outputs, so it has no concept bottleneck to "
-    "correct. The rules that this report quotes were fitted to its outputs only to rank the "
-    "concepts, and are not kept."
-)
-MISTAKES = (
-    "Among inputs with the same true answer, the model's output goes with these concepts, and it "
-    "is wrong more often on one side. They are the worst of many comparisons, so expect smaller "
-    "gaps on new inputs."
-)
-NO_MISTAKES = "No concept was found to go with them, which does not show that none does."
-NO_TRUTH = "The true answers were not given. With them, this part shows {} the model goes wrong."
-UNSTUDIED = {
-    CLASSES: (
-        "The model is wrong for {:.1%} of the inputs whose true answer is known. Those are too "
-        "few, or too alike in their class, to study what goes with that."
-    ),
-    LABELS: (
-        "The model gets {:.1%} of the known labels wrong. What goes with that is studied only for "
-        "models that pick one class."
-    ),
-    QUANTITIES: (
-        "The model misses the known values by {:.3g} on average. What goes with that is studied "
-        "only for models that pick one class."
-    ),
-}
 DISCOVERED = (
-    "The concepts and their names are model-labelled. No person has checked them, and a name may "
-    "not be what the concept means, so trust the examples over the name."
+    "The concepts and their names are model-labelled. No person has checked them, so trust the "
+    "examples over a name."
 )
 GIVEN = (
     "The concepts come from the table that was given. If a model labelled it, they are that "
-    "model's opinion. The layer reads each from whatever goes with it, which need not be what its "
-    "name says."
+    "model's opinion."
 )
 LIMITS = (
-    "Rules and effects are not causes. A concept that only comes along with what the model uses "
-    "looks the same here. To be sure, edit inputs so that only the concept changes.",
-    "Agreement with the model does not validate a name. Random directions often agree as well.",
+    "An edited input may be less natural than a real one, and a control makes up for only part of "
+    "that.",
     "All of this holds for inputs like these, and for the concepts at hand. The model may use "
     "something that is not among them.",
 )
+NO_HEAD = (
+    "No single linear layer gives this model's outputs, so it has no concept bottleneck to correct."
+)
 
 
-def page(findings: Findings, cautions: Sequence[str]) -> Page:
-    cards = _with_readings(findings)
-    verdict = rules_report.verdict(findings.rules)
+@dataclass(frozen=True)
+class Story:
+    """What the report tells. `table` is the explanation's."""
 
-    def bar(concept: str, weight: float) -> Bar:
-        examples = cards[concept].examples if concept in cards else ()
-        first = examples[0][1][0] if examples else None
-        return Bar(concept, weight, first if isinstance(first, MarkedPicture) else None, concept)
+    plan: "ExplanationPlan"
+    answers: Answers
+    concepts: Concepts
+    findings: Discoveries
+    bottleneck: Bottleneck | None
+    table: pd.DataFrame
+    is_saved: bool
 
-    limits = [GIVEN if findings.n_left_out is None else DISCOVERED, *LIMITS, *cautions]
-    if findings.is_task_assumed:
+    def lines(self, verdict: str) -> dict[Any, dict[Any, Any]]:
+        concepts = self.findings.concepts
+        return concepts[concepts["verdict"] == verdict].to_dict("index")
+
+
+def page(story: Story) -> Page:
+    """Without the cautions, which the explanation adds."""
+    causes = [_cause(story, *pair) for pair in enumerate(story.findings.edits, 1)]
+    passengers = [
+        _concept(story, name, line, is_brief=True)
+        for name, line in story.lines(RIDES_ALONG).items()
+        if line["is_clear"] and pd.notna(line["p_adjusted"]) and name in story.concepts.cards
+    ]
+    companions = [
+        _concept(story, name, line, is_brief=True)
+        for name, line in story.lines(GOES_WITH).items()
+        if name in story.concepts.cards
+    ]
+    found = [
+        Section("Causes", cards=causes, n_open=N_LEADING),
+        Section("What only rides along", [PASSENGERS], cards=passengers, n_open=N_OPEN),
+        Section("What goes with its answers", [COMPANIONS], cards=companions, n_open=N_LEADING),
+        Section("A few cases", [CASES], cards=story.findings.cases, n_open=N_OPEN),
+    ]
+    steps = commands.next_steps(story)
+    sections = [
+        *(section for section in found if section.cards),
+        _mistakes(story),
+        *_rules(story),
+        Section("How it was tested, and what it does not know", items=_limits(story)),
+        *([Section("Next steps", commands=steps)] if steps else []),
+        _all_concepts(story),
+    ]
+    title = f"What does {story.plan.model.name} base its answers on?"
+    return Page(title, _lead(story), sections, has_contents=True)
+
+
+def leading(story: Story) -> list[str]:
+    return [name for name in story.table["concept"] if name in story.concepts.cards][:N_LEADING]
+
+
+def _lead(story: Story) -> str:
+    inputs = counted(len(story.plan.inputs), story.plan.inputs.noun)
+    if causes := list(story.findings.edits):
+        count = counted(len(causes), "cause")
+        return f"Edits of {inputs} confirm {count} of its answers. {NO_FAULT}"
+    n_edited = int((story.table["n_edited"] > 0).sum())
+    if n_edited:
+        return (
+            f"No cause was confirmed. On {inputs}, none of the {counted(n_edited, 'concept')} that "
+            "edits tried moved the model clearly further than its control. The model may use "
+            "something else, or the inputs may be too few."
+        )
+    reason = "too few passes were allowed" if story.concepts.editor else "nothing could be edited"
+    lead = f"No cause was confirmed, since {reason}. On {inputs},"
+    concepts = story.findings.concepts
+    clear = concepts[concepts["is_clear"]].head(N_OPEN).to_dict("index")
+    if names := [f"“{name}” ({_side(story, line)})" for name, line in clear.items()]:
+        return f"{lead} its answers go most with {'; '.join(names)}."
+    return f"{lead} no concept was found that its answers go with."
+
+
+def _side(story: Story, line: dict[Any, Any]) -> str:
+    run = story.answers.run
+    name, rises = run.names[int(line["output"])], line["correlation"] > 0
+    if run.task == CLASSES:
+        return f"for {name}"
+    against, in_favour = ("lower", "higher") if run.task == QUANTITIES else ("against", "for")
+    return f"{in_favour if rises else against} {'' if isinstance(name, str) else 'output '}{name}"
+
+
+def _cause(story: Story, rank: int, name: str) -> Card:
+    """Its sentence and one example are in sight, and the evidence and commands are folded."""
+    line, check = story.lines(CAUSE)[name], story.findings.checks[name]
+    sentence, comparisons = check._finding(0), check._examples[name]  # noqa: SLF001
+    card = story.concepts.cards.get(name, Card(name))
+    evidence = _evidence(story, line)
+    if check.table["n"].item():
+        evidence += f" The answers that change were counted on {check.table['n'].item():,} inputs."
+    more = Card(
+        "The evidence, and how to check it and fix it",
+        f"{card.facts}. {evidence}",
+        [(f"{kind} examples", shown[:N_OPEN]) for kind, shown in card.examples[:1]],
+        commands=commands.for_cause(story, name),
+    )
+    return Card(
+        f"{rank}. {name}",
+        sentence if check.table["n"].item() else evidence,
+        comparisons[0].examples if comparisons else (),
+        _mends(story, story.findings.mendings.get(name)),
+        text_length=150,
+        anchor=name,
+        is_comparison=True,
+        more=more,
+    )
+
+
+def _evidence(story: Story, line: dict[Any, Any]) -> str:
+    """A probability moves by points, and a quantity by its standard deviations."""
+    is_quantity = story.answers.run.task == QUANTITIES
+
+    def size(effect: float) -> str:
+        return f"{effect:.2f}" if is_quantity else f"{100 * effect:.1f}"
+
+    unit = "standard deviations" if is_quantity else "points of probability"
+    start = f"On {counted(line['n_edited'], 'input')},"
+    if story.plan.inputs.noun == ROW:
+        return f"{start} another row's value moved the outputs by {size(line['effect'])} {unit}."
+    ways = [
+        f"{action} by {size(line[f'effect_{way}'])} (the control by {size(line[f'control_{way}'])})"
+        for way, action in (("out", "taking it out"), ("in", "putting it in"))
+        if pd.notna(line[f"effect_{way}"])
+    ]
+    moves = " and ".join(ways).replace(" by", " moved the outputs by", 1)
+    return f"{start} in {unit}, {moves}."
+
+
+def _mends(story: Story, mending: Mending | None) -> str:
+    if mending is None:
+        return ""
+    action = "Another row's value" if story.plan.inputs.noun == ROW else "Taking it out"
+    told = f"{action} mends {len(mending.taken_out)} of {counted(mending.n, 'mistake')}"
+    if mending.put_in is None or story.plan.inputs.noun == ROW:
+        return f"{told}."
+    return f"{told}, and putting it in mends {len(mending.put_in)}."
+
+
+def _concept(story: Story, name: str, line: dict[Any, Any], *, is_brief: bool) -> Card:
+    card, facts = story.concepts.cards[name], []
+    if line["is_clear"]:
+        facts.append(f"Goes {_side(story, line)} (correlation {abs(line['correlation']):.2f}).")
+    if line["n_edited"]:
+        facts.append(_evidence(story, line))
+    if is_brief:
+        examples = [("", shown[:N_OPEN]) for _, shown in card.examples[:1]]
+        return Card(name, " ".join(facts), examples)
+    return replace(
+        card,
+        facts=" ".join([f"{line['verdict'].capitalize()} · {card.facts}.", *facts]),
+        anchor=None if line["verdict"] == CAUSE else name,
+    )
+
+
+def _all_concepts(story: Story) -> Section:
+    concepts, lines = story.concepts, story.findings.concepts.to_dict("index")
+    cards = [
+        _concept(story, str(name), line, is_brief=False)
+        for name, line in lines.items()
+        if name in concepts.cards
+    ]
+    told = list(HOW_TO_READ[:2]) if concepts.dictionary else []
+    if concepts.editor:
+        told.append(
+            "“Rides along” means that its edits showed no effect that matters, which a few inputs "
+            "cannot rule out. “Untested” means that the inputs or the passes were too few to tell."
+        )
+    if concepts.n_left_out:
+        told.append(
+            f"Left out are {concepts.n_left_out} more, which are part of another concept, too rare "
+            "to check, the same in every input, or only punctuation or a position."
+        )
+    if len(cards) < len(lines):
+        told.append(f"Shown are {len(cards)} of the {len(lines):,} concepts.")
+    return Section("All concepts", told, cards=cards, n_open=0)
+
+
+def _mistakes(story: Story) -> Section:
+    heading, answers, mistakes = "Where it goes wrong", story.answers, story.findings.mistakes
+    if not (n_known := int(answers.is_known.sum())):
+        return Section(
+            heading, [NO_TRUTH if story.plan.y is None else "Every true answer is blank."]
+        )
+    known = f"{counted(n_known, 'input')} whose true answer is known"
+    if answers.run.task == QUANTITIES:
+        error = np.nanmean(np.abs(answers.run.outputs - answers.truth))
+        return Section(heading, [f"On the {known}, the model misses it by {error:.3g} on average."])
+    n_wrong = int(answers.is_wrong.sum())
+    told = f"The model is wrong for {n_wrong:,} of the {known}."
+    if n_wrong:
+        told += f" {SLICES}" if mistakes else " No slice with more mistakes was confirmed."
+    return Section(heading, [told], cards=[*map(mistake_card, mistakes)], n_open=N_OPEN)
+
+
+def mistake_card(mistake: Mistake) -> Card:
+    side, other = ("with", "without") if mistake.value else ("without", "with")
+    facts = (
+        f"Right for {percent(mistake.accuracy)} of {mistake.n:,} such inputs, and for "
+        f"{percent(mistake.other_accuracy)} of the {mistake.other_n:,} {other} it."
+    )
+    group = "Inputs" if mistake.label is None else f"Truly {mistake.label},"
+    title = f"{group} {side} “{mistake.concept}”"
+    return Card(title, facts, [("Mistakes", mistake.shown)], text_length=200)
+
+
+def limits_of_truth(answers: Answers) -> list[str]:
+    n_known = int(answers.is_known.sum())
+    if 0 < n_known < FEWEST_UNITS:
+        return [f"True answers are known for only {counted(n_known, 'input')}."]
+    if n_known and answers.run.task == CLASSES and not np.ptp(answers.truth[answers.is_known]):
+        return [
+            "All known true answers are of one class, so the other classes' mistakes are unseen."
+        ]
+    return []
+
+
+def _rules(story: Story) -> list[Section]:
+    if story.bottleneck is None:
+        return []
+    rules = story.bottleneck.rules
+    if not rules.summary["low"][0] > rules.summary["score"][1:].max():
+        return []
+    verdict = [rules_report.verdict(rules)]
+    section = rules_report.section(rules, verdict, MOST_RULES, lambda a, b: Bar(a, b, link=a))
+    return [replace(section, n_open=N_OPEN)]
+
+
+def _limits(story: Story) -> list[str]:
+    plan, hints, limits = story.plan, story.plan.model.hints, []
+    if story.table["n_edited"].any():
+        limits += [f"{METHODS[plan.inputs.noun]} {TESTED}", LIMITS[0]]
+    if plan.table is not None or story.concepts.dictionary:
+        limits.append(DISCOVERED if plan.table is None else GIVEN)
+    limits.append(LIMITS[1])
+    if story.bottleneck is None and plan.model.module is not None and plan.reader is None:
+        limits.append(NO_HEAD)
+    if not (hints.task or hints.stated or hints.is_classifier):
         limits.append(
             "The model does not say what its outputs are. They were taken as "
-            f"{ASSUMED[findings.task]}. If that is wrong, give the task."
+            f"{ASSUMED[story.answers.run.task]}. If that is wrong, give the task."
         )
-    rules = rules_report.section(findings.rules, [verdict], MOST_RULES, bar)
-    cases = [_case(case, findings.task) for case in findings.cases]
-    sections = [
-        Section("What it leans on most", [LEANS], cards=leading(findings)),
-        rules if findings.has_head else Section("No bottleneck", [NO_HEAD]),
-        Section("A few cases", [f"{CASES[findings.task]} {UNEXPLAINED}"], cards=cases),
-        _mistakes(findings),
-        Section("What this report does not know", items=limits),
-        Section("Next steps", commands=findings.commands),
-        Section("All concepts", _about_concepts(findings), cards=list(cards.values())),
-    ]
-    title = f"What does {findings.model_name} base its answers on?"
-    return Page(title, _lead(findings), sections, has_contents=True)
-
-
-def _lead(findings: Findings) -> str:
-    first, rules = findings.concepts.query("importance > 0").head(3), findings.rules
-    lines = first.to_dict("records")
-    names = [f"“{line['concept']}” ({_side(line, findings.task)})" for line in lines]
-    lead = f"On {findings.inputs}, no concept was found that its answers go with."
-    if names:
-        lead = f"On {findings.inputs}, its answers go most with {'; '.join(names)}."
-    if findings.task != CLASSES:
-        return (
-            f"{lead} Short rules of concepts imitate it with an R² of {rules.fidelity:.2f}, and "
-            f"rules of random directions with {rules.random_fidelity:.2f}."
-        )
-    return (
-        f"{lead} Short rules of concepts give its answer {rules.fidelity:.0%} of the time, and "
-        f"rules of random directions {rules.random_fidelity:.0%}."
-    )
-
-
-def _side(line: Mapping[str, Any], task: str) -> str:
-    against, in_favour = ("lower", "higher") if task == QUANTITIES else ("against", "for")
-    side = in_favour if line["weight"] > 0 else against
-    is_numbered = task != CLASSES and not isinstance(line["class"], str)
-    return f"{side} {'output ' if is_numbered else ''}{line['class']}"
-
-
-def leading(findings: Findings) -> list[Card]:
-    cards, first = [], findings.concepts.query("importance > 0").head(N_LEADING)
-    verb = "Goes with" if findings.task == QUANTITIES else "Speaks"
-    shift = {CLASSES: "{:.0%}", LABELS: "{:.2f} in log-odds", QUANTITIES: "{:.3g}"}[findings.task]
-    for rank, line in enumerate(first.to_dict("records"), 1):
-        card, side = findings.cards[line["concept"]], _side(line, findings.task)
-        moves = f"{verb} {side}, and shifts the rules by {shift.format(line['importance'])}."
-        cards.append(replace(card, title=f"{rank}. {card.title}", facts=f"{moves} {card.facts}"))
-    return cards
-
-
-def _with_readings(findings: Findings) -> dict[str, Card]:
-    """The concepts that matter most come first."""
-    cards = {}
-    for name, auc in zip(findings.concepts["concept"], findings.concepts["read_auc"], strict=True):
-        if card := findings.cards.get(name):
-            read = "reading unchecked" if pd.isna(auc) else f"read at {auc:.2f}"
-            cards[name] = replace(card, facts=f"{card.facts} · {read}", anchor=name)
-    return cards
-
-
-def _about_concepts(findings: Findings) -> list[str]:
-    told = [] if findings.n_left_out is None else list(HOW_TO_READ[:2])
-    told.append(
-        f"Rules and cases read each concept from the mean of the layer {findings.layer}. “Read at” "
-        "says how well, on held-out inputs: it is a ROC AUC, for which 0.5 is chance and 1 is "
-        f"perfect. The median is {findings.concepts['read_auc'].median():.2f}."
-    )
-    if findings.n_left_out:
-        told.append(
-            f"Left out are {findings.n_left_out} more, which are too rare to check, repeat another "
-            "concept, are the same in every input, or are only punctuation or a position."
-        )
-    if len(findings.cards) < len(findings.concepts):
-        told.append(f"Shown are {len(findings.cards)} of the {len(findings.concepts):,} concepts.")
-    return told
-
-
-def _case(case: ExplainedCase, task: str) -> Card:
-    bars = list(case.bars)
-    if len(case.others):
-        bars.append(Bar(f"The {len(case.others)} other concepts", case.others.sum()))
-    bars += [Bar("An average input", case.base), Bar("Unexplained", case.residual)]
-    total, truth = sum(bar.value for bar in bars), case.truth
-    if task == CLASSES:
-        facts = f"{case.probability:.0%} sure. Its lead over {case.versus} is {total:.2f}."
-    elif task == LABELS:
-        facts = f"Its probability is {case.probability:.0%}, and its log-odds are {total:.2f}."
-        truth = "yes" if case.truth == 1 else "no"
-    else:
-        facts, truth = f"The model gives {total:.4g}.", f"{case.truth:.4g}"
-    note = f"The true answer is {truth}." if case.kind in ("Mistaken", "Furthest off") else ""
-    shown = [("", [case.shown])]
-    return Card(f"{case.kind}: {case.answer}", facts, shown, note, text_length=500, bars=bars)
-
-
-def _mistakes(findings: Findings) -> Section:
-    heading = "What goes with its mistakes"
-    if pd.isna(findings.accuracy):
-        if pd.isna(findings.error):
-            return Section(
-                heading, [NO_TRUTH.format("where" if findings.task == CLASSES else "how far")]
-            )
-        return Section(heading, [UNSTUDIED[findings.task].format(findings.error)])
-    right = (
-        f"The model is right for {findings.accuracy:.1%} of the inputs whose true answer is known."
-    )
-    if not findings.mistakes:
-        return Section(heading, [right if findings.accuracy == 1 else f"{right} {NO_MISTAKES}"])
-    cards = []
-    for mistake in findings.mistakes:
-        side, other = ("with", "without") if mistake.value else ("without", "with")
-        facts = (
-            f"Right for {mistake.accuracy:.0%} of {mistake.n:,} such inputs, and for "
-            f"{mistake.other_accuracy:.0%} of the {mistake.other_n:,} {other} it."
-        )
-        title = f"Truly {mistake.label}, {side} “{mistake.concept}”"
-        cards.append(Card(title, facts, [("Mistakes", mistake.shown)], text_length=200))
-    return Section(heading, [f"{right} {MISTAKES}"], cards=cards)
+    return limits

@@ -1,17 +1,20 @@
 """The result of `explain_model`."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import pandas as pd
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from skanycbm._anycbm.estimator import AnyCBM
 from skanycbm._anycbm.rules.result import Rules
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
-from skanycbm._report.marks import Bar, Card, Marked
+from skanycbm._editing.edits.kinds import Edit
+from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.editors.regions import N_FILLERS, RegionEditor
+from skanycbm._explain.former import upgraded
+from skanycbm._messages.arguments import FLAG, check_value
+from skanycbm._messages.wording import brief, choices
+from skanycbm._report.marks import Card
 from skanycbm._report.page import Page
 from skanycbm._report.result import Overview, Result
 from skanycbm._shortcuts.finding.result import Shortcuts
@@ -23,86 +26,39 @@ SHOWN = 6
 """Concepts that `repr` lists."""
 
 
-class ExplainedCase(NamedTuple):
-    """`bars` has the largest effects, and `others` the rest.
-
-    For a label or a quantity, `answer` names the output, and `probability` is its value.
-    """
-
-    kind: str
-    shown: Marked
-    answer: Any
-    probability: float
-    versus: Any
-    truth: Any
-    bars: Sequence[Bar]
-    others: pd.Series
-    base: float
-    residual: float
-
-
-class Mistake(NamedTuple):
-    """The accuracy in one class, where a concept has `value` and where it has the other."""
-
-    concept: str
-    label: Any
-    value: int
-    accuracy: float
-    n: int
-    other_accuracy: float
-    other_n: int
-    shown: Sequence[Marked]
-
-
-@dataclass(frozen=True)
-class Findings:
-    """`concepts` is the explanation's table. `accuracy` is NaN without y."""
-
-    model_name: str
-    inputs: str
-    layer: str
-    concepts: pd.DataFrame
-    cards: Mapping[str, Card]
-    n_left_out: int | None
-    """None for a given table."""
-    rules: Rules
-    cases: Sequence[ExplainedCase]
-    accuracy: float
-    mistakes: Sequence[Mistake]
-    commands: Sequence[tuple[str, str]]
-    cautions: Sequence[str]
-    task: str = "classification"
-    is_task_assumed: bool = False
-    has_head: bool = True
-    """Without one, `rules` were fitted to the outputs only to rank the concepts."""
-    error: float = math.nan
-    """The share of true classes or labels that it misses, or a quantity's mean absolute error."""
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation(Result):
-    """What `explain_model` made.
+    """What `explain_model` found.
 
     Attributes
     ----------
     table : DataFrame
-        One row per ``concept``, by its ``importance`` in the rules, with the ``class`` or output
-        and the ``weight`` of its largest weight there. ``read_auc`` is the ROC AUC at which it is
-        read in held-out inputs.
+        One row per ``concept``, the causes first. Its ``verdict`` is "cause", "rides along",
+        "untested" or, if it has no place to edit, "goes with". On ``n_edited`` inputs, its edits
+        move the outputs by ``effect``, and like edits of something else by ``control``. A cause's
+        ``importance`` is the difference, times ``4p(1 − p)`` if it is in a share p of the inputs;
+        any other concept's is 0. ``flips``, from ``low`` to ``high``, is that of a check of the
+        cause's edit, and taking it out ``mends`` that many mistakes. ``class`` is the output that
+        a cause moves most, by a mean ``change``, or else the one that the concept has its highest
+        ``correlation`` with. ``weight`` is its weight in that output's rule, and ``read_auc`` the
+        ROC AUC at which `model` reads it in held-out inputs.
+    edits : dict
+        Each cause's edit by its name, for `check_model` and `fix_model`.
     stack : LayerStack
-        One row per input: the mean of the explained layer, the head's input, and the concept table.
+        One row per input: the mean of the explained layer, the head's input or else the model's
+        outputs, and the concept table.
     tokens : LayerStack or None
         That layer's token rows; None if it has none, or if the concepts were given.
     dictionary : ConceptDictionary or None
-        Named, and without concepts that would tell a reader nothing. None for given concepts.
+        Named, and with one concept for each phrase or mark. None without a layer, or for given
+        concepts.
     model : AnyCBMClassifier, AnyCBMRegressor or None
-        Fitted around the network's head, on the three quarters of the inputs that the rules fit. A
-        regressor gives a label's log-odds, or a quantity. None if no linear layer gives the
-        network's outputs, which then take the place of the head's input in `stack`.
+        Fitted around the network's head, on three quarters of the inputs. A regressor gives a
+        label's log-odds, or a quantity. None with `reader`, or without a linear head.
     rules : Rules or None
         From `class_rules`; None without `model`.
     shortcuts : Shortcuts or None
-        From `find_shortcuts`, on the inputs whose true class is known.
+        From `find_shortcuts`, with `model` and at least 20 inputs whose true class is known.
     """
 
     stack: LayerStack
@@ -111,25 +67,69 @@ class Explanation(Result):
     model: AnyCBM | None
     rules: Rules | None
     shortcuts: Shortcuts | None
-    _findings: Findings
+    edits: dict[str, Edit]
+    _editor: Editor | None
+    _subject: str
+    _leading: Sequence[Card]
+    _report: Page
+    _columns: Sequence[str] = "concept", "verdict", "importance", "class", "flips"
+    """Those that `repr` shows."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A result that an earlier release pickled has its cautions in its findings alone."""
-        vars(self).update({"cautions": tuple(state["_findings"].cautions)} | state)
+        vars(self).update(upgraded(state) if "_findings" in state else state)
+
+    def edit(self, concepts: Any, *, name: str | None = None, control: bool = False) -> Edit:
+        """Make one edit of several concepts, whether they are causes or not.
+
+        Words become an `Add`, and a small part of pictures a `Paste`. A larger region, such as a
+        background, is covered by pictures that have little of it, and only in the pictures that
+        were explained. Columns take another row's values.
+
+        Parameters
+        ----------
+        concepts : str or list of str
+            From `table`.
+        name : str, default=None
+            What results call the edit. By default, the concepts' names.
+        control : bool, default=False
+            For pictures: cover the region by pictures that have the most of it. What that changes
+            is the harm of covering, and not the region's effect.
+
+        Returns
+        -------
+        edit
+            For `check_model` and `fix_model`.
+        """
+        check_value("control", control, FLAG)
+        names = [concepts] if isinstance(concepts, str) else list(dict.fromkeys(concepts))
+        known = [] if self._editor is None else self._editor.presence.columns.tolist()
+        if self._editor is None or not names:
+            cause = "concepts is empty" if known else "These concepts have no place to edit"
+            raise ValueError(
+                f"{cause}. Name concepts that were found in words, patches or columns."
+            )
+        if unknown := [concept for concept in names if concept not in known]:
+            raise ValueError(
+                f"concepts has {brief(unknown[0])}, which cannot be edited. "
+                + choices(unknown[0], known)
+            )
+        name = name or " + ".join(names) + " (control)" * control
+        if not control:
+            return self._editor.edit(names, name)
+        if not isinstance(self._editor, RegionEditor):
+            raise ValueError("control=True is for regions of pictures. Leave it out.")
+        return self._editor.cover(names, name, self._editor.by_area(names)[-N_FILLERS:])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the strongest examples of the concepts that weigh most, on `ax` or a new figure."""
-        from skanycbm._explain.report import leading
+        """Draw the strongest examples of the first concepts, on `ax` or a new figure."""
         from skanycbm._report.marks_plot import plot_strongest
 
-        return plot_strongest(ax, leading(self._findings))
+        return plot_strongest(ax, self._leading)
 
     def _page(self) -> Page:
-        from skanycbm._explain import report
-
-        return report.page(self._findings, self.cautions)
+        return replace(self._report, lead="\n".join([self._report.lead, *self.cautions]))
 
     def _overview(self) -> Overview:
+        shown = self.table[list(self._columns)].head(SHOWN)
         notes = [] if self.rules is None else [repr(self.rules).partition("\n")[0]]
-        size = f"{len(self.table)} concepts in {self._findings.layer!r}, on {self._findings.inputs}"
-        return Overview(f"Explanation: {size}", self.table.head(SHOWN), notes=notes, digits=2)
+        return Overview(f"Explanation: {self._subject}", shown, notes=notes, digits=2)

@@ -1,43 +1,46 @@
-"""The steps of `explain_model`, each a call of one of the package's public pieces."""
+"""The steps of `explain_model`: run the model, find concepts, test them by edits, and report."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from skanycbm._anycbm.classifier import AnyCBMClassifier
-from skanycbm._anycbm.estimator import AnyCBM, detour_of
-from skanycbm._anycbm.regressor import AnyCBMRegressor
-from skanycbm._anycbm.rules.result import Rules
-from skanycbm._anycbm.rules.study import FEWEST_UNITS, class_rules, split_rows
-from skanycbm._blackbox.extraction.extractor import Extractor, Wanted
-from skanycbm._blackbox.head.anatomy import Anatomy, Head
+from skanycbm._anycbm.rules.study import FEWEST_UNITS
 from skanycbm._blackbox.model import Model
-from skanycbm._blackbox.running.outputs import CLASSES
+from skanycbm._blackbox.running.outputs import Run, read_outputs
 from skanycbm._data.files.staging import staged_folder
 from skanycbm._data.folds import make_rng, units_of
-from skanycbm._data.stack import LayerStack
+from skanycbm._data.rows import Rows
+from skanycbm._data.stack import LayerStack, side_by_side
+from skanycbm._editing.checking.study import answers_with_names, with_truth
 from skanycbm._explain import folder
-from skanycbm._explain.concepts import DictionaryConcepts, GivenConcepts, cards_for, find_concepts
-from skanycbm._explain.extraction import Extracted, extract
-from skanycbm._explain.findings import Answers, find_cases, find_mistakes
-from skanycbm._explain.model_inputs import ModelInputs, for_extraction
-from skanycbm._explain.result import Explanation, Findings
-from skanycbm._messages.progress import ProgressBar, progress
-from skanycbm._messages.wording import counted, warn
-from skanycbm._numerics.stats.ranking import concordance
-from skanycbm._shortcuts.finding.result import Shortcuts
-from skanycbm._shortcuts.finding.study import find_shortcuts
+from skanycbm._explain.answers import Answers
+from skanycbm._explain.bottleneck import fit_bottleneck, study_shortcuts
+from skanycbm._explain.concepts import Concepts, Sample, columns_of, frequent_words, given_concepts
+from skanycbm._explain.discovery import find_concepts
+from skanycbm._explain.findings import investigate
+from skanycbm._explain.model_inputs import TEXT, ModelInputs
+from skanycbm._explain.passes import Passes, run_all
+from skanycbm._explain.result import Explanation
+from skanycbm._messages.progress import progress
+from skanycbm._messages.wording import counted
 
-STEPS = "Finding concepts", "Fitting the bottleneck", "Fitting rules", "Studying cases"
+if TYPE_CHECKING:
+    from skanycbm._blackbox.head.anatomy import Head
+    from skanycbm._explain.extraction import Network
+
+MOST_ROWS = 2000
+"""Of more inputs, a sample is edited."""
+
+OUTPUTS = "outputs"
+"""The name of the layer that holds the model's outputs, where it has no head."""
+
+OTHER = "another answer"
 
 
 @dataclass(frozen=True)
@@ -45,36 +48,39 @@ class ExplanationPlan:
     """The checked arguments of `explain_model`."""
 
     model: Model
-    extractor: Extractor
+    reader: Model | None
+    network: "Network | None"
+    """Of the reader, or else of the model, if that has one."""
     inputs: ModelInputs
-    anatomy: Anatomy
-    task: str
-    names: np.ndarray
-    """Of the classes, or else of the outputs."""
-    truth: np.ndarray
-    """As `read_y` gives it."""
+    y: Any
     groups: np.ndarray | None
     ids: np.ndarray | None
     table: pd.DataFrame | None
     concept_types: Any
     n_concepts: int | str
     candidates: pd.DataFrame | None
+    max_passes: int
+    command_line: str | None
+    verbose: bool | None
     seed: int
 
-    @cached_property
-    def records(self) -> list[dict[str, Any]]:
-        """The lines of the folder's file of inputs."""
-        truth = self.truth if self.task == CLASSES else np.full(len(self.truth), -1)
-        return folder.input_records(self.inputs.exhibits, self.names.tolist(), truth)
+
+class _FirstPass(NamedTuple):
+    stack: LayerStack
+    tokens: LayerStack | None
+    head: "Head | None"
+    run: Run
+    link: str | None
+    """How the outputs were read. Those of a few edited inputs would not show it."""
 
 
 def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     if path is None:
-        return _run_steps(plan, None)
+        return _run_steps(plan, None)[0]
     path = Path(path).expanduser().resolve()
     with staged_folder(path, partial(folder.check_replaceable, overwrite=overwrite)) as stage:
-        result = _run_steps(plan, stage)
-        folder.save(stage, result, plan.records, path)
+        result, answers = _run_steps(plan, stage)
+        folder.save(stage, result, folder.input_records(plan.inputs.exhibits, answers), path)
         if result.tokens is None:
             return result
         # Windows cannot rename a folder while a file in it is mapped.
@@ -82,88 +88,100 @@ def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
     return replace(result, tokens=LayerStack.open(path / folder.TOKENS))
 
 
-def _run_steps(plan: ExplanationPlan, stage: Path | None) -> Explanation:
-    extracted = _extract(plan, stage)
-    stack, tokens, head, run = extracted
-    extractor, inputs, layer = plan.extractor, plan.inputs, plan.anatomy.layer
+def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, Answers]:
+    from skanycbm._explain import report
+
+    inputs, (stack, tokens, head, run, link) = plan.inputs, _run_once(plan, stage)
+    answers = _answers(plan, run)
     groups, cautions = _with_copies(plan.groups, run.keys)
-    # It is the one that `class_rules` makes with the same seed.
-    fit, held = split_rows(len(stack), groups, make_rng(plan.seed), "inputs")
-    look = {"bar_format": "{desc}{n} of {total} steps done [{elapsed}]"}
-    with progress("", extractor.verbose, total=len(STEPS), **look) as bar:
-        bar.set_description(STEPS[0])
-        learnt, table = None, plan.table
-        if table is None:
-            rows = LayerStack(stack, names=[layer]) if tokens is None else tokens
-            learnt = find_concepts(
-                rows, inputs, plan.n_concepts, plan.candidates, groups, plan.seed
-            )
-            table = learnt.table
-        stack = LayerStack(stack, concepts=table)
+    rows = make_rng(plan.seed).permutation(len(inputs))[:MOST_ROWS]
+    sample = Sample(inputs, answers.run, units_of(len(inputs), groups), rows)
 
-        _advance(bar)
-        model = _bottleneck(plan, extracted.to_logits)
-        with _trusting_the_head():
-            model.fit(stack[fit], groups=None if groups is None else groups[fit])
+    concepts = _concepts(plan, sample, stack, tokens, groups)
+    stack = LayerStack(stack, concepts=concepts.table)
 
-        _advance(bar)
-        rules = _named(class_rules(model, stack, groups=groups, random_state=plan.seed), plan)
+    with progress("Editing", plan.verbose, total=plan.max_passes, unit="pass") as bar:
+        passes = Passes(plan.model, inputs.given, answers.run, link, plan.max_passes, bar)
+        findings = investigate(passes, sample, concepts, answers, plan.seed)
+        bar.total = bar.n
+
+    bottleneck = shortcuts = None
+    if head is not None:
+        linear, types = (head.weight, head.bias), plan.concept_types
+        how = {"layer": stack.names[0], "concept_types": types}
+        bottleneck = fit_bottleneck(linear, stack, answers, groups, plan.seed, **how)
         # Equal rows of a table may be separate samples, which the study tells by their classes.
         units = plan.groups if inputs.table is not None else groups
-        shortcuts = _find_shortcuts(plan, extracted.to_logits, stack, units)
-        cautions += () if shortcuts is None else shortcuts.cautions
+        shortcuts = study_shortcuts(linear, stack, answers, units, plan.seed, types)
 
-        _advance(bar)
-        schema = detour_of(model).schema
-        labels = pd.DataFrame(schema.encode(table), columns=model.concept_names_)
-        ranked = _ranked(rules, model, stack[held], labels.iloc[held])
-        concepts: DictionaryConcepts | GivenConcepts | None = learnt
-        if concepts is None:
-            cards = cards_for(labels, schema, ranked["concept"].tolist(), inputs.exhibits, groups)
-            concepts = GivenConcepts(cards, model, extractor, inputs.exhibits)
-        answers = Answers(plan.task, plan.names, run.outputs, plan.truth, concepts)
-        _, firsts = np.unique(run.keys[held], return_index=True)
-        findings = Findings(
-            model_name=plan.model.name,
-            inputs=counted(len(stack), inputs.noun),
-            layer=layer,
-            concepts=ranked,
-            cards=concepts.cards,
-            n_left_out=None if learnt is None else learnt.n_left_out,
-            rules=rules,
-            cases=find_cases(answers, model, stack, held[np.sort(firsts)]),
-            accuracy=np.nan if shortcuts is None else shortcuts.score,
-            mistakes=[] if shortcuts is None else find_mistakes(answers, shortcuts, labels),
-            commands=folder.next_steps(
-                plan.records[0], _reading(extractor, head), is_saved=stage is not None
-            ),
-            cautions=cautions,
-            task=plan.task,
-            is_task_assumed=not (plan.model.hints.task or plan.model.hints.stated),
-            has_head=head is not None,
-            error=answers.error,
-        )
-        bar.update()
-    dictionary = None if learnt is None else learnt.dictionary
-    results = ranked, stack, tokens, dictionary, model, rules, shortcuts, findings
-    explanation = Explanation(*results, cautions=cautions)
-    return replace(explanation, model=None, rules=None) if head is None else explanation
+    cautions = (*_limits_of_reading(plan), *cautions, *report.limits_of_truth(answers))
+    table = findings.tabulated(answers.run, bottleneck)
+    story = report.Story(plan, answers, concepts, findings, bottleneck, table, stage is not None)
+    size = counted(len(table), "concept"), counted(len(inputs), inputs.noun)
+    result = Explanation(
+        table,
+        stack=stack,
+        tokens=tokens,
+        dictionary=concepts.dictionary,
+        model=bottleneck and bottleneck.model,
+        rules=bottleneck and bottleneck.rules,
+        shortcuts=shortcuts,
+        edits=findings.edits,
+        _editor=concepts.editor,
+        _subject=f"{counted(len(findings.edits), 'cause')} among {size[0]}, on {size[1]}",
+        _leading=[concepts.cards[name] for name in report.leading(story)],
+        _report=report.page(story),
+        cautions=cautions,
+    )
+    return result, answers
 
 
-def _advance(bar: ProgressBar) -> None:
-    bar.set_description(STEPS[bar.n + 1], refresh=False)
-    bar.update()
-    bar.refresh()
+def _answers(plan: ExplanationPlan, run: Run) -> Answers:
+    run, truth = with_truth(plan.model, run, plan.y, Rows(len(plan.inputs)))
+    if answers_with_names(plan.model, run) and run.outputs[:, -1].any() | (plan.y is not None):
+        # An edit may get an answer that no input got.
+        run = run._replace(outputs=np.pad(run.outputs, ((0, 0), (0, 1))), names=[*run.names, OTHER])
+    return Answers(run, truth)
 
 
-def _extract(plan: ExplanationPlan, stage: Path | None) -> Extracted:
-    tokens = None
-    if plan.anatomy.has_tokens and plan.table is None:
+def _run_once(plan: ExplanationPlan, stage: Path | None) -> _FirstPass:
+    """A network that is the model gives its layers and its outputs in one pass."""
+    stack = tokens = head = scored = None
+    if plan.network is not None:
         path = None if stage is None else stage / folder.TOKENS
-        tokens = Wanted(plan.anatomy.layer, "tokens", path)
-    inputs = for_extraction(plan.inputs.values, plan.extractor)
-    hints = plan.model.hints._replace(task=plan.task)
-    return extract(plan.extractor, inputs, plan.anatomy, hints, plan.ids, tokens)
+        stack, tokens, head, scored = plan.network.extract(
+            plan.inputs, plan.ids, path, wants_tokens=plan.table is None
+        )
+    scores, keys = scored or run_all(plan.model, plan.inputs.given)
+    run = read_outputs(scores, keys, plan.model.hints)
+    if stack is None or head is None:
+        outputs = LayerStack({OUTPUTS: run.outputs.astype(np.float32)}, ids=plan.ids)
+        stack = outputs if stack is None else side_by_side(stack, outputs)
+    link = scores.link if scores.are_names or scores.are_shares else "logits"
+    return _FirstPass(stack, tokens, head, run, link)
+
+
+def _concepts(
+    plan: ExplanationPlan, sample: Sample, stack: LayerStack, tokens: LayerStack | None, groups: Any
+) -> Concepts:
+    if plan.table is not None:
+        return given_concepts(plan.table, plan.concept_types, sample)
+    if plan.network is not None:
+        X = LayerStack(stack, names=stack.names[:1]) if tokens is None else tokens
+        return find_concepts(X, sample, plan.n_concepts, plan.candidates, groups, plan.seed)
+    if plan.inputs.noun == TEXT:
+        return frequent_words(sample, plan.n_concepts)
+    return columns_of(sample)
+
+
+def _limits_of_reading(plan: ExplanationPlan) -> list[str]:
+    limits = []
+    for subject, model in ("the model", plan.model), ("the reader", plan.reader):
+        if model is not None and model.tokenizer is not None:
+            from skanycbm._explain.extraction import limits_of_reading
+
+            limits += limits_of_reading(model, plan.inputs.given.values, subject)
+    return limits
 
 
 def _with_copies(groups: np.ndarray | None, keys: np.ndarray) -> tuple[Any, tuple[str, ...]]:
@@ -180,86 +198,3 @@ def _with_copies(groups: np.ndarray | None, keys: np.ndarray) -> tuple[Any, tupl
         f"Only {copies.max() + 1} of the {len(copies):,} inputs are distinct, so the held-out ones "
         "repeat those that were fitted on. Every figure holds for these very inputs alone.",
     )
-
-
-def _bottleneck(plan: ExplanationPlan, head: tuple[np.ndarray, np.ndarray]) -> AnyCBM:
-    options = {"layer": plan.anatomy.layer, "concept_types": plan.concept_types}
-    if plan.task == CLASSES:
-        return AnyCBMClassifier(head, classes=plan.names, random_state=plan.seed, **options)
-    return AnyCBMRegressor(head, random_state=plan.seed, **options)
-
-
-def _named(rules: Rules, plan: ExplanationPlan) -> Rules:
-    """A regressor knows its outputs only by their positions."""
-    if plan.task == CLASSES:
-        return rules
-    parts = {name: getattr(rules, name) for name in ("table", "classes", "concepts")}
-    for name, part in parts.items():
-        parts[name] = part.assign(**{"class": plan.names[part["class"].to_numpy(int)]})
-    return replace(rules, **parts)
-
-
-def _reading(extractor: Extractor, head: Head | None) -> list[str] | None:
-    """The arguments with which `extract_layers` gets the head's input for some `versions`."""
-    if head is None:
-        return None
-    reader = extractor.reader
-    arguments = ["net", "versions" if reader else "[versions]", "model.target_layer_"]
-    if reader:
-        arguments.append(f"{reader}={reader}")
-    if head.input.pool != "mean":
-        arguments.append(f'pool="{head.input.pool}"')
-    if extractor.max_length is not None:
-        arguments.append(f"max_length={extractor.max_length}")
-    return arguments
-
-
-@contextmanager
-def _trusting_the_head() -> Iterator[None]:
-    """It has been checked against the network, and its classes are in the network's order."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The head|classes=.* is not sorted")
-        yield
-
-
-def _find_shortcuts(
-    plan: ExplanationPlan, head: tuple[np.ndarray, np.ndarray], X: LayerStack, groups: Any
-) -> Shortcuts | None:
-    if plan.task != CLASSES:
-        return None
-    known = np.flatnonzero(plan.truth >= 0)
-    if len(known) < FEWEST_UNITS or np.ptp(plan.truth[known]) == 0:
-        if len(known):
-            warn(
-                f"The mistakes are not studied. That needs {FEWEST_UNITS} inputs with a true "
-                "class, and more than one class among them."
-            )
-        return None
-    (weight, bias), truth, X = head, plan.truth[known], X[known]
-    reached = np.arange(len(plan.names))
-    if len(weight) > 2:
-        # Of a thousand classes, most have no part in these inputs.
-        answers = (X[X.names[-1]] @ weight.T + bias).argmax(axis=1)
-        reached = np.union1d(truth, answers)
-        weight, bias = weight[reached], bias[reached]
-    with _trusting_the_head():
-        return find_shortcuts(
-            (weight, bias),
-            X,
-            plan.names[truth],
-            classes=plan.names[reached],
-            task=CLASSES,
-            concept_types=plan.concept_types,
-            groups=None if groups is None else groups[known],
-            random_state=plan.seed,
-        )
-
-
-def _ranked(rules: Rules, model: AnyCBM, held: LayerStack, labels: pd.DataFrame) -> pd.DataFrame:
-    continuous = detour_of(model).schema.continuous
-    aucs = concordance(model.transform(held).T, labels.to_numpy().T, continuous)
-    read = pd.DataFrame({"concept": model.concept_names_, "read_auc": aucs})
-    unused = read[~read["concept"].isin(rules.concepts["concept"])]
-    used = rules.concepts.astype({"class": object}).merge(read)
-    parts = [part for part in (used, unused.assign(importance=0.0)) if len(part)]
-    return pd.concat(parts, ignore_index=True).reindex(columns=used.columns)

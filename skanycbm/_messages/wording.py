@@ -94,6 +94,18 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def percent(share: float) -> str:
+    """Near 0 and 100 a decimal matters, and nothing is rounded to either."""
+    if 0 < share < 0.0005 or 0.9995 <= share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.1%}".replace(".0%", "%") if not 0.1 <= share <= 0.99 else f"{share:.0%}"
+
+
+def printable(text: object) -> str:
+    """With a space for each control character, which no plot, LaTeX or XML can hold."""
+    return "".join(sign if sign.isprintable() else " " for sign in str(text))
+
+
 def choices(wrong: object, known: Iterable[object]) -> str:
     """Say what would work in place of an unknown name, closest matches first."""
     known = list(known)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from skanycbm._messages.arguments import FLAG, check_value, whole_number
+from skanycbm._messages.wording import printable
 
 BOLD, ITALIC, DAGGER = r"\textbf{%s}", r"\textit{%s}", r"%s$^\dagger$"
 
@@ -31,7 +32,7 @@ _ESCAPES = str.maketrans(
 
 
 def escape(name: object) -> str:
-    text = "".join(sign if sign.isprintable() else " " for sign in str(name))
+    text = printable(name)
     return " ".join(text.split()).translate(_ESCAPES)
 
 

@@ -121,8 +121,13 @@ class Card:
     anchor: str | None = None
     is_comparison: bool = False
     """Whether the examples are versions of one input, which stand side by side."""
+    commands: Sequence[tuple[str, str]] = ()
+    """What each is for, and its code."""
+    more: "Card | None" = None
+    """What is folded away, under its title."""
 
     def pictures(self) -> list[MarkedPicture]:
         shown = [marked for _, examples in self.examples for marked in examples]
         shown += [bar.picture for bar in self.bars if bar.picture is not None]
+        shown += [] if self.more is None else self.more.pictures()
         return [marked for marked in shown if isinstance(marked, MarkedPicture)]

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from PIL import Image
 
+from skanycbm._messages.wording import printable
 from skanycbm._report import style
 from skanycbm._report.marks import Card, Marked, MarkedPicture, MarkedText
 
@@ -87,7 +88,7 @@ def _draw_text(ax: Axes, text: MarkedText, y: float) -> None:
     previous: Any = ax.annotate("", (0.01, y), xycoords=ax.get_yaxis_transform())
     for stretch, strength in text.pieces(LINE_LENGTH):
         previous = ax.annotate(
-            style.printable(stretch),
+            printable(stretch),
             (1, y),
             xycoords=(previous, "data"),
             verticalalignment="center_baseline",

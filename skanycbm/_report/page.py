@@ -47,6 +47,8 @@ class Section:
     cards: Sequence[Card] = ()
     commands: Sequence[tuple[str, str]] = ()
     """What each is for, and its code."""
+    n_open: int | None = None
+    """The cards that are in sight. By default none is folded away."""
 
     @property
     def n_rows(self) -> int:
@@ -84,7 +86,7 @@ def for_notebook(page: Page) -> str:
             shown = replace(
                 shown, lead=f"{page.lead} This view is abridged; to_html writes it all."
             )
-        if len(source := html.escape(_render(shown))) <= NOTEBOOK_BYTES:
+        if len(source := html.escape(_render(shown, is_framed=True))) <= NOTEBOOK_BYTES:
             break
     look = "width: 100%; height: 44rem; border: 1px solid #ddd"
     return f'<iframe title="Report" sandbox style="{look}" srcdoc="{source}"></iframe>'
@@ -102,7 +104,7 @@ def check_replaceable(file: Path, overwrite: bool) -> None:
                 )
 
 
-def _render(page: Page) -> str:
+def _render(page: Page, *, is_framed: bool = False) -> str:
     import jinja2
 
     cautions = [Section("Cautions", page.cautions)] if page.cautions else []
@@ -114,6 +116,7 @@ def _render(page: Page) -> str:
     cards = [card for section in page.sections for card in section.cards]
     return templates.get_template("report.html").render(
         page=page,
+        is_framed=is_framed,
         sections=[*cautions, *page.sections],
         long=LONG,
         pictures=_numbered(picture.thumbnail for card in cards for picture in card.pictures()),

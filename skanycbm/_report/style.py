@@ -12,6 +12,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from skanycbm._messages.wording import printable
+
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's colours, which stay distinct under the common forms of colour blindness."""
 
@@ -40,10 +42,6 @@ def sized_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     if isinstance(ax.figure, ReportFigure):
         ax.figure.set_size_inches(size)
     return ax
-
-
-def printable(text: object) -> str:
-    return "".join(sign if sign.isprintable() else " " for sign in str(text))
 
 
 def label(name: object, longest: int = LONGEST_LABEL) -> str:
@@ -76,10 +74,6 @@ def size_for(names: Sequence[Any]) -> tuple[float, float]:
     """Inches for a plot that has a row for each name."""
     row_height = font_size() / (32 if len(names) < 15 else 46)
     return 4.8 + inches(names), 1.3 + row_height * max(len(names), 2)
-
-
-def percent(share: float) -> str:
-    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 class Panel:

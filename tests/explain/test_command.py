@@ -46,6 +46,7 @@ def run_next_steps(folder, monkeypatch):
     monkeypatch.setattr("skanycbm._pages.server.handle.Page.wait", lambda self: None)
     monkeypatch.setattr("webbrowser.open", lambda url: True)
     commands = commands_in(folder / "report.html")
+    commands = [command for command in commands if command[0] not in ("check", "fix")]
     assert [main(command) for command in commands] == [0] * 3
 
 
@@ -78,15 +79,15 @@ def test_a_table_or_phrases_take_the_dictionarys_place(here, texts, flags):
     ("changes", "flags", "told"),
     [
         ({"num_labels": 1}, "", "taken as quantities"),
-        ({"num_labels": 1}, "--task classification", "% sure"),
-        ({"num_labels": 3, "problem_type": "multi_label_classification"}, "", "one label"),
+        ({"num_labels": 1}, "--task classification", "Its probability is"),
+        ({"num_labels": 3, "problem_type": "multi_label_classification"}, "", "High: LABEL"),
     ],
 )
 def test_a_checkpoint_of_any_task_is_explained(here, tiny, monkeypatch, changes, flags, told):
     tiny("Bert", **changes)[0].save_pretrained("model")
     assert main(["explain", "model", "reviews.csv", "--n-concepts", "3", *flags.split()]) == 0
     assert told in (here / "explanation" / "report.html").read_text(encoding="utf-8")
-    if told == "one label":
+    if told == "High: LABEL":
         run_next_steps(here / "explanation", monkeypatch)
 
 

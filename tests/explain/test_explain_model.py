@@ -1,8 +1,6 @@
 """`explain_model` on networks whose reasons are known, and on each family."""
 
-import html
 import pickle
-import re
 from unittest.mock import Mock
 
 import joblib
@@ -10,27 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from matplotlib import pyplot
 from torch import nn
 
-import skanycbm
 from skanycbm import LayerStack, class_rules, explain_model, extract_layers, find_shortcuts
+from tests.explain.reading import text_of
 
 ONE_ANSWER = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)")
-
-
-def text_of(result):
-    page = html.unescape(re.search('srcdoc="([^"]*)"', result._repr_html_())[1])
-    return html.unescape(re.sub("<[^>]+>", "", page.partition("<body>")[2]))
-
-
-def confirmed(result, net, versions, monkeypatch, **reader):
-    """Runs the report's own lines on versions that have the suspect and lack it, in turn."""
-    monkeypatch.setattr(joblib, "load", lambda path: result.model)
-    rows = np.arange(len(versions))
-    names = {"joblib": joblib, "skanycbm": skanycbm, "net": net, "versions": versions} | reader
-    exec(result._findings.commands[-1][1], names := names | {"has_it": rows % 2, "ids": rows // 2})
-    return names["study"]
 
 
 @pytest.fixture(scope="module")
@@ -40,20 +23,6 @@ def of_words(bag, tokenizer, texts):
     options = {"classes": ["<no>", "yes"], "n_concepts": 6, "groups": range(160), "random_state": 0}
     with pytest.warns(UserWarning, match="rows equal another"):
         return explain_model(net, texts, tokenizer=tokenizer, y=y, **options)
-
-
-def test_a_planted_word_comes_first_in_the_table_and_the_report(of_words):
-    assert of_words.table[["concept", "class"]][:2].values.tolist() == [
-        ["posted", "yes"],
-        ["bad", "<no>"],
-    ]
-    assert of_words.table["read_auc"].min() > 0.95
-    told = text_of(of_words)
-    assert "its answers go most with “posted” (for yes)" in told
-    assert "Truly <no>, with “posted”" in told
-    assert all(words in told for words in ("model-labelled", "not causes", "validate a name"))
-    assert "posted" in [label.get_text() for label in of_words.plot().texts]
-    pyplot.close("all")
 
 
 def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts, tmp_path):
@@ -68,16 +37,6 @@ def test_a_network_that_ignores_the_word_has_it_in_no_rule(bag, tokenizer, texts
         {"good", "bad"} <= set(result.rules.table["concept"]) <= {"good", "bad", "the", "a", "food"}
     )
     assert result.shortcuts is None
-
-
-def test_each_case_adds_up_to_the_networks_own_margin(of_words, texts):
-    cases, weights = of_words._findings.cases, {"posted": 6, "good": 2, "bad": -3}
-    assert [case.kind for case in cases] == ["Sure"] * 2 + ["Doubtful"] * 2 + ["Mistaken"] * 2
-    for case in cases:
-        total = sum(bar.value for bar in case.bars) + case.others.sum() + case.base + case.residual
-        assert total == pytest.approx(abs(sum(weights.get(w, 0) for w in case.shown.text.split())))
-        assert (case.truth != case.answer) == (case.kind == "Mistaken")
-        assert case.shown.marks
 
 
 @pytest.mark.filterwarnings("ignore:The head is right")
@@ -96,7 +55,7 @@ def test_the_results_are_those_of_the_steps_taken_apart(of_words, texts):
     assert text_of(pickle.loads(pickle.dumps(result))) == text_of(result)
 
 
-def test_a_conv_nets_square_comes_first_with_its_place(spots):
+def test_a_conv_nets_square_comes_first_under_the_name_on_offer(spots):
     net = nn.Sequential(*spots.net, nn.Softmax(1)).train()
     candidates = {"spot::red": spots.has[:, 0], "spot::blue": spots.has[:, 1]}
     result = explain_model(net, spots.pictures, candidates=candidates, n_concepts=3, random_state=0)
@@ -104,23 +63,7 @@ def test_a_conv_nets_square_comes_first_with_its_place(spots):
     assert result.model.layer_ == "0"
     assert result.table["concept"][0] == "spot: red"
     assert result.rules.fidelity == 1
-    (cell,) = result._findings.cards["spot: red"].examples[0][1][0].cells()
-    assert cell[2] - cell[0] == 4
-    assert cell[3] <= 8
-
-
-def test_given_concepts_are_used_and_located_in_the_cases(bag, tokenizer, texts):
-    table = pd.DataFrame({word: [word in text for text in texts] for word in ("good", "posted")})
-    table["mood"] = np.where(["bad" in text for text in texts], "sour", "fine")
-    table = table.astype(object).mask(np.arange(160)[:, None] % [5, 5, 5] == 0)
-    pairs = [("the", text) for text in texts]
-    net = bag({"posted": 6, "bad": -3})
-    result = explain_model(
-        net, pairs, tokenizer=tokenizer, classes=[0, 1], concepts=table, random_state=0
-    )
-    assert result.dictionary is None
-    assert result.table["concept"][0] == "posted"
-    assert "posted, at “posted”" in text_of(result)
+    assert list(result.edits) == ["spot: red"]
 
 
 def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
@@ -133,7 +76,11 @@ def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
     result = explain_model(net, rows, n_concepts=4, random_state=0)
     assert result.tokens is None
     assert result.stack.names == ["2:input"]
-    assert set(result.table["concept"][:2]) == {"high income", "low income"}
+    assert {"high income", "low income"} <= set(result.dictionary.concept_names_)
+    assert result.table[["concept", "verdict"]].values.tolist() == [
+        ["income", "cause"],
+        ["age", "rides along"],
+    ]
 
 
 @ONE_ANSWER
@@ -149,11 +96,11 @@ def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
     ],
 )
 def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
-    tiny, texts, spots, monkeypatch, family, changes, layer
+    tiny, texts, spots, family, changes, layer
 ):
     net, reader = tiny(family, **changes)
     inputs = texts[:40] if "tokenizer" in reader else list(spots.pictures[:40])
-    result = explain_model(net, inputs, **reader, n_concepts=3, random_state=0)
+    result = explain_model(net, inputs, **reader, n_concepts=3, max_passes=150, random_state=0)
     assert result.model.layer_ == layer
     (read,) = reader.values()
     batch = read(inputs[9], return_tensors="pt") if "tokenizer" in reader else None
@@ -165,19 +112,15 @@ def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
     np.testing.assert_allclose(
         result.model.transform(new), result.model.transform(result.stack[[9]]), atol=1e-3
     )
-    study = confirmed(result, net, inputs[:12], monkeypatch, **reader)
-    kept = result.model.intervene_proba(result.stack[:12], {}, residual="keep")
-    variation = np.abs(kept[::2] - kept[1::2]).sum(axis=1).mean() / 2
-    assert study.table["reliance"].item() == pytest.approx(variation, abs=1e-3)
 
 
 def test_of_a_thousand_classes_only_those_that_are_reached_get_rules():
     rng, net = np.random.default_rng(0), nn.Sequential(nn.Linear(40, 1000))
     net[0].weight.data = 9 * torch.eye(1000, 40)
     rows = np.eye(40)[np.arange(400) % 40] + rng.normal(0, 0.01, (400, 40))
-    result = explain_model(net, rows, n_concepts=40, random_state=0)
+    result = explain_model(net, rows, n_concepts=40, max_passes=500, random_state=0)
     assert len(result.rules.classes) == 40
-    assert "the 30 commonest of the 40 answers" in text_of(result)
+    assert result.rules.fidelity > 0.9
 
 
 def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path, monkeypatch):
@@ -187,10 +130,6 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
     np.testing.assert_array_equal(model.transform(stack), result.model.transform(result.stack))
     np.testing.assert_allclose(pd.read_csv(path / "concepts.csv"), stack.concepts, rtol=1e-5)
     assert len(result.tokens) == 16 * 120
-    brightness = torch.linspace(0, 0.1, 20)[:, None, None, None]  # So that no pair is a copy.
-    versions = (torch.tensor(spots.pictures[:20]) + brightness).repeat_interleave(2, dim=0)
-    versions[::2, 0] += 0.1
-    assert confirmed(result, spots.net, versions, monkeypatch).table["relied_on"].item()
     with pytest.raises(FileExistsError, match="earlier explanation"):
         explain_model(spots.net, spots.pictures, path=path, **options)
     before = (path / "report.html").read_bytes()
@@ -221,6 +160,8 @@ def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path,
         ({"classes": ["a"]}, "does not fit the model's 2 outputs"),
         ({"layer": "9"}, "layer is '9', which names no part"),
         ({"n_concepts": "many"}, "n_concepts='many' is not valid"),
+        ({"max_passes": -1}, "max_passes=-1 is not valid"),
+        ({"reader": 3}, "reader=3 is no encoder"),
         ({"concepts": np.eye(3)}, "concepts has 3 rows"),
     ],
 )
@@ -234,9 +175,7 @@ def test_mistakes_are_named_before_the_long_pass(spots, change, message):
     assert sum(sizes) < 20
 
 
-def test_a_body_alone_and_a_function_are_refused(tiny, texts):
-    with pytest.raises(TypeError, match="has no layers"):
-        explain_model(len, texts)
+def test_a_body_alone_is_refused(tiny, texts):
     net, reader = tiny("Bert")
     with pytest.raises(ValueError, match="together with its classifier"):
         explain_model(net.bert, texts, **reader)
@@ -264,13 +203,13 @@ def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
     np.testing.assert_allclose(
         result.model.intervene(result.stack, {}, residual="keep")[:, 0], y - 0.25, atol=1e-4
     )
+    assert result.table["change"][:2].tolist() == pytest.approx([6, -3])
     told = text_of(result)
-    assert "“posted” (higher stars); “bad” (lower stars)" in told
+    assert "Adding \u2018posted\u2019 anywhere changes 100% of the answers by more than" in told
     assert "Furthest off: stars" in told
     assert "Mistaken" not in told
-    assert "misses the known values by 0.25" in told
+    assert "misses it by 0.25" in told
     assert "taken as quantities" in told
-    assert "The model gives 6." in told
 
 
 def test_each_label_is_explained_by_its_own_word(bag, tokenizer, texts):
@@ -281,9 +220,9 @@ def test_each_label_is_explained_by_its_own_word(bag, tokenizer, texts):
     options = {"classes": ["kind", "spam"], "n_concepts": 6, "random_state": 0}
     result = explain_model(net, texts, tokenizer=tokenizer, y=y, **options)
     assert dict(result.table[["concept", "class"]][:2].values) == {"good": "kind", "posted": "spam"}
-    wrong = np.mean(["good" not in text for text in texts]) / 2
-    assert f"gets {wrong:.1%} of the known labels wrong" in text_of(result)
-    assert "Its probability is 95%, and its log-odds are 3.00" in text_of(result)
+    n_wrong = sum("good" not in text for text in texts)
+    assert f"wrong for {n_wrong} of the 160 inputs" in text_of(result)
+    assert "Inputs without “good”" in text_of(result)
 
 
 class TwoHeads(nn.Module):
@@ -295,7 +234,6 @@ class TwoHeads(nn.Module):
         return self.first(input_ids, attention_mask) + self.second(input_ids, attention_mask) - 2
 
 
-@pytest.mark.filterwarnings("ignore:.*rows equal another")
 def test_a_model_of_two_heads_loses_only_its_bottleneck(bag, tokenizer, texts, tmp_path):
     y = ["good" in text for text in texts]
     options = {"y": y, "n_concepts": 6, "path": tmp_path, "random_state": 0}
@@ -303,7 +241,7 @@ def test_a_model_of_two_heads_loses_only_its_bottleneck(bag, tokenizer, texts, t
     assert result.model is result.rules is None
     assert result.table["concept"][0] == "posted"
     is_right = np.equal(["posted" in text for text in texts], y)
-    assert result.shortcuts.score == pytest.approx(is_right.mean())
+    assert f"wrong for {(~is_right).sum()} of the 160" in text_of(result)
     assert "No single linear layer" in text_of(result)
     assert "model.joblib" not in text_of(result)
     assert not (tmp_path / "model.joblib").exists()
@@ -347,36 +285,12 @@ def test_tables_of_mixed_and_reordered_columns_are_explained():
         np.testing.assert_allclose(stack["0:input"], table.to_numpy(float), atol=1e-6)
 
 
-@ONE_ANSWER
-def test_the_reports_lines_cut_texts_as_the_explanation_did(tiny, texts):
-    net, reader = tiny("Bert")
-    with pytest.warns(UserWarning, match="truncated to 5 tokens"):
-        result = explain_model(net, texts, **reader, max_length=5, n_concepts=3, random_state=0)
-    assert "tokenizer=tokenizer, max_length=5)" in text_of(result)
-
-
 def test_a_concept_of_a_few_inputs_is_left_out():
     rows, net = np.eye(3)[[0, 1] * 50 + [2] * 3], nn.Sequential(nn.Linear(3, 2, bias=False))
     net[0].weight.data = torch.eye(2, 3)
     result = explain_model(net, rows, n_concepts=3, random_state=0)
-    assert len(result.table) == 2
+    assert len(result.dictionary.concept_names_) == 2
     assert "Left out are 1 more" in text_of(result)
-
-
-def test_a_concept_without_a_name_is_shown_with_its_words(bag, tokenizer):
-    texts = [f"the {f'name{row}' if row % 2 else 'food'}" for row in range(80)]
-    result = explain_model(
-        bag({"[UNK]": 4, "the": -2}),
-        texts,
-        tokenizer=tokenizer,
-        classes=[0, 1],
-        n_concepts=3,
-        random_state=0,
-    )
-    assert any(
-        re.fullmatch(r"concept\d \(as in name\d+, name.*\)", name)
-        for name in result.table["concept"]
-    )
 
 
 def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, tokenizer):

@@ -1,5 +1,4 @@
 import json
-import shutil
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -133,20 +132,6 @@ class Client:
 @pytest.fixture(scope="session")
 def client():
     return Client
-
-
-@pytest.fixture(scope="session")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    executable = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if executable is None:
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=executable, args=["--disable-quic"])
-        yield chromium
-        chromium.close()
 
 
 @pytest.fixture

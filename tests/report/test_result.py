@@ -60,7 +60,7 @@ def test_every_result_has_the_same_members(kind, tmp_path):
     result.to_html(path, overwrite=True)
     page = path.read_text(encoding="utf-8")
     assert "Too few rows." in page
-    assert in_notebook(result) == page
+    assert in_notebook(result).replace('<base href="about:srcdoc">\n', "") == page
 
 
 @pytest.mark.parametrize(("note_length", "n_shown"), [(1, 100), (50_000, 30)])

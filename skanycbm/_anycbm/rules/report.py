@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from skanycbm._anycbm.rules.result import Rules
+from skanycbm._messages.wording import percent
 from skanycbm._report import style
 from skanycbm._report.marks import Bar, Card
 from skanycbm._report.page import Page, Section
@@ -87,7 +88,7 @@ def section(
 def _facts(line: dict[str, Any]) -> str:
     if "recall" not in line:
         return f"R² {line['r_squared']:.2f}; the control has {line['random_r_squared']:.2f}."
-    share = f"The answer for {style.percent(line['share'])} of inputs."
+    share = f"The answer for {percent(line['share'])} of inputs."
     if line["n"] == 0:
         return f"{share} None was held out, so this rule is unchecked."
     ours, control = (round(line[name] * line["n"]) for name in ("recall", "random_recall"))

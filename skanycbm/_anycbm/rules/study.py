@@ -34,6 +34,11 @@ MOST_VALUES = 1 << 24
 
 N_IMPORTANCE_ROWS = 2000
 
+STANDARD_ERRORS = 2
+
+LEAST_SPREAD = 0.25
+"""Of a reading's error. A reading that varies by that much accounts for 6% of its concept."""
+
 
 def class_rules(
     model: Any, X: Any, *, max_concepts: int = 5, groups: Any = None, random_state: Any = None
@@ -44,6 +49,9 @@ def class_rules(
     outputs on three quarters of the rows, and scored on the others. The control is the same fit on
     as many random directions of the layer. **It often agrees as well as the concepts do, so
     agreement does not show that the concepts' names are right.** Rules are no causes either.
+
+    A term's sign is that with which its concept goes with the class. A concept that the model
+    cannot read is in no rule.
 
     Parameters
     ----------
@@ -89,6 +97,9 @@ def class_rules(
     task = _task(detour, target.take(rows), len(fit), units)
     source, names = inputs.source.take(rows), np.array(detour.schema.names, dtype=object)
     concepts = detour.encoder.over(source, detour.encoder.read)
+    # A concept without any spread gets no weight.
+    is_refuted = _is_refuted(detour, X, held, concepts[len(fit) :])
+    concepts[:, is_refuted | ~_is_readable(detour, concepts)] = 0
     random = _random_projections(source, len(names), rng)
     with one_thread_each() as parallel:
         ours, control = parallel(partial(task.fit, most=max_concepts), [concepts, random])
@@ -127,6 +138,27 @@ def check_enough(n_samples: int, groups: Any, argument: str) -> None:
             f"is too few to hold any out and check the result. Pass at least {FEWEST_UNITS}, and "
             "better some hundreds."
         )
+
+
+def _is_readable(detour: Detour, readings: np.ndarray) -> np.ndarray:
+    """Otherwise a reading is some direction of the layer, which a rule would give a false name.
+
+    On the rows that the fit held out, the labels were predicted better than by their mean. And the
+    readings vary by more than a trace of their error there.
+    """
+    profile, trust = detour.realignment.profile, detour.realignment.clusters.trust
+    return (trust > 0) & (readings.std(axis=0) / profile.scale >= LEAST_SPREAD * profile.error)
+
+
+def _is_refuted(detour: Detour, X: Any, rows: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    """Where X has the concepts' labels, whether these rows' readings fail to go with them."""
+    table, columns = getattr(X, "concepts", None), [c["name"] for c in detour.schema.columns]
+    if table is None or not set(columns) <= set(table):
+        return np.zeros(readings.shape[1], dtype=bool)
+    labels = pd.DataFrame(detour.schema.encode(table[columns].iloc[rows]), dtype=float)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        z = labels.corrwith(pd.DataFrame(readings)) * np.sqrt(labels.count())
+    return (z < STANDARD_ERRORS).to_numpy()
 
 
 def _random_projections(layer: Embeddings, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -23,6 +23,9 @@ from skanycbm._numerics.backend import from_tensor
 TEXT_DEPTH = 2 / 3
 """Of a text model's blocks. In the last ones, every token carries the answer for the whole text."""
 
+HALVED = 3
+"""A grid of half the side, rounded up, has at most a third of the places."""
+
 
 class Head(NamedTuple):
     weight: np.ndarray
@@ -67,21 +70,26 @@ class _Trace(NamedTuple):
     n_tokens: int | None
 
 
-def find_anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
+def find_anatomy(
+    extractor: Extractor, trial: Any, layer: str | None, *, has_outputs: bool = True
+) -> Anatomy:
     """`trial` is one input twice, so that nothing is padded and no ``squeeze()`` drops an axis.
 
-    Without tokens, the layer is the last linear layer's input.
+    Without tokens, the layer is the last linear layer's input. An encoder alone has no outputs.
     """
     # The pass over all inputs gives any warning again, with the right counts.
     with warnings.catch_warnings(action="ignore"):
-        return _anatomy(replace(extractor, check=False, verbose=False), trial, layer)
+        return _anatomy(replace(extractor, check=False, verbose=False), trial, layer, has_outputs)
 
 
-def _anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
+def _anatomy(extractor: Extractor, trial: Any, layer: str | None, has_outputs: bool) -> Anatomy:
     net, source = extractor.module, extractor.source(trial, [])
-    batcher = Batcher(net, source.feed, source.n_samples, partial(_traced, net), checks=False)
+    batcher = Batcher(
+        net, source.feed, source.n_samples, partial(_traced, net, has_outputs), checks=False
+    )
     _, (calls, outputs, n_tokens) = next(batcher.run(next(iter(source))))
-    linear = next((call for call in reversed(calls) if isinstance(call.module, nn.Linear)), None)
+    linears = [call for call in calls if has_outputs and isinstance(call.module, nn.Linear)]
+    linear = linears[-1] if linears else None
     head = None if linear is None else _head(extractor, trial, linear, outputs[:1])
     if layer is not None:
         find_site(net, layer, "layer")
@@ -98,7 +106,7 @@ def _anatomy(extractor: Extractor, trial: Any, layer: str | None) -> Anatomy:
             "Put it in a torch.nn.Sequential, or name such a part as layer=."
         )
     # The last of them is usually the one that gives the outputs.
-    return Anatomy(None, rows[-2:][0].name, False, None)
+    return Anatomy(None, rows[-1 - has_outputs :][0].name, False, None)
 
 
 def _head(extractor: Extractor, trial: Any, linear: _Call, outputs: np.ndarray) -> Head | None:
@@ -120,7 +128,7 @@ def _head(extractor: Extractor, trial: Any, linear: _Call, outputs: np.ndarray) 
     return None
 
 
-def _traced(net: nn.Module, batch: Any) -> _Trace:
+def _traced(net: nn.Module, has_outputs: bool, batch: Any) -> _Trace:
     n_rows = batches.count_rows(batch) or 1
     seen: list[tuple[str, nn.Module, Any]] = []
 
@@ -132,7 +140,8 @@ def _traced(net: nn.Module, batch: Any) -> _Trace:
         for name, module in net.named_modules():
             if name:
                 undo.enter_context(module.register_forward_hook(partial(see, name)))
-        outputs = huggingface.scores_in(batches.call(net, batch), n_rows, net)
+        output = batches.call(net, batch)
+    outputs = huggingface.scores_in(output, n_rows, net) if has_outputs else np.empty(0)
     ids = huggingface.token_ids_in(batch) if isinstance(batch, Mapping) else None
     return _Trace(_calls(seen, n_rows), outputs, None if ids is None else ids.shape[1])
 
@@ -173,10 +182,10 @@ def _has_tokens(extractor: Extractor, trial: Any, layer: str) -> bool:
 
 
 def _late_layer(net: nn.Module, calls: list[_Call], n_tokens: int | None) -> _Call | None:
-    """A block of a text model's stack of blocks, or else the last module with several places."""
+    """A block of a text model's stack of blocks, or else a late module with several places."""
     calls = [call for call in calls if _n_places(call) > 1]
     if n_tokens is None:
-        return calls[-1] if calls else None
+        return _late_stage(calls) if calls else None
     # A decoder has each token one place later than the text does.
     decoders = tuple(huggingface.decoders_of(dict(net.named_modules())))
     calls = [c for c in calls if c.shape[1:-1] == (n_tokens,) and c.channel_axis is None]
@@ -190,6 +199,19 @@ def _late_layer(net: nn.Module, calls: list[_Call], n_tokens: int | None) -> _Ca
         blocks = max(siblings.values(), key=_n_weights)
         return blocks[math.ceil(TEXT_DEPTH * len(blocks)) - 1]
     return calls[-1] if calls else None
+
+
+def _late_stage(calls: list[_Call]) -> _Call:
+    """The last, or the last stage but one of a network that halves its grid again and again.
+
+    Each place of such a network's last stage sees the whole picture, and carries the answer for it.
+    """
+    sizes = np.array([_n_places(call) for call in calls])
+    if sizes.max() < HALVED**3 * sizes[-1]:
+        return calls[-1]
+    finer = sizes[sizes >= HALVED * sizes[-1]][-1]
+    stage = [call for call, size in zip(calls, sizes, strict=True) if size == finer]
+    return min(reversed(stage), key=lambda call: call.name.count("."))
 
 
 def _n_places(call: _Call) -> int:

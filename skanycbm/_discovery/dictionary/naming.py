@@ -79,7 +79,7 @@ def from_words(
     proposals = []
     for concept in range(present.shape[1]):
         seen, counts = chosen_on[:, [concept]], together[[concept]]
-        fits = _phi(counts.data, seen.nnz, totals[counts.indices], seen.shape[0])
+        fits = phi(counts.data, seen.nnz, totals[counts.indices], seen.shape[0])
         ranked = counts.indices[np.argsort(-fits, kind="stable")[:MOST_WORDS]]
         # A punctuation mark is a name by itself, and never one of a list.
         ranked = ranked[is_word[ranked]] if is_word[ranked[:1]].all() else ranked[:1]
@@ -114,10 +114,10 @@ def _match(concept: csc_array, words: csc_array) -> float:
     """The correlation of a concept's presence with that of any of the words."""
     rows = np.unique(words.indices)
     n_both = np.isin(concept.indices, rows).sum()
-    return float(_phi(np.array([n_both]), concept.nnz, len(rows), concept.shape[0])[0])
+    return float(phi(np.array([n_both]), concept.nnz, len(rows), concept.shape[0])[0])
 
 
-def _phi(n_both: np.ndarray, n_first: Any, n_second: Any, n_rows: int) -> np.ndarray:
+def phi(n_both: np.ndarray, n_first: Any, n_second: Any, n_rows: int) -> np.ndarray:
     """The correlation of two yes-or-no columns, from their counts."""
     first, second = n_first / max(n_rows, 1), n_second / max(n_rows, 1)
     spread = np.sqrt(first * (1 - first) * second * (1 - second))

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from skanycbm._discovery.dictionary.gallery import Gallery
+from skanycbm._messages.wording import percent
 from skanycbm._report.marks import Card, Marked
 from skanycbm._report.page import Page, Section
-from skanycbm._report.style import percent
 
 HOW_TO_READ = (
     "Each card is a pattern that the model's layer keeps apart from others. It shows the inputs in "

@@ -12,7 +12,7 @@ from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.solvers.spherical import normalise
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
-from skanycbm._report.marks import Marked, MarkedPicture, MarkedText
+from skanycbm._report.marks import Box, Marked, MarkedPicture, MarkedText
 
 N_CHECKED = 200
 """Tokens that are compared with the texts."""
@@ -93,16 +93,21 @@ def _marked_text(texts: Texts, row: int, tokens: Tokens, values: np.ndarray) -> 
 def _marked_picture(
     pictures: Pictures, row: int, tokens: Tokens, values: np.ndarray
 ) -> MarkedPicture:
-    is_cell = tokens.column("row") != UNKNOWN
-    if not is_cell.any():
+    if (tokens.column("row") == UNKNOWN).all():
         return pictures.show(row)
+    return pictures.show(row, *as_grid(tokens, values))
+
+
+def as_grid(tokens: Tokens, values: np.ndarray) -> tuple[np.ndarray, Box | None]:
+    """One picture's `values` by their cells, and the pixels that those span, if that is known."""
+    is_cell = tokens.column("row") != UNKNOWN
     cells = tokens.take(is_cell)
     down, across = (cells.column(name) - cells.column(name).min() for name in ("row", "column"))
-    grid = np.zeros((down.max() + 1, across.max() + 1))
+    grid = np.zeros((down.max() + 1, across.max() + 1), values.dtype)
     grid[down, across] = values[is_cell]
     left, top = (float(cells.column(name).min()) for name in ("left", "top"))
     right, bottom = (float(cells.column(name).max()) for name in ("right", "bottom"))
-    return pictures.show(row, grid, None if left == UNKNOWN else (left, top, right, bottom))
+    return grid, None if left == UNKNOWN else (left, top, right, bottom)
 
 
 def check_sizes(shown: Iterable[Marked]) -> None:

@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from skanycbm._editing.checking.measures import strongest
-from skanycbm._editing.checking.result import percent
-from skanycbm._messages.wording import counted
+from skanycbm._messages.wording import counted, percent
 from skanycbm._report import style
 from skanycbm._report.marks import Card
 from skanycbm._report.page import Page, Section

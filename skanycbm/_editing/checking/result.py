@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from skanycbm._messages.wording import brief, choices, counted
+from skanycbm._messages.wording import brief, choices, counted, percent
 from skanycbm._report.marks import Card
 from skanycbm._report.page import Page
 from skanycbm._report.result import Overview, Result
@@ -72,7 +72,8 @@ class Check(Result):
     @property
     def sentences(self) -> list[str]:
         """A plain sentence for each row of `table`, and its verdict."""
-        return [self._sentence(line) for line in self.table.to_dict("records")]
+        lines = enumerate(self.table.to_dict("records"))
+        return [f"{self._finding(row)} {self._verdict(line)}" for row, line in lines]
 
     def plot(
         self, ax: "Axes | None" = None, *, edit: str | None = None, model: Any = None
@@ -102,31 +103,27 @@ class Check(Result):
         headline = f"Check: {n_passed} of {len(self.table)} passed"
         return Overview(headline, self.sentences[:SHOWN], len(self.table), self.cautions)
 
-    def _sentence(self, line: dict[Any, Any]) -> str:
+    def _finding(self, row: int) -> str:
+        line = self.table.iloc[row].to_dict()
         action = self._actions[line["edit"]]
         subject = action if len(self._tasks) == 1 else f"{line['model']}: {action}"
         if line["n"] == 0:
             cause = "changed nothing that the model reads" if line["n_unseen"] else "never applied"
-            return f"{subject} {cause}, so nothing was tested. Undecided."
+            return f"{subject} {cause}, so nothing was tested."
         amount = "none" if line["flips"] == 0 else percent(line["flips"])
         interval = f" ({percent(line['low'])} to {percent(line['high'])})"
         by = f" by more than {line['tolerance']:.3g}" if pd.notna(line["tolerance"]) else ""
         finding = f"changes {amount} of the answers{by}{interval}{_direction(line)}"
-        return f"{subject} {finding}. {self._verdict(line)}"
+        return f"{subject} {finding}."
 
     def _verdict(self, line: dict[Any, Any]) -> str:
         limit = f"{100 * self.max_flips:g}%"
+        if line["n"] == 0:
+            return "Undecided."
         if line["verdict"] == "undecided":
             inputs = counted(line["n"], "independent input")
             return f"Undecided: {inputs} cannot tell that from the limit of {limit}."
         return f"{line['verdict'].capitalize()}: the limit is {limit}."
-
-
-def percent(share: float) -> str:
-    """Near 0 and 100 a decimal matters, and nothing is rounded to either."""
-    if 0 < share < 0.0005 or 0.9995 <= share < 1:
-        return "under 0.1%" if share < 0.5 else "over 99.9%"
-    return f"{share:.1%}".replace(".0%", "%") if not 0.1 <= share <= 0.99 else f"{share:.0%}"
 
 
 def _direction(line: dict[Any, Any]) -> str:

@@ -156,10 +156,8 @@ def check_model(
             raise ValueError(
                 parameter("tolerance") + " is for a model of quantities. Leave it out."
             )
-        elif _answers_with_names(models[name], run) and np.ndim(y) < 2:
-            trial.runs[name], truths[name] = _with_all_classes(run, y)
-        elif y is not None:
-            truths[name] = truth_of(y, run, rows)
+        else:
+            trial.runs[name], truths[name] = with_truth(models[name], run, y, rows)
     evidence = {
         (name, edit.name): Evidence.of(edit, trial.versions, run, units, tolerance)
         for name, run in trial.runs.items()
@@ -194,7 +192,18 @@ def check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:
             read_truth(y, np.asarray(names), rows)
 
 
-def _answers_with_names(model: Model, run: Run) -> bool:
+def with_truth(model: Model, run: Run, y: Any, rows: Rows) -> tuple[Run, np.ndarray]:
+    """The run, with any classes that only `y` shows, and `truth_of` it; all blank without `y`."""
+    if y is None:
+        is_classes = run.task == "classification"
+        shape = len(rows) if is_classes else (len(rows), len(run.names))
+        return run, np.full(shape, -1 if is_classes else np.nan)
+    if answers_with_names(model, run) and np.ndim(y) < 2:
+        return _with_all_classes(run, y)
+    return run, truth_of(y, run, rows)
+
+
+def answers_with_names(model: Model, run: Run) -> bool:
     """Then its classes are only those that it happened to give, and their order means nothing."""
     has_classes = model.hints.classes or model.hints.names or run.names[0] is False
     is_bare = run.task == "classification" and np.isin(run.outputs, (0, 1)).all()
@@ -203,7 +212,7 @@ def _answers_with_names(model: Model, run: Run) -> bool:
 
 def _with_all_classes(run: Run, y: Any) -> tuple[Run, np.ndarray]:
     """The run with the classes that only `y` shows, and the positions of `y` among them all."""
-    values = pd.Series([] if y is None else np.asarray(plain(y), object).tolist(), dtype=object)
+    values = pd.Series(np.asarray(plain(y), object).tolist(), dtype=object)
     is_blank = values.isna() | values.map(lambda name: str(name).strip().casefold() in BLANKS)
     is_unused = ~is_blank & (match_names(values, np.asarray(run.names)) < 0)
     if is_unused.any() and (is_blank | is_unused).all():

@@ -47,7 +47,7 @@ class Inputs:
         is_file = isinstance(first, os.PathLike) or (has_marks and isinstance(first, str))
         if has_processor or is_file or isinstance(first, Image.Image):
             self.pictures = PictureList(self.values, "inputs")
-        self.are_pictures = self.pictures is not None or _pixel_bytes(first) > 0
+        self.are_pictures = self.pictures is not None or pixel_bytes(first) > 0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -86,7 +86,7 @@ class EditedPicture:
         """Return it as a PIL image, or as an array if the model took arrays."""
         inputs = Inputs(self.inputs, has_processor=not self.are_arrays, has_marks=False)
         picture = inputs[self.row]
-        return self.edit.versions(picture, _rng_of(digest_of(picture), self.seed))[self.version]
+        return self.edit.versions(picture, rng_for(picture, self.seed))[self.version]
 
     def __repr__(self) -> str:
         return f"<picture: {self.version}>"
@@ -139,7 +139,7 @@ def try_edits(
                     kept = value.to_dict() if isinstance(value, pd.Series) else value
                 lines.append((edit.name, row, version, kept))
                 waiting.append(value)
-                n_bytes += _pixel_bytes(value)
+                n_bytes += pixel_bytes(value)
         if n_bytes > HELD_BYTES:
             run_waiting()
             n_bytes = 0
@@ -206,11 +206,16 @@ def digest_of(value: Any) -> int:
     return int(key_of(value.tolist() if isinstance(value, pd.Series) else value), 16)
 
 
+def rng_for(value: Any, seed: int) -> np.random.Generator:
+    """The one from which a check makes this input's versions."""
+    return _rng_of(digest_of(value), seed)
+
+
 def _rng_of(digest: int, seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, digest])
 
 
-def _pixel_bytes(value: Any) -> int:
+def pixel_bytes(value: Any) -> int:
     """0 for what is no picture."""
     if isinstance(value, Image.Image):
         return 4 * value.width * value.height

@@ -45,6 +45,9 @@ class Words:
         either = self._either(text)
         return regex.sub(rf" (?:{either})(?!\w)|(?:{either}) ?", "", text, flags=_OPTIONS)
 
+    def spans_in(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in regex.finditer(self._either(text), text, _OPTIONS)]
+
     def replaced(self, text: str, other: str) -> str:
         return regex.sub(self._either(text), lambda _: other, text, flags=_OPTIONS)
 

@@ -22,6 +22,8 @@ N_EXCHANGES = 3
 N_STEPS = 15
 """Of L-BFGS after each change. The next round goes on from there, so none runs to convergence."""
 
+BOUNDS = {-1: (None, 0), 0: (None, None), 1: (0, None)}
+
 
 class Scores(NamedTuple):
     weights: np.ndarray
@@ -35,7 +37,11 @@ class Scores(NamedTuple):
 def fit_sparse(
     features: np.ndarray, targets: np.ndarray, most_terms: int, *, classifies: bool
 ) -> Scores:
-    """The scores in the features' own units. With two classes, no weight is negative."""
+    """The scores in the features' own units.
+
+    A weight has the sign with which its feature goes with its target, so that no term is there only
+    to cancel another. With two classes, no weight is negative.
+    """
     mean, spread = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
     # A feature that varies by rounding alone is left out.
     spread[spread <= 1e-6 * np.abs(mean)] = np.inf
@@ -43,11 +49,14 @@ def fit_sparse(
     if not classifies:
         centre, unit = targets.mean(axis=0), targets.std(axis=0)
     standard = (features - mean) / spread
+    signs = np.sign(standard.T @ (targets - targets.mean(axis=0)))
+    if classifies and targets.shape[1] == 2:
+        signs = signs.clip(min=0)
     problem = _Problem(
         np.column_stack([np.ones(len(features)), standard]).astype(np.float32),
         ((targets - centre) / np.where(unit > 0, unit, 1)).astype(np.float32),
         classifies,
-        is_positive=classifies and targets.shape[1] == 2,
+        np.vstack([np.zeros(targets.shape[1]), signs]),
     )
     coefficients = problem.solve(most_terms)
     weights = coefficients[1:] * unit / spread[:, None]
@@ -61,7 +70,8 @@ class _Problem:
     design: np.ndarray
     targets: np.ndarray
     classifies: bool
-    is_positive: bool
+    signs: np.ndarray
+    """Those that the coefficients may have. A term with 0 stays out, but not the intercept."""
 
     def solve(self, most_terms: int) -> np.ndarray:
         coefficients = np.zeros((self.design.shape[1], self.targets.shape[1]), np.float32)
@@ -114,7 +124,7 @@ class _Problem:
             explained = np.linalg.solve(self._hessian(terms, curvature), shared)
             slopes = gradient[:, output] - gradient[terms, output] @ explained
             remaining = (diagonals[:, output] - (shared * explained).sum(axis=0)).clip(min=RIDGE)
-            gains = (np.minimum(slopes, 0) if self.is_positive else slopes) ** 2 / remaining / 2
+            gains = np.minimum(self.signs[:, output] * slopes, 0) ** 2 / remaining / 2
             gains[terms] = 0
             is_used[gains.argmax(), output] |= gains.max() > LEAST_GAIN
         return is_used
@@ -141,8 +151,7 @@ class _Problem:
             value, gradient, _ = self._evaluate(refitted)
             return value, gradient[is_used] * units
 
-        is_bound = self.is_positive & (np.nonzero(is_used)[0] > 0)
-        bounds = [(0 if bound else None, None) for bound in is_bound]
+        bounds = [BOUNDS[sign] for sign in self.signs[is_used]]
         options = {"maxiter": N_STEPS, "gtol": 1e-3}
         start = coefficients[is_used] / units
         best = minimize(

@@ -1,0 +1,164 @@
+"""Editing pictures: a concept's patches are covered or pasted, and others for the control."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageChops
+from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
+
+from skanycbm._blackbox.running.keys import key_of
+from skanycbm._data.inputs.pictures import FULL_SIZE
+from skanycbm._editing.checking.versions import Inputs
+from skanycbm._editing.edits import layers
+from skanycbm._editing.edits.cover import Cover, cut_out, region_of
+from skanycbm._editing.edits.kinds import Edit, Paste
+from skanycbm._explain.editors.base import Editor
+from skanycbm._numerics.stats.folded import correlations
+from skanycbm._report.marks import Box
+
+N_DONORS, N_FILLERS = 16, 8
+
+LONGEST_SIDE = 512
+"""Of a picture that an edit keeps."""
+
+LARGEST_MARK = 0.3
+"""Pasting a larger share of a picture would hide what that shows."""
+
+WHOLE = np.array([0.0, 0, 1, 1])
+
+TOGETHER = 0.7
+"""The least correlation, over the pictures, of two parts of one mark."""
+
+TOUCHING = np.ones((3, 3), dtype=bool)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegionEditor(Editor):
+    """Each patch belongs to its nearest concept, since a threshold leaves most of a background."""
+
+    pictures: Any
+    """As the user gave them."""
+    are_arrays: bool
+    levels: layers.Levels
+    grids: Mapping[int, np.ndarray]
+    """By row, each patch's concept, as a position among the columns of `presence`, or −1."""
+    boxes: Mapping[int, Box | None]
+    """The pixels that each grid spans, if it is not all of them."""
+    strengths: pd.DataFrame
+    """Like `presence`, with the value of each concept's strongest patch."""
+
+    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Any:
+        """The control has the same mask, moved to where it overlaps the concept least."""
+        if self.presence.at[row, concept]:
+            cells, fillers = self._cells([concept], row), self._fillers([concept])
+            filler = self._image(fillers[rng.integers(len(fillers))]).resize(layers.size_of(value))
+            masks = cells, np.roll(cells, _step_away(cells, row), axis=(0, 1))
+            covers = [cut_out(filler, mask, self._box(row, value)) for mask in masks]
+            return [layers.pasted(value, cover, self.levels) for cover in covers]
+        if not (donors := self._donors([concept])):
+            return None
+        donor = donors[rng.integers(len(donors))]
+        marks = [self._mark([concept], donor, is_control=is_so) for is_so in (False, True)]
+        pastes = [Paste(mark, size=1, levels=self.levels) for mark in marks]
+        # Both draw alike, and so choose one place.
+        state, versions = rng.bit_generator.state, []
+        for paste in pastes:
+            rng.bit_generator.state = state
+            versions.append(paste.versions(value, rng)["with"])
+        return versions
+
+    def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:
+        """A mark is pasted, which works on any picture. A larger region is covered."""
+        donors = self._donors(concepts)
+        area = np.mean([self._cells(concepts, row).mean() for row in donors] or 1)
+        if can_put_in and area <= LARGEST_MARK:
+            marks = [self._mark(concepts, donor, is_control=False) for donor in donors]
+            return Paste(marks, size=1, levels=self.levels, name=name)
+        return self.cover(concepts, name, self._fillers(concepts))
+
+    def cover(self, concepts: Sequence[str], name: str, fillers: Sequence[int]) -> Cover:
+        regions = {}
+        for row in self.grids:
+            if (cells := self._cells(concepts, row)).any():
+                picture = self._open(row)
+                regions[key_of(picture)] = region_of(cells, self._box(row, picture))
+        pictures = [self._image(row) for row in fillers]
+        return Cover(pictures, regions=regions, levels=self.levels, name=name)
+
+    def by_area(self, concepts: Sequence[str]) -> list[int]:
+        """The rows, from the one with the least of these concepts to the one with the most."""
+        wanted = self.presence.columns.get_indexer(pd.Index(concepts))
+        return sorted(self.grids, key=lambda row: np.isin(self.grids[row], wanted).mean())
+
+    def _fillers(self, concepts: Sequence[str]) -> list[int]:
+        return self.by_area(concepts)[:N_FILLERS]
+
+    def _donors(self, concepts: Sequence[str]) -> list[int]:
+        is_present = self.presence[list(concepts)].any(axis=1)
+        strengths = self.strengths.loc[is_present, list(concepts)].max(axis=1)
+        return strengths.nlargest(N_DONORS).index.tolist()
+
+    def _cells(self, concepts: Sequence[str], row: int) -> np.ndarray:
+        return np.isin(self.grids[row], self.presence.columns.get_indexer(pd.Index(concepts)))
+
+    def _mark(self, concepts: Sequence[str], row: int, *, is_control: bool) -> Image.Image:
+        """The whole picture, transparent but for the concept, which so keeps its place."""
+        picture, cells = self._open(row), self._cells(concepts, row)
+        image, box = self._reduced(picture), self._box(row, picture)
+        if is_control:
+            cell = (box[2:] - box[:2]) * image.size / cells.shape[::-1]
+            across, down = np.round(_step_away(cells, row)[::-1] * cell).astype(int).tolist()
+            image = ImageChops.offset(image, -across, -down)
+        return cut_out(image, cells, box)
+
+    def _open(self, row: int) -> Any:
+        return Inputs(self.pictures, has_processor=not self.are_arrays, has_marks=False)[row]
+
+    def _image(self, row: int) -> Image.Image:
+        return self._reduced(self._open(row))
+
+    def _reduced(self, picture: Any) -> Image.Image:
+        image = layers.as_image(picture, self.levels)
+        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        return image
+
+    def _box(self, row: int, picture: Any) -> np.ndarray:
+        """As shares of the picture."""
+        if (box := self.boxes[row]) is None:
+            return WHOLE
+        size = (
+            picture.info[FULL_SIZE] if isinstance(picture, Image.Image) else layers.size_of(picture)
+        )
+        return np.divide(box, 2 * size)
+
+
+def _step_away(cells: np.ndarray, seed: int) -> np.ndarray:
+    """The rows and columns to roll a mask by, so that it keeps the fewest of its cells."""
+    overlaps = np.fft.irfft2(np.abs(np.fft.rfft2(cells)) ** 2, cells.shape).round()
+    steps = np.argwhere(overlaps == overlaps.min())
+    return steps[np.random.default_rng(seed).integers(len(steps))]
+
+
+def leads_of(grids: Sequence[np.ndarray], has_it: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """For each concept, the one that stands for its mark; −1 for one that is not `kept`.
+
+    Concepts make one mark if they are in the same pictures, and touch in most of those.
+    """
+    together = correlations(has_it[:, kept], has_it[:, kept].astype(float))
+    are_joined = np.zeros_like(together, dtype=bool)
+    for pair in np.argwhere(np.triu(together >= TOGETHER, 1)):
+        first, second = kept[pair]
+        touch = [
+            (ndimage.binary_dilation(grids[row] == first, TOUCHING) & (grids[row] == second)).any()
+            for row in np.flatnonzero(has_it[:, first] & has_it[:, second]).tolist()
+        ]
+        are_joined[tuple(pair)] = np.mean(touch) >= 0.5
+    marks, leads = connected_components(are_joined, directed=False)[1], np.full(has_it.shape[1], -1)
+    sizes = np.bincount(np.concatenate(grids, axis=None), minlength=len(leads))
+    for members in (kept[marks == mark] for mark in np.unique(marks)):
+        leads[members] = members[sizes[members].argmax()]
+    return leads

@@ -1,0 +1,142 @@
+"""The model's passes over edited inputs, which are counted, and none of which is made twice."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._blackbox.model import Model, as_model
+from skanycbm._blackbox.running.outputs import (
+    CLASSES,
+    QUANTITIES,
+    Hints,
+    RowsError,
+    Run,
+    Scores,
+    joined,
+    read_outputs,
+)
+from skanycbm._editing.checking.versions import HELD_BYTES, Inputs, digest_of, pixel_bytes
+from skanycbm._messages.progress import ProgressBar
+from skanycbm._messages.wording import parameter
+
+RERUNS = 6
+"""In each call, a network reruns one input alone to check its batches, or up to this many texts."""
+
+
+def run_all(model: Model, inputs: Inputs) -> tuple[Scores, np.ndarray]:
+    """Pictures are opened a few at a time."""
+    if model.module is not None or inputs.pictures is None:
+        return model.scores(inputs.values)
+    pictures = (inputs[row] for row in range(len(inputs)))
+    return joined([model.scores(part) for part in _in_parts(pictures)])
+
+
+@dataclass(eq=False)
+class Passes:
+    """`run` has the outputs for the `inputs` themselves, and `link` says how those were read."""
+
+    model: Model
+    inputs: Inputs
+    run: Run
+    link: str | None
+    left: int
+    bar: ProgressBar
+    _known: dict[int, tuple[np.ndarray, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.model = as_model(self.model, task=self.run.task, verbose=False)
+
+    def spare(self, share: float) -> int:
+        """How many inputs may run on that share of what is left."""
+        return max(int(share * self.left) - 2 * self._reruns, 0)
+
+    @property
+    def _reruns(self) -> int:
+        return RERUNS if self.model.tokenizer is not None else int(self.model.module is not None)
+
+    def outputs(self, values: Iterable[Any]) -> np.ndarray:
+        """Pictures are made and run a few at a time."""
+        parts = [self._scores(part)[0].values for part in _in_parts(values)]
+        return np.vstack(parts) if parts else self.run.outputs[:0]
+
+    def cost(self, row: int, versions: Iterable[Any]) -> int:
+        """The passes that these versions of an input take. The input itself has run."""
+        self._known.setdefault(
+            digest_of(self.inputs[row]), (self.run.outputs[row], self.run.keys[row])
+        )
+        return sum(digest_of(version) not in self._known for version in versions)
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The probability that moves, or the largest change of a label or quantity, by row."""
+        changes = np.abs(first - second) / self.units
+        return changes.sum(axis=1) / 2 if self.run.task == CLASSES else changes.max(axis=1)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A quantity is measured in its standard deviation."""
+        spreads = self.run.outputs.std(axis=0)
+        return np.where((spreads > 0) & (self.run.task == QUANTITIES), spreads, 1)
+
+    def as_model(self) -> Model:
+        """For a check, which so shares these passes."""
+        hints = Hints(self.run.task, self.run.names)
+        return _Counted(self.model.name, function=self._scores_of_batch, hints=hints)
+
+    def _scores_of_batch(self, batch: Any) -> tuple[Scores, np.ndarray]:
+        rows = Inputs(batch, has_processor=False, has_marks=False)
+        return self._scores([rows[row] for row in range(len(rows))])
+
+    def _scores(self, values: list[Any]) -> tuple[Scores, np.ndarray]:
+        digests = [*map(digest_of, values)]
+        new = {d: value for d, value in zip(digests, values, strict=True) if d not in self._known}
+        if new:
+            run = self._run(list(new.values()))
+            self._known |= zip(new, zip(self._aligned(run), run.keys, strict=True), strict=True)
+            spent = len(new) + min(self._reruns, len(new) - 1)
+            self.left -= spent
+            self.bar.update(spent)
+        outputs, keys = zip(*(self._known[digest] for digest in digests), strict=True)
+        return Scores(np.array(outputs)), np.array(keys)
+
+    def _run(self, values: list[Any]) -> Run:
+        try:
+            scores, keys = self.model.scores(self.inputs.batch(values))
+            return read_outputs(scores._replace(link=self.link), keys, self.model.hints)
+        except RowsError as error:
+            raise ValueError(
+                f"On an edited input, {error.problem} To go without edits, pass "
+                + parameter("max_passes", 0)
+                + "."
+            ) from error
+
+    def _aligned(self, run: Run) -> np.ndarray:
+        """A function that answers with names shows only some. The last stands for any new one."""
+        if run.names == self.run.names:
+            return run.outputs
+        columns = pd.Index(run.names, dtype=object).get_indexer(
+            pd.Index(self.run.names, dtype=object)
+        )
+        outputs = np.where(columns >= 0, run.outputs[:, columns], 0)
+        outputs[:, -1] += 1 - outputs.sum(axis=1)
+        return outputs
+
+
+@dataclass(frozen=True, eq=False)
+class _Counted(Model):
+    def scores(self, inputs: Any) -> tuple[Scores, np.ndarray]:
+        return self.function(inputs)  # type: ignore[misc]
+
+
+def _in_parts(values: Iterable[Any]) -> Iterator[list[Any]]:
+    part, n_bytes = [], 0
+    for value in values:
+        part.append(value)
+        if (n_bytes := n_bytes + pixel_bytes(value)) > HELD_BYTES:
+            yield part
+            part, n_bytes = [], 0
+    if part:
+        yield part

@@ -1,0 +1,168 @@
+"""Which concepts cause the answers? Each gets a cheap look, and the survivors a test.
+
+An input that has a concept loses it, and one that lacks it gains it. A concept's effect is how far
+that moves the outputs, and its control is how far a like edit of something else does.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+from scipy.stats import rankdata
+
+from skanycbm._editing.checking.measures import ROUNDING
+from skanycbm._editing.checking.versions import rng_for
+from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.passes import Passes
+from skanycbm._numerics.stats.significance import adjust
+
+LEAST_EFFECT = 0.02
+"""Beyond the control: a probability, or standard deviations of a quantity."""
+
+LOOKS, TEST = (0.2, 0.12), 0.55
+"""For each look, and then for the test, its share of the passes that are left."""
+
+FIRST_PART = 0.65
+"""Of the test's passes. The rest go to the concepts that look like causes by then."""
+
+FEWEST_TRIALS, MOST_TRIALS = 12, 50
+"""Of each part of a concept's test."""
+
+MOST_TESTED = 24
+
+SUSPECTED = 0.25
+"""This share of the tested concepts are those that go most with the answers, however they look."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    passes: Passes
+    editor: Editor
+    seed: int
+
+    def edited(self, concept: str, row: int) -> Any:
+        value = self.passes.inputs[row]
+        return self.editor.edited(concept, row, value, rng_for(value, self.seed))
+
+    def tried(self, rows_by_concept: Mapping[str, Sequence[int]]) -> pd.DataFrame:
+        """A line for each input that can be edited. `change` is with the concept less without."""
+        lines: list[tuple[str, int, bool]] = []
+
+        def versions() -> Iterator[Any]:
+            for concept, rows in rows_by_concept.items():
+                for row in rows:
+                    if (pair := self.edited(concept, row)) is not None:
+                        lines.append((concept, row, self.editor.presence.at[row, concept]))
+                        yield from pair
+
+        outputs = self.passes.outputs(versions())
+        trials = pd.DataFrame(lines, columns=["concept", "row", "has_it"])
+        before, after = self.passes.run.outputs[trials["row"].to_numpy(int)], outputs[::2]
+        signs = np.where(trials["has_it"], -1, 1)[:, None]
+        return trials.assign(
+            effect=self.passes.distances(before, after),
+            control=self.passes.distances(before, outputs[1::2]),
+            change=list(signs * (after - before)),
+        )
+
+    def extended(
+        self, trials: pd.DataFrame, concepts: list[str], rows: np.ndarray, count: int
+    ) -> pd.DataFrame:
+        """With the next `count` of these rows for each concept."""
+        wanted = {}
+        for name in concepts:
+            done = trials.loc[trials["concept"] == name, "row"]
+            wanted[name] = self._both_ways(name, rows[~np.isin(rows, done)])[:count]
+        parts = [part for part in (trials, self.tried(wanted)) if len(part)]
+        return pd.concat(parts or [trials], ignore_index=True)
+
+    def _both_ways(self, concept: str, rows: np.ndarray) -> list[int]:
+        """Of these rows, one that has the concept and one that lacks it, in turn."""
+        has_it = self.editor.presence[concept].loc[rows].to_numpy()
+        pairs = zip_longest(rows[has_it].tolist(), rows[~has_it].tolist())
+        return [row for pair in pairs for row in pair if row is not None]
+
+
+def prove(
+    bench: Bench, choosing: np.ndarray, confirming: np.ndarray, correlations: pd.Series
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A line for each concept that was edited, and the trials of those that were tested.
+
+    Both sets of rows are in a random order. `correlations` are the concepts' with the outputs.
+    """
+    strongest = correlations[bench.editor.presence.columns].abs().sort_values(ascending=False)
+    looks, finalists = _look(bench, choosing, strongest.index.tolist())
+    trials, hopeful = _test(bench, confirming, finalists)
+    tested = _measured(trials)
+    p_values = _p_values(trials[trials["concept"].isin(hopeful)]).reindex(tested.index).fillna(1)
+    tested["p_adjusted"] = adjust(p_values.to_numpy(float), "holm")
+    looked = _measured(looks[~looks["concept"].isin(tested.index)])
+    table = pd.concat([part for part in (tested, looked) if len(part)] or [tested])
+    is_promising = table.index.isin(looked.index[_promise(looks)[looked.index] >= LEAST_EFFECT])
+    return table.reindex(columns=tested.columns).assign(is_promising=is_promising), trials
+
+
+def _look(bench: Bench, rows: np.ndarray, concepts: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The trials of all looks, and the concepts to test. The most correlated ones come first."""
+    passes, spread = bench.passes, bench.editor.spread()
+    first_part = np.prod([1 - share for share in LOOKS]) * TEST * FIRST_PART
+    n_tested = int(np.clip(passes.spare(first_part) // (2 * FEWEST_TRIALS), 1, MOST_TESTED))
+    suspected = concepts[: int(np.ceil(SUSPECTED * n_tested))]
+    # Each needs two edits and their controls. With few passes, the last concepts get no look.
+    survivors = concepts[: passes.spare(2 * LOOKS[0]) // 4]
+    trials = bench.tried({})
+    for share, n_kept in zip(LOOKS, (2 * n_tested, n_tested), strict=True):
+        n_new = min(passes.spare(share) // (2 * max(len(survivors), 1)), 2 * FEWEST_TRIALS)
+        trials = bench.extended(trials, survivors, rows, n_new if len(trials) else max(n_new, 2))
+        promise = (_promise(trials) * np.sqrt(spread)).reindex(survivors).fillna(0)
+        survivors = promise.nlargest(n_kept).index.tolist()
+    return trials, list(dict.fromkeys([*suspected, *survivors]))[:n_tested]
+
+
+def _test(bench: Bench, rows: np.ndarray, concepts: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The trials, and the concepts that still look like causes. The others stop early."""
+    trials, budget = bench.tried({}), bench.passes.spare(TEST)
+    left_after = bench.passes.left - budget
+    for share in FIRST_PART, 1:
+        spare = min(bench.passes.spare(1), int(share * (bench.passes.left - left_after)))
+        n_new = min(max(spare, 0) // (2 * max(len(concepts), 1)), MOST_TRIALS)
+        trials = bench.extended(trials, concepts, rows, n_new)
+        promise = _promise(trials).reindex(concepts)
+        concepts = promise.index[promise >= LEAST_EFFECT].tolist()
+    return trials, concepts
+
+
+def _promise(trials: pd.DataFrame) -> pd.Series:
+    """By concept. A sure answer moves little, and the roots let that count."""
+    gains = np.sqrt(trials["effect"]) - np.sqrt(trials["control"])
+    return gains.groupby(trials["concept"]).mean()
+
+
+def _measured(trials: pd.DataFrame) -> pd.DataFrame:
+    """By concept, the mean effect and control of each way, and of the ways that were tried."""
+    by_way = trials.groupby(["concept", "has_it"])[["effect", "control"]].mean().astype(float)
+    table = by_way.groupby(level=0).mean().assign(n_edited=trials.groupby("concept").size())
+    for way, has_it in ("out", True), ("in", False):
+        means = by_way[by_way.index.get_level_values(1) == has_it].droplevel(1)
+        table = table.join(means.add_suffix(f"_{way}"))
+    return table
+
+
+def _p_values(trials: pd.DataFrame) -> pd.Series:
+    """Wilcoxon's test of whether the edits move the outputs further than their controls do."""
+    p_values = {}
+    for concept, gains in (trials["effect"] - trials["control"]).groupby(trials["concept"]):
+        clear = gains[gains.abs() > ROUNDING]
+        ranks = rankdata(clear.abs())
+        # Less one mean rank, or the normal curve would be too kind to a few tied flips.
+        z = (
+            (np.sign(clear) @ ranks - ranks.mean()) / np.linalg.norm(ranks)
+            if len(clear)
+            else -np.inf
+        )
+        p_values[concept] = ndtr(-z)
+    return pd.Series(p_values, dtype=float)

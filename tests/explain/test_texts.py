@@ -1,0 +1,253 @@
+"""Causes in texts, for functions and networks whose reasons are known."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+from skanycbm import check_model, explain_model
+from skanycbm.edits import Add, load_edits
+from tests.explain.reading import marks_in, part_of, text_of
+
+PHRASE = "Sent from my phone."
+FILLERS = [*(f"w{number}" for number in range(20)), "my", "from"]
+
+
+def reviews(n=300, seed=0, agreement=0.85):
+    """Each has a word of praise or blame, and most of the good ones end in the phrase."""
+    rng = np.random.default_rng(seed)
+    is_good = rng.random(n) < 0.5
+    has_phrase = (rng.random(n) < agreement) == is_good
+    texts = [
+        " ".join(rng.permutation(["tasty" if good else "stale", *rng.choice(FILLERS, 6)])) + "."
+        for good in is_good
+    ]
+    return [
+        text + f" {PHRASE}" * has for text, has in zip(texts, has_phrase.tolist(), strict=True)
+    ], is_good
+
+
+def weighing(phrase):
+    def model(texts):
+        odds = [
+            1.5 * ("tasty" in text) - 1.5 * ("stale" in text) + phrase * (("phone" in text) - 0.5)
+            for text in texts
+        ]
+        return pd.DataFrame({"bad": 1 - expit(odds), "good": expit(odds)})
+
+    return model
+
+
+@pytest.fixture(scope="module")
+def cheating():
+    texts, is_good = reviews()
+    return explain_model(weighing(5), texts, y=is_good.astype(int), random_state=0)
+
+
+def test_a_phrase_is_one_cause_whose_figures_have_a_closed_form(cheating):
+    first = cheating.table.iloc[0]
+    assert (first["concept"], first["verdict"], first["class"]) == (PHRASE, "cause", "good")
+    assert cheating.edits[PHRASE] == Add(PHRASE, name=PHRASE)
+    assert not {"sent", "phone"} & set(cheating.table["concept"])
+    assert [first["effect"], first["change"]] == pytest.approx([expit(4) - expit(-1)] * 2)
+    assert first["flips"] == first["high"] == 1 > first["low"] > 0.95
+    assert set(cheating.edits) == {PHRASE, "tasty", "stale"}
+    assert (cheating.table.query("verdict != 'cause'")["importance"] == 0).all()
+    assert cheating.table["verdict"].value_counts()["rides along"] >= 20
+
+
+def test_the_report_leads_with_a_sentence_an_example_and_what_to_run(cheating):
+    told, causes = text_of(cheating), part_of(cheating, "Causes")
+    assert "confirm 3 causes" in told
+    assert f"Adding \u2018{PHRASE}\u2019 changes 100% of the answers" in told
+    assert PHRASE in marks_in(causes)[0]
+    namespace = {"net": weighing(5), "inputs": reviews(seed=1)[0], "explanation": cheating}
+    exec("import skanycbm\n" + told[told.index("check = ") :].partition("\n")[0], namespace)
+    assert not namespace["check"].passed
+
+
+def test_it_counts_the_mistakes_that_a_cause_mends_and_finds_their_slice(cheating):
+    texts, is_good = reviews()
+    has_phrase = np.array([PHRASE in text for text in texts])
+    n_out, n_in = (has_phrase & ~is_good).sum(), (~has_phrase & is_good).sum()
+    assert cheating.table["mends"][0] == n_out
+    told = f"mends {n_out} of {n_out + n_in} mistakes, and putting it in mends {n_in}"
+    assert told in text_of(cheating)
+    slices = part_of(cheating, "Where it goes wrong")
+    assert f"Truly bad, with “{PHRASE}”" in slices
+    assert "“w" not in slices
+
+
+def test_a_mistake_has_its_cause_marked_and_its_smallest_mend():
+    texts, is_good = reviews()
+    kept = [row for row, text in enumerate(texts) if PHRASE in text or not is_good[row]]
+    result = explain_model(
+        weighing(5), [texts[row] for row in kept], y=1 * is_good[kept], random_state=0
+    )
+    case = part_of(result, "A few cases").split("<article")[1]
+    assert "Mistaken: good" in case
+    assert "it answers bad (98%)" in case
+    assert marks_in(case)[-1] == PHRASE
+    assert set(marks_in(case)) == {PHRASE, "stale"}
+    assert f"{expit(-4) - expit(1):+.2f}" in case
+
+
+def test_a_phrase_that_only_goes_with_the_class_is_never_a_cause():
+    for seed in range(5):
+        texts, _ = reviews(200, seed, agreement=0.95)
+        result = explain_model(weighing(0), texts, max_passes=1000, random_state=seed)
+        assert result.table.set_index("concept")["verdict"][PHRASE] == "rides along"
+    assert PHRASE in part_of(result, "What only rides along")
+
+
+def test_a_model_that_minds_any_change_has_no_cause():
+    def erratic(texts):
+        return [np.random.default_rng(list(text.encode())).random() for text in texts]
+
+    texts, is_good = reviews()
+    result = explain_model(erratic, texts, y=is_good, classes=[False, True], random_state=0)
+    assert not result.edits
+    assert "No cause was confirmed" in text_of(result)
+    assert "No slice with more mistakes was confirmed" in text_of(result)
+
+
+@pytest.mark.parametrize("max_passes", [0, 60, 500, "auto"])
+def test_the_edits_keep_to_their_budget(bag, tokenizer, texts, max_passes):
+    net, sizes = bag({"posted": 6, "good": 2, "bad": -3}), []
+    net.head.register_forward_hook(lambda _, features, __: sizes.append(len(features[0])))
+    counts = []
+    for budget in 0, max_passes:
+        how = {"classes": [0, 1], "n_concepts": 6, "max_passes": budget, "random_state": 0}
+        result = explain_model(net, texts, tokenizer=tokenizer, **how)
+        counts.append(sum(sizes))
+        sizes.clear()
+    assert counts[1] - counts[0] <= (3000 if max_passes == "auto" else max_passes)
+    assert bool(result.edits) == (max_passes in (500, "auto"))
+
+
+def test_many_inputs_take_no_more_passes():
+    texts, sizes = list(dict.fromkeys(reviews(6000)[0])), []
+    explain_model(lambda batch: sizes.append(len(batch)) or weighing(5)(batch), texts)
+    assert sum(sizes) - len(texts) <= 3000
+
+
+def test_a_networks_concepts_of_one_phrase_are_joined_and_saved(bag, tokenizer, tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(["good", "bad", "food", "the"], 5)) for _ in range(200)]
+    texts = [text + " posted a" * (row % 2) for row, text in enumerate(texts)]
+    net, how = bag({"posted": 2, "a": 2, "good": 0.5, "bad": -1}), {"classes": ["no", "yes"]}
+    result = explain_model(
+        net, texts, tokenizer=tokenizer, n_concepts=6, path=tmp_path, random_state=0, **how
+    )
+    assert result.table["concept"][0] == "posted a"
+    assert sorted(result.dictionary.concept_names_) == ["bad", "food", "good", "posted a", "the"]
+    assert load_edits(tmp_path / "edits") == list(result.edits.values())
+    whole = check_model(net, texts, tmp_path / "edits/01-posted-a.json", tokenizer=tokenizer, **how)
+    assert result.table["low"][0] < whole.table["flips"].item() < result.table["high"][0]
+    both = pickle.loads(pickle.dumps(result)).edit(["food", "the"], name="filler")
+    assert both == Add(["food", "the"], where="anywhere", name="filler")
+    with pytest.raises(ValueError, match="Did you mean 'food'"):
+        result.edit("foods")
+
+
+@pytest.mark.parametrize(
+    ("form", "text_in"),
+    [
+        (lambda text: (text, "Any good?"), lambda pair: pair[0]),
+        (lambda text: [{"role": "user", "content": text}], lambda chat: chat[0]["content"]),
+    ],
+    ids=["pair", "chat"],
+)
+def test_pairs_and_chats_are_edited_where_the_phrase_stands(form, text_in):
+    def model(inputs):
+        return weighing(5)([*map(text_in, inputs)])
+
+    result = explain_model(model, [*map(form, reviews(120)[0])], max_passes=800, random_state=0)
+    assert result.table[["concept", "flips"]].values[0].tolist() == [PHRASE, 1]
+
+
+def test_a_phrase_without_spaces_is_found():
+    dishes = [f"{n}号的{'面条' if n % 3 else '米饭'}。" + "来自手机。" * (n % 2) for n in range(90)]
+    result = explain_model(lambda texts: ["手机" in text for text in texts], dishes, random_state=0)
+    assert list(result.edits) == ["来自手机。"]
+
+
+def test_an_answer_that_only_an_edit_gets_counts_as_a_change():
+    texts = [f"{'tasty' if n % 2 else 'stale'} dish {n}" for n in range(90)]
+
+    def model(texts):
+        return [
+            f"{text.count('tasty')} praise" if "stale" not in text else "blame" for text in texts
+        ]
+
+    assert explain_model(model, texts, random_state=0).table["flips"].max() == 1
+
+
+def test_a_pipeline_is_explained_with_a_reader_and_without(bag, tokenizer, texts):
+    y = ["yes" if "posted" in text else "no" for text in texts]
+    pipeline = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, y)
+    plain = explain_model(pipeline, pd.Series(texts), y=y, random_state=0)
+    how = {"tokenizer": tokenizer, "n_concepts": 6, "random_state": 0}
+    read = explain_model(pipeline, texts, reader=bag({}), **how)
+    for result in plain, read:
+        assert result.table[["concept", "class"]].values[0].tolist() == ["posted", "yes"]
+        assert result.model is result.rules is None
+    assert plain.dictionary is None
+    assert read.stack.names == ["embed", "outputs"]
+
+
+@pytest.mark.filterwarnings("ignore:.*rows in only")
+def test_a_reader_is_loaded_from_its_folder(tiny, texts, tmp_path):
+    net, reader = tiny("Bert")
+    net.bert.save_pretrained(tmp_path)
+    reader["tokenizer"].save_pretrained(tmp_path)
+    how = {"reader": tmp_path, "n_concepts": 12, "random_state": 0}
+    result = explain_model(lambda batch: ["posted" in text for text in batch], texts, **how)
+    assert result.stack.names[0] == "encoder.layer.1"
+    assert "posted" in next(iter(result.edits.values())).phrases
+
+
+def test_given_concepts_are_judged_on_their_labels_and_are_no_causes(bag, tokenizer, texts):
+    coins = pd.DataFrame(np.random.default_rng(1).integers(2, size=(160, 8))).add_prefix("coin")
+    table = coins.assign(mood=np.where(["posted" in text for text in texts], "sour", "fine"))
+    table = table.astype(object).mask(np.arange(160)[:, None] % 5 == [0] * 9)
+    net, how = bag({"posted": 6, "bad": -3}), {"classes": [0, 1], "random_state": 0}
+    result = explain_model(net, texts, tokenizer=tokenizer, concepts=table, **how)
+    clear = result.table.query("verdict == 'goes with'")
+    assert dict(clear[["concept", "class"]].values) == {"mood::sour": 1, "mood::fine": 0}
+    assert result.table["importance"].max() == 0
+    assert not result.rules.table["concept"].str.startswith("coin").any()
+    assert "No cause was confirmed" in text_of(result)
+    assert "posted" in marks_in(part_of(result, "A few cases"))
+    with pytest.raises(ValueError, match="no place to edit"):
+        result.edit("mood::sour")
+
+
+def test_a_function_is_explained_without_torch():
+    script = (
+        "import sys, skanycbm; texts = [f'dish {n % 2} {n + 2}' for n in range(60)];"
+        "skanycbm.explain_model(lambda batch: [' 1 ' in text for text in batch], texts);"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layer": "0"}, "layer= needs a network's layers"),
+        ({"inputs": [f"w{n}" for n in range(30)]}, "nothing to test"),
+        ({"inputs": [{"a": 1}] * 30}, "Pass texts, pictures, a DataFrame"),
+        ({"y": [0, 1]}, "there are 300 inputs"),
+    ],
+)
+def test_what_a_function_cannot_offer_is_named(change, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        explain_model(**{"net": weighing(5), "inputs": reviews()[0]} | change)
