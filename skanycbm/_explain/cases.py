@@ -9,7 +9,7 @@ from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES
 from skanycbm._editing.checking.examples import answer_of
 from skanycbm._editing.checking.measures import ROUNDING
 from skanycbm._explain.answers import Answers
-from skanycbm._explain.parts import MOST_PARTS, Parts
+from skanycbm._explain.parts import Parts
 from skanycbm._explain.passes import Passes
 from skanycbm._report.marks import Bar, Card
 
@@ -41,12 +41,13 @@ def find_cases(
     menders: dict[int, str],
 ) -> list[Card]:
     """Among `rows`. `menders` says for some mistakes which edit of a cause mends them."""
-    n_cases = passes.spare(SHARE) // (MOST_PARTS + MOST_REMOVED)
     by_row: dict[int, Case] = {}
     for case in _chosen(answers, rows):
         by_row.setdefault(case.row, case)
-    cases = list(by_row.values())[:n_cases]
-    parts = [parts_of(case.row) for case in cases]
+    parts = [parts_of(row) for row in by_row]
+    costs = np.cumsum([len(some.names) + MOST_REMOVED for some in parts])
+    n_cases = np.count_nonzero(costs <= passes.spare(SHARE))
+    cases, parts = list(by_row.values())[:n_cases], parts[:n_cases]
     singly = _without(passes, parts, [[[at] for at in range(len(some.names))] for some in parts])
     removals = [_removals(answers, *pair) for pair in zip(cases, singly, strict=True)]
     jointly = _without(passes, parts, removals)

@@ -21,11 +21,7 @@ def for_cause(story: "Story", name: str) -> list[tuple[str, str]]:
             (f"To check it on more inputs, or in CI, run {HERE}:", f"skanycbm check {arguments}"),
             ("If it should not matter, fix the model:", f"skanycbm fix {arguments} --out ../fixed"),
         ]
-    arguments = f"net, inputs, explanation.edits[{name!r}]"
-    for reader in "tokenizer", "processor":
-        arguments += "" if getattr(model, reader) is None else f", {reader}={reader}"
-    if model.hints.task:
-        arguments += f", task={model.hints.task!r}"
+    arguments = ", ".join(["net", "inputs", f"explanation.edits[{name!r}]", *story.plan.keywords])
     fix = "If it should not matter, fix the model:", f"skanycbm.fix_model({arguments})"
     if model.module is None:
         fix = "If it should not matter, train again with these versions added:", "check.versions"

@@ -1,6 +1,5 @@
 """An explanation's concepts: a dictionary's, frequent words, a table's columns, or given ones."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +22,7 @@ from skanycbm._explain.editors.phrases import Corpus, Phrase
 from skanycbm._explain.editors.words import WordEditor, joined
 from skanycbm._explain.model_inputs import ModelInputs
 from skanycbm._report.exhibits import Exhibits, Pictures
-from skanycbm._report.marks import Card, Marked, MarkedText
+from skanycbm._report.marks import Card, Marked
 
 MOST_FOUND, MOST_COLUMNS, MOST_CARDS = 128, 1000, 300
 
@@ -128,7 +127,7 @@ def frequent_words(sample: Sample, n_concepts: int | str) -> Concepts:
     names = made_unique([*map(name_of, phrases)], np.zeros(len(phrases)), taken=())
     editor = WordEditor.of(dict(zip(names, phrases, strict=True)), sample.values())
     labels = editor.presence.reindex(range(len(sample.inputs))).astype(float)
-    cards = with_phrases_marked(_cards(labels, sample), editor)
+    cards = cards_of_words(labels, editor, sample)
     return Concepts(labels, labels, sides_by_words(editor), cards, editor)
 
 
@@ -150,17 +149,23 @@ def sides_by_words(editor: WordEditor) -> pd.DataFrame:
     return editor.presence.rename(columns=names).astype(float)
 
 
-def with_phrases_marked(cards: Mapping[str, Card], editor: WordEditor) -> dict[str, Card]:
-    def marked(shown: Any, words: Words) -> Marked:
-        marks = [(start, end, 1.0) for start, end in words.spans_in(shown.text)]
-        return MarkedText(shown.text, shown.caption, [*marks, *shown.marks])
+def cards_of_words(strengths: pd.DataFrame, editor: WordEditor, sample: Sample) -> dict[str, Card]:
+    """Inputs that have the words that are edited, with just those marked. The strongest lead."""
+    has_words = editor.presence.reindex_like(strengths).astype(float)
+    cards = _cards(has_words * strengths.clip(lower=PRESENT), sample)
+    for name, edit in editor.edits.items():
+        if name in cards:
+            words = Words(edit.phrases)
+            examples = [
+                (kind, [_marked(text, words) for text in texts])
+                for kind, texts in cards[name].examples
+            ]
+            cards[name] = replace(cards[name], examples=examples)
+    return cards
 
-    remade = dict(cards)
-    for name in editor.edits.keys() & cards.keys():
-        words, examples = Words(editor.edits[name].phrases), cards[name].examples
-        examples = [(kind, [marked(text, words) for text in texts]) for kind, texts in examples]
-        remade[name] = replace(cards[name], examples=examples)
-    return remade
+
+def _marked(shown: Any, words: Words) -> Marked:
+    return replace(shown, marks=[(start, end, 1.0) for start, end in words.spans_in(shown.text)])
 
 
 def _sides(labels: pd.DataFrame, sample: Sample) -> pd.DataFrame:

@@ -64,16 +64,20 @@ def find_concepts(
     else:
         dictionary = _only(whole, kept)
     reading = reading_of(dictionary, X)
-    gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
     table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
-    cards = {name: replace(card, note="") for name, card in cards_of(gallery).items()}
-    fits = ~(dictionary.name_scores_ < FITTING_NAME)
-    sides = (table.loc[sample.rows, fits] >= PRESENT).astype(float)
     if isinstance(editor, WordEditor):
-        cards, sides = concepts.with_phrases_marked(cards, editor), concepts.sides_by_words(editor)
+        cards, sides = (
+            concepts.cards_of_words(table, editor, sample),
+            concepts.sides_by_words(editor),
+        )
+    else:
+        gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
+        cards = {name: replace(card, note="") for name, card in cards_of(gallery).items()}
+        has_fitting_name = ~(dictionary.name_scores_ < FITTING_NAME)
+        sides = (table.loc[sample.rows, has_fitting_name] >= PRESENT).astype(float)
     # Below its threshold, a concept's value drifts with whatever else the input holds.
     labels = table if editor is None else editor.presence.reindex_like(table).astype(float)
-    found = Concepts(table, labels, sides, cards, editor, dictionary, len(facts) - len(cards))
+    found = Concepts(table, labels, sides, cards, editor, dictionary, len(facts) - table.shape[1])
     if inputs.table is None or reading.tokens is not None:
         return found
     return _with_columns(found, concepts.columns_of(sample), are_names=candidates is None)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,11 @@ from skanycbm._explain.cases import find_cases
 from skanycbm._explain.causes import CAUSE, GOES_WITH, UNTESTED, Mending
 from skanycbm._explain.concepts import Concepts, Sample, plain_name
 from skanycbm._explain.editors.columns import ColumnEditor
+from skanycbm._explain.editors.regions import WHOLE, RegionEditor
 from skanycbm._explain.model_inputs import TEXT
 from skanycbm._explain.passes import Passes
 from skanycbm._explain.proof import Bench, prove
+from skanycbm._report.exhibits import Pictures
 from skanycbm._report.marks import Card
 
 CHOOSING = 1 / 3
@@ -80,7 +83,7 @@ def investigate(
         edits = causes.edits_of(bench, table[table["verdict"] == CAUSE])
         mendings = causes.mendings(bench, list(edits), answers)
     cases = []
-    if parts_of := _parts(passes, sample, table.index, edits):
+    if parts_of := _parts(passes, sample, concepts.editor, table.index, edits):
         cases = find_cases(passes, answers, sample.rows, parts_of, _menders(mendings))
     checks = {} if bench is None else causes.checks(bench, edits, table["effect"], confirming)
     mistakes = _mistakes(concepts.sides, sample, answers, choosing, confirming)
@@ -91,7 +94,7 @@ def _short_first(rows: np.ndarray, sample: Sample) -> np.ndarray:
     """A look at a short text is cheaper, and a word counts for more in it."""
     if sample.inputs.noun != TEXT:
         return rows
-    lengths = np.array([len(sample.inputs.exhibits.show(row).text) for row in rows])  # type: ignore[union-attr]
+    lengths = np.array([len(str(sample.inputs.given[row])) for row in rows])
     return rows[np.argsort(lengths > np.median(lengths), kind="stable")]
 
 
@@ -114,7 +117,7 @@ def _with_proof(
 
 
 def _parts(
-    passes: Passes, sample: Sample, ranked: pd.Index, edits: dict[str, Edit]
+    passes: Passes, sample: Sample, editor: Any, ranked: pd.Index, edits: dict[str, Edit]
 ) -> Callable[[int], parts.Parts] | None:
     """What cuts an input into parts, if these inputs have any."""
     inputs, given = sample.inputs, passes.inputs
@@ -131,12 +134,17 @@ def _parts(
     if not inputs.are_photos:
         return None
     # The picture whose outputs are nearest to the mean pulls least in any direction.
-    outputs, pictures = passes.run.outputs, inputs.exhibits
+    outputs, pictures = passes.run.outputs, cast(Pictures, inputs.exhibits)
     nearest = np.argsort(passes.distances(outputs, outputs.mean(axis=0)), kind="stable")
 
     def of_picture(row: int) -> parts.Parts:
         filler = layers.as_image(given[int(nearest[int(nearest[0] == row)])], inputs.levels)
-        return parts.of_picture(given[row], filler, inputs.levels, pictures, row)  # type: ignore[arg-type]
+        marks: parts.Marks = {}, WHOLE
+        value, box = given[row], None
+        if isinstance(editor, RegionEditor):
+            marks, box = editor.marks_in(row, value, list(edits)), editor.boxes[row]
+        show = partial(pictures.show, row, box=box)
+        return parts.of_picture(value, filler, inputs.levels, marks, show)
 
     return of_picture
 

@@ -184,6 +184,7 @@ def explain_model(
         candidates=_read_table(candidates, "candidates", None, rows),
         max_passes=PASSES[model_inputs.noun] if isinstance(max_passes, str) else max_passes,
         command_line=command_line,
+        keywords=_keywords(model, reading),
         verbose=verbose,
         seed=int(make_rng(random_state).integers(2**31)),
     )
@@ -202,6 +203,14 @@ def _with_reading(
     if model.module is not None:
         model, reading = as_model(model, **reading), {}
     return model, as_reader(reader, for_pictures=are_pictures(inputs), **reading)
+
+
+def _keywords(model: Model, reading: dict[str, Any]) -> list[str]:
+    is_network = model.module is not None
+    given = [name for name, value in reading.items() if value is not None and is_network]
+    keywords = [f"{name}={reading[name] if name == 'max_length' else name}" for name in given]
+    keywords += [f"task={model.hints.task!r}"] * (model.hints.task is not None)
+    return keywords + ["classes=classes"] * (model.hints.classes is not None)
 
 
 def _check_needs_no_layer(model: Model, noun: str, table: Any, **options: Any) -> None:

@@ -11,14 +11,19 @@ from PIL import Image
 from skanycbm._data.inputs.texts import word_spans
 from skanycbm._editing.edits import layers, rewriting
 from skanycbm._editing.edits.cover import cut_out
-from skanycbm._explain.editors.regions import WHOLE
 from skanycbm._explain.editors.words import without
-from skanycbm._report.exhibits import Pictures
-from skanycbm._report.marks import MARKED, Marked, MarkedText
+from skanycbm._report.marks import Marked, MarkedText
 
-MOST_PARTS, GRID = 24, 4
+MOST_PARTS = 24
 
-ROWS, COLUMNS = ("top", "upper", "lower", "bottom"), ("far left", "left", "right", "far right")
+NINTHS = (
+    *("top left", "top", "top right"),
+    *("left", "middle", "right"),
+    *("bottom left", "bottom", "bottom right"),
+)
+
+Marks = tuple[Mapping[str, np.ndarray], np.ndarray]
+"""The cells of some concepts in one grid, and that grid's box, as shares of the picture."""
 
 
 class Parts(NamedTuple):
@@ -70,22 +75,29 @@ def _stretches(spans: list[tuple[Hashable, int, int]]) -> list[tuple[Hashable, i
 
 
 def of_picture(
-    value: Any, filler: Image.Image, levels: layers.Levels, pictures: Pictures, row: int
+    value: Any,
+    filler: Image.Image,
+    levels: layers.Levels,
+    marks: Marks,
+    show: Callable[[np.ndarray], Marked],
 ) -> Parts:
-    """A cell is covered by that of `filler`, since a black one would be a feature of its own."""
-    filler = filler.resize(layers.size_of(value))
+    """Each of the `marks` is one part, and so is the rest of each ninth of the picture.
 
-    def grid(strengths: Mapping[int, float]) -> np.ndarray:
-        cells = np.zeros(GRID**2)
-        cells[list(strengths)] = MARKED
-        return cells.reshape(GRID, GRID)
+    A part is covered by that of `filler`, since black would be a feature of its own.
+    """
+    filler, (masks, box) = filler.resize(layers.size_of(value)), marks
+    height, width = next(iter(masks.values())).shape if masks else (3, 3)
+    ninths = 3 * (3 * np.arange(height) // height)[:, None] + 3 * np.arange(width) // width
+    is_free = ~np.any([np.zeros_like(ninths), *masks.values()], axis=0)
+    cells = {f"“{name}”": mask for name, mask in masks.items()}
+    cells |= {f"the {name}": is_free & (ninths == at) for at, name in enumerate(NINTHS)}
+    cells = {name: mask for name, mask in cells.items() if mask.any()}
+    stacked = np.array(list(cells.values()))
 
     def removed(chosen: Sequence[int]) -> Any:
-        cells = grid(dict.fromkeys(chosen, 1.0)) > 0
-        return layers.pasted(value, cut_out(filler, cells, WHOLE), levels)
+        return layers.pasted(value, cut_out(filler, stacked[list(chosen)].any(axis=0), box), levels)
 
-    names = [f"the {down} {across} cell" for down in ROWS for across in COLUMNS]
-    return Parts(names, removed, lambda strengths: pictures.show(row, grid(strengths)))
+    return Parts(list(cells), removed, lambda strengths: show(stacked[list(strengths)].any(axis=0)))
 
 
 def of_row(value: Any, table: pd.DataFrame, columns: Mapping[str, Hashable]) -> Parts:

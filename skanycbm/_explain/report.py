@@ -43,7 +43,10 @@ TESTED = (
     "A cause moved the real model clearly further than its control, on inputs that did not choose "
     "it. The order also weighs how many inputs have it."
 )
-PASSENGERS = "These go with the answers, but their edits moved the model no further than a control."
+PASSENGERS = (
+    "These go with the answers, but their edits moved the model too little beyond a control to "
+    "matter."
+)
 COMPANIONS = (
     "These have no place to edit, so they are untested as causes. One that only comes along with "
     "what the model uses looks the same here."
@@ -138,7 +141,7 @@ def _lead(story: Story) -> str:
     inputs = counted(len(story.plan.inputs), story.plan.inputs.noun)
     if causes := list(story.findings.edits):
         count = counted(len(causes), "cause")
-        return f"Edits of {inputs} confirm {count} of its answers. {NO_FAULT}"
+        return f"On {inputs}, edits confirm {count} of its answers. {NO_FAULT}"
     n_edited = int((story.table["n_edited"] > 0).sum())
     if n_edited:
         return (
@@ -243,7 +246,8 @@ def _all_concepts(story: Story) -> Section:
         for name, line in lines.items()
         if name in concepts.cards
     ]
-    told = list(HOW_TO_READ[:2]) if concepts.dictionary else []
+    is_from_layer = concepts.dictionary is not None and story.plan.inputs.noun == PICTURE
+    told = list(HOW_TO_READ[:2]) if is_from_layer else []
     if concepts.editor:
         told.append(
             "“Rides along” means that its edits showed no effect that matters, which a few inputs "

@@ -61,6 +61,8 @@ class ExplanationPlan:
     candidates: pd.DataFrame | None
     max_passes: int
     command_line: str | None
+    keywords: list[str]
+    """The arguments, as Python, with which a check runs the same model."""
     verbose: bool | None
     seed: int
 

@@ -89,6 +89,11 @@ class RegionEditor(Editor):
         pictures = [self._image(row) for row in fillers]
         return Cover(pictures, regions=regions, levels=self.levels, name=name)
 
+    def marks_in(self, row: int, value: Any, concepts: Sequence[str]) -> Any:
+        """The cells of those of the concepts that a picture has, and the box of their grid."""
+        present = [concept for concept in concepts if self.presence.at[row, concept]]
+        return {name: self._cells([name], row) for name in present}, self._box(row, value)
+
     def by_area(self, concepts: Sequence[str]) -> list[int]:
         """The rows, from the one with the least of these concepts to the one with the most."""
         wanted = self.presence.columns.get_indexer(pd.Index(concepts))
