@@ -14,6 +14,7 @@ from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._editing.checking.study import check_model
+from skanycbm._editing.fixing.study import fix_model
 from skanycbm._explain.function import explain_model
 from skanycbm._fitting.selector import LayerSelector
 from skanycbm._pages.review.session import review
@@ -43,6 +44,7 @@ __all__ = [
     "explain_model",
     "extract_layers",
     "find_shortcuts",
+    "fix_model",
     "intervention_curve",
     "label_concepts",
     "locate",

@@ -8,6 +8,7 @@ from skanycbm._anycbm.rules.result import Rules
 from skanycbm._discovery.dictionary.gallery import Gallery
 from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.versions import EditedPicture
+from skanycbm._editing.fixing.result import Fix
 from skanycbm._explain.association import Mistake
 from skanycbm._explain.editors.columns import ColumnEditor
 from skanycbm._explain.editors.regions import RegionEditor
@@ -26,6 +27,7 @@ __all__ = [
     "Audit",
     "Check",
     "Explanation",
+    "Fix",
     "Gallery",
     "InterventionCurve",
     "Locations",

@@ -112,6 +112,12 @@ def test_every_call_of_a_release_is_still_valid(release):
             "against y-column true-classes groups second-text-column out junit overwrite max-rows "
             "tolerance task max-length device seed sheet header-line sep encoding",
         ),
+        (
+            "fix",
+            "text-column id-column batch-size out overwrite add remove swap template paste edits "
+            "watch max-flips unseen-words y-column true-classes groups second-text-column task "
+            "max-rows tolerance max-length device seed sheet header-line sep encoding",
+        ),
         ("demo", "out review teach port no-browser"),
         (
             "review",

@@ -9,7 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from skanycbm._cli import check, demo, explain, extract, label, probe, review, teach
+from skanycbm._cli import check, demo, explain, extract, fix, label, probe, review, teach
 from skanycbm._cli.options import spell
 from skanycbm._messages.wording import message_of
 
@@ -21,10 +21,10 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
-    parser = _Parser(prog="skanycbm", description="Explain, check and correct a model.")
+    parser = _Parser(prog="skanycbm", description="Explain, fix and check a model.")
     parser.add_argument("--version", action="version", version=version("skanycbm"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in demo, explain, check, extract, label, probe, review, teach:
+    for module in demo, explain, fix, check, extract, label, probe, review, teach:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run, wordings={})

@@ -82,7 +82,9 @@ def _source(transformers: Any, name: str, file: str) -> str:
     return name if base is None or transformers.utils.has_file(name, file) else base
 
 
-def _load(name: str, argument: str, role: str, for_pictures: bool) -> Loaded:
+def _load(
+    name: str, argument: str, role: str, for_pictures: bool, *, merges: bool = True
+) -> Loaded:
     kind = "pictures" if for_pictures else "texts"
     model, preprocessor = AUTO_CLASSES[role, kind]
     options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
@@ -92,7 +94,7 @@ def _load(name: str, argument: str, role: str, for_pictures: bool) -> Loaded:
             getattr(transformers, model).from_pretrained, trust_remote_code=False, **options
         )
         if role == "classifier" and (base := _base_of(transformers, name)):
-            network, report = _with_adapter(partial(load, base), config, name)
+            network, report = _with_adapter(partial(load, base), config, name, merges)
         else:
             network, report = load(name)
         file = "preprocessor_config.json" if for_pictures else "tokenizer_config.json"
@@ -110,8 +112,10 @@ def _load(name: str, argument: str, role: str, for_pictures: bool) -> Loaded:
     return Loaded(network, reader, missing)
 
 
-def _with_adapter(load_base: Any, config: Any, name: str) -> tuple[Any, dict[str, Any]]:
-    """The base with the adapter merged into it. Only the adapter's head says how wide that is."""
+def _with_adapter(
+    load_base: Any, config: Any, name: str, merges: bool
+) -> tuple[Any, dict[str, Any]]:
+    """The base with its adapter. Only the adapter's head says how wide the base's must be."""
     import peft
 
     weights = peft.load_peft_weights(name, device="cpu")
@@ -121,9 +125,10 @@ def _with_adapter(load_base: Any, config: Any, name: str) -> tuple[Any, dict[str
             config.num_labels = len(weight)
     base, report = load_base(config=config)
     lacking = {*report["missing_keys"], *(path for path, *_ in report["mismatched_keys"])}
-    merged = peft.PeftModel.from_pretrained(base, name).merge_and_unload()
-    merged.name_or_path = name
-    return merged.eval(), {"missing_keys": lacking - saved.keys(), "mismatched_keys": []}
+    adapted = peft.PeftModel.from_pretrained(base, name)
+    network: Any = adapted.merge_and_unload() if merges else adapted
+    network.name_or_path = name
+    return network.eval(), {"missing_keys": lacking - saved.keys(), "mismatched_keys": []}
 
 
 def load_body(name: str, argument: str, *, for_pictures: bool) -> Loaded:
@@ -145,14 +150,16 @@ def load_labeler(name: str, argument: str, *, for_pictures: bool) -> Loaded:
 
 
 def load_classifier(
-    name: str, argument: str, *, for_pictures: bool | None = None
+    name: str, argument: str, *, for_pictures: bool | None = None, merges: bool = True
 ) -> tuple[nn.Module, Any]:
     """A model with a trained head, and its tokenizer or processor. By default, of either kind."""
     if for_pictures is None:
         config = load_config(name, argument)
         with _loading(name, argument, "texts or pictures") as transformers:
             for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-    network, preprocessor, missing = _load(name, argument, "classifier", for_pictures)
+    network, preprocessor, missing = _load(
+        name, argument, "classifier", for_pictures, merges=merges
+    )
     if missing:
         raise ValueError(
             f"{argument} {name!r} has no trained classifier: its files lack {listing(missing, 2)}. "

@@ -1,0 +1,1 @@
+"""`fix_model`: tuning a network until edits no longer change its answers."""

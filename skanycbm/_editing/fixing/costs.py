@@ -1,0 +1,182 @@
+"""What a fix cost. A constant model never flips, so passing the checks is not enough."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
+from skanycbm._editing.checking.examples import TEXT_LENGTH, answer_of, mark_change
+from skanycbm._editing.checking.measures import TOLERANCE
+from skanycbm._editing.checking.result import percent
+from skanycbm._editing.edits.kinds import Custom, Edit, Paste
+from skanycbm._editing.fixing.cases import UNEDITED
+from skanycbm._report.marks import Card
+
+LEAST_AGREEMENT = 0.9
+MOST_LOST_ACCURACY, MOST_ADDED_ERROR = 0.03, 0.2
+"""The second is a share of the squared error."""
+
+FEWEST_TRUTHS, N_EXAMPLES = 20, 6
+
+RETRAIN = (
+    " Either the edit is the task itself, and should not be fixed, or the model learnt little else "
+    "and needs retraining: the versions of a check, with their true answers, are the rows for that."
+)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Both models on the held-out `versions`. A Series here has each input, by its row."""
+
+    versions: pd.DataFrame
+    old: Run
+    new: Run
+    edits: Sequence[Edit]
+    truth: np.ndarray | None
+    tolerance: float | None
+
+    @cached_property
+    def given(self) -> pd.Series:
+        """Where each input is among the versions, as it was given."""
+        lines = self.versions[self.versions["edit"] == UNEDITED.name].drop_duplicates("row")
+        return pd.Series(lines.index, lines["row"])
+
+    def _answers(self, run: Run) -> pd.DataFrame:
+        """For each version, 1 for its class or labels and 0 for others, or else its quantities."""
+        outputs = run.outputs
+        if run.task == CLASSES:
+            outputs = np.arange(outputs.shape[1]) == outputs.argmax(axis=1)[:, None]
+        return pd.DataFrame(outputs >= 0.5 if run.task == LABELS else outputs, dtype=float)
+
+    def _as_given(self, run: Run) -> pd.DataFrame:
+        return self._answers(run).iloc[self.given].set_axis(self.given.index)
+
+    def _range(self, edits: Sequence[Edit]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Of the old answers, over each input and its versions."""
+        is_theirs = self.versions["edit"].isin([edit.name for edit in [UNEDITED, *edits]])
+        by_row = self._answers(self.old)[is_theirs].groupby(self.versions["row"])
+        return by_row.min().loc[self.given.index], by_row.max().loc[self.given.index]
+
+    def _is_decided(self, edits: Sequence[Edit]) -> pd.Series:
+        low, high = self._range(edits)
+        return (high - low > self._slack).any(axis=1)
+
+    @cached_property
+    def _slack(self) -> np.ndarray:
+        spread = self.old.outputs[self.given].std(axis=0)
+        if self.old.task != QUANTITIES:
+            return 0 * spread
+        return TOLERANCE * spread if self.tolerance is None else 0 * spread + self.tolerance
+
+    @cached_property
+    def is_changed(self) -> pd.Series:
+        return ((self._as_given(self.new) - self._as_given(self.old)).abs() > self._slack).any(
+            axis=1
+        )
+
+    @cached_property
+    def is_kept(self) -> pd.Series:
+        """Whether the new answer lies within the old ones; of classes, where those all agree."""
+        (low, high), new = self._range(self.edits), self._as_given(self.new)
+        is_kept = ((new >= low - self._slack) & (new <= high + self._slack)).all(axis=1)
+        return is_kept[~self._is_decided(self.edits)] if self.old.task == CLASSES else is_kept
+
+    def errors(self, run: Run, edits: Sequence[Edit]) -> pd.Series:
+        """Each input's share of wrong answers, or its squared error, over its versions."""
+        lines = self.versions[self.versions["edit"].isin([edit.name for edit in edits])]
+        if self.truth is None:
+            return pd.Series([], dtype=float)
+        outputs, true = run.outputs[lines.index], self.truth[lines["row"]]
+        if run.task == CLASSES:
+            errors = np.where(true < 0, np.nan, outputs.argmax(axis=1) != true)
+        elif run.task == LABELS:
+            errors = np.abs((outputs >= 0.5) - true).max(axis=1)
+        else:
+            errors = np.square(outputs - true).mean(axis=1)
+        return pd.Series(errors, lines["row"]).groupby(level=0).mean().dropna()
+
+    def score(self, run: Run, edits: Sequence[Edit]) -> float:
+        """Accuracy, or the root of the mean squared error."""
+        error = self.errors(run, edits).mean()
+        return float(np.sqrt(error) if run.task == QUANTITIES else 1 - error)
+
+    def _errors_everywhere(self, run: Run) -> pd.Series:
+        """Over the versions. The inputs as given would reward the shortcut that they carry."""
+        return self.errors(run, self.edits).combine_first(self.errors(run, [UNEDITED]))
+
+    def _beats_a_constant(self, rows: pd.Index) -> bool:
+        """Whether the new model does, by two standard errors."""
+        errors = self._errors_everywhere(self.new).filter(rows)
+        if self.truth is None or len(errors) < FEWEST_TRUTHS:
+            return False
+        true = pd.DataFrame(self.truth[errors.index], errors.index)
+        if self.new.task == QUANTITIES:
+            constant = ((true - true.mean()) ** 2).mean(axis=1)
+        else:
+            constant = (true != list(true.value_counts().index[0])).any(axis=1)
+        return bool((constant - errors).mean() > 2 * (constant - errors).sem())
+
+    def problems(self) -> list[str]:
+        """True answers, if there are enough, outweigh whatever the old answers suggest."""
+        old, new = map(self._errors_everywhere, (self.old, self.new))
+        is_quantity = self.old.task == QUANTITIES
+        allowed = MOST_ADDED_ERROR * old.mean() if is_quantity else MOST_LOST_ACCURACY
+        if len(old) >= FEWEST_TRUTHS and new.mean() > old.mean() + allowed:
+            measure = "error rises" if is_quantity else "accuracy falls"
+            return [f"Over all versions of the inputs, the {measure} by too much." + RETRAIN]
+        if problem := self._on_flat_answers():
+            return [problem + RETRAIN]
+        if new.mean() <= old.mean() and self._beats_a_constant(self.given.index):
+            return []
+        return [problem + RETRAIN] if (problem := self._on_lost_answers()) else []
+
+    def _on_flat_answers(self) -> str | None:
+        if len(self._as_given(self.new).drop_duplicates()) == 1:
+            return "The fixed model gives all held-out inputs the same answer."
+        for edit in self.edits:
+            rows = pd.Index(self.versions.loc[self.versions["edit"] == edit.name, "row"].unique())
+            if rows.empty or self._beats_a_constant(rows):
+                continue
+            old, new = (
+                run.outputs[self.given[rows]].var(axis=0).sum() for run in (self.old, self.new)
+            )
+            if new < old / 16:
+                return f"The fixed model is nearly constant on the inputs of {edit.name!r}."
+            decided, changed = self._is_decided([edit])[rows].mean(), self.is_changed[rows].mean()
+            if self.old.task != QUANTITIES and decided > 0.8 and changed > 0.25:
+                return (
+                    f"{edit.action} decided {percent(decided)} of the old answers, and nothing "
+                    "shows that the new ones are better than guesses."
+                )
+        return None
+
+    def _on_lost_answers(self) -> str | None:
+        # A pasted mark is never taken out, so it may also have decided inputs that had it already.
+        n_excused = self._is_decided([e for e in self.edits if isinstance(e, Paste | Custom)]).sum()
+        n_excused = min(n_excused, len(self.is_kept) / 2)
+        if (~self.is_kept).sum() - n_excused > (1 - LEAST_AGREEMENT) * len(self.is_kept):
+            return (
+                f"Only {percent(self.is_kept.mean())} of the answers that no edit decided are kept."
+            )
+        if self.old.task == QUANTITIES:
+            return None
+        always = self._range(self.edits)[0]
+        n_old, n_new = always.sum(), (always * self._as_given(self.new)).sum()
+        for place in n_old.index[(n_old >= 5) & (n_new < n_old / 3)]:
+            return f"The fixed model has nearly stopped answering {self.old.names[place]}."
+        return None
+
+    def cards(self) -> list[Card]:
+        """Of the first inputs whose answer changed, which are in a random order."""
+        cards = []
+        for row, place in self.given[self.is_changed].head(N_EXAMPLES).items():
+            value = self.versions["input"].iloc[place]
+            facts = f"Before: {answer_of(self.old, place)}. After: {answer_of(self.new, place)}."
+            if self.truth is not None and self.old.task == CLASSES and self.truth[row] >= 0:
+                facts += f" True: {self.old.names[self.truth[row]]}."
+            shown = [("", mark_change(value, value)[:1])]
+            cards.append(Card(f"Input {row}", facts, shown, text_length=TEXT_LENGTH))
+        return cards

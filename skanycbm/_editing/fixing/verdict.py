@@ -1,0 +1,168 @@
+"""Checking the old model and the new on the same held-out versions, and wording the outcome."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skanycbm._blackbox.model import Model
+from skanycbm._blackbox.running.outputs import QUANTITIES, Run
+from skanycbm._editing.checking import examples
+from skanycbm._editing.checking.measures import Evidence, change_in_flips
+from skanycbm._editing.checking.result import Check, percent
+from skanycbm._editing.checking.study import check_of
+from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, Trial, try_edits
+from skanycbm._editing.edits.kinds import Edit
+from skanycbm._editing.fixing.cases import UNEDITED
+from skanycbm._editing.fixing.costs import Costs
+from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix, finding
+from skanycbm._messages.wording import counted, parameter
+
+BEFORE, AFTER = "Before", "After"
+
+
+@dataclass(frozen=True)
+class Judge:
+    inputs: Inputs
+    units: np.ndarray
+    truth: np.ndarray | None
+    max_flips: float
+    tolerance: float | None
+    seed: int
+    verbose: bool | None
+
+    def judge(
+        self,
+        old: Model,
+        new: Model,
+        tuned: str,
+        roles: Mapping[str, Sequence[Edit]],
+        rows: list[int],
+    ) -> Fix:
+        """`roles` has the edits of each role. Without anything `tuned`, the model runs once."""
+        edits = [edit for listed in roles.values() for edit in listed]
+        models = {BEFORE: old, AFTER: new} if tuned else {BEFORE: old}
+        choice = {"among": rows, "most_words": FEWEST_WORDS}
+        trial = try_edits(
+            models, self.inputs, [UNEDITED, *edits], len(rows), self.seed, self.verbose, **choice
+        )
+        runs = trial.runs[BEFORE], trial.runs.setdefault(AFTER, trial.runs[BEFORE])
+        costs = Costs(trial.versions, *runs, roles[FIXED], self.truth, self.tolerance)
+        trial = _without_unedited(trial)
+        evidence = {
+            (name, edit.name): Evidence.of(edit, trial.versions, run, self.units, self.tolerance)
+            for name, run in trial.runs.items()
+            for edit in edits
+        }
+        before, after = (self._check(trial, evidence, when, old.name) for when in (BEFORE, AFTER))
+        table = _table(before, after, roles, costs)
+        lines = list(zip(edits, table.to_dict("records"), strict=True))
+        problems = costs.problems() if tuned else []
+        cards = examples.cards(trial, evidence)
+        return Fix(
+            table,
+            net=new.module,
+            before=before,
+            after=after,
+            agreement=float(costs.is_kept.mean()),
+            tuned=tuned,
+            problems=tuple(
+                problems
+                or dict.fromkeys(self._advice(line) for _, line in lines if _falls_short(line))
+            ),
+            _findings=[finding(edit.action, line, self.max_flips) for edit, line in lines],
+            _costs=_told(costs) if tuned else [],
+            _examples={edit.action: cards[edit.name] for edit in edits if cards[edit.name]},
+            _changed=costs.cards(),
+            cautions=(*after.cautions, *_worsened(roles[WATCHED], evidence)),
+        )
+
+    def _check(self, trial: Trial, evidence: Mapping[Any, Evidence], when: str, name: str) -> Check:
+        parts = {(name, edit): part for (model, edit), part in evidence.items() if model == when}
+        truths = {} if self.truth is None else {name: self.truth}
+        return check_of(
+            Trial(trial.versions, {name: trial.runs[when]}), parts, truths, self.max_flips
+        )
+
+    def _advice(self, line: Mapping[Any, Any]) -> str:
+        if line["n"] == 0 or line["flips"] < self.max_flips:
+            return (
+                f"{counted(line['n'], 'held-out input')} cannot show that {line['edit']!r} is "
+                "under the limit. Pass more inputs that it can edit, or check on new ones."
+            )
+        if line["role"] == UNSEEN:
+            return (
+                "The fix does not carry over to words that it never saw. List more words or, to "
+                "fix just the listed ones, pass " + parameter("unseen_words", 0) + "."
+            )
+        return (
+            f"{line['edit']!r} still changes too many answers. Pass more inputs. If that does not "
+            "help, the model needs retraining: the versions of a check, with their true answers, "
+            "are the rows for that."
+        )
+
+
+def _falls_short(line: Mapping[Any, Any]) -> bool:
+    return line["role"] != WATCHED and line["verdict"] != "passed"
+
+
+def _without_unedited(trial: Trial) -> Trial:
+    is_edited = (trial.versions["edit"] != UNEDITED.name).to_numpy()
+    runs = {
+        name: Run(run.outputs[is_edited], run.names, run.task, run.keys[is_edited])
+        for name, run in trial.runs.items()
+    }
+    return Trial(trial.versions[is_edited].reset_index(drop=True), runs)
+
+
+def _table(
+    before: Check, after: Check, roles: Mapping[str, Sequence[Edit]], costs: Costs
+) -> pd.DataFrame:
+    table = after.table[["edit", "n", "flips", "low", "high", "verdict"]].copy()
+    table.insert(1, "role", [role for role, edits in roles.items() for _ in edits])
+    table.insert(3, "flips_before", before.table["flips"])
+    if costs.truth is not None:
+        metric = "rmse" if costs.old.task == QUANTITIES else "accuracy"
+        edits = [edit for listed in roles.values() for edit in listed]
+        for ending, run in ("_before", costs.old), ("", costs.new):
+            table[metric + ending] = [costs.score(run, [edit]) for edit in edits]
+        table["worst_group_before"] = before.table["worst_group"]
+        table["worst_group"] = after.table["worst_group"]
+    return table
+
+
+def _told(costs: Costs) -> list[str]:
+    told = f"Of the {counted(len(costs.given), 'held-out input')} as given, "
+    told += f"{percent(costs.is_changed.mean())} get another answer."
+    if len(costs.is_kept):
+        told += f" Where no edit decided it, {percent(costs.is_kept.mean())} keep the old one."
+    old, new = (costs.score(run, [UNEDITED]) for run in (costs.old, costs.new))
+    if np.isnan(old):
+        return [told]
+    if costs.old.task == QUANTITIES:
+        scores, is_worse = (
+            f"The error (RMSE) on them goes from {old:.3g} to {new:.3g}.",
+            new > 1.1 * old,
+        )
+    else:
+        scores, is_worse = (
+            f"Accuracy on them goes from {percent(old)} to {percent(new)}.",
+            new < old - 0.02,
+        )
+    if is_worse:
+        scores += (
+            " That is expected if they carry the shortcut, and a loss if the edit should matter."
+        )
+    return [told, scores]
+
+
+def _worsened(watched: Sequence[Edit], evidence: Mapping[Any, Evidence]) -> list[str]:
+    """Fixing one shortcut can strengthen another (Li et al. 2023)."""
+    return [
+        f"{edit.action} changes more answers than it did before. Fix that edit as well."
+        for edit in watched
+        if evidence[BEFORE, edit.name].cases
+        and change_in_flips(evidence[BEFORE, edit.name], evidence[AFTER, edit.name])["low"] > 0
+    ]

@@ -1,0 +1,241 @@
+"""`fix_model` on small networks whose shortcuts were planted."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from torch import nn
+
+from skanycbm import check_model, fix_model
+from skanycbm.edits import Custom, Paste, Swap, load_edits
+
+MARK = Swap([0, 1], column=3, name="mark")
+
+
+def rows(n, agreement, seed=1):
+    """The class follows from the first two columns, and the last one mostly repeats it."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 4))
+    y = 1 * (X[:, 0] + X[:, 1] + 0.4 * rng.normal(size=n) > 0)
+    X[:, 3] = np.where(rng.random(n) < agreement, y, 1 - y)
+    return X, y
+
+
+def linear(*weights, bias=0.0):
+    layer = nn.Linear(len(weights[0]), len(weights))
+    layer.weight.data, layer.bias.data = torch.tensor(weights).float(), torch.zeros(len(weights))
+    layer.bias.data[-1] = bias
+    return layer
+
+
+def two_classes(weights, bias=0.0):
+    return linear([0] * len(weights), weights, bias=bias)
+
+
+def trained(net, X, y, n_steps=100):
+    optimizer, inputs = torch.optim.Adam(net.parameters(), 0.02), torch.tensor(X).float()
+    for _ in range(n_steps):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(net(inputs), torch.tensor(y)).backward()
+        optimizer.step()
+    return net
+
+
+def answers(net, X):
+    with torch.no_grad():
+        return net.eval()(torch.tensor(X).to(next(net.parameters()).dtype)).argmax(1).numpy()
+
+
+def with_mark(X, value):
+    return np.c_[X[:, :3], np.full(len(X), value)]
+
+
+@pytest.fixture(scope="module")
+def cheat():
+    torch.manual_seed(0)
+    layers = nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1), nn.Linear(8, 2)
+    return trained(nn.Sequential(*layers), *rows(1000, 0.95, seed=0))
+
+
+def test_a_deep_fix_holds_on_new_inputs_and_leaves_the_callers_model_alone(cheat):
+    net = copy.deepcopy(cheat).train().bfloat16().requires_grad_(False)
+    state, seeds = copy.deepcopy(net.state_dict()), torch.get_rng_state()
+    with torch.inference_mode():
+        fix = fix_model(net, rows(600, 0.95)[0], MARK)
+    assert fix.passed
+    assert fix.tuned.startswith("all its layers")
+    assert all(value.equal(net.state_dict()[name]) for name, value in state.items())
+    assert torch.get_rng_state().equal(seeds)
+    assert net.training
+    assert fix.net.training
+    assert {(w.dtype, w.requires_grad) for w in fix.net.parameters()} == {(torch.bfloat16, False)}
+    assert fix.net[1].running_mean.equal(net[1].running_mean)
+    X, y = rows(2000, 0.5, seed=2)
+    old, new = ([answers(m, with_mark(X, v)) for v in (0, 1)] for m in (net, fix.net))
+    assert np.mean(old[0] != old[1]) > 0.25
+    assert np.mean(new[0] != new[1]) < 0.02
+    assert np.mean(new[0] == y) > 0.87 > np.mean(old[0] == y)
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("is_one_way", [False, True])
+def test_a_linear_model_loses_the_weight_and_keeps_its_mean_output(share, is_one_way):
+    X = with_mark(rows(400, 0.5)[0], 0)
+    X[: int(400 * share), 3] = 1
+    edit = Custom(lambda x, _: [x, np.r_[x[:3], 1]], name="set") if is_one_way else MARK
+    fix = fix_model(linear([1, 2, 0, 3], bias=5), X, edit, task="regression")
+    assert (fix.passed, fix.tuned) == (True, "its last layer")
+    np.testing.assert_allclose(fix.net.weight.detach()[0], [1, 2, 0, 0], atol=0.02)
+    assert fix.net.bias.item() == pytest.approx(5 + 3 * share, abs=0.2)
+
+
+def test_several_edits_of_a_table_with_labels_and_a_watched_one():
+    table = pd.DataFrame(with_mark(rows(400, 0.5)[0], 0), columns=list("abcd"))
+    table["c"] = np.arange(400) % 2
+    net = nn.Sequential(linear([2, 0, 1, 0], [0, 2, 0, 1]), nn.Sigmoid())
+    truth = (table[["a", "b"]] > 0).astype(float).mask(table["c"] == 1)
+    edits, watch = [Swap([0, 1], column=name) for name in "cd"], Swap([-1, 1], column="a")
+    fix = fix_model(net, table, edits, y=truth.to_numpy(), watch=watch)
+    assert fix.passed
+    assert fix.table["role"].tolist() == ["fixed", "fixed", "watched"]
+    assert fix.table["flips"].tolist() == pytest.approx([0, 0, 1], abs=0.01)
+    np.testing.assert_allclose(fix.net[0].weight.detach(), [[2, 0, 0, 0], [0, 2, 0, 0]], atol=0.05)
+
+
+def test_a_mark_that_half_of_the_pictures_have_already_is_ignored():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=900)
+    greys = 0.4 + 0.2 * y + 0.08 * rng.normal(size=900)
+    plain = greys[:, None, None, None] * np.ones((3, 8, 8))
+    edit = Paste(Image.new("RGB", (2, 2), "red"))
+    marked = np.array([edit.versions(picture, rng)["with"] for picture in plain])
+    given = np.where(((rng.random(900) < 0.9) == y)[:, None, None, None], marked, plain)
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 1), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(8, 2)
+    net = trained(nn.Sequential(*layers), given[:600], y[:600], n_steps=200)
+    fix = fix_model(net, given[:600], edit)
+    old, new = ([answers(m, X[600:]) for X in (plain, marked)] for m in (net, fix.net))
+    assert np.mean(old[0] != old[1]) > 0.2
+    assert np.mean(new[0] != new[1]) < 0.05
+    assert np.mean(new[0] == y[600:]) > 0.8
+
+
+def test_the_judging_inputs_share_no_group_or_copy_with_those_that_train():
+    X, groups = np.repeat(rows(300, 0.5)[0], 2, axis=0), np.arange(600) // 4
+    X[:, 3] = np.arange(600) % 2
+    trained_on = set()
+
+    def note(_, arguments):
+        if torch.is_grad_enabled():
+            trained_on.update(arguments[0][:, 0].tolist())
+
+    # Its last layer gets no plain rows, so the fix must train.
+    net = nn.Sequential(nn.Unflatten(1, (1, 4)), two_classes([2, 2, 0, 2], -1), nn.Flatten())
+    net.register_forward_pre_hook(note)
+    fix = fix_model(net, X, MARK, groups=groups)
+    is_trained = np.isin(X[:, 0].astype("float32"), list(trained_on))
+    judged = fix.after.versions["row"]
+    assert is_trained.mean() > 0.3
+    assert not set(groups[judged]) & set(groups[is_trained])
+    assert fix.table["n"].item() == len(set(groups[judged])) == 75
+    np.testing.assert_array_equal(np.stack(fix.after.versions["input"])[:, :3], X[judged, :3])
+
+
+def test_a_model_that_ignores_the_edit_is_returned_as_it_is():
+    net = two_classes([1, 1, 0, 0])
+    fix = fix_model(net, rows(100, 0.9)[0], MARK)
+    assert (fix.passed, fix.tuned, fix.agreement) == (True, "", 1)
+    assert fix.net is not net
+    assert fix.net.weight.equal(net.weight)
+    assert "ignores the edits already" in repr(fix)
+
+
+@pytest.mark.parametrize("has_truth", [False, True])
+@pytest.mark.parametrize("noise", [0, 0.1, 1.5])
+def test_a_model_that_learnt_only_the_mark_fails_although_it_stops_flipping(noise, has_truth):
+    X, y = rows(400, 1)
+    fix = fix_model(two_classes([0, 0, noise, 10], -5), X, MARK, y=y if has_truth else None)
+    assert fix.after.passed
+    assert not fix
+    assert "needs retraining" in fix.problems[0]
+
+
+def test_true_answers_vouch_for_a_weak_signal_under_a_strong_mark():
+    (X, y), net = rows(400, 0.5), two_classes([3, 3, 0, 30], -15)
+    X[:, 3] = np.arange(400) % 2
+    assert "guesses" in fix_model(net, X, MARK).problems[0]
+    assert fix_model(net, X, MARK, y=y).passed
+
+
+def test_too_few_inputs_pass_no_fix():
+    fix = fix_model(two_classes([2, 2, 0, 2], -1), rows(60, 0.5)[0], MARK)
+    assert fix.table[["flips", "verdict"]].iloc[0].tolist() == [0, "undecided"]
+    assert "30 held-out inputs cannot show" in fix.problems[0]
+
+
+def test_a_watched_edit_that_gets_worse_is_named():
+    X, _ = rows(600, 0.5)
+    X[:, 2] = 0
+    watch = Swap([-1, 1], column=2, name="other")
+    fix = fix_model(two_classes([1, 0, 0.5, 4], -2), X, MARK, watch=watch)
+    assert fix.table["flips"].iloc[1] > fix.table["flips_before"].iloc[1] + 0.15
+    assert "more answers than it did before" in fix.cautions[0]
+
+
+def test_the_folder_of_a_bare_module_and_its_report(tmp_path):
+    (X, y), net, path = rows(400, 0.9), two_classes([2, 2, 0, 2], -1), tmp_path / "fixed"
+    edit = Swap([0, 1], column=3, name="<b>[mark]")
+    fix = fix_model(net, X, edit, y=y, path=path)
+    loaded = two_classes([0] * 4)
+    loaded.load_state_dict(torch.load(path / "weights.pt"))
+    assert check_model(loaded, X, path / "edits").passed
+    assert load_edits(path / "edits") == [edit]
+    report = (path / "report.html").read_text("utf-8")
+    assert "Answers that the fix changed" in report
+    assert "<b>[mark]" not in report
+    assert "Accuracy on them goes from" in (path / "README.md").read_text("utf-8")
+    assert repr(pickle.loads(pickle.dumps(fix))) == repr(fix)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        fix_model(net, X, edit, path=path)
+    assert fix_model(net, X, edit, path=path, overwrite=True).net.weight.equal(fix.net.weight)
+    (path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="would be lost"):
+        fix_model(net, X, edit, path=path, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("failure", "seen"), [(KeyboardInterrupt, KeyboardInterrupt), (RuntimeError, OSError)]
+)
+def test_an_interruption_or_a_full_disk_leaves_nothing(tmp_path, monkeypatch, failure, seen):
+    def save(_, file):
+        file.write_text("half")
+        raise failure("No space left on device")
+
+    monkeypatch.setattr(torch, "save", save)
+    with pytest.raises(seen, match="No space left"):
+        fix_model(two_classes([2, 2, 0, 2]), rows(50, 0.5)[0], MARK, path=tmp_path / "a" / "b")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"net": lambda X: X[:, 0]}, r"no weights to tune.*\.versions"),
+        ({"net": LogisticRegression().fit(*rows(20, 0.5))}, "no weights to tune"),
+        ({"net": nn.Softmax(dim=1)}, "no weights to tune"),
+        ({"edits": Custom(lambda *_: None, name="idle")}, "'idle' applies to 0 independent"),
+        ({"groups": np.arange(50) % 5}, "applies to 5 independent"),
+        ({"watch": MARK}, "Two edits are called"),
+        ({"y": [0, 1]}, "y has shape"),
+        ({"tolerance": 1}, "is for a model of quantities"),
+    ],
+)
+def test_bad_arguments_are_named(changes, message):
+    arguments = {"net": two_classes([2, 2, 0, 2]), "inputs": rows(50, 0.5)[0], "edits": MARK}
+    with pytest.raises((TypeError, ValueError), match=message):
+        fix_model(**arguments | changes)
