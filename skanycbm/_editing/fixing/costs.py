@@ -10,9 +10,9 @@ import pandas as pd
 from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
 from skanycbm._editing.checking.examples import TEXT_LENGTH, answer_of, mark_change
 from skanycbm._editing.checking.measures import TOLERANCE
-from skanycbm._editing.checking.result import percent
 from skanycbm._editing.edits.kinds import Custom, Edit, Paste
 from skanycbm._editing.fixing.cases import UNEDITED
+from skanycbm._messages.wording import percent
 from skanycbm._report.marks import Card
 
 LEAST_AGREEMENT = 0.9
@@ -155,7 +155,7 @@ class Costs:
 
     def _on_lost_answers(self) -> str | None:
         # A pasted mark is never taken out, so it may also have decided inputs that had it already.
-        n_excused = self._is_decided([e for e in self.edits if isinstance(e, Paste | Custom)]).sum()
+        n_excused = self._is_decided([e for e in self.edits if type(e) in (Paste, Custom)]).sum()
         n_excused = min(n_excused, len(self.is_kept) / 2)
         if (~self.is_kept).sum() - n_excused > (1 - LEAST_AGREEMENT) * len(self.is_kept):
             return (

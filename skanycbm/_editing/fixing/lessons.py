@@ -12,6 +12,7 @@ from torch import Tensor
 
 from skanycbm._blackbox.running.outputs import CLASSES, QUANTITIES
 from skanycbm._editing.checking.versions import FEWEST_WORDS
+from skanycbm._editing.edits.cover import Cover
 from skanycbm._editing.edits.kinds import Custom, Edit, Paste, Remove, Swap
 from skanycbm._editing.fixing.cases import NO_ROW, UNEDITED, Case, Parts, UnseenWords
 from skanycbm._editing.fixing.student import Student
@@ -163,7 +164,7 @@ def _targets(cases: Sequence[Case], seen: Seen) -> Tensor:
     is_still = np.array([bool((logits == logits[0]).all()) for *_, logits in by_case])
     for edit in {case.edit.name: case.edit for case in cases}.values():
         is_its = np.array([case.edit is edit for case in cases])
-        if isinstance(edit, Remove):
+        if isinstance(edit, Remove | Cover):
             targets -= shifts[is_its].sum(dim=0) / len(unedited)
         elif isinstance(edit, Paste | Custom) and (has_mark := is_its & is_still).any():
             shifts[has_mark] = -shifts[is_its].sum(dim=0) / has_mark.sum()
@@ -175,8 +176,8 @@ def _centre(edit: Edit, names: np.ndarray, logits: Tensor, counts: Counter[Any])
 
     So a mark that never occurs is ignored, and one on half of the inputs loses its pull both ways.
     """
-    if isinstance(edit, Remove):
-        # Like the inputs that never had the word, which no version shows with it.
+    if isinstance(edit, Remove | Cover):
+        # Like the inputs that never had the word or mark, which no version shows with it.
         return logits[-1]
     if isinstance(edit, Swap) and isinstance(edit.words[0], str):
         # The few words that sway the model must not drag all the others along.

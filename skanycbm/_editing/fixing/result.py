@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skanycbm._editing.checking.result import Check, percent
+from skanycbm._editing.checking.result import Check
+from skanycbm._messages.wording import percent
 from skanycbm._report.marks import Card
 from skanycbm._report.page import Page, Section
 from skanycbm._report.result import Overview, Result

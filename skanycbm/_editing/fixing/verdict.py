@@ -11,14 +11,14 @@ from skanycbm._blackbox.model import Model
 from skanycbm._blackbox.running.outputs import QUANTITIES, Run
 from skanycbm._editing.checking import examples
 from skanycbm._editing.checking.measures import Evidence, change_in_flips
-from skanycbm._editing.checking.result import Check, percent
+from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.study import check_of
 from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, Trial, try_edits
 from skanycbm._editing.edits.kinds import Edit
 from skanycbm._editing.fixing.cases import UNEDITED
 from skanycbm._editing.fixing.costs import Costs
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix, finding
-from skanycbm._messages.wording import counted, parameter
+from skanycbm._messages.wording import counted, parameter, percent
 
 BEFORE, AFTER = "Before", "After"
 
