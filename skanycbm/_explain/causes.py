@@ -42,7 +42,7 @@ def judged(measures: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
     beyond = measures["effect"] - measures["control"]
     is_cause = (measures["p_adjusted"] <= ALPHA) & (beyond >= LEAST_EFFECT)
     # What looks large and is not significant needs more inputs, or more passes.
-    is_open = (beyond >= LEAST_EFFECT) | measures["is_promising"]
+    is_open = (beyond >= LEAST_EFFECT) | measures["is_open"]
     table = measures.assign(
         verdict=np.select([is_cause, is_open], [CAUSE, UNTESTED], RIDES_ALONG),
         importance=np.where(is_cause, beyond * spread[measures.index], 0.0),

@@ -102,8 +102,11 @@ def prove(
     tested["p_adjusted"] = adjust(p_values.to_numpy(float), "holm")
     looked = _measured(looks[~looks["concept"].isin(tested.index)])
     table = pd.concat([part for part in (tested, looked) if len(part)] or [tested])
-    is_promising = table.index.isin(looked.index[_promise(looks)[looked.index] >= LEAST_EFFECT])
-    return table.reindex(columns=tested.columns).assign(is_promising=is_promising), trials
+    # A few edits that moved the model clear no concept, even if their controls moved it as far.
+    is_unclear = (looked["effect"] >= LEAST_EFFECT) & (looked["n_edited"] < FEWEST_TRIALS)
+    is_unclear |= _promise(looks)[looked.index] >= LEAST_EFFECT
+    is_open = table.index.isin(looked.index[is_unclear])
+    return table.reindex(columns=tested.columns).assign(is_open=is_open), trials
 
 
 def _look(bench: Bench, rows: np.ndarray, concepts: list[str]) -> tuple[pd.DataFrame, list[str]]:

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -177,6 +178,15 @@ def test_a_phrase_without_spaces_is_found():
     dishes = [f"{n}号的{'面条' if n % 3 else '米饭'}。" + "来自手机。" * (n % 2) for n in range(90)]
     result = explain_model(lambda texts: ["手机" in text for text in texts], dishes, random_state=0)
     assert list(result.edits) == ["来自手机。"]
+
+
+def test_a_word_is_not_joined_to_one_of_its_neighbours(tiny):
+    net, reader = tiny("Bert")
+    parts = ["the", "a"], ["good", "bad"], ["food", "posted"]
+    texts = [" ".join([*words, *["[UNK]"] * n]) for words in product(*parts) for n in range(8)]
+    how = {"reader": net.bert, "layer": "encoder.layer.0", "n_concepts": 16, "random_state": 0}
+    result = explain_model(lambda batch: ["good" in text for text in batch], texts, **reader, **how)
+    assert [edit.phrases for edit in result.edits.values()] == [["good"]]
 
 
 def test_an_answer_that_only_an_edit_gets_counts_as_a_change():

@@ -22,7 +22,7 @@ MOST_CHARACTERS = 2_000_000
 WEAKEST = 0.45
 """Of the best word's correlation with a concept. A word a fifth as common in it has that much."""
 
-NEARLY_ALWAYS = 0.8
+MOSTLY, NEARLY_ALWAYS = 0.6, 0.8
 
 FEWEST_UNITS = 6
 """Fewer independent texts do not show that words belong together."""
@@ -113,6 +113,10 @@ class Corpus:
             for step in (-before - 1, after + 1)
         )
         before, after = self._trimmed(places, before, after)
+        if self._is_chance_pair(
+            self.codes[places[0] - before : places[0] + after + 1], len(places)
+        ):
+            before = after = 0
         firsts, lasts = places - before, places + after
         spans = zip(self.rows[places], self.starts[firsts], self.ends[lasts], strict=True)
         spellings = Counter(self.shown[row][start:end] for row, start, end in spans)
@@ -136,6 +140,12 @@ class Corpus:
                 return length, places
             places = agreeing
         return LONGEST, places
+
+    def _is_chance_pair(self, codes: np.ndarray, count: int) -> bool:
+        """A concept may be a word in one context, such as "is awful" beside "was awful"."""
+        words = codes[self.is_word[codes]]
+        rarest = min((np.count_nonzero(self.codes == code) for code in words), default=0)
+        return len(words) == 2 and count < MOSTLY * rarest
 
     def _trimmed(self, places: np.ndarray, before: int, after: int) -> tuple[int, int]:
         """Without a template that the other texts have too, or the end of the sentence before."""

@@ -11,10 +11,7 @@ from skanycbm._data.inputs.texts import word_spans, words_in
 from skanycbm._editing.edits import rewriting
 from skanycbm._editing.edits.kinds import Add, Edit
 from skanycbm._explain.editors.base import Editor
-from skanycbm._explain.editors.phrases import Corpus, Phrase
-
-INSIDE = 0.6
-"""A word is part of a phrase if this share of its places lie in that."""
+from skanycbm._explain.editors.phrases import MOSTLY, Corpus, Phrase
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +101,7 @@ def joined(corpus: Corpus, places: Mapping[str, np.ndarray]) -> dict[str, list[P
     is_taken = np.zeros(len(corpus.codes), dtype=bool)
     kept: dict[str, list[Phrase]] = {concept: [] for concept in proposed}
     for concept, phrase in claims:
-        if is_taken[phrase.places].mean() < INSIDE:
+        if is_taken[phrase.places].mean() < MOSTLY:
             is_taken[corpus.covered_by(phrase)] = True
             kept[concept].append(phrase)
     return {
