@@ -18,6 +18,7 @@ from skanycbm._data.folds import make_rng, units_of
 from skanycbm._data.rows import Rows
 from skanycbm._data.stack import LayerStack, side_by_side
 from skanycbm._editing.checking.study import answers_with_names, with_truth
+from skanycbm._editing.checking.versions import Inputs
 from skanycbm._explain import folder
 from skanycbm._explain.answers import Answers
 from skanycbm._explain.bottleneck import fit_bottleneck, study_shortcuts
@@ -93,8 +94,8 @@ def explain(plan: ExplanationPlan, path: Any, overwrite: bool) -> Explanation:
 def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, Answers]:
     from skanycbm._explain import report
 
-    inputs, (stack, tokens, head, run, link) = plan.inputs, _run_once(plan, stage)
-    answers = _answers(plan, run)
+    stack, tokens, head, run, link = _run_once(plan, stage)
+    inputs, answers = _as_far_as_read(plan), _answers(plan, run)
     groups, cautions = _with_copies(plan.groups, run.keys)
     rows = make_rng(plan.seed).permutation(len(inputs))[:MOST_ROWS]
     sample = Sample(inputs, answers.run, units_of(len(inputs), groups), rows)
@@ -136,6 +137,16 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
         cautions=cautions,
     )
     return result, answers
+
+
+def _as_far_as_read(plan: ExplanationPlan) -> ModelInputs:
+    """Editing the rest of a long text would take most of the time, and change nothing."""
+    if plan.model.tokenizer is None:
+        return plan.inputs
+    from skanycbm._explain.extraction import tokenising_of
+
+    texts = [*map(tokenising_of(plan.model).clipped, plan.inputs.given.values)]
+    return replace(plan.inputs, given=Inputs(texts, has_processor=False, has_marks=False))
 
 
 def _answers(plan: ExplanationPlan, run: Run) -> Answers:

@@ -109,6 +109,13 @@ class Tokenising:
         is_partly_read = bool(spans) and self.is_cut(text, encoded)
         return (spans[0][0], spans[-1][1]) if is_partly_read else (0, len(text))
 
+    def clipped(self, text: Any) -> Any:
+        """A text or pair that gives the same tokens, and is not much longer than those."""
+        if is_chat(text):
+            return text
+        parts = [clip.text for clip in self._clipped(text if is_pair(text) else [text], self.limit)]
+        return tuple(parts) if is_pair(text) else parts[0]
+
     def together(self, members: Sequence[Encoded], *, is_plain: bool) -> list[Encoded]:
         return [text for text in members if not is_plain or len(text.ids) == len(members[0].ids)]
 

@@ -12,8 +12,11 @@ import regex
 from skanycbm._data.inputs.texts import UNSPACED, is_chat, is_pair
 from skanycbm._messages.wording import brief, choices
 
-_LETTER = rf"[\w--{UNSPACED.pattern}]"
-"""Of a script that puts spaces between its words. Elsewhere, a word may start at any letter."""
+_LETTER = rf"(?-i:[\w--{UNSPACED.pattern}])"
+"""Of a script that puts spaces between its words. Elsewhere, a word may start at any letter.
+
+Both cases are in it already, and folding them again would make each pattern slow to compile.
+"""
 
 _OPTIONS = regex.VERSION1 | regex.IGNORECASE | regex.FULLCASE
 _IS_LETTER = regex.compile(_LETTER, _OPTIONS).match
