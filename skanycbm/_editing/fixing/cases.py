@@ -110,9 +110,9 @@ def split(
     families = [sorted(rows) for rows in related.subsets()]
     _check_enough(edits, [[case for row in rows for case in cases[row]] for rows in families])
 
-    # A third judges the fix. With few inputs it is up to half, or a single flip would fail it.
+    # A third judges the fix. With few inputs it is up to half, or a few flips would fail it.
     fewest_to_pass = np.log(0.025) / np.log1p(-max_flips)
-    n_test = int(np.clip(2 * fewest_to_pass, len(families) // 3, len(families) // 2))
+    n_test = int(np.clip(3.5 * fewest_to_pass, len(families) // 3, len(families) // 2))
     n_validation = max((len(families) - n_test) // 5, 2)
     test, validation, train = (
         [row for at in part for row in families[at]]

@@ -142,6 +142,10 @@ def make_lessons(parts: Parts, seen: Seen, unseen: Sequence[UnseenWords], task: 
     targets = _targets(cases, seen)
     variances = targets.var(dim=0).maximum(seen.logits.var(dim=0) / 100)
     scale = (variances if task == QUANTITIES else variances.mean()).sqrt().clamp(min=1e-12)
+    if task != QUANTITIES and not any(_swaps_words(case.edit) for case in cases):
+        is_given = [case.edit is UNEDITED for case in cases]
+        old = case_means(seen.logits, seen.case, len(cases))[is_given]
+        targets += _offset(targets[is_given], old, task, temperature=scale / 5)
     return Lessons(cases, train, validation, seen, targets, scale)
 
 
@@ -171,6 +175,28 @@ def _targets(cases: Sequence[Case], seen: Seen) -> Tensor:
     return targets + torch.zeros_like(shifts).index_add(0, origin, shifts)[origin]
 
 
+def _offset(targets: Tensor, old: Tensor, task: str, temperature: Tensor) -> Tensor:
+    """What makes each class or label as common among the targets as among the old answers.
+
+    A mean of logits leans towards the side on which the old model is surer.
+    """
+    has_softmax = task == CLASSES and old.shape[1] > 1
+
+    def log_odds(logits: Tensor) -> Tensor:
+        sharp = logits / temperature
+        counts = (sharp.softmax(dim=1) if has_softmax else sharp.sigmoid()).sum(dim=0)
+        return (counts + 1).log() - (len(logits) - counts + 1).log()
+
+    offset, wanted = torch.zeros_like(old[0]), log_odds(old)
+    for _ in range(200):
+        offset += temperature / 2 * (wanted - log_odds(targets + offset))
+    return offset
+
+
+def _swaps_words(edit: Edit) -> bool:
+    return isinstance(edit, Swap) and isinstance(edit.words[0], str)
+
+
 def _centre(edit: Edit, names: np.ndarray, logits: Tensor, counts: Counter[Any]) -> Tensor:
     """The old outputs, averaged over the versions by how common each is among the inputs.
 
@@ -179,7 +205,7 @@ def _centre(edit: Edit, names: np.ndarray, logits: Tensor, counts: Counter[Any])
     if isinstance(edit, Remove | Cover):
         # Like the inputs that never had the word or mark, which no version shows with it.
         return logits[-1]
-    if isinstance(edit, Swap) and isinstance(edit.words[0], str):
+    if _swaps_words(edit):
         # The few words that sway the model must not drag all the others along.
         return logits.quantile(0.5, dim=0)
     weights = logits.new_tensor([counts[edit.name, name] + 1e-3 for name in names])
