@@ -176,6 +176,7 @@ def _as_regions(
         levels=inputs.levels,
         grids={row: positions[grid] for row, grid in grids.items()},
         boxes=boxes,
+        outputs=pd.DataFrame(sample.run.outputs[rows], rows, dtype=np.float32),
         strengths=pd.DataFrame(values[:, kept], rows, names),
     )
 

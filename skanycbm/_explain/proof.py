@@ -16,7 +16,7 @@ from scipy.stats import rankdata
 
 from skanycbm._editing.checking.measures import ROUNDING
 from skanycbm._editing.checking.versions import rng_for
-from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.editors.base import Edited, Editor
 from skanycbm._explain.passes import Passes
 from skanycbm._numerics.stats.significance import adjust
 
@@ -44,28 +44,32 @@ class Bench:
     editor: Editor
     seed: int
 
-    def edited(self, concept: str, row: int) -> Any:
+    def edited(self, concept: str, row: int) -> Edited | None:
         value = self.passes.inputs[row]
         return self.editor.edited(concept, row, value, rng_for(value, self.seed))
 
     def tried(self, rows_by_concept: Mapping[str, Sequence[int]]) -> pd.DataFrame:
         """A line for each input that can be edited. `change` is with the concept less without."""
-        lines: list[tuple[str, int, bool]] = []
+        lines: list[tuple[str, int, bool, int]] = []
 
         def versions() -> Iterator[Any]:
             for concept, rows in rows_by_concept.items():
                 for row in rows:
-                    if (pair := self.edited(concept, row)) is not None:
-                        lines.append((concept, row, self.editor.presence.at[row, concept]))
-                        yield from pair
+                    if (edited := self.edited(concept, row)) is not None:
+                        has_it = self.editor.presence.at[row, concept]
+                        lines.append((concept, row, has_it, edited.control_row))
+                        yield from (edited.version, edited.control)
 
         outputs = self.passes.outputs(versions())
-        trials = pd.DataFrame(lines, columns=["concept", "row", "has_it"])
-        before, after = self.passes.run.outputs[trials["row"].to_numpy(int)], outputs[::2]
+        trials = pd.DataFrame(lines, columns=["concept", "row", "has_it", "control_row"])
+        before, control_before = self.passes.run.outputs[
+            trials[["row", "control_row"]].to_numpy(int).T
+        ]
+        after = outputs[::2]
         signs = np.where(trials["has_it"], -1, 1)[:, None]
         return trials.assign(
             effect=self.passes.distances(before, after),
-            control=self.passes.distances(before, outputs[1::2]),
+            control=self.passes.distances(control_before, outputs[1::2]),
             change=list(signs * (after - before)),
         )
 

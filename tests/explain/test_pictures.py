@@ -103,6 +103,21 @@ def test_a_background_is_covered_and_has_a_control(tmp_path):
     assert elsewhere.table["verdict"].item() == "undecided"
 
 
+def test_a_mark_is_no_cause_for_sharing_its_patch_with_one():
+    is_red = np.arange(200) % 2 == 1
+    has_mark = is_red != (np.random.default_rng(0).random(200) < 0.1)
+    arrays = np.random.default_rng(0).integers(126, 130, size=(200, 24, 24, 3), dtype=np.uint8)
+    arrays[has_mark, 8:11, 8:12], arrays[is_red, 11, 8:12] = GREEN, (160, 128, 128)
+
+    def sees_red(images):
+        return [image.getpixel((10, 11))[0] > 145 for image in images]
+
+    how = {"reader": network()[:3], "processor": to_tensor, "n_concepts": 2, "random_state": 0}
+    mark = explain_model(sees_red, list(arrays), **how).table.iloc[0]
+    assert mark["effect"] > 0.5
+    assert mark["verdict"] != "cause"
+
+
 def test_a_function_of_pictures_needs_a_reader_and_gets_images(tmp_path):
     def sees_red(images):
         return [bool((np.abs(np.asarray(image, int) - RED).max(2) < 99).any()) for image in images]

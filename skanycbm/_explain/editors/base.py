@@ -3,12 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from skanycbm._editing.edits.kinds import Edit
+
+
+class Edited(NamedTuple):
+    """An input with or without a concept, and a like edit of the input in `control_row`."""
+
+    version: Any
+    control: Any
+    control_row: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,11 +25,8 @@ class Editor(ABC):
     """Whether each input of a sample has each concept that can be edited, by the input's row."""
 
     @abstractmethod
-    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Any:
-        """The input without the concept if it has that, and else with it; and then its control.
-
-        None if the input cannot be edited so.
-        """
+    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
+        """The input without the concept if it has that, and else with it. None if it cannot be."""
 
     @abstractmethod
     def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:

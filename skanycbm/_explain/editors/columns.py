@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._editing.edits.kinds import Custom, Edit, Swap
-from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.editors.base import Edited, Editor
 from skanycbm._messages.arguments import is_whole
 
 QUANTILES = 0.1, 0.3, 0.5, 0.7, 0.9
@@ -31,11 +31,11 @@ class ColumnEditor(Editor):
         """Drawing from the other rows already weighs each value by how common it is."""
         return pd.Series(1.0, self.presence.columns)
 
-    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Any:
+    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited:
         """The control is the row itself, which only a model that is partly random minds."""
         # One row's draws would be the same for each column, and those of its copies too.
         rng = np.random.default_rng([int(rng.integers(2**31)), row])
-        return self.redrawn([self.columns[concept]], value, rng)[::-1]
+        return Edited(self.redrawn([self.columns[concept]], value, rng)[1], value, row)
 
     def redrawn(self, columns: Sequence[Hashable], value: Any, rng: np.random.Generator) -> Any:
         """A row, and a copy that has these columns of another."""

@@ -1,12 +1,13 @@
 """Editing pictures: a concept's patches are covered or pasted, and others for the control."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageChops
+from PIL import Image
 from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
@@ -16,11 +17,11 @@ from skanycbm._editing.checking.versions import Inputs
 from skanycbm._editing.edits import layers
 from skanycbm._editing.edits.cover import Cover, cut_out, region_of
 from skanycbm._editing.edits.kinds import Edit, Paste
-from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.editors.base import Edited, Editor
 from skanycbm._numerics.stats.folded import correlations
 from skanycbm._report.marks import Box
 
-N_DONORS, N_FILLERS = 16, 8
+N_DONORS, N_FILLERS, N_TWINS = 16, 8, 8
 
 LONGEST_SIDE = 512
 """Of a picture that an edit keeps."""
@@ -50,33 +51,46 @@ class RegionEditor(Editor):
     """The pixels that each grid spans, if it is not all of them."""
     strengths: pd.DataFrame
     """Like `presence`, with the value of each concept's strongest patch."""
+    outputs: pd.DataFrame
+    """The model's, by row."""
 
-    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Any:
-        """The control has the same mask, moved to where it overlaps the concept least."""
+    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
+        """The control has the same mask in the same place, but a `_twin` for the picture with it.
+
+        A mask takes some of what lies around a mark, and elsewhere that would matter less.
+        """
         if self.presence.at[row, concept]:
-            cells, fillers = self._cells([concept], row), self._fillers([concept])
-            filler = self._image(fillers[rng.integers(len(fillers))]).resize(layers.size_of(value))
-            masks = cells, np.roll(cells, _step_away(cells, row), axis=(0, 1))
-            covers = [cut_out(filler, mask, self._box(row, value)) for mask in masks]
-            return [layers.pasted(value, cover, self.levels) for cover in covers]
+            if (twin := self._twin(concept, row, rng)) is None:
+                return None
+            cells, box = self._cells([concept], row), self._box(row, value)
+            filler = self._image(rng.choice(self._fillers([concept])))
+
+            def covered(picture: Any) -> Any:
+                cover = cut_out(filler.resize(layers.size_of(picture)), cells, box)
+                return layers.pasted(picture, cover, self.levels)
+
+            return Edited(covered(value), covered(self._open(twin)), control_row=twin)
         if not (donors := self._donors([concept])):
             return None
         donor = donors[rng.integers(len(donors))]
-        marks = [self._mark([concept], donor, is_control=is_so) for is_so in (False, True)]
+        # All draws start alike, and so both marks get the place that a check gives the first.
+        twin = self._twin(concept, donor, copy.deepcopy(rng))
+        marks = [self._mark([concept], donor, source) for source in (donor, twin)]
         pastes = [Paste(mark, size=1, levels=self.levels) for mark in marks]
-        # Both draw alike, and so choose one place.
-        state, versions = rng.bit_generator.state, []
-        for paste in pastes:
-            rng.bit_generator.state = state
-            versions.append(paste.versions(value, rng)["with"])
-        return versions
+        return Edited(*(paste.versions(value, copy.deepcopy(rng))["with"] for paste in pastes), row)
+
+    def _twin(self, concept: str, row: int, rng: np.random.Generator) -> int | None:
+        """A picture that lacks the concept, and gets about the outputs that this one gets."""
+        lacking = self.outputs[~self.presence[concept]]
+        nearest = (lacking - self.outputs.loc[row]).abs().sum(axis=1).nsmallest(N_TWINS).index
+        return int(rng.choice(nearest)) if len(nearest) else None
 
     def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:
         """A mark is pasted, which works on any picture. A larger region is covered."""
         donors = self._donors(concepts)
         area = np.mean([self._cells(concepts, row).mean() for row in donors] or 1)
         if can_put_in and area <= LARGEST_MARK:
-            marks = [self._mark(concepts, donor, is_control=False) for donor in donors]
+            marks = [self._mark(concepts, donor, donor) for donor in donors]
             return Paste(marks, size=1, levels=self.levels, name=name)
         return self.cover(concepts, name, self._fillers(concepts))
 
@@ -110,15 +124,10 @@ class RegionEditor(Editor):
     def _cells(self, concepts: Sequence[str], row: int) -> np.ndarray:
         return np.isin(self.grids[row], self.presence.columns.get_indexer(pd.Index(concepts)))
 
-    def _mark(self, concepts: Sequence[str], row: int, *, is_control: bool) -> Image.Image:
-        """The whole picture, transparent but for the concept, which so keeps its place."""
-        picture, cells = self._open(row), self._cells(concepts, row)
-        image, box = self._reduced(picture), self._box(row, picture)
-        if is_control:
-            cell = (box[2:] - box[:2]) * image.size / cells.shape[::-1]
-            across, down = np.round(_step_away(cells, row)[::-1] * cell).astype(int).tolist()
-            image = ImageChops.offset(image, -across, -down)
-        return cut_out(image, cells, box)
+    def _mark(self, concepts: Sequence[str], row: int, source: Any) -> Image.Image:
+        """A whole picture, transparent but for where `row` has the concept. It shows `source`."""
+        image = self._image(source).resize(self._image(row).size)
+        return cut_out(image, self._cells(concepts, row), self._box(row, self._open(row)))
 
     def _open(self, row: int) -> Any:
         return Inputs(self.pictures, has_processor=not self.are_arrays, has_marks=False)[row]
@@ -139,13 +148,6 @@ class RegionEditor(Editor):
             picture.info[FULL_SIZE] if isinstance(picture, Image.Image) else layers.size_of(picture)
         )
         return np.divide(box, 2 * size)
-
-
-def _step_away(cells: np.ndarray, seed: int) -> np.ndarray:
-    """The rows and columns to roll a mask by, so that it keeps the fewest of its cells."""
-    overlaps = np.fft.irfft2(np.abs(np.fft.rfft2(cells)) ** 2, cells.shape).round()
-    steps = np.argwhere(overlaps == overlaps.min())
-    return steps[np.random.default_rng(seed).integers(len(steps))]
 
 
 def leads_of(grids: Sequence[np.ndarray], has_it: np.ndarray, kept: np.ndarray) -> np.ndarray:

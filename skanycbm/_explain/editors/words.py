@@ -10,7 +10,7 @@ import pandas as pd
 from skanycbm._data.inputs.texts import word_spans, words_in
 from skanycbm._editing.edits import rewriting
 from skanycbm._editing.edits.kinds import Add, Edit
-from skanycbm._explain.editors.base import Editor
+from skanycbm._explain.editors.base import Edited, Editor
 from skanycbm._explain.editors.phrases import MOSTLY, Corpus, Phrase
 
 
@@ -40,7 +40,7 @@ class WordEditor(Editor):
             ]
         return cls(presence, edits)
 
-    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Any:
+    def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
         edit = self.edits[concept]
         if not (versions := edit.versions(value, rng)):
             return None
@@ -57,7 +57,7 @@ class WordEditor(Editor):
                     filling = " ".join(longer[start:end] for start, end in others)
                     controls[place] = words.replaced(longer, filling)
         control = rewriting.with_texts(value, controls) if controls else value
-        return versions["without" if has_it else "with"], control
+        return Edited(versions["without" if has_it else "with"], control, row)
 
     def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:
         edits = [self.edits[concept] for concept in concepts]
