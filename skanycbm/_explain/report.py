@@ -35,7 +35,7 @@ METHODS = {
     ),
     PICTURE: (
         "A concept's patches were covered with another picture's, and pasted onto pictures that "
-        "lack them. The control did the same through that mask, with a like picture that lacks them."
+        "lack them. The control used that mask with a like picture that lacks them."
     ),
     ROW: "A column was given another row's value, and all else stayed as it was.",
 }

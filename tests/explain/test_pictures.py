@@ -112,8 +112,9 @@ def test_a_mark_is_no_cause_for_sharing_its_patch_with_one():
     def sees_red(images):
         return [image.getpixel((10, 11))[0] > 145 for image in images]
 
-    how = {"reader": network()[:3], "processor": to_tensor, "n_concepts": 2, "random_state": 0}
-    mark = explain_model(sees_red, list(arrays), **how).table.iloc[0]
+    how = {"reader": network()[:3], "processor": to_tensor, "n_concepts": 6, "random_state": 0}
+    result = explain_model(sees_red, list(arrays), **how)
+    mark = result.table.set_index("concept").loc[concept_of(result, GREEN, arrays)]
     assert mark["effect"] > 0.5
     assert mark["verdict"] != "cause"
 
