@@ -30,6 +30,8 @@ class Model:
     max_length: int | None = None
     n_jobs: int | None = None
     verbose: bool | None = None
+    count: Callable[[int], None] | None = None
+    """Is told the size of each batch that a module runs, including any that it runs again."""
 
     def run(self, inputs: Any) -> Run:
         return read_outputs(*self.scores(inputs), self.hints)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,15 +91,20 @@ def related_rows(
     if not is_shared(copies, units).any():
         return groups, None
     common = np.bincount(copies)[copies] > max(COMMON * n_samples, 2)
-    links = np.where(common, n_samples + np.arange(n_samples), copies) + n_samples
-    graph = coo_array((np.ones(n_samples), (units, links)), shape=(3 * n_samples,) * 2)
-    _, components = connected_components(graph, directed=False)
-    joined = units_of(n_samples, components[units])
+    joined = with_copies(units, np.where(common, n_samples + np.arange(n_samples), copies))
     n_joined = joined.max() + 1
     too_few = n_joined < max(min(ROWS_PER_FOLD * n_folds, (units.max() + 1) / 2), n_folds)
     if too_few or copies.max() + 1 < 2 * n_folds or n_joined == units.max() + 1:
         return groups, caution(copies, units)
     return joined, caution(copies, joined) if is_shared(copies, joined).any() else None
+
+
+def with_copies(groups: np.ndarray | None, keys: Any) -> np.ndarray:
+    """Each row's unit: its group, joined with any other that has a row of the same key."""
+    n_samples, units = len(keys), units_of(len(keys), groups)
+    links = units, n_samples + pd.factorize(pd.Series(keys))[0]
+    graph = coo_array((np.ones(n_samples), links), shape=(2 * n_samples,) * 2)
+    return units_of(n_samples, connected_components(graph, directed=False)[1][units])
 
 
 def is_shared(copies: np.ndarray, parts: np.ndarray) -> np.ndarray:

@@ -33,13 +33,13 @@ class Bottleneck(NamedTuple):
 
 
 def fit_bottleneck(
-    head: Linear, stack: LayerStack, answers: Answers, groups: Any, seed: int, **options: Any
+    head: Linear, stack: LayerStack, answers: Answers, groups: Any, seed: int, concept_types: Any
 ) -> Bottleneck:
-    """`options` are the estimator's."""
+    options = {"layer": stack.names[0], "concept_types": concept_types, "random_state": seed}
     names, is_classifier = pd.Index(answers.run.names).to_numpy(), answers.run.task == CLASSES
-    model: AnyCBM = AnyCBMRegressor(head, random_state=seed, **options)
+    model: AnyCBM = AnyCBMRegressor(head, **options)
     if is_classifier:
-        model = AnyCBMClassifier(head, classes=names, random_state=seed, **options)
+        model = AnyCBMClassifier(head, classes=names, **options)
     # It is the split that `class_rules` makes with the same seed.
     fit, held = split_rows(len(stack), groups, make_rng(seed), "inputs")
     with _trusting_the_head():

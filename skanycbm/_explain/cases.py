@@ -68,8 +68,12 @@ def _chosen(answers: Answers, rows: np.ndarray) -> list[Case]:
         given, sureness = outputs.argmax(axis=1), outputs.max(axis=1)
         ranked = others[np.argsort(-sureness[others], kind="stable")]
         surest = ranked[np.sort(np.unique(given[ranked], return_index=True)[1])][:2]
-        doubtful = ranked[sureness[ranked] < DOUBT][::-1][:2]
-        kinds = {"Mistaken": worst, "Sure": surest, "Doubtful": doubtful}
+        doubtful = ranked[sureness[ranked] < DOUBT]
+        kinds = {
+            "Mistaken": worst,
+            "Answered" if answers.are_bare else "Sure": surest[sureness[surest] >= DOUBT],
+            "Doubtful": doubtful[::-1][:2],
+        }
         return [Case(kind, row, given[row]) for kind in kinds for row in kinds[kind].tolist()]
     errors = np.nan_to_num(np.abs(outputs - answers.truth))
     missed = "Mistaken" if task == LABELS else "Furthest off"
@@ -86,7 +90,7 @@ def _without(
 ) -> list[np.ndarray]:
     """For each case, the outputs after each of its removals."""
     pairs = zip(parts, removals, strict=True)
-    outputs = passes.outputs(some.without(chosen) for some, sets in pairs for chosen in sets)
+    outputs, _ = passes.read(some.without(chosen) for some, sets in pairs for chosen in sets)
     return np.split(outputs, np.cumsum([len(sets) for sets in removals]))[:-1]
 
 
@@ -115,9 +119,11 @@ def _card(
     marked = [at for at in np.argsort(-np.abs(changes))[:N_MARKED] if abs(changes[at]) >= least]
     strengths = {at: abs(changes[at] / changes[marked[0]]) for at in marked}
     examples = [("", [parts.shown(strengths)])]
-    facts = [
-        f"The model gives {value:.4g}." if run.task == QUANTITIES else _sureness(answers, case)
-    ]
+    facts = [f"Its probability is {value:.0%}."]
+    if run.task == QUANTITIES:
+        facts = [f"The model gives {value:.4g}."]
+    elif answers.are_bare:
+        facts = [f"The model gives no probability, so this counts as {value:.0%}."]
     if not marked:
         facts.append("No single part moves that when it is removed.")
     note = ""
@@ -125,22 +131,15 @@ def _card(
         note = f"The true answer is {_true_answer(answers, case)}."
     mends = np.flatnonzero(answers.shortfall(jointly, [row] * len(jointly)) <= 0)
     if len(mends):
-        answer = answer_of(
-            run._replace(outputs=np.vstack([run.outputs[row], jointly])), mends[0] + 1
-        )
-        heading = f"The smallest mend found: without what is marked, it answers {answer}"
-        examples.append((heading, [parts.shown(dict.fromkeys(removals[mends[0]], 1.0))]))
+        mended = run._replace(outputs=np.vstack([jointly[mends[0]], run.outputs[row]]))
+        heading = f"Without what is marked, it answers {answer_of(mended, 0)}"
+        mend = parts.shown(dict.fromkeys(removed := removals[mends[0]], 1.0))
+        examples = [] if set(removed) == set(marked) else examples
+        examples.append((f"The smallest mend found. {heading}", [mend]))
     elif answers.is_wrong[row]:
         note += f" {mender} mends it." if mender else " No small edit was found that mends it."
     bars = [Bar(f"Without {parts.names[at]}", changes[at]) for at in marked]
     return Card(f"{kind}: {name}", " ".join(facts), examples, note, TEXT_LENGTH, bars)
-
-
-def _sureness(answers: Answers, case: Case) -> str:
-    outputs = answers.run.outputs
-    if np.isin(outputs, (0, 1)).all():
-        return "The model gives no probability."
-    return f"Its probability is {outputs[case.row, case.output]:.0%}."
 
 
 def _true_answer(answers: Answers, case: Case) -> Any:

@@ -33,8 +33,9 @@ class Mending(NamedTuple):
 
     n: int
     taken_out: list[int]
-    put_in: list[int] | None
-    """None if the passes did not suffice to try that."""
+    put_in: list[int]
+    was_put_in: bool
+    """Whether the passes sufficed to try that."""
 
 
 def judged(measures: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
@@ -89,12 +90,14 @@ def mendings(bench: Bench, causes: list[str], answers: Answers) -> dict[str, Men
                     tried.append((name, row))
                     yield pair[0]
 
-    outputs = passes.outputs(versions())
+    outputs, _ = passes.read(versions())
     is_right = answers.shortfall(outputs, [row for _, row in tried]) <= 0
-    results = {name: Mending(len(has_it), [], [] if can_put_in[name] else None) for name in causes}
+    results = {name: Mending(len(has_it), [], [], can_put_in[name]) for name in causes}
     for name, row in compress(tried, is_right):
-        _, taken_out, put_in = results[name]
-        (taken_out if put_in is None or has_it.at[row, name] else put_in).append(row)
+        if has_it.at[row, name]:
+            results[name].taken_out.append(row)
+        else:
+            results[name].put_in.append(row)
     return results
 
 
@@ -113,7 +116,7 @@ def checks(
     }
 
 
-def _check(bench: Bench, edit: Edit, rows: np.ndarray, count: int, budget: int) -> Check:
+def _check(bench: Bench, edit: Edit, rows: np.ndarray, count: int, budget: float) -> Check:
     passes, seed, among = bench.passes, bench.seed, np.sort(rows).tolist()
     n_affordable = 0
     for row, [(_, versions)] in make_versions(passes.inputs, [edit], count, seed, among=among):

@@ -22,7 +22,7 @@ def for_cause(story: "Story", name: str) -> list[tuple[str, str]]:
             ("If it should not matter, fix the model:", f"skanycbm fix {arguments} --out ../fixed"),
         ]
     arguments = ", ".join(["net", "inputs", f"explanation.edits[{name!r}]", *story.plan.keywords])
-    fix = "If it should not matter, fix the model:", f"skanycbm.fix_model({arguments})"
+    fix = "If it should not matter, fix the model:", f"fix = skanycbm.fix_model({arguments})"
     if model.module is None:
         fix = "If it should not matter, train again with these versions added:", "check.versions"
     return [("To check it on more inputs:", f"check = skanycbm.check_model({arguments})"), fix]

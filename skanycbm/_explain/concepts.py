@@ -26,6 +26,9 @@ from skanycbm._report.marks import Card, Marked
 
 MOST_FOUND, MOST_COLUMNS, MOST_CARDS = 128, 1000, 300
 
+N_ROWS = 3
+"""On a column's card."""
+
 FEWEST_INPUTS = 6
 """A concept in fewer can be neither shown nor checked, and a rule would use only its faint end."""
 
@@ -79,31 +82,32 @@ def given_concepts(table: pd.DataFrame, concept_types: Any, sample: Sample) -> C
 
 def columns_of(sample: Sample) -> Concepts:
     """Those that vary. Numbers become their ranks, and anything else its commonest value or not."""
-    table, columns, labels, sides = sample.inputs.table, {}, {}, {}
-    assert table is not None
-    for name, key in sample.inputs.columns.items():
-        cells, name = table[key], plain_name(name)
+    inputs, originals, labels, sides = sample.inputs, {}, {}, {}
+    table: Any = inputs.table
+    for original, key in inputs.columns.items():
+        cells, name = table[key], plain_name(original)
         if cells.nunique(dropna=False) < 2:
             continue
-        columns[name] = key
+        originals[name] = original
         if cells.dtype.kind in "biuf":
             ranks = cells.rank()
-            labels[name], sides[name] = (ranks - ranks.min()) / (ranks.max() - ranks.min()), "high"
+            labels[name] = (ranks - ranks.min()) / (ranks.max() - ranks.min())
+            sides[name] = f"high {name}"
         else:
             usual = cells.value_counts().index[0]
-            labels[name], sides[name] = cells == usual, f"{usual} as"
-    if not columns:
+            labels[name], sides[name] = cells == usual, f"{usual} as {name}"
+    if not labels:
         raise ValueError("inputs has the same row throughout. Pass rows that differ.")
     labels = pd.DataFrame(labels, dtype=float)
-    labels = labels[[name for name in labels if name in _closest(labels, sample, MOST_COLUMNS)]]
-    editor = ColumnEditor.of(table.loc[sample.rows], {name: columns[name] for name in labels})
-    named = _sides(labels, sample).rename(columns=lambda name: f"{sides[name]} {name}")
-    cards = {
-        name: Card(name, "A column", [(f"With {sides[name]} {name}", card.examples[0][1])])
-        for name, card in _cards(labels, sample).items()
-        if card.examples
-    }
-    return Concepts(labels, labels, named, cards, editor)
+    labels = labels.loc[:, labels.columns.isin(_closest(labels, sample, MOST_COLUMNS))]
+    keys = {name: inputs.columns[originals[name]] for name in labels}
+    cards = {}
+    for name in _closest(labels, sample, MOST_CARDS):
+        rows = [row for _, row in choose_examples(labels[name].to_numpy(), sample.units)]
+        shown = [inputs.with_column(originals[name], row) for row in rows[:N_ROWS]]
+        cards[name] = Card(name, "A column", [(f"With {sides[name]}", shown)] if shown else [])
+    editor = ColumnEditor.of(table.loc[sample.rows], keys)
+    return Concepts(labels, labels, _sides(labels, sample).rename(columns=sides), cards, editor)
 
 
 def frequent_words(sample: Sample, n_concepts: int | str) -> Concepts:
@@ -115,7 +119,7 @@ def frequent_words(sample: Sample, n_concepts: int | str) -> Concepts:
     codes = np.flatnonzero((counts >= fewest) & (counts < len(rows)))
     if len(codes) == 0:
         raise ValueError(
-            f"No word is in {fewest} of the inputs and missing from others, so there is nothing "
+            f"No word is in {fewest} distinct inputs and missing from others, so there is nothing "
             "to test. Pass more texts, or an encoder as reader=."
         )
     labels = pd.DataFrame(has_word[:, codes].toarray(), columns=codes)

@@ -17,6 +17,7 @@ from skanycbm._discovery.dictionary.gallery import cards_of, describe, make_gall
 from skanycbm._discovery.dictionary.naming import made_unique
 from skanycbm._explain import concepts
 from skanycbm._explain.concepts import FEWEST_INPUTS, MOST_FOUND, Concepts, Sample
+from skanycbm._explain.editors.base import Editor
 from skanycbm._explain.editors.phrases import Corpus
 from skanycbm._explain.editors.regions import RegionEditor, leads_of
 from skanycbm._explain.editors.words import WordEditor, joined
@@ -50,26 +51,24 @@ def find_concepts(
     reading = reading_of(whole, X)
     exhibits = replace(inputs.exhibits, entries=reading.sample_of_row)
     facts = describe(reading, facts_of(whole), exhibits if isinstance(exhibits, Texts) else None)
-    has_cells = reading.tokens is not None and (reading.tokens.column("row") != UNKNOWN).any()
-    has_regions = has_cells and inputs.are_photos
+    places = reading.tokens
+    has_regions = (
+        inputs.are_photos and places is not None and (places.column("row") != UNKNOWN).any()
+    )
     # Only edits can tell near-duplicates apart, or show that they are one thing.
     kept = _telling(facts.sort_index(), reading, has_regions or inputs.noun == TEXT)
-    editor: Any = None
+    editor: Editor | None
     if inputs.noun == TEXT:
-        dictionary, editor = _as_words(
-            whole, kept, reading, sample, is_named=candidates is not None
-        )
+        dictionary, editor = _as_words(whole, kept, reading, sample, candidates is not None)
     elif has_regions:
         dictionary, editor = _as_regions(whole, kept, reading, sample)
     else:
-        dictionary = _only(whole, kept)
+        dictionary, editor = _only(whole, kept), None
     reading = reading_of(dictionary, X)
     table = pd.DataFrame(reading.strongest.values, columns=dictionary.concept_names_)
     if isinstance(editor, WordEditor):
-        cards, sides = (
-            concepts.cards_of_words(table, editor, sample),
-            concepts.sides_by_words(editor),
-        )
+        cards = concepts.cards_of_words(table, editor, sample)
+        sides = concepts.sides_by_words(editor)
     else:
         gallery = make_gallery(reading, facts_of(dictionary), exhibits, reading.groups(groups))
         cards = {name: replace(card, note="") for name, card in cards_of(gallery).items()}
@@ -77,10 +76,11 @@ def find_concepts(
         sides = (table.loc[sample.rows, has_fitting_name] >= PRESENT).astype(float)
     # Below its threshold, a concept's value drifts with whatever else the input holds.
     labels = table if editor is None else editor.presence.reindex_like(table).astype(float)
-    found = Concepts(table, labels, sides, cards, editor, dictionary, len(facts) - table.shape[1])
-    if inputs.table is None or reading.tokens is not None:
-        return found
-    return _with_columns(found, concepts.columns_of(sample), are_names=candidates is None)
+    learnt = Concepts(table, labels, sides, cards, editor, dictionary, len(facts) - table.shape[1])
+    if inputs.table is None:
+        return learnt
+    is_listed = np.isnan(dictionary.name_scores_) | (candidates is not None)
+    return _with_columns(learnt, concepts.columns_of(sample), is_listed)
 
 
 def _usual_size(inputs: ModelInputs, *, has_tokens: bool) -> int:
@@ -93,8 +93,10 @@ def _usual_size(inputs: ModelInputs, *, has_tokens: bool) -> int:
 def _named(
     dictionary: ConceptDictionary, X: LayerStack, inputs: ModelInputs, candidates: Any, groups: Any
 ) -> ConceptDictionary:
-    if candidates is None and 0 < len(inputs.columns) <= MOST_NAMING_COLUMNS and X.groups is None:
-        ranks = inputs.table.set_axis(list(inputs.columns), axis=1).rank(pct=True)  # type: ignore[union-attr]
+    table, has_tokens = inputs.table, X.groups is not None
+    is_narrow = len(inputs.columns) <= MOST_NAMING_COLUMNS
+    if candidates is None and table is not None and is_narrow and not has_tokens:
+        ranks = table.set_axis(list(inputs.columns), axis=1).rank(pct=True)
         candidates = pd.concat([ranks.add_prefix("high "), (1 - ranks).add_prefix("low ")], axis=1)
     if candidates is not None:
         return dictionary.name(X, candidates.rename(columns=concepts.plain_name), groups=groups)
@@ -119,12 +121,7 @@ def _only(dictionary: ConceptDictionary, kept: Any) -> ConceptDictionary:
 
 
 def _as_words(
-    whole: ConceptDictionary,
-    kept: np.ndarray,
-    reading: DictionaryReading,
-    sample: Sample,
-    *,
-    is_named: bool,
+    whole: ConceptDictionary, kept: Any, reading: DictionaryReading, sample: Sample, is_named: bool
 ) -> tuple[ConceptDictionary, WordEditor]:
     """Unless it `is_named` from candidates, a concept is named by the words that are edited."""
     corpus = sample.corpus()
@@ -158,10 +155,11 @@ def _as_regions(
     whole: ConceptDictionary, kept: np.ndarray, reading: DictionaryReading, sample: Sample
 ) -> tuple[ConceptDictionary, RegionEditor]:
     rows, inputs, grids, boxes = sample.rows.tolist(), sample.inputs, {}, {}
+    patches: Any = reading.tokens
     for row in rows:
         places = reading.rows_of_sample(row)
         nearest = reading.directions.cosines(reading.layer[places]).argmax(axis=1)
-        grids[row], boxes[row] = tokens.as_grid(reading.tokens.take(places), nearest)  # type: ignore[union-attr]
+        grids[row], boxes[row] = tokens.as_grid(patches.take(places), nearest)
     values = reading.strongest.values[rows]
     owns = np.array([np.isin(np.arange(values.shape[1]), grid) for grid in grids.values()])
     has_it = owns & (values >= PRESENT)
@@ -181,16 +179,15 @@ def _as_regions(
     )
 
 
-def _with_columns(found: Concepts, columns: Concepts, *, are_names: bool) -> Concepts:
-    """Only a column can be edited. If columns `are_names`, it stands for those named after it."""
-    scores = found.dictionary.name_scores_  # type: ignore[union-attr]
-    shared = found.table.columns.isin(columns.table.columns)
-    listed = found.table.columns[~shared & (np.isnan(scores) | (not are_names))]
+def _with_columns(learnt: Concepts, columns: Concepts, is_listed: np.ndarray) -> Concepts:
+    """Only a column can be edited, and it stands for the concepts that are named after it."""
+    is_column = learnt.table.columns.isin(columns.table.columns)
+    listed = learnt.table.columns[is_listed & ~is_column]
     return replace(
-        found,
-        table=found.table.join(columns.table.drop(columns=found.table.columns[shared])),
-        labels=columns.labels.join(found.labels[listed]),
+        learnt,
+        table=learnt.table.join(columns.table.drop(columns=learnt.table.columns[is_column])),
+        labels=columns.labels.join(learnt.labels[listed]),
         sides=columns.sides,
-        cards=columns.cards | {name: found.cards[name] for name in listed},
+        cards=columns.cards | {name: learnt.cards[name] for name in listed},
         editor=columns.editor,
     )

@@ -84,7 +84,7 @@ def investigate(
         mendings = causes.mendings(bench, list(edits), answers)
     cases = []
     if parts_of := _parts(passes, sample, concepts.editor, table.index, edits):
-        cases = find_cases(passes, answers, sample.rows, parts_of, _menders(mendings))
+        cases = find_cases(passes, answers, sample.rows, parts_of, _menders(mendings, sample))
     checks = {} if bench is None else causes.checks(bench, edits, table["effect"], confirming)
     mistakes = _mistakes(concepts.sides, sample, answers, choosing, confirming)
     return Discoveries(table, edits, checks, mendings, cases, mistakes)
@@ -142,7 +142,7 @@ def _parts(
         marks: parts.Marks = {}, WHOLE
         value, box = given[row], None
         if isinstance(editor, RegionEditor):
-            marks, box = editor.marks_in(row, value, list(edits)), editor.boxes[row]
+            marks, box = editor.marks_in(row, list(edits)), editor.boxes[row]
         show = partial(pictures.show, row, box=box)
         return parts.of_picture(value, filler, inputs.levels, marks, show)
 
@@ -157,14 +157,13 @@ def _reach(passes: Passes) -> Callable[[str], tuple[int, int]]:
     return tokenising_of(passes.model).reach
 
 
-def _menders(mendings: dict[str, Mending]) -> dict[int, str]:
+def _menders(mendings: dict[str, Mending], sample: Sample) -> dict[int, str]:
     """For each mistake that an edit mends, the first such edit."""
+    taking_out = "Taking out" if sample.inputs.table is None else "Another row's value of"
     menders: dict[int, str] = {}
-    for name, mending in mendings.items():
-        for row in mending.taken_out:
-            menders.setdefault(row, f"Taking out “{name}”")
-        for row in mending.put_in or ():
-            menders.setdefault(row, f"Putting in “{name}”")
+    for name, mending in reversed(mendings.items()):
+        menders |= dict.fromkeys(mending.taken_out, f"{taking_out} “{name}”")
+        menders |= dict.fromkeys(mending.put_in, f"Putting in “{name}”")
     return menders
 
 
@@ -177,10 +176,8 @@ def _mistakes(
     sides = sides.loc[:, ~sides.columns.duplicated()]
     mistakes = []
     for line in with_mistakes(sides, classes, is_wrong, choosing, confirming).to_dict("records"):
-        is_inside = (classes == line["class"]) & (
-            sides.loc[known, line["concept"]] == line["value"]
-        )
-        rows = known[is_inside & answers.is_wrong[known]][:N_EXAMPLES]
+        is_on_side = sides.loc[known, line["concept"]] == line["value"]
+        rows = known[is_on_side & (classes == line["class"]) & answers.is_wrong[known]][:N_EXAMPLES]
         mistakes.append(
             Mistake(
                 line["concept"],

@@ -1,6 +1,7 @@
 """`explain_model`, which checks all its arguments before the network runs over the inputs."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -143,13 +144,12 @@ def explain_model(
             "n_concepts and candidates are for concepts that are found, and concepts= gives them "
             "instead. Leave out one or the other."
         )
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     model = as_model(net, classes=classes, task=task, y=y, n_jobs=n_jobs, verbose=verbose)
     reading = {"tokenizer": tokenizer, "processor": processor, "max_length": max_length}
     model, encoder = _with_reading(model, reader, inputs, reading)
     layered = encoder or model
-    has_pictures = any(one.processor is not None for one in (model, layered))
-    has_pictures |= layered.module is None and are_pictures(inputs)
-    model_inputs = read_model_inputs(inputs, layered.tokenizer, has_pictures=has_pictures)
+    model_inputs = read_model_inputs(inputs, model, layered.tokenizer)
     rows = Rows(len(model_inputs))
     rows.check(inputs, "inputs", is_layer=True)
     groups = check_groups(groups, rows)
@@ -202,7 +202,11 @@ def _with_reading(
 
     if model.module is not None:
         model, reading = as_model(model, **reading), {}
-    return model, as_reader(reader, for_pictures=are_pictures(inputs), **reading)
+    encoder = as_reader(reader, for_pictures=are_pictures(inputs), **reading)
+    for part in "tokenizer", "processor":
+        if getattr(model, part) is not None and getattr(encoder, part) is None:
+            raise ValueError(f"{part}= is the network's. Pass reader=(encoder, its_{part}).")
+    return model, encoder
 
 
 def _keywords(model: Model, reading: dict[str, Any]) -> list[str]:

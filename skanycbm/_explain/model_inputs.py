@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skanycbm._data.containers import plain
+from skanycbm._blackbox.model import Model
 from skanycbm._data.inputs.picture_folders import picture_endings
 from skanycbm._data.inputs.pictures import channels_last
 from skanycbm._data.inputs.texts import as_prose, is_chat, is_pair
@@ -17,6 +18,7 @@ from skanycbm._editing.checking.versions import Inputs
 from skanycbm._editing.edits.layers import Levels, usual_levels
 from skanycbm._messages.wording import brief
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
+from skanycbm._report.marks import MarkedText
 
 TEXT, PICTURE, ROW = "text", "picture", "row"
 
@@ -61,10 +63,21 @@ class ModelInputs:
     @cached_property
     def levels(self) -> Levels:
         """What black and white are taken to be, in arrays that have been normalised."""
-        values = self.given.values
-        if self.given.pictures is not None or usual_levels(values := np.asarray(values)):
+        arrays = [] if self.given.pictures else [self.given[row] for row in range(len(self))]
+        if all(map(usual_levels, arrays)):
             return None
-        return float(values.min()), float(max(values.max(), values.min() + 1))
+        black, white = float(min(map(np.min, arrays))), float(max(map(np.max, arrays)))
+        return black, max(white, black + 1)
+
+    def with_column(self, name: str, row: int) -> MarkedText:
+        """A table's row, with that column first and marked."""
+        cells, names = self.given[row], [name, *islice(self.columns, MOST_CELLS)]
+        shown = [f"{name} {cell_text(cells[self.columns[name]])}" for name in dict.fromkeys(names)]
+        return MarkedText(", ".join(shown), f"Row {row}", [(0, len(shown[0]), 1.0)])
+
+
+def cell_text(cell: Any, digits: int = 4) -> str:
+    return f"{cell:.{digits}g}" if isinstance(cell, float) else str(cell)
 
 
 def are_pictures(inputs: Any) -> bool:
@@ -75,35 +88,35 @@ def are_pictures(inputs: Any) -> bool:
     return Path(first).suffix.lower() in picture_endings() and Path(first).expanduser().is_file()
 
 
-def read_model_inputs(inputs: Any, tokenizer: Any, *, has_pictures: bool) -> ModelInputs:
-    """With `has_pictures`, they are opened as PIL images, even if they are arrays."""
-    given = Inputs(plain(inputs), has_processor=has_pictures, has_marks=False)
+def read_model_inputs(inputs: Any, model: Model, tokenizer: Any) -> ModelInputs:
+    """Arrays become PIL images only for the `model`'s own processor, as they do in a check."""
+    has_files = model.module is None and are_pictures(inputs)
+    given = Inputs(inputs, has_processor=model.processor is not None, has_marks=has_files)
     values, rows, first = given.values, Rows(len(given)), given[0]
     if given.pictures is not None:
         return ModelInputs(given, Pictures.of(values, rows, "inputs"), PICTURE)
-    if tokenizer is not None or isinstance(first, str) or is_pair(first) or is_chat(first):
-        shown = [_as_read(text, row, tokenizer) for row, text in enumerate(values)]
-        return ModelInputs(given, Texts.of(shown, rows, "inputs"), TEXT)
-    if given.table is None and not (isinstance(first, np.ndarray) and first.ndim):
-        raise TypeError(
-            f"inputs has {brief(first, 60)}. Pass texts, pictures, a DataFrame, or one array that "
-            "has a row for each input."
-        )
-    if given.table is None and first.ndim > 1:
-        array = np.asarray(values)
+    if given.table is not None or (isinstance(first, np.ndarray) and first.ndim == 1):
+        table = pd.DataFrame(values).reset_index(drop=True)
+        cells = table.iloc[:, :MOST_CELLS].map(cell_text)
+        names = [key if given.table is not None else f"x{key}" for key in cells]
+        lines = [", ".join(map("{} {}".format, names, row)) for row in cells.to_numpy()]
+        return ModelInputs(given, Texts.of(lines, rows), ROW, table)
+    if isinstance(first, np.ndarray) and first.ndim > 1:
         if channels_last(first) is None:
-            array = array.mean(axis=tuple(range(1, array.ndim - 2)))
-        return ModelInputs(given, Pictures.of(array, rows, "inputs"), PICTURE)
-    table = pd.DataFrame(values).reset_index(drop=True)
-    names = [key if given.table is not None else f"x{key}" for key in table.columns[:MOST_CELLS]]
-    cells = table.iloc[:, :MOST_CELLS].map(lambda c: f"{c:.4g}" if isinstance(c, float) else c)
-    lines = [", ".join(map("{} {}".format, names, row)) for row in cells.itertuples(index=False)]
-    return ModelInputs(given, Texts.of(lines, rows), ROW, table)
+            values = np.asarray(values).mean(axis=tuple(range(1, first.ndim - 1)))
+        return ModelInputs(given, Pictures.of(values, rows, "inputs"), PICTURE)
+    shown = [_as_read(text, row, tokenizer) for row, text in enumerate(values)]
+    return ModelInputs(given, Texts.of(shown, rows, "inputs"), TEXT)
 
 
 def _as_read(text: Any, row: int, tokenizer: Any) -> Any:
-    if not is_chat(text):
+    if isinstance(text, str) or is_pair(text):
         return text
+    if not is_chat(text):
+        raise TypeError(
+            f"inputs has {brief(text, 60)} in row {row}. Pass texts, pictures, a DataFrame, or one "
+            "array that has a row for each input. Pairs are tuples, and a blank text is ''."
+        )
     if tokenizer is None:
         return as_prose(text)
     from skanycbm._blackbox.network import huggingface

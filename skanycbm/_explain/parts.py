@@ -1,6 +1,7 @@
 """One input as parts that can be removed: words, cells of a grid, or columns."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from skanycbm._data.inputs.texts import word_spans
 from skanycbm._editing.edits import layers, rewriting
 from skanycbm._editing.edits.cover import cut_out
 from skanycbm._explain.editors.words import without
+from skanycbm._explain.model_inputs import cell_text
 from skanycbm._report.marks import Marked, MarkedText
 
 MOST_PARTS = 24
@@ -92,19 +94,21 @@ def of_picture(
     cells = {f"“{name}”": mask for name, mask in masks.items()}
     cells |= {f"the {name}": is_free & (ninths == at) for at, name in enumerate(NINTHS)}
     cells = {name: mask for name, mask in cells.items() if mask.any()}
-    stacked = np.array(list(cells.values()))
+    regions = list(cells.values())
+
+    def together(chosen: Iterable[int]) -> np.ndarray:
+        return reduce(np.logical_or, [regions[at] for at in chosen], np.zeros_like(is_free))
 
     def removed(chosen: Sequence[int]) -> Any:
-        return layers.pasted(value, cut_out(filler, stacked[list(chosen)].any(axis=0), box), levels)
+        return layers.pasted(value, cut_out(filler, together(chosen), box), levels)
 
-    return Parts(list(cells), removed, lambda strengths: show(stacked[list(strengths)].any(axis=0)))
+    return Parts(list(cells), removed, lambda strengths: show(together(strengths)))
 
 
 def of_row(value: Any, table: pd.DataFrame, columns: Mapping[str, Hashable]) -> Parts:
     """A cell gives way to its column's usual value. The first of `columns` are the parts."""
     names, keys = list(columns)[:MOST_PARTS], list(columns.values())[:MOST_PARTS]
-    cells = [f"{value[key]:.6g}" if isinstance(value[key], float) else value[key] for key in keys]
-    lines = [f"{name}: {cell}" for name, cell in zip(names, cells, strict=True)]
+    lines = [f"{name}: {cell_text(value[columns[name]], 6)}" for name in names]
     starts = np.cumsum([0, *(len(line) + 1 for line in lines)]).tolist()
 
     def removed(chosen: Sequence[int]) -> Any:

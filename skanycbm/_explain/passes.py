@@ -1,7 +1,7 @@
 """The model's passes over edited inputs, which are counted, and none of which is made twice."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +24,10 @@ from skanycbm._messages.progress import ProgressBar
 from skanycbm._messages.wording import parameter
 
 RERUNS = 6
-"""In each call, a network reruns one input alone to check its batches, or up to this many texts."""
+"""In each call, a network reruns about this many inputs alone, to check its batches."""
+
+FEWEST_BATCHES = 25
+"""Of all passes. A batch that fails that check runs again, which a small budget must allow for."""
 
 
 def run_all(model: Model, inputs: Inputs) -> tuple[Scores, np.ndarray]:
@@ -49,26 +52,35 @@ class Passes:
 
     def __post_init__(self) -> None:
         self.model = as_model(self.model, task=self.run.task, verbose=False)
+        self._reruns = 0
+        if self.model.module is not None:
+            size = min(self.model.batch_size or 1, self.left // FEWEST_BATCHES + 1)
+            self.model = replace(self.model, batch_size=size, count=self._spend)
+            self._reruns = RERUNS
 
     def spare(self, share: float) -> int:
-        """How many inputs may run on that share of what is left."""
-        return max(int(share * self.left) - 2 * self._reruns, 0)
+        """How many inputs may run on that share of what is left, in up to two calls."""
+        return max(min(int(share * self.left), self.left - 2 * self._reruns), 0)
 
-    @property
-    def _reruns(self) -> int:
-        return RERUNS if self.model.tokenizer is not None else int(self.model.module is not None)
+    def _spend(self, count: int) -> None:
+        self.left -= count
+        self.bar.update(count)
 
-    def outputs(self, values: Iterable[Any]) -> np.ndarray:
-        """Pictures are made and run a few at a time."""
-        parts = [self._scores(part)[0].values for part in _in_parts(values)]
-        return np.vstack(parts) if parts else self.run.outputs[:0]
+    def read(self, values: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Their outputs and keys. Pictures are made and run a few at a time."""
+        if not (parts := [self._scores(part) for part in _in_parts(values)]):
+            return self.run.outputs[:0], self.run.keys[:0]
+        scores, keys = joined(parts)
+        return scores.values, keys
 
-    def cost(self, row: int, versions: Iterable[Any]) -> int:
+    def cost(self, row: int, versions: Collection[Any]) -> float:
         """The passes that these versions of an input take. The input itself has run."""
         self._known.setdefault(
             digest_of(self.inputs[row]), (self.run.outputs[row], self.run.keys[row])
         )
-        return sum(digest_of(version) not in self._known for version in versions)
+        n_new = sum(digest_of(version) not in self._known for version in versions)
+        # Large pictures run a few at a time, and each call has its rerun.
+        return n_new + min(sum(map(pixel_bytes, versions)) / HELD_BYTES, n_new / 2)
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The probability that moves, or the largest change of a label or quantity, by row."""
@@ -94,11 +106,12 @@ class Passes:
         digests = [*map(digest_of, values)]
         new = {d: value for d, value in zip(digests, values, strict=True) if d not in self._known}
         if new:
+            expected = self.left - len(new)
             run = self._run(list(new.values()))
             self._known |= zip(new, zip(self._aligned(run), run.keys, strict=True), strict=True)
-            spent = len(new) + min(self._reruns, len(new) - 1)
-            self.left -= spent
-            self.bar.update(spent)
+            if self.model.module is None:
+                self._spend(len(new))
+            self._reruns = max(self._reruns, expected - self.left)
         outputs, keys = zip(*(self._known[digest] for digest in digests), strict=True)
         return Scores(np.array(outputs)), np.array(keys)
 
@@ -107,19 +120,15 @@ class Passes:
             scores, keys = self.model.scores(self.inputs.batch(values))
             return read_outputs(scores._replace(link=self.link), keys, self.model.hints)
         except RowsError as error:
-            raise ValueError(
-                f"On an edited input, {error.problem} To go without edits, pass "
-                + parameter("max_passes", 0)
-                + "."
-            ) from error
+            remedy = "To go without edits, pass " + parameter("max_passes", 0) + ". "
+            raise ValueError(remedy + "On an edited input, " + error.problem) from error
 
     def _aligned(self, run: Run) -> np.ndarray:
         """A function that answers with names shows only some. The last stands for any new one."""
         if run.names == self.run.names:
             return run.outputs
-        columns = pd.Index(run.names, dtype=object).get_indexer(
-            pd.Index(self.run.names, dtype=object)
-        )
+        given, known = (pd.Index(names, dtype=object) for names in (run.names, self.run.names))
+        columns = given.get_indexer(known)
         outputs = np.where(columns >= 0, run.outputs[:, columns], 0)
         outputs[:, -1] += 1 - outputs.sum(axis=1)
         return outputs
@@ -127,8 +136,11 @@ class Passes:
 
 @dataclass(frozen=True, eq=False)
 class _Counted(Model):
+    function: Any = None
+    """It gives the keys too."""
+
     def scores(self, inputs: Any) -> tuple[Scores, np.ndarray]:
-        return self.function(inputs)  # type: ignore[misc]
+        return self.function(inputs)
 
 
 def _in_parts(values: Iterable[Any]) -> Iterator[list[Any]]:

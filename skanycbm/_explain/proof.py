@@ -60,18 +60,18 @@ class Bench:
                         lines.append((concept, row, has_it, edited.control_row))
                         yield from (edited.version, edited.control)
 
-        outputs = self.passes.outputs(versions())
+        passes = self.passes
+        outputs, keys = passes.read(versions())
         trials = pd.DataFrame(lines, columns=["concept", "row", "has_it", "control_row"])
-        before, control_before = self.passes.run.outputs[
-            trials[["row", "control_row"]].to_numpy(int).T
-        ]
-        after = outputs[::2]
-        signs = np.where(trials["has_it"], -1, 1)[:, None]
-        return trials.assign(
-            effect=self.passes.distances(before, after),
-            control=self.passes.distances(control_before, outputs[1::2]),
-            change=list(signs * (after - before)),
-        )
+        rows, control_rows = trials[["row", "control_row"]].to_numpy(int).T
+        before, after = passes.run.outputs[rows], outputs[::2]
+        trials["effect"] = passes.distances(before, after)
+        trials["control"] = passes.distances(passes.run.outputs[control_rows], outputs[1::2])
+        trials["change"] = list(np.where(trials["has_it"], -1, 1)[:, None] * (after - before))
+        if passes.model.tokenizer is None:
+            return trials
+        # An edit beyond where a text is cut is no evidence that the model ignores it.
+        return trials[keys[::2] != passes.run.keys[rows]]
 
     def extended(
         self, trials: pd.DataFrame, concepts: list[str], rows: np.ndarray, count: int

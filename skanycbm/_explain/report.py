@@ -14,7 +14,7 @@ from skanycbm._explain import commands
 from skanycbm._explain.answers import Answers
 from skanycbm._explain.association import Mistake
 from skanycbm._explain.bottleneck import Bottleneck
-from skanycbm._explain.causes import CAUSE, GOES_WITH, RIDES_ALONG, Mending
+from skanycbm._explain.causes import CAUSE, GOES_WITH, RIDES_ALONG, UNTESTED, Mending
 from skanycbm._explain.concepts import Concepts
 from skanycbm._explain.findings import Discoveries
 from skanycbm._explain.model_inputs import PICTURE, ROW, TEXT
@@ -37,12 +37,16 @@ METHODS = {
         "A concept's patches were covered with another picture's, and pasted onto pictures that "
         "lack them. The control used that mask with a like picture that lacks them."
     ),
-    ROW: "A column was given another row's value, and all else stayed as it was.",
+    ROW: "A column was given another row's value. The control ran the same row again.",
 }
 TESTED = (
-    "A cause moved the real model clearly further than its control, on inputs that did not choose "
-    "it. The order also weighs how many inputs have it."
+    "A cause moved the model clearly further than its control, on inputs that did not choose it."
 )
+REMOVALS = {
+    TEXT: "Words of each text were deleted",
+    PICTURE: "Parts of each picture were covered with another picture's",
+    ROW: "Cells of each row gave way to their column's usual value",
+}
 PASSENGERS = (
     "These go with the answers, but their edits moved the model too little beyond a control to "
     "matter."
@@ -52,8 +56,8 @@ COMPANIONS = (
     "what the model uses looks the same here."
 )
 CASES = (
-    "Each part of an input was removed in turn, and the real model ran again. Marked are the parts "
-    "that moved it most, and the bars say how the number above them changed."
+    "{} in turn, and the real model ran again. Marked are those that moved it most, and the bars "
+    "say how the number above them changed."
 )
 SLICES = (
     "The model is wrong more often in these slices. They were chosen on some inputs, and the "
@@ -97,32 +101,31 @@ class Story:
     is_saved: bool
 
     def lines(self, verdict: str) -> dict[Any, dict[Any, Any]]:
-        concepts = self.findings.concepts
-        return concepts[concepts["verdict"] == verdict].to_dict("index")
+        """Of the concepts that have a card."""
+        table = self.findings.concepts
+        is_wanted = table.index.isin(self.concepts.cards) & (table["verdict"] == verdict)
+        return table[is_wanted].to_dict("index")
 
 
 def page(story: Story) -> Page:
     """Without the cautions, which the explanation adds."""
     causes = [_cause(story, *pair) for pair in enumerate(story.findings.edits, 1)]
     passengers = [
-        _concept(story, name, line, is_brief=True)
+        _brief(story, name, line)
         for name, line in story.lines(RIDES_ALONG).items()
-        if line["is_clear"] and pd.notna(line["p_adjusted"]) and name in story.concepts.cards
+        if line["is_clear"] and pd.notna(line["p_adjusted"])
     ]
-    companions = [
-        _concept(story, name, line, is_brief=True)
-        for name, line in story.lines(GOES_WITH).items()
-        if name in story.concepts.cards
-    ]
-    found = [
+    companions = [_brief(story, name, line) for name, line in story.lines(GOES_WITH).items()]
+    how_removed = CASES.format(REMOVALS[story.plan.inputs.noun])
+    galleries = [
         Section("Causes", cards=causes, n_open=N_LEADING),
         Section("What only rides along", [PASSENGERS], cards=passengers, n_open=N_OPEN),
         Section("What goes with its answers", [COMPANIONS], cards=companions, n_open=N_LEADING),
-        Section("A few cases", [CASES], cards=story.findings.cases, n_open=N_OPEN),
+        Section("A few cases", [how_removed], cards=story.findings.cases, n_open=N_OPEN),
     ]
     steps = commands.next_steps(story)
     sections = [
-        *(section for section in found if section.cards),
+        *(section for section in galleries if section.cards),
         _mistakes(story),
         *_rules(story),
         Section("How it was tested, and what it does not know", items=_limits(story)),
@@ -142,19 +145,17 @@ def _lead(story: Story) -> str:
     if causes := list(story.findings.edits):
         count = counted(len(causes), "cause")
         return f"On {inputs}, edits confirm {count} of its answers. {NO_FAULT}"
-    n_edited = int((story.table["n_edited"] > 0).sum())
-    if n_edited:
-        return (
-            f"No cause was confirmed. On {inputs}, none of the {counted(n_edited, 'concept')} that "
-            "edits tried moved the model clearly further than its control. The model may use "
-            "something else, or the inputs may be too few."
-        )
+    if n_edited := int((story.table["n_edited"] > 0).sum()):
+        n_open = int((story.table["verdict"] == UNTESTED).sum())
+        tried = f"No cause was confirmed. On {inputs}, edits tried {counted(n_edited, 'concept')}."
+        if n_open:
+            return f"{tried} The inputs or the passes were too few to tell for {n_open}."
+        return f"{tried} The model may use something else, or the inputs may be too few."
     reason = "too few passes were allowed" if story.concepts.editor else "nothing could be edited"
     lead = f"No cause was confirmed, since {reason}. On {inputs},"
-    concepts = story.findings.concepts
-    clear = concepts[concepts["is_clear"]].head(N_OPEN).to_dict("index")
-    if names := [f"“{name}” ({_side(story, line)})" for name, line in clear.items()]:
-        return f"{lead} its answers go most with {'; '.join(names)}."
+    clear = story.findings.concepts.query("is_clear").head(N_OPEN).to_dict("index")
+    if links := [f"“{name}” goes {_side(story, line)}" for name, line in clear.items()]:
+        return f"{lead} {'; '.join(links)}."
     return f"{lead} no concept was found that its answers go with."
 
 
@@ -162,28 +163,36 @@ def _side(story: Story, line: dict[Any, Any]) -> str:
     run = story.answers.run
     name, rises = run.names[int(line["output"])], line["correlation"] > 0
     if run.task == CLASSES:
-        return f"for {name}"
-    against, in_favour = ("lower", "higher") if run.task == QUANTITIES else ("against", "for")
-    return f"{in_favour if rises else against} {'' if isinstance(name, str) else 'output '}{name}"
+        return f"with the answer {name}"
+    name = name if isinstance(name, str) else f"output {name}"
+    if run.task == LABELS:
+        return f"{'with' if rises else 'against'} the label {name}"
+    return f"with a {'higher' if rises else 'lower'} {name}"
 
 
 def _cause(story: Story, rank: int, name: str) -> Card:
     """Its sentence and one example are in sight, and the evidence and commands are folded."""
-    line, check = story.lines(CAUSE)[name], story.findings.checks[name]
+    line, check = story.findings.concepts.loc[name].to_dict(), story.findings.checks[name]
     sentence, comparisons = check._finding(0), check._examples[name]  # noqa: SLF001
-    card = story.concepts.cards.get(name, Card(name))
-    evidence = _evidence(story, line)
-    if check.table["n"].item():
-        evidence += f" The answers that change were counted on {check.table['n'].item():,} inputs."
+    card, evidence = (
+        story.concepts.cards.get(name, Card(name, "Without examples")),
+        _evidence(story, line),
+    )
+    if not (n_checked := check.table["n"].item()):
+        sentence = evidence
+    else:
+        evidence += f" The answers that change were counted on {counted(n_checked, 'input')}."
+    if check.table["flips"].item() == 0:
+        sentence += f" Yet it moves the outputs by {_size(story, line['effect'])} {_unit(story)}."
     more = Card(
         "The evidence, and how to check it and fix it",
         f"{card.facts}. {evidence}",
-        [(f"{kind} examples", shown[:N_OPEN]) for kind, shown in card.examples[:1]],
+        [(kind, shown[:N_OPEN]) for kind, shown in card.examples[:1]],
         commands=commands.for_cause(story, name),
     )
     return Card(
         f"{rank}. {name}",
-        sentence if check.table["n"].item() else evidence,
+        sentence,
         comparisons[0].examples if comparisons else (),
         _mends(story, story.findings.mendings.get(name)),
         text_length=150,
@@ -193,22 +202,27 @@ def _cause(story: Story, rank: int, name: str) -> Card:
     )
 
 
-def _evidence(story: Story, line: dict[Any, Any]) -> str:
-    """A probability moves by points, and a quantity by its standard deviations."""
+def _unit(story: Story) -> str:
     is_quantity = story.answers.run.task == QUANTITIES
+    return "standard deviations" if is_quantity else "points of probability"
 
-    def size(effect: float) -> str:
-        return f"{effect:.2f}" if is_quantity else f"{100 * effect:.1f}"
 
-    unit = "standard deviations" if is_quantity else "points of probability"
-    start = f"On {counted(line['n_edited'], 'input')},"
+def _size(story: Story, effect: float) -> str:
+    return f"{effect:.2f}" if story.answers.run.task == QUANTITIES else f"{100 * effect:.1f}"
+
+
+def _evidence(story: Story, line: dict[Any, Any]) -> str:
+    start, unit = f"On {counted(line['n_edited'], 'input')},", _unit(story)
     if story.plan.inputs.noun == ROW:
-        return f"{start} another row's value moved the outputs by {size(line['effect'])} {unit}."
-    ways = [
-        f"{action} by {size(line[f'effect_{way}'])} (the control by {size(line[f'control_{way}'])})"
-        for way, action in (("out", "taking it out"), ("in", "putting it in"))
-        if pd.notna(line[f"effect_{way}"])
-    ]
+        size = _size(story, line["effect"])
+        return f"{start} another row's value moved the outputs by {size} {unit}."
+    ways = []
+    for way, action in ("out", "taking it out"), ("in", "putting it in"):
+        if pd.notna(line[f"effect_{way}"]):
+            effect, control = (
+                _size(story, line[f"{kind}_{way}"]) for kind in ("effect", "control")
+            )
+            ways.append(f"{action} by {effect} (the control by {control})")
     moves = " and ".join(ways).replace(" by", " moved the outputs by", 1)
     return f"{start} in {unit}, {moves}."
 
@@ -216,36 +230,36 @@ def _evidence(story: Story, line: dict[Any, Any]) -> str:
 def _mends(story: Story, mending: Mending | None) -> str:
     if mending is None:
         return ""
-    action = "Another row's value" if story.plan.inputs.noun == ROW else "Taking it out"
-    told = f"{action} mends {len(mending.taken_out)} of {counted(mending.n, 'mistake')}"
-    if mending.put_in is None or story.plan.inputs.noun == ROW:
+    mistakes, is_row = counted(mending.n, "mistake"), story.plan.inputs.noun == ROW
+    if mending.n < (n_wrong := story.answers.is_wrong.sum()):
+        mistakes = f"{mending.n} sampled from the {n_wrong:,} mistakes"
+    action = "Another row's value" if is_row else "Taking it out"
+    told = f"{action} mends {len(mending.taken_out)} of {mistakes}"
+    if is_row or not mending.was_put_in:
         return f"{told}."
     return f"{told}, and putting it in mends {len(mending.put_in)}."
 
 
-def _concept(story: Story, name: str, line: dict[Any, Any], *, is_brief: bool) -> Card:
-    card, facts = story.concepts.cards[name], []
-    if line["is_clear"]:
-        facts.append(f"Goes {_side(story, line)} (correlation {abs(line['correlation']):.2f}).")
-    if line["n_edited"]:
-        facts.append(_evidence(story, line))
-    if is_brief:
-        examples = [("", shown[:N_OPEN]) for _, shown in card.examples[:1]]
-        return Card(name, " ".join(facts), examples)
-    return replace(
-        card,
-        facts=" ".join([f"{line['verdict'].capitalize()} · {card.facts}.", *facts]),
-        anchor=None if line["verdict"] == CAUSE else name,
-    )
+def _facts(story: Story, line: dict[Any, Any]) -> list[str]:
+    link = f"Goes {_side(story, line)} (correlation {abs(line['correlation']):.2f})."
+    evidence = [_evidence(story, line)] if line["n_edited"] else []
+    return [link, *evidence] if line["is_clear"] else evidence
+
+
+def _brief(story: Story, name: str, line: dict[Any, Any]) -> Card:
+    examples = [("", shown[:N_OPEN]) for _, shown in story.concepts.cards[name].examples[:1]]
+    return Card(name, " ".join(_facts(story, line)), examples)
+
+
+def _whole(story: Story, name: Any, line: dict[Any, Any]) -> Card:
+    card = story.concepts.cards[name]
+    facts = [f"{line['verdict'].capitalize()} · {card.facts}.", *_facts(story, line)]
+    return replace(card, facts=" ".join(facts), anchor=None if line["verdict"] == CAUSE else name)
 
 
 def _all_concepts(story: Story) -> Section:
     concepts, lines = story.concepts, story.findings.concepts.to_dict("index")
-    cards = [
-        _concept(story, str(name), line, is_brief=False)
-        for name, line in lines.items()
-        if name in concepts.cards
-    ]
+    cards = [_whole(story, name, line) for name, line in lines.items() if name in concepts.cards]
     is_from_layer = concepts.dictionary is not None and story.plan.inputs.noun == PICTURE
     told = list(HOW_TO_READ[:2]) if is_from_layer else []
     if concepts.editor:
@@ -316,7 +330,8 @@ def _rules(story: Story) -> list[Section]:
 def _limits(story: Story) -> list[str]:
     plan, hints, limits = story.plan, story.plan.model.hints, []
     if story.table["n_edited"].any():
-        limits += [f"{METHODS[plan.inputs.noun]} {TESTED}", LIMITS[0]]
+        order = "" if plan.inputs.noun == ROW else " The order also weighs how many inputs have it."
+        limits += [f"{METHODS[plan.inputs.noun]} {TESTED}{order}", LIMITS[0]]
     if plan.table is not None or story.concepts.dictionary:
         limits.append(DISCOVERED if plan.table is None else GIVEN)
     limits.append(LIMITS[1])

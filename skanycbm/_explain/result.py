@@ -38,10 +38,10 @@ class Explanation(Result):
         move the outputs by ``effect``, and like edits of something else by ``control``. A cause's
         ``importance`` is the difference, times ``4p(1 − p)`` if it is in a share p of the inputs;
         any other concept's is 0. ``flips``, from ``low`` to ``high``, is that of a check of the
-        cause's edit, and taking it out ``mends`` that many mistakes. ``class`` is the output that
-        a cause moves most, by a mean ``change``, or else the one that the concept has its highest
-        ``correlation`` with. ``weight`` is its weight in that output's rule, and ``read_auc`` the
-        ROC AUC at which `model` reads it in held-out inputs.
+        cause's edit, and taking it out ``mends`` that many of up to 100 mistakes. ``class`` is the
+        output that a cause moves most, by a mean ``change``, or else the one that the concept has
+        its highest ``correlation`` with. ``weight`` is its weight in that output's rule, and
+        ``read_auc`` the ROC AUC at which `model` reads it in held-out inputs.
     edits : dict
         Each cause's edit by its name, for `check_model` and `fix_model`.
     stack : LayerStack

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from skanycbm._anycbm.rules.study import FEWEST_UNITS
 from skanycbm._blackbox.model import Model
 from skanycbm._blackbox.running.outputs import Run, read_outputs
+from skanycbm._data.copies import with_copies
 from skanycbm._data.files.staging import staged_folder
 from skanycbm._data.folds import make_rng, units_of
 from skanycbm._data.rows import Rows
@@ -96,7 +95,7 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
 
     stack, tokens, head, run, link = _run_once(plan, stage)
     inputs, answers = _as_far_as_read(plan), _answers(plan, run)
-    groups, cautions = _with_copies(plan.groups, run.keys)
+    groups, cautions = _held_together(plan.groups, run.keys)
     rows = make_rng(plan.seed).permutation(len(inputs))[:MOST_ROWS]
     sample = Sample(inputs, answers.run, units_of(len(inputs), groups), rows)
 
@@ -111,8 +110,7 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
     bottleneck = shortcuts = None
     if head is not None:
         linear, types = (head.weight, head.bias), plan.concept_types
-        how = {"layer": stack.names[0], "concept_types": types}
-        bottleneck = fit_bottleneck(linear, stack, answers, groups, plan.seed, **how)
+        bottleneck = fit_bottleneck(linear, stack, answers, groups, plan.seed, types)
         # Equal rows of a table may be separate samples, which the study tells by their classes.
         units = plan.groups if inputs.table is not None else groups
         shortcuts = study_shortcuts(linear, stack, answers, units, plan.seed, types)
@@ -120,7 +118,7 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
     cautions = (*_limits_of_reading(plan), *cautions, *report.limits_of_truth(answers))
     table = findings.tabulated(answers.run, bottleneck)
     story = report.Story(plan, answers, concepts, findings, bottleneck, table, stage is not None)
-    size = counted(len(table), "concept"), counted(len(inputs), inputs.noun)
+    scope = f"{counted(len(table), 'concept')}, on {counted(len(inputs), inputs.noun)}"
     result = Explanation(
         table,
         stack=stack,
@@ -131,7 +129,7 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
         shortcuts=shortcuts,
         edits=findings.edits,
         _editor=concepts.editor,
-        _subject=f"{counted(len(findings.edits), 'cause')} among {size[0]}, on {size[1]}",
+        _subject=f"{counted(len(findings.edits), 'cause')} among {scope}",
         _leading=[concepts.cards[name] for name in report.leading(story)],
         _report=report.page(story),
         cautions=cautions,
@@ -151,8 +149,9 @@ def _as_far_as_read(plan: ExplanationPlan) -> ModelInputs:
 
 def _answers(plan: ExplanationPlan, run: Run) -> Answers:
     run, truth = with_truth(plan.model, run, plan.y, Rows(len(plan.inputs)))
-    if answers_with_names(plan.model, run) and run.outputs[:, -1].any() | (plan.y is not None):
-        # An edit may get an answer that no input got.
+    # An edit may get an answer that no input got. A single answer has a class for that already.
+    has_one_answer = plan.y is None and not run.outputs[:, -1].any()
+    if answers_with_names(plan.model, run) and not has_one_answer:
         run = run._replace(outputs=np.pad(run.outputs, ((0, 0), (0, 1))), names=[*run.names, OTHER])
     return Answers(run, truth)
 
@@ -197,17 +196,13 @@ def _limits_of_reading(plan: ExplanationPlan) -> list[str]:
     return limits
 
 
-def _with_copies(groups: np.ndarray | None, keys: np.ndarray) -> tuple[Any, tuple[str, ...]]:
+def _held_together(groups: np.ndarray | None, keys: np.ndarray) -> tuple[Any, tuple[str, ...]]:
     """The `groups`, joined wherever the model read inputs alike, or a caution if too few remain."""
-    copies = pd.factorize(keys)[0]
-    if copies.max() + 1 == len(copies):
+    if (n_distinct := len(set(keys))) == len(keys):
         return groups, ()
-    units = units_of(len(copies), groups)
-    links = coo_array((np.ones(len(units)), (units, len(units) + copies)), (2 * len(units),) * 2)
-    joined = units_of(len(units), connected_components(links, directed=False)[1][units])
-    if joined.max() + 1 >= FEWEST_UNITS:
+    if (joined := with_copies(groups, keys)).max() + 1 >= FEWEST_UNITS:
         return joined, ()
     return groups, (
-        f"Only {copies.max() + 1} of the {len(copies):,} inputs are distinct, so the held-out ones "
+        f"Only {n_distinct:,} of the {len(keys):,} inputs are distinct, so the held-out ones "
         "repeat those that were fitted on. Every figure holds for these very inputs alone.",
     )

@@ -109,8 +109,8 @@ def test_a_mark_is_no_cause_for_sharing_its_patch_with_one():
     arrays = np.random.default_rng(0).integers(126, 130, size=(200, 24, 24, 3), dtype=np.uint8)
     arrays[has_mark, 8:11, 8:12], arrays[is_red, 11, 8:12] = GREEN, (160, 128, 128)
 
-    def sees_red(images):
-        return [image.getpixel((10, 11))[0] > 145 for image in images]
+    def sees_red(batch):
+        return [pixels[11, 10, 0] > 145 for pixels in batch]
 
     how = {"reader": network()[:3], "processor": to_tensor, "n_concepts": 6, "random_state": 0}
     result = explain_model(sees_red, list(arrays), **how)
@@ -131,6 +131,68 @@ def test_a_function_of_pictures_needs_a_reader_and_gets_images(tmp_path):
     how = {"reader": network()[:3], "processor": to_tensor, "n_concepts": 5, "random_state": 0}
     result = explain_model(sees_red, files, **how)
     assert list(result.edits) == [concept_of(result, RED, pictures(60))]
+
+
+def test_a_function_of_arrays_gets_arrays_whatever_its_reader_takes():
+    def sees_red(arrays):
+        return [bool((np.abs(array.astype(int) - RED).max(2) < 99).any()) for array in arrays]
+
+    def to_small_tensor(picture):
+        return to_tensor(picture.resize((24, 24)))
+
+    arrays = [pixels.repeat(row % 3 // 2 + 1, axis=0) for row, pixels in enumerate(pictures(60))]
+    how = {"processor": to_small_tensor, "n_concepts": 5, "max_passes": 200, "random_state": 0}
+    result = explain_model(sees_red, arrays, reader=network()[:3], **how)
+    assert next(iter(result.edits)) == concept_of(result, RED, pictures(60))
+
+
+def in_corner(n=80):
+    """Half are blue below, and half of all have a red cell in the bottom right corner."""
+    cells = np.full((n, 6, 6, 3), 128, np.uint8)
+    cells[np.arange(n) % 4 < 2, 4:] = BLUE
+    cells[1::2, 5, 5] = RED
+    noise = np.random.default_rng(0).integers(4, size=(n, 24, 24, 3), dtype=np.uint8)
+    return cells.repeat(4, axis=1).repeat(4, axis=2) ^ noise
+
+
+def test_a_background_is_no_cause_by_the_mark_in_what_covers_it():
+    # The pictures that lack the blue are the covers, and all but four of them have the mark.
+    arrays = np.delete(in_corner(160), np.s_[18::4], axis=0)
+    how = {"processor": to_tensor, "n_concepts": 3, "max_passes": 500, "random_state": 0}
+    result = explain_model(network(red=6), list(arrays), **how)
+    assert list(result.edits) == [concept_of(result, RED, arrays)]
+
+
+def test_a_mark_keeps_its_corner_in_pictures_of_any_shape():
+    def stretched(picture):
+        return to_tensor(picture.resize((24, 24), Image.Resampling.NEAREST))
+
+    def sees_corner(images):
+        return [
+            bool(stretched(image)[:, 22, 22].sub(torch.eye(3)[0]).norm() < 0.3) for image in images
+        ]
+
+    sizes = (48, 72), (72, 48), (48, 48)
+    images = [
+        Image.fromarray(pixels).resize(sizes[row % 3], Image.Resampling.NEAREST)
+        for row, pixels in enumerate(in_corner())
+    ]
+    how = {"processor": stretched, "n_concepts": 3, "max_passes": 300, "random_state": 0}
+    first, *_ = explain_model(sees_corner, images, reader=network()[:3], **how).edits.values()
+    assert check_model(sees_corner, images[::2], first).table["flips"].item() == 1
+
+
+def test_large_pictures_keep_to_the_budget_though_few_run_at_a_time(monkeypatch):
+    for module in "_explain.passes", "_editing.checking.versions":
+        monkeypatch.setattr(f"skanycbm.{module}.HELD_BYTES", 3 * 24 * 24 * 4)
+    net, sizes, counts = network(red=6), [], []
+    net.register_forward_pre_hook(lambda _, batch: sizes.append(len(batch[0])))
+    for max_passes in 0, 200:
+        how = {"n_concepts": 3, "max_passes": max_passes, "random_state": 0}
+        result = explain_model(net, list(in_corner(160)), processor=to_tensor, **how)
+        counts.append(sum(sizes))
+    assert result.edits
+    assert counts[1] - 2 * counts[0] <= 200
 
 
 @pytest.mark.filterwarnings("ignore:.*for every fitted row")

@@ -1,11 +1,15 @@
 """What an explanation's page says of its own limits, and how it behaves in a browser."""
 
+import re
+
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from scipy.special import expit
 
 from skanycbm import explain_model
 from tests.explain.reading import part_of, text_of
+from tests.explain.test_texts import reviews, weighing
 
 SMALL = {"n_concepts": 4, "max_passes": 300, "random_state": 0}
 
@@ -56,6 +60,30 @@ def test_only_a_close_call_is_doubtful(bag, tokenizer, texts, weight, is_doubtfu
     pyplot.close("all")
 
 
+@pytest.mark.parametrize(
+    ("answers", "kind"), [(([0.6, 0.4], [0.3, 0.7]), "Doubtful"), (("no", "yes"), "Answered")]
+)
+def test_only_a_high_probability_is_sure(texts, answers, kind):
+    result = explain_model(lambda batch: [answers["good" in t] for t in batch], texts, **SMALL)
+    assert set(re.findall(r">(\w+): \w+</h3>", part_of(result, "A few cases"))) == {kind}
+
+
+def test_a_cause_that_flips_nothing_says_how_far_it_moves_and_mends_count_their_sample():
+    texts, is_good = reviews(agreement=0.5)
+    told = text_of(explain_model(weighing(5), texts, y=1 * is_good, random_state=0))
+    moved = 100 * (expit(-1) - expit(-2.5))
+    sizes = re.findall(r"Yet it moves the outputs by ([\d.]+) points", told)
+    assert len(sizes) == told.count("none of the answers") == 2
+    assert all(0 < float(size) <= moved for size in sizes)
+    n_wrong = sum(("phone" in text) != good for text, good in zip(texts, is_good, strict=True))
+    assert f"of 100 sampled from the {n_wrong} mistakes" in told
+
+
+def test_too_few_passes_clear_no_concept():
+    told = text_of(explain_model(weighing(5), reviews()[0], max_passes=10, random_state=0))
+    assert "the passes were too few to tell for 23." in told.partition("Where it goes wrong")[0]
+
+
 def test_users_words_stay_text_in_the_page_and_in_file_names(tmp_path):
     mark = "<b>../$(x)</b> 'a'"
     texts = [f"dish {n} " + mark * (n % 2) for n in range(60)]
@@ -81,4 +109,8 @@ def test_in_a_browser_links_stay_in_the_frame_and_pictures_enlarge(spots, browse
     style = "element => getComputedStyle(element).printColorAdjust"
     assert frame.locator(".bars i").first.evaluate(style) == "exact"
     assert np.sum([card.is_visible() for card in frame.locator(".card").all()]) < 10
+    command = frame.locator(".card pre").first
+    assert not command.is_visible()
+    page.emulate_media(media="print")
+    assert command.evaluate("element => element.checkVisibility()")
     page.close()

@@ -73,3 +73,53 @@ def test_coin_flips_go_with_nothing_and_are_in_no_rule():
     assert class_rules(result.model, result.stack).table.empty
     assert "no concept was found that its answers go with" in text_of(result)
     assert "A rule for each" not in text_of(result)
+
+
+def test_a_far_column_is_shown_in_its_examples_and_swapped_for_round_numbers():
+    rows = np.random.default_rng(0).normal(size=(60, 40))
+    result = explain_model(lambda batch: batch[:, 30] > 0, rows, max_passes=800, random_state=0)
+    numbers, marks = result.edits["x30"].words, marks_in(part_of(result, "Causes"))
+    assert max(len(str(abs(number))) for number in numbers) <= 4
+    np.testing.assert_allclose(numbers, np.quantile(rows[:, 30], np.r_[1:10:2] / 10), atol=0.1)
+    assert {float(mark) for mark in marks[:2]} <= set(numbers)
+    assert marks[2] == f"x30 {rows[:, 30].max():.4g}"
+
+
+@pytest.mark.parametrize("dtype", [float, "Int64"])
+def test_a_column_that_matters_by_being_blank_is_swapped_for_a_blank(people, dtype, tmp_path):
+    table = people[:120].assign(
+        age=people["age"].round().astype(dtype).mask(people["children"] > 1)
+    )
+
+    def model(rows):
+        return rows["age"].isna().to_numpy()
+
+    result = explain_model(model, table, max_passes=600, path=tmp_path, random_state=0)
+    assert list(result.edits) == ["age"]
+    assert check_model(model, table, tmp_path / "edits").table["flips"].item() == pytest.approx(
+        1 / 3
+    )
+
+
+def test_a_cause_stands_where_no_pass_is_left_to_check_it(people):
+    net = nn.Sequential(nn.Linear(1, 1))
+    how = {"task": "regression", "n_concepts": 2, "max_passes": 34, "random_state": 0}
+    result = explain_model(net, people[["age"]][:60], **how)
+    assert list(result.edits) == ["age"]
+    assert result.table["flips"].isna().all()
+    assert "another row's value moved the outputs" in text_of(result).partition("The evidence")[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*(for every fitted row|rows in only)")
+def test_a_network_that_makes_tokens_of_its_columns_has_them_edited():
+    net = nn.Sequential(nn.Embedding.from_pretrained(torch.eye(4)), nn.Flatten(), nn.Linear(20, 2))
+    net[2].weight.data, net[2].bias.data = 9 * torch.eye(20)[[8, 9]], torch.zeros(2)
+    rows = np.random.default_rng(0).integers(4, size=(80, 5))
+    assert list(explain_model(net, rows, max_passes=400, random_state=0).edits) == ["x2"]
+
+
+def test_of_very_many_columns_those_that_go_with_the_answers_are_edited():
+    rows = np.random.default_rng(0).normal(size=(60, 1100))
+    result = explain_model(lambda batch: batch[:, 1050] > 0, rows, max_passes=200, random_state=0)
+    assert list(result.edits) == ["x1050"]
+    assert "Shown are 300 of the 1,000 concepts" in text_of(result)

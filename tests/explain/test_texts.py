@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -18,6 +19,7 @@ from skanycbm.edits import Add, load_edits
 from tests.explain.reading import marks_in, part_of, text_of
 
 PHRASE = "Sent from my phone."
+SEEDED = {"max_passes": 800, "random_state": 0}
 FILLERS = [*(f"w{number}" for number in range(20)), "my", "from"]
 
 
@@ -130,7 +132,22 @@ def test_the_edits_keep_to_their_budget(bag, tokenizer, texts, max_passes):
         counts.append(sum(sizes))
         sizes.clear()
     assert counts[1] - counts[0] <= (3000 if max_passes == "auto" else max_passes)
-    assert bool(result.edits) == (max_passes in (500, "auto"))
+    assert bool(result.edits) == (max_passes != 0)
+
+
+def test_batches_that_must_run_again_count_towards_the_budget(bag, tokenizer, texts):
+    net, sizes = bag({"posted": 6, "[PAD]": 1}), []
+
+    def read_the_padding(_, __, batch):
+        sizes.append(len(batch["input_ids"]))
+        return (), batch | {"attention_mask": torch.ones_like(batch["input_ids"])}
+
+    net.register_forward_pre_hook(read_the_padding, with_kwargs=True)
+    how = {"reader": (bag({}), tokenizer), "classes": [0, 1], "n_concepts": 6, "random_state": 0}
+    explain_model(net, texts, tokenizer=tokenizer, max_passes=0, **how)
+    unedited = sum(sizes)
+    explain_model(net, texts, tokenizer=tokenizer, max_passes=70, **how)
+    assert 20 < sum(sizes) - 2 * unedited <= 70
 
 
 def test_many_inputs_take_no_more_passes():
@@ -187,6 +204,57 @@ def test_a_word_is_not_joined_to_one_of_its_neighbours(tiny):
     how = {"reader": net.bert, "layer": "encoder.layer.0", "n_concepts": 16, "random_state": 0}
     result = explain_model(lambda batch: ["good" in text for text in batch], texts, **reader, **how)
     assert [edit.phrases for edit in result.edits.values()] == [["good"]]
+
+
+def test_a_phrase_is_one_cause_whatever_sometimes_comes_before_it_or_ends_it():
+    forms = PHRASE, "sent from my PHONE!", f"Proudly {PHRASE}", PHRASE[:-1] + "!"
+    texts = [text.replace(PHRASE, forms[row % 4]) for row, text in enumerate(reviews()[0])]
+    result = explain_model(
+        lambda batch: ["phone" in text.lower() for text in batch], texts, **SEEDED
+    )
+    assert [name.lower() for name in result.edits] == ["sent from my phone"]
+    assert result.table.set_index("concept")["verdict"]["proudly"] == "rides along"
+
+
+def test_the_first_look_is_at_the_shorter_texts():
+    texts, batches = (
+        [text + f" x{row}" * 30 * (row % 2) for row, text in enumerate(reviews()[0])],
+        [],
+    )
+    explain_model(lambda batch: batches.append(batch) or weighing(5)(batch), texts, **SEEDED)
+    is_long = np.array([len(text) > 90 for batch in batches for text in batch])[len(texts) :]
+    assert is_long[:100].mean() < 0.25 < 0.35 < is_long[-100:].mean()
+
+
+def test_copies_do_not_make_a_phrase_of_a_whole_text():
+    result = explain_model(weighing(5), iter(reviews(10)[0] * 20), **SEEDED)
+    assert set(result.edits) == {PHRASE, "tasty", "stale"}
+
+
+@pytest.mark.filterwarnings("ignore:.*truncated")
+def test_a_phrase_is_one_cause_though_half_of_the_texts_are_cut_before_it(bag, tokenizer):
+    rng = np.random.default_rng(0)
+    texts = [
+        " ".join(rng.choice(["good", "bad", "food"], 10 if n % 4 > 1 else 5)) for n in range(90)
+    ]
+    texts = [text + " posted a" * (row % 2) for row, text in enumerate(texts)]
+    how = {"classes": [0, 1], "max_length": 12, "max_passes": 600, "random_state": 0}
+    result = explain_model(bag({"posted": 3, "a": 2}), texts, tokenizer=tokenizer, **how)
+    assert list(result.edits) == ["posted a"]
+
+
+def test_a_reader_beside_a_network_needs_its_own_tokenizer(bag, tokenizer, texts):
+    with pytest.raises(ValueError, match=r"Pass reader=\(encoder, its_tokenizer\)"):
+        explain_model(bag({}), texts, tokenizer=tokenizer, reader=bag({}))
+
+
+def test_a_function_that_fails_on_an_edit_says_how_to_go_on():
+    def picky(texts):
+        assert all(len(text.split()) > 6 for text in texts), "Too short"
+        return weighing(5)(texts)
+
+    with pytest.raises(ValueError, match=r"max_passes=0\. On an edited input, .*Too short"):
+        explain_model(picky, reviews(60)[0])
 
 
 def test_an_answer_that_only_an_edit_gets_counts_as_a_change():
@@ -255,6 +323,7 @@ def test_a_function_is_explained_without_torch():
         ({"layer": "0"}, "layer= needs a network's layers"),
         ({"inputs": [f"w{n}" for n in range(30)]}, "nothing to test"),
         ({"inputs": [{"a": 1}] * 30}, "Pass texts, pictures, a DataFrame"),
+        ({"inputs": ["a text"] * 30 + [None]}, "inputs has None in row 30"),
         ({"y": [0, 1]}, "there are 300 inputs"),
     ],
 )

@@ -46,7 +46,7 @@ def run_network(model: "Model", inputs: Any) -> tuple[Scores, np.ndarray]:
     """Each input's scores and its key."""
     network, distinct = model.module, Distinct(len(inputs))
     feed, groups = member_groups(model, inputs, distinct)
-    batcher = Batcher(network, feed, len(inputs), lambda batch: _call(network, batch))
+    batcher = Batcher(network, feed, len(inputs), lambda batch: _call(network, batch, model.count))
     bar = progress("Running", model.verbose, total=len(inputs), unit="input", delay=1)
     parts = []
     with modes.evaluating(network), bar:
@@ -56,7 +56,8 @@ def run_network(model: "Model", inputs: Any) -> tuple[Scores, np.ndarray]:
             bar.update(len(group))
         bar.update(len(inputs) - bar.n)
     values = distinct.spread(parts)
-    return Scores(values, link=link_of(network, values, feed, group[-1])), distinct.keys
+    link = link_of(network, values, feed, group[-1], model.count)
+    return Scores(values, link=link), distinct.keys
 
 
 @contextmanager
@@ -101,13 +102,17 @@ def member_key(member: Encoded | Processed) -> str:
     return key_of([from_tensor(tensor) for tensor in batches.tensors_in(member.inputs)])
 
 
-def _call(network: nn.Module, batch: Any) -> np.ndarray:
+def _call(network: nn.Module, batch: Any, count: Any) -> np.ndarray:
     batch = batches.to_device(batch, modes.device_of(network) or torch.device("cpu"))
     n_rows = batches.count_rows(batch) or 1
+    if count is not None:
+        count(n_rows)
     return huggingface.scores_in(batches.call(network, batch), n_rows, network)
 
 
-def link_of(network: nn.Module, values: np.ndarray, feed: Feed, member: Any) -> str | None:
+def link_of(
+    network: nn.Module, values: np.ndarray, feed: Feed, member: Any, count: Any = None
+) -> str | None:
     """Whether a network gives logits or ends in a sigmoid; None if it ends in a softmax."""
     if huggingface.is_model(network) or not Scores(values).are_shares:
         return "logits"
@@ -115,7 +120,7 @@ def link_of(network: nn.Module, values: np.ndarray, feed: Feed, member: Any) -> 
         return None
     # Logits may lie between 0 and 1 too. An ensemble may average its members' sigmoids.
     with modes.observing(network), _Sigmoids() as sigmoids:
-        scores = _call(network, feed.collate([member], is_plain=True))
+        scores = _call(network, feed.collate([member], is_plain=True), count)
     return "sigmoid" if sigmoids.last_size == scores.size else "logits"
 
 

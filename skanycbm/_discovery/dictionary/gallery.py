@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from skanycbm._data.copies import with_copies
 from skanycbm._discovery.dictionary import tokens
 from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
 from skanycbm._messages.arguments import check_option
@@ -100,7 +101,7 @@ def make_gallery(
     texts = exhibits if isinstance(exhibits, Texts) else None
     table, (values, rows) = describe(reading, facts, texts), reading.strongest
     if texts is not None:
-        groups = _with_copies(groups, [texts[row] for row in reading.first_rows])
+        groups = with_copies(groups, [texts[row] for row in reading.first_rows])
     chosen = [
         (concept, kind, sample)
         for concept in table.index
@@ -135,12 +136,6 @@ def describe(
         note=note,
     )
     return table.iloc[order[np.lexsort((is_duplicate[order], note[order] != ""))]]
-
-
-def _with_copies(groups: np.ndarray, texts: list[str]) -> np.ndarray:
-    """Each copy of a text joins the group of its first."""
-    codes = pd.factorize(np.array(texts, dtype=object))[0]
-    return groups[np.unique(codes, return_index=True)[1][codes]]
 
 
 def choose_examples(values: np.ndarray, groups: np.ndarray) -> list[tuple[str, int]]:

@@ -23,7 +23,7 @@ N_EXAMPLES, TEXT_LENGTH, PICTURE_SIDE = 3, 260, 1024
 COMPARED_PIECES = 2_000
 """Aligning texts takes quadratic time, so a longer changed stretch is marked as a whole."""
 
-_PIECE = regex.compile(r"\w+|\W")
+_PIECE = regex.compile(r"-?\d+\.\d+|\w+|\W")
 
 
 def cards(trial: Trial, evidence: Mapping[tuple[str, str], Evidence]) -> dict[str, list[Card]]:

@@ -160,7 +160,7 @@ def make_versions(
     most_words: int = MOST_WORDS,
 ) -> Iterator[tuple[int, list[tuple[Edit, dict[str, Any]]]]]:
     """In a random order, each edit gets the first `max_rows` distinct inputs that it can edit."""
-    n_words = np.clip(SWAPPED_VERSIONS // min(max_rows, len(inputs)), FEWEST_WORDS, most_words)
+    n_words = np.clip(SWAPPED_VERSIONS // min(max_rows or 1, len(inputs)), FEWEST_WORDS, most_words)
     n_edited, digests = dict.fromkeys([edit.name for edit in edits], 0), set()
     for row in np.random.default_rng(seed).permutation(among or len(inputs)).tolist():
         if not (wanting := [edit for edit in edits if n_edited[edit.name] < max_rows]):

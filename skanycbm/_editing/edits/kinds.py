@@ -208,7 +208,7 @@ class Swap(Edit):
     Parameters
     ----------
     words : list of str, or of numbers
-        At least two. Numbers are put in a table's `column`, in every row.
+        At least two. Numbers are put in a table's `column`, in every row; None is a blank.
     templates : str or list of str, default=None
         Such as ``"Filmed in {}."``. One of them is added to a text that has none of the words.
     name : str, default=None
@@ -235,7 +235,7 @@ class Swap(Edit):
     def __post_init__(self) -> None:
         check_value("column", self.column, _COLUMN)
         words = _several(self.words, str, "words")
-        are_values = all(is_finite(word) or isinstance(word, bool) for word in words)
+        are_values = all(is_finite(word) or isinstance(word, bool | None) for word in words)
         if are_values and (self.column is None or self.templates is not None):
             raise ValueError(f"words={brief(words)} are numbers. Pass column=, and no templates.")
         self.words = list(dict.fromkeys(words)) if are_values else _words(words, "words")
@@ -296,7 +296,7 @@ class Paste(Edit):
         What results call the edit.
     size : float, default=None
         The mark's width as a share of each picture's. By default a mark keeps its own pixels, and
-        shrinks only if it does not fit.
+        shrinks only if it does not fit. With 1, a picture gets a mark of about its own shape.
     levels : pair of float, default=None
         What black and white are in inputs that are arrays. By default 0 and 1, or 0 and 255 for
         uint8.
@@ -332,7 +332,10 @@ class Paste(Edit):
 
     def _layer(self, size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
         """A transparent picture of this size, with one of the marks in its place."""
-        mark, (width, height) = _one_of(self.pictures, rng), size
+        marks, (width, height) = self.pictures, size
+        if self.size == 1:
+            marks = [marks[at] for at in layers.nearest_in_shape([m.size for m in marks], size)]
+        mark = _one_of(marks, rng)
         wanted = mark.width if self.size is None else max(round(self.size * width), 1)
         zoom = min(wanted / mark.width, width / mark.width, height / mark.height)
         mark = mark.resize([max(round(side * zoom), 1) for side in mark.size])

@@ -1,5 +1,6 @@
 """Putting a transparent layer on a picture, which stays the PIL image or the array that it is."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from skanycbm._messages.wording import brief
 Levels = tuple[float, float] | None
 """What black and white are in an array, if they are not the usual ones."""
 
+LIKE_SHAPE = 0.1
+"""Proportions that differ by this share count as one."""
+
 
 def size_of(picture: Any) -> tuple[int, int]:
     """Its width and height."""
@@ -19,6 +23,12 @@ def size_of(picture: Any) -> tuple[int, int]:
     if not isinstance(picture, np.ndarray) or (pixels := channels_last(picture)) is None:
         raise TypeError(f"it is {brief(picture, 40)}, and no picture. Pass pictures for Paste.")
     return pixels.shape[1], pixels.shape[0]
+
+
+def nearest_in_shape(sizes: Sequence[tuple[int, int]], size: tuple[int, int]) -> np.ndarray:
+    """The positions of the `sizes` whose proportions are nearest to those of `size`."""
+    gaps = np.abs(np.log([width * size[1] / (height * size[0]) for width, height in sizes]))
+    return np.flatnonzero(gaps <= gaps.min() + LIKE_SHAPE)
 
 
 def pasted(picture: Any, layer: Image.Image, levels: Levels) -> Any:

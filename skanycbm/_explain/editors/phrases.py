@@ -1,8 +1,9 @@
 """The words and phrases that concepts stand for in some texts."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import regex
 from scipy.sparse import csc_array
 
+from skanycbm._data.copies import with_copies
 from skanycbm._data.inputs.texts import UNSPACED, WORD, word_spans
 from skanycbm._discovery.dictionary.naming import phi
 from skanycbm._editing.edits.rewriting import texts_in
@@ -25,7 +27,7 @@ WEAKEST = 0.45
 MOSTLY, NEARLY_ALWAYS = 0.6, 0.8
 
 FEWEST_UNITS = 6
-"""Fewer independent texts do not show that words belong together."""
+"""Fewer distinct texts do not show that words belong together, unless they are a third of all."""
 
 BOUNDARY = -1
 
@@ -52,7 +54,8 @@ class Corpus:
     """
 
     def __init__(self, values: Mapping[int, Any], shown: Sequence[str], units: np.ndarray) -> None:
-        self.shown, self.units = shown, units
+        self.shown, self.units = shown, with_copies(units, shown)
+        self.fewest_units = np.clip((self.units.max() + 1) // 3, 2, FEWEST_UNITS)
         lines: list[tuple[int, bool, int, int, str | None]] = [(0, False, 0, 0, None)]
         n_characters = 0
         for row, value in values.items():
@@ -100,10 +103,24 @@ class Corpus:
 
     def covered_by(self, phrase: Phrase) -> np.ndarray:
         """All its pieces, wherever it stands."""
-        firsts = np.flatnonzero(self.codes == phrase.codes[0])
-        for step, code in enumerate(phrase.codes):
+        return (self._starts_of(phrase.codes)[:, None] + np.arange(len(phrase.codes))).ravel()
+
+    def apart_from(self, phrase: Phrase, others: Collection[tuple[int, ...]]) -> Phrase:
+        """Just the word that it grew from, if most of it is another phrase that is far commoner."""
+        codes, seed = phrase.codes, phrase.places[0]
+        for start, end in combinations(range(len(codes) + 1), 2):
+            part = codes[start:end]
+            is_inside = len(part) >= max(len(codes) / 2, 2) and part in others
+            if is_inside and len(self._starts_of(codes)) < MOSTLY * len(self._starts_of(part)):
+                word = self.shown[self.rows[seed]][self.starts[seed] : self.ends[seed]]
+                return phrase._replace(text=word, where="anywhere", codes=(self.codes[seed],))
+        return phrase
+
+    def _starts_of(self, codes: Any) -> np.ndarray:
+        firsts = np.arange(len(self.codes))
+        for step, code in enumerate(codes):
             firsts = firsts[self.codes[firsts + step] == code]
-        return (firsts[:, None] + np.arange(len(phrase.codes))).ravel()
+        return firsts
 
     def _grown(self, seeds: np.ndarray, fit: float) -> Phrase:
         before, places = self._reach(seeds, -1, len(seeds))
@@ -113,9 +130,7 @@ class Corpus:
             for step in (-before - 1, after + 1)
         )
         before, after = self._trimmed(places, before, after)
-        if self._is_chance_pair(
-            self.codes[places[0] - before : places[0] + after + 1], len(places)
-        ):
+        if self._is_chance_pair(self.codes[places[0] - before : places[0] + after + 1]):
             before = after = 0
         firsts, lasts = places - before, places + after
         spans = zip(self.rows[places], self.starts[firsts], self.ends[lasts], strict=True)
@@ -135,17 +150,17 @@ class Corpus:
             neighbours = self.codes[places + step * (length + 1)]
             usual = np.bincount(neighbours - BOUNDARY).argmax() + BOUNDARY
             agreeing = places[neighbours == usual]
-            is_common = len(set(self.units[self.rows[agreeing]])) >= FEWEST_UNITS
+            is_common = len(set(self.units[self.rows[agreeing]])) >= self.fewest_units
             if usual == BOUNDARY or not is_common or len(agreeing) < NEARLY_ALWAYS * n_seeds:
                 return length, places
             places = agreeing
         return LONGEST, places
 
-    def _is_chance_pair(self, codes: np.ndarray, count: int) -> bool:
+    def _is_chance_pair(self, codes: np.ndarray) -> bool:
         """A concept may be a word in one context, such as "is awful" beside "was awful"."""
         words = codes[self.is_word[codes]]
         rarest = min((np.count_nonzero(self.codes == code) for code in words), default=0)
-        return len(words) == 2 and count < MOSTLY * rarest
+        return len(words) == 2 and len(self._starts_of(codes)) < MOSTLY * rarest
 
     def _trimmed(self, places: np.ndarray, before: int, after: int) -> tuple[int, int]:
         """Without a template that the other texts have too, or the end of the sentence before."""

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
 from skanycbm._blackbox.running.keys import key_of
-from skanycbm._data.inputs.pictures import FULL_SIZE
+from skanycbm._data.inputs.pictures import FULL_SIZE, PictureList
 from skanycbm._editing.checking.versions import Inputs
 from skanycbm._editing.edits import layers
 from skanycbm._editing.edits.cover import Cover, cut_out, region_of
@@ -53,6 +53,7 @@ class RegionEditor(Editor):
     """Like `presence`, with the value of each concept's strongest patch."""
     outputs: pd.DataFrame
     """The model's, by row."""
+    _sizes: dict[int, tuple[int, int]] = field(default_factory=dict)
 
     def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
         """The control has the same mask in the same place, but a `_twin` for the picture with it.
@@ -62,7 +63,7 @@ class RegionEditor(Editor):
         if self.presence.at[row, concept]:
             if (twin := self._twin(concept, row, rng)) is None:
                 return None
-            cells, box = self._cells([concept], row), self._box(row, value)
+            cells, box = self._cells([concept], row), self._box(row)
             filler = self._image(rng.choice(self._fillers([concept])))
 
             def covered(picture: Any) -> Any:
@@ -72,17 +73,21 @@ class RegionEditor(Editor):
             return Edited(covered(value), covered(self._open(twin)), control_row=twin)
         if not (donors := self._donors([concept])):
             return None
-        donor = donors[rng.integers(len(donors))]
+        sizes = [self._size(donor) for donor in donors]
+        donor = donors[rng.choice(layers.nearest_in_shape(sizes, layers.size_of(value)))]
         # All draws start alike, and so both marks get the place that a check gives the first.
         twin = self._twin(concept, donor, copy.deepcopy(rng))
         marks = [self._mark([concept], donor, source) for source in (donor, twin)]
         pastes = [Paste(mark, size=1, levels=self.levels) for mark in marks]
-        return Edited(*(paste.versions(value, copy.deepcopy(rng))["with"] for paste in pastes), row)
+        version, control = (paste.versions(value, copy.deepcopy(rng))["with"] for paste in pastes)
+        return Edited(version, control, row)
 
     def _twin(self, concept: str, row: int, rng: np.random.Generator) -> int | None:
         """A picture that lacks the concept, and gets about the outputs that this one gets."""
         lacking = self.outputs[~self.presence[concept]]
-        nearest = (lacking - self.outputs.loc[row]).abs().sum(axis=1).nsmallest(N_TWINS).index
+        gaps = (lacking - self.outputs.loc[row]).abs().sum(axis=1)
+        # Where few are like it, one with the other answer would show nothing of what a cover adds.
+        nearest = gaps[gaps <= (gaps.min() + gaps.max()) / 2].nsmallest(N_TWINS).index
         return int(rng.choice(nearest)) if len(nearest) else None
 
     def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:
@@ -98,15 +103,14 @@ class RegionEditor(Editor):
         regions = {}
         for row in self.grids:
             if (cells := self._cells(concepts, row)).any():
-                picture = self._open(row)
-                regions[key_of(picture)] = region_of(cells, self._box(row, picture))
+                regions[key_of(self._open(row))] = region_of(cells, self._box(row))
         pictures = [self._image(row) for row in fillers]
         return Cover(pictures, regions=regions, levels=self.levels, name=name)
 
-    def marks_in(self, row: int, value: Any, concepts: Sequence[str]) -> Any:
+    def marks_in(self, row: int, concepts: Sequence[str]) -> Any:
         """The cells of those of the concepts that a picture has, and the box of their grid."""
         present = [concept for concept in concepts if self.presence.at[row, concept]]
-        return {name: self._cells([name], row) for name in present}, self._box(row, value)
+        return {name: self._cells([name], row) for name in present}, self._box(row)
 
     def by_area(self, concepts: Sequence[str]) -> list[int]:
         """The rows, from the one with the least of these concepts to the one with the most."""
@@ -127,27 +131,24 @@ class RegionEditor(Editor):
     def _mark(self, concepts: Sequence[str], row: int, source: Any) -> Image.Image:
         """A whole picture, transparent but for where `row` has the concept. It shows `source`."""
         image = self._image(source).resize(self._image(row).size)
-        return cut_out(image, self._cells(concepts, row), self._box(row, self._open(row)))
+        return cut_out(image, self._cells(concepts, row), self._box(row))
 
     def _open(self, row: int) -> Any:
         return Inputs(self.pictures, has_processor=not self.are_arrays, has_marks=False)[row]
 
-    def _image(self, row: int) -> Image.Image:
-        return self._reduced(self._open(row))
+    def _size(self, row: int) -> tuple[int, int]:
+        if row not in self._sizes:
+            self._sizes[row] = PictureList(self.pictures, "inputs").preview(row, 1).info[FULL_SIZE]
+        return self._sizes[row]
 
-    def _reduced(self, picture: Any) -> Image.Image:
-        image = layers.as_image(picture, self.levels)
+    def _image(self, row: int) -> Image.Image:
+        image = layers.as_image(self._open(row), self.levels)
         image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         return image
 
-    def _box(self, row: int, picture: Any) -> np.ndarray:
+    def _box(self, row: int) -> np.ndarray:
         """As shares of the picture."""
-        if (box := self.boxes[row]) is None:
-            return WHOLE
-        size = (
-            picture.info[FULL_SIZE] if isinstance(picture, Image.Image) else layers.size_of(picture)
-        )
-        return np.divide(box, 2 * size)
+        return WHOLE if (box := self.boxes[row]) is None else np.divide(box, 2 * self._size(row))
 
 
 def leads_of(grids: Sequence[np.ndarray], has_it: np.ndarray, kept: np.ndarray) -> np.ndarray:

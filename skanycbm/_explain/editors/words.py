@@ -96,7 +96,8 @@ def joined(corpus: Corpus, places: Mapping[str, np.ndarray]) -> dict[str, list[P
     words. A word that mostly stands in a longer phrase goes with that.
     """
     proposed = {concept: corpus.phrases_at(pieces) for concept, pieces in places.items()}
-    claims = [(concept, phrase) for concept in proposed for phrase in proposed[concept]]
+    every = {phrase.codes for phrases in proposed.values() for phrase in phrases}
+    claims = [(name, corpus.apart_from(one, every)) for name in proposed for one in proposed[name]]
     claims.sort(key=lambda claim: (-len(claim[1].codes), -claim[1].fit))
     is_taken = np.zeros(len(corpus.codes), dtype=bool)
     kept: dict[str, list[Phrase]] = {concept: [] for concept in proposed}
