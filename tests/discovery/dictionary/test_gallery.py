@@ -118,7 +118,8 @@ def test_users_text_stays_text_in_the_page_the_notebook_and_the_plot(of_words, t
     assert "<b>" not in page
     assert '<h3 dir="auto">&lt;b&gt;loud&lt;/b&gt;</h3>' in page
     assert not re.search(r"(src|href)=\"(?!data:|#)", page)
-    assert html.unescape(re.search('srcdoc="([^"]*)"', of_words._repr_html_())[1]) == page
+    framed = html.unescape(re.search('srcdoc="([^"]*)"', of_words._repr_html_())[1])
+    assert framed.replace('\n<base href="about:srcdoc">', "") == page
     ax = of_words.plot(concepts=["$x$"])
     ax.figure.canvas.draw()
     assert any("$" in text.get_text() for text in ax.texts)
