@@ -26,7 +26,7 @@ from benchmarks.common.token_rows import bird_files
 from skanycbm import ConceptEraser, explain_model, fix_model
 from skanycbm.edits import Add, Paste, Swap, load_edits
 
-COUNTRIES = (
+COUNTRIES = (  # noqa: SIM905
     "Afghanistan, Algeria, Argentina, Australia, Bangladesh, Brazil, Canada, Chile, China, "
     "Colombia, Cuba, Denmark, Egypt, Ethiopia, France, Germany, Ghana, Greece, Haiti, India, "
     "Indonesia, Iran, Iraq, Ireland, Israel, Italy, Japan, Kenya, Libya, Mexico, Morocco, Nepal, "

@@ -1,11 +1,14 @@
-"""Probe, correct and audit a small even/odd network, and find and erase a shortcut."""
+"""Probe, correct and audit a small even/odd network, and then explain, fix and check a shortcut."""
 
 import argparse
+import shlex
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from sklearn.model_selection import GridSearchCV
 
 from skanycbm._anycbm.audit.study import audit
@@ -16,8 +19,10 @@ from skanycbm._cli.teach import print_verdicts
 from skanycbm._data.files.workspace import check_writable
 from skanycbm._data.stack import LayerStack
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
+from skanycbm._editing.checking.study import check_model
+from skanycbm._editing.edits.kinds import Paste
+from skanycbm._editing.fixing.study import fix_model
 from skanycbm._explain.function import explain_model
-from skanycbm._explain.result import Explanation
 from skanycbm._pages.review.session import review
 from skanycbm._pages.teach.session import teach
 from skanycbm._probing.layers.study import probe_layers
@@ -32,7 +37,7 @@ SHAPES = {
     "strokes::straight": [1, 2, 4, 5, 7],
     "strokes::curved": [0, 2, 3, 5, 6, 8, 9],
 }
-N_STEPS, BATCH_SIZE = 150, 64
+N_STEPS, BATCH_SIZE, N_PICTURES = 40, 64, 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -109,14 +114,15 @@ def _tour(options: argparse.Namespace, data: Any) -> None:
     striped = load_even_odd(shortcut=0.95)
     shortcuts = _remove_shortcut(striped)
 
-    print("\n6. Explaining a network without any concept labels")
-    explanation = _explain(striped)
-
     reports: dict[str, Any] = {"probing.html": study, "curve.html": curve, "audit.html": checks}
-    reports |= {"shortcuts.html": shortcuts, "explanation.html": explanation}
+    reports["shortcuts.html"] = shortcuts
     for name, result in reports.items():
         result.to_html(options.out / name)
-    print("\nReports:", *((options.out / name).resolve() for name in reports), sep="\n   ")
+    _explain_fix_check(striped, options.out)
+    names = *reports, "explanation/report.html", "fixed/report.html"
+    print("\nReports:", *((options.out / name).resolve() for name in names), sep="\n   ")
+    folder = shlex.quote(str(options.out / "explanation"))
+    print(f"\nNext, look at the concepts in a browser:\n   skanycbm teach {folder}")
 
 
 def _review(options: argparse.Namespace, data: Any) -> None:
@@ -167,28 +173,38 @@ def _remove_shortcut(data: Any) -> Shortcuts:
     return before
 
 
-def _explain(data: Any) -> Explanation:
+def _explain_fix_check(data: Any, out: Path) -> None:
     """The stripe's labels only offer a name, once the concepts have been found."""
-    images = [rows["pixels"].reshape(-1, 1, 8, 8) for rows in (data.train, data.test)]
-    explanation = explain_model(
-        _trained_conv_net(images[0], data.y_train == data.classes[1]),
-        images[1],
-        y=data.y_test,
-        classes=data.classes,
-        candidates={"a stripe": data.test.concepts["marked"]},
-        n_concepts=24,
-        random_state=0,
-        verbose=False,
+    net = _trained_conv_net(data.train["pixels"].reshape(-1, 1, 8, 8), data.y_train == "odd")
+    train, test = (
+        [Image.fromarray(np.uint8(255 * row.reshape(8, 8))) for row in rows["pixels"][:N_PICTURES]]
+        for rows in (data.train, data.test)
     )
-    first, rules = explanation.table.iloc[0], explanation.rules
-    print("   A small convolutional network trains on those striped images.")
-    print(f"   Its answers go most with {first['concept']!r}, which speaks for {first['class']}.")
-    if rules is not None:
-        print(
-            f"   Short rules give its answer {rules.fidelity:.0%} of the time, and rules of random "
-            f"directions {rules.random_fidelity:.0%}."
-        )
-    return explanation
+    # As files, so that the pages for teaching and reviewing can show them.
+    (out / "digits").mkdir(exist_ok=True)
+    files = [out / "digits" / f"digit-{row}.png" for row in range(len(train))]
+    for picture, file in zip(train, files, strict=True):
+        picture.save(file)
+    model = net, lambda picture: np.asarray(picture, np.float32)[None] / 255
+    how = {"classes": data.classes, "random_state": 0, "verbose": False}
+
+    print("\n6. Explain: what causes the answers of a convolutional network of those images?")
+    names = {"a stripe": data.train.concepts["marked"][:N_PICTURES]}
+    where = {"path": out / "explanation", "overwrite": True}
+    explanation = explain_model(model, files, candidates=names, n_concepts=24, **where, **how)
+    name, edit = next(iter(explanation.edits.items()))
+    flips = explanation.table.set_index("concept").loc[name, "flips"]
+    print(f"   The first cause is {name!r}. Editing it changes {flips:.0%} of the answers.")
+
+    print("\n7. Fix: the network teaches itself to ignore that, without labels")
+    fix = fix_model(model, files, edit, path=out / "fixed", overwrite=True, **how)
+    print(*(f"   {sentence}" for sentence in fix.sentences), sep="\n")
+
+    print("\n8. Check: on new images, with the real stripe")
+    stripe = Paste(np.full((8, 1), 255, np.uint8), where="top left", name="the stripe")
+    plain = list(compress(test, ~data.test.concepts["marked"]))
+    check = check_model({"Old": model, "Fixed": (fix.net, model[1])}, plain, stripe, **how)
+    print(*(f"   {sentence}" for sentence in check.sentences), sep="\n")
 
 
 def _trained_conv_net(images: np.ndarray, is_second: np.ndarray) -> Any:
@@ -200,11 +216,10 @@ def _trained_conv_net(images: np.ndarray, is_second: np.ndarray) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         net = nn.Sequential(
-            nn.Conv2d(1, 32, 5, padding=2),
+            nn.Conv2d(1, 16, 3, padding=1, padding_mode="replicate"),
             nn.ReLU(),
-            nn.AdaptiveAvgPool2d(1),
             nn.Flatten(),
-            nn.Linear(32, 2),
+            nn.Linear(16 * 64, 2),
         )
         optimiser = torch.optim.Adam(net.parameters(), lr=0.01)
         for rows in torch.randint(len(inputs), (N_STEPS, BATCH_SIZE)):

@@ -1,4 +1,5 @@
 import re
+import shlex
 import subprocess
 import sys
 
@@ -8,11 +9,13 @@ import pytest
 
 from skanycbm import LayerStack, extract_layers, probe_transfer
 from skanycbm._cli.main import main
+from skanycbm._pages.review.session import Review
+from skanycbm._pages.teach.session import Teaching
 
 IDS = [f"{row:03d}" for row in range(200)]
 
 
-def test_the_demo_mends_a_real_mistake_and_writes_its_reports(tmp_path):
+def test_the_demo_mends_a_mistake_fixes_a_shortcut_and_its_next_steps_run(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "skanycbm", "demo"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stderr == ""
@@ -23,10 +26,26 @@ def test_the_demo_mends_a_real_mistake_and_writes_its_reports(tmp_path):
     assert before != after == ["even", "odd"][int(digit) % 2]
     before, after = map(float, re.findall(r"([\d.]+)% in the worst group", done.stdout))
     assert after > before + 15
-    for name in "probing", "curve", "audit", "shortcuts":
+    assert re.search(r"Old: .*Failed: .*\n +Fixed: .*Passed: ", done.stdout)
+    for name in "probing", "curve", "audit", "shortcuts", "fixed/report":
         path = tmp_path / "skanycbm-demo" / f"{name}.html"
         assert str(path.resolve()) in done.stdout
         assert "<img" in path.read_text(encoding="utf-8")
+
+    def look(page):
+        opened.append(page.url)
+
+    opened, folder = [], tmp_path / "skanycbm-demo" / "explanation"
+    monkeypatch.setattr("webbrowser.open", lambda _: True)
+    for page in Review, Teaching:
+        monkeypatch.setattr(page, "wait", look)
+    report = (folder / "report.html").read_text(encoding="utf-8")
+    for place, text in (tmp_path, done.stdout), (folder, report):
+        monkeypatch.chdir(place)
+        for step in re.findall(r"(?:   |<pre>)skanycbm ([^<\n]+)", text):
+            assert main(shlex.split(step)) == 0
+    assert len(opened) == 3
+    assert "--image-column picture" in report
 
 
 @pytest.fixture
