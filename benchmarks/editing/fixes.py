@@ -293,7 +293,7 @@ def main(argv=None):
     options = command.parse_with_cache(__doc__, argv, list(JOBS))
     (kept := options.cache / "fixes").mkdir(exist_ok=True)
     # The eraser says when it leaves much of an effect, which the table shows too.
-    warnings.simplefilter("ignore", UserWarning)
+    warnings.simplefilter("ignore")
     for job in options.jobs:
         for seed in options.seeds:
             make, methods = JOBS[job]

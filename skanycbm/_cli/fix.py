@@ -1,7 +1,6 @@
 """Tune a Hugging Face model to ignore some edits, save it, and exit with 3 unless that worked."""
 
 import argparse
-from functools import partial
 
 import pandas as pd
 
@@ -16,12 +15,11 @@ from skanycbm._cli.inputs import (
     paired_values,
     read_inputs,
 )
-from skanycbm._cli.options import SEVERAL, add_out_options, spell, user_path
+from skanycbm._cli.options import SEVERAL, add_out_options, user_path
 from skanycbm._cli.truth import add_truth_options, true_classes
 from skanycbm._editing.edits.files import as_edits
 from skanycbm._editing.fixing.folder import REPORT
 from skanycbm._editing.fixing.study import fix_model
-from skanycbm._messages.wording import Message
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +77,6 @@ def run(options: argparse.Namespace) -> int:
         batch_size=options.batch_size,
         random_state=options.seed,
     )
-    for sentence in (*fix.sentences, *fix.cautions):
-        print(Message.of(sentence).spelt(partial(spell, options)))
+    print(*fix.sentences, *fix.cautions, sep="\n")
     print(f"Open {(options.out / REPORT).resolve()}")
     return 0 if fix.passed else NOT_PASSED

@@ -107,6 +107,19 @@ def test_several_edits_of_a_table_with_labels_and_a_watched_one():
     np.testing.assert_allclose(fix.net[0].weight.detach(), [[2, 0, 0, 0], [0, 2, 0, 0]], atol=0.05)
 
 
+def test_an_input_is_known_among_its_versions_in_another_type():
+    table = pd.DataFrame(with_mark(rows(100, 0.5)[0], 0.0))
+    fix = fix_model(linear([1, 2, 0, 3], bias=5), table, MARK, task="regression")
+    assert fix.net.bias.item() == pytest.approx(5, abs=0.02)
+
+
+def test_each_class_stays_as_common_although_one_version_is_surer():
+    X = rows(400, 0.5)[0]
+    X[:, 3] = X[:, 0] > 0
+    fix = fix_model(two_classes([2, 0, 0, 20], -2), X, MARK)
+    assert np.mean(answers(fix.net, X) == X[:, 3]) > 0.95
+
+
 def test_a_mark_that_half_of_the_pictures_have_already_is_ignored():
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=900)

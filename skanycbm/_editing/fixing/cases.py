@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import regex
+from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
 
 from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, digest_of, make_versions
@@ -13,7 +15,7 @@ from skanycbm._editing.edits.kinds import Edit, Swap
 from skanycbm._editing.edits.rewriting import inserted
 from skanycbm._messages.wording import counted
 
-FEWEST_INPUTS = 12
+FEWEST_INPUTS = 20
 
 NO_ROW = -1
 
@@ -95,15 +97,16 @@ def split(
     made = make_versions(inputs, [UNEDITED, *edits], max_rows, seed, most_words=FEWEST_WORDS)
     for row, applied in made:
         value = inputs[row]
-        digest, cases[row] = digest_of(value), [Case(row, UNEDITED, has_input=True)]
-        keys = [("group", units[row]), digest]
+        cases[row] = [Case(row, UNEDITED, has_input=True)]
+        keys = [("group", units[row]), digest_of(value)]
         for edit, versions in (pair for pair in applied if pair[0] is not UNEDITED):
-            names = {digest_of(version): name for name, version in versions.items()}
-            has_input = digest in names
+            # If several versions are the input, it has the mark already, and is called as the last.
+            same = [name for name, version in versions.items() if _is_same(version, value)]
+            has_input = bool(same)
             if swap := without_templates.get(edit.name):
                 has_input = bool(swap.versions(value, rng, swap.words[:1]))
-            cases[row].append(Case(row, edit, has_input, names.get(digest)))
-            keys += names
+            cases[row].append(Case(row, edit, has_input, same[-1] if same else None))
+            keys += map(digest_of, versions.values())
         related.add(row)
         for key in keys:
             related.merge(row, first_with.setdefault(key, row))
@@ -123,6 +126,17 @@ def split(
         for rows in (train, validation)
     )
     return Parts(train_cases, validation_cases, test)
+
+
+def _is_same(version: Any, value: Any) -> bool:
+    """An edit may have changed a picture's mode, or the type of a number."""
+    if isinstance(value, Image.Image) and isinstance(version, Image.Image):
+        value = value.convert(version.mode)
+    if isinstance(value, pd.Series):
+        return value.equals(version)
+    if isinstance(value, np.ndarray):
+        return np.array_equal(version, value)
+    return digest_of(version) == digest_of(value)
 
 
 def _check_enough(edits: Sequence[Edit], families: list[list[Case]]) -> None:
@@ -146,7 +160,7 @@ def _with_templates(cases: list[Case], inputs: Inputs, rng: np.random.Generator)
     swaps = [case.edit for case in cases if isinstance(case.edit, Swap) and case.edit.templates]
     if not swaps or not isinstance(inputs[0], str):
         return cases
-    texts = " ".join(inputs[case.row] for case in cases if case.edit is UNEDITED)
+    texts = " ".join(str(inputs[case.row]) for case in cases if case.edit is UNEDITED)
     listed = {
         str(word).casefold() for swap in {s.name: s for s in swaps}.values() for word in swap.words
     }

@@ -41,8 +41,8 @@ class Fix(Result):
     before, after : Check
         Of the old model and the new, on the same versions.
     agreement : float
-        The share of the old answers that are kept, of those that no edit decided. A quantity is
-        kept if it stays within the tolerance of its old versions.
+        The share of the old answers that are kept, of those that no edit decided; NaN without
+        any. A quantity is kept if it stays within the tolerance of its old versions.
     tuned : str
         Which layers changed, in words. It is empty if the model is as it was.
     problems : tuple of str

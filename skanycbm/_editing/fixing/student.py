@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -69,10 +69,9 @@ def trainable(network: nn.Module) -> Iterator[None]:
         for weight in tunable_weights(network):
             weight.requires_grad_(True)
         # cuDNN differentiates a recurrent layer only in training mode.
-        for part in network.modules():
-            if isinstance(part, nn.RNNBase) and not part.dropout:
-                part.train()
-        yield
+        is_recurrent = any(isinstance(part, nn.RNNBase) for part in network.modules())
+        with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
+            yield
         network.zero_grad()
         for tensor, dtype in halves.items():
             tensor.data = tensor.data.to(dtype)

@@ -18,7 +18,7 @@ from skanycbm._editing.edits.kinds import Edit
 from skanycbm._editing.fixing.cases import UNEDITED
 from skanycbm._editing.fixing.costs import Costs
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix, finding
-from skanycbm._messages.wording import counted, parameter, percent
+from skanycbm._messages.wording import counted, percent
 
 BEFORE, AFTER = "Before", "After"
 
@@ -95,7 +95,7 @@ class Judge:
         if line["role"] == UNSEEN:
             return (
                 "The fix does not carry over to words that it never saw. List more words or, to "
-                "fix just the listed ones, pass " + parameter("unseen_words", 0) + "."
+                "fix just the listed ones, pass unseen_words=0 or --unseen-words 0."
             )
         return (
             f"{line['edit']!r} still changes too many answers. Pass more inputs. If that does not "
