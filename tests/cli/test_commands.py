@@ -15,6 +15,7 @@ from skanycbm._pages.teach.session import Teaching
 IDS = [f"{row:03d}" for row in range(200)]
 
 
+@pytest.mark.filterwarnings("ignore:.*scored on the others")
 def test_the_demo_mends_a_mistake_fixes_a_shortcut_and_its_next_steps_run(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "skanycbm", "demo"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -145,7 +145,7 @@ def make_lessons(parts: Parts, seen: Seen, unseen: Sequence[UnseenWords], task: 
     if task != QUANTITIES and not any(_swaps_words(case.edit) for case in cases):
         is_given = [case.edit is UNEDITED for case in cases]
         old = case_means(seen.logits, seen.case, len(cases))[is_given]
-        targets += _offset(targets[is_given], old, task, temperature=scale / 5)
+        targets += _offset(targets[is_given], old, task, temperature=scale / 2)
     return Lessons(cases, train, validation, seen, targets, scale)
 
 
