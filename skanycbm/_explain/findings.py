@@ -75,7 +75,9 @@ def investigate(
     table = table.assign(importance=0.0, n_edited=0)
     bench, edits, mendings = None, {}, {}
     if concepts.editor is not None:
-        bench = Bench(passes, concepts.editor, seed)
+        editable = concepts.editor.presence.columns
+        likely_causes = editable[table.loc[editable, "is_clear"]].tolist()
+        bench = Bench(passes, concepts.editor.sparing(likely_causes), seed)
         table = _with_proof(table, bench, _short_first(choosing, sample), confirming)
     by_link = table["correlation"].abs().sort_values(ascending=False, kind="stable").index
     table = table.loc[by_link].sort_values("importance", ascending=False, kind="stable")

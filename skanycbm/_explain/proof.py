@@ -49,7 +49,11 @@ class Bench:
         return self.editor.edited(concept, row, value, rng_for(value, self.seed))
 
     def tried(self, rows_by_concept: Mapping[str, Sequence[int]]) -> pd.DataFrame:
-        """A line for each input that can be edited. `change` is with the concept less without."""
+        """A line for each input that can be edited.
+
+        Its `change` is the outputs with the concept less those without. `beyond` is the same with
+        the control in the input's place.
+        """
         lines: list[tuple[str, int, bool, int]] = []
 
         def versions() -> Iterator[Any]:
@@ -67,7 +71,9 @@ class Bench:
         before, after = passes.run.outputs[rows], outputs[::2]
         trials["effect"] = passes.distances(before, after)
         trials["control"] = passes.distances(passes.run.outputs[control_rows], outputs[1::2])
-        trials["change"] = list(np.where(trials["has_it"], -1, 1)[:, None] * (after - before))
+        signs = np.where(trials["has_it"], -1, 1)[:, None]
+        trials["change"] = list(signs * (after - before))
+        trials["beyond"] = list(signs * (after - outputs[1::2]) / passes.units)
         if passes.model.tokenizer is None:
             return trials
         # An edit beyond where a text is cut is no evidence that the model ignores it.
@@ -102,8 +108,11 @@ def prove(
     looks, finalists = _look(bench, choosing, strongest.index.tolist())
     trials, hopeful = _test(bench, confirming, finalists)
     tested = _measured(trials)
-    p_values = _p_values(trials[trials["concept"].isin(hopeful)]).reindex(tested.index).fillna(1)
-    tested["p_adjusted"] = adjust(p_values.to_numpy(float), "holm")
+    p_values = [
+        _p_value(trials[trials["concept"] == name]) if name in hopeful else 1.0
+        for name in tested.index
+    ]
+    tested["p_adjusted"] = adjust(np.array(p_values), "holm")
     looked = _measured(looks[~looks["concept"].isin(tested.index)])
     table = pd.concat([part for part in (tested, looked) if len(part)] or [tested])
     # A few edits that moved the model clear no concept, even if their controls moved it as far.
@@ -127,7 +136,8 @@ def _look(bench: Bench, rows: np.ndarray, concepts: list[str]) -> tuple[pd.DataF
         trials = bench.extended(trials, survivors, rows, n_new if len(trials) else max(n_new, 2))
         promise = (_promise(trials) * np.sqrt(spread)).reindex(survivors).fillna(0)
         survivors = promise.nlargest(n_kept).index.tolist()
-    return trials, list(dict.fromkeys([*suspected, *survivors]))[:n_tested]
+    promising = [name for name in survivors if promise[name] > 0]
+    return trials, list(dict.fromkeys([*suspected, *promising]))[:n_tested]
 
 
 def _test(bench: Bench, rows: np.ndarray, concepts: list[str]) -> tuple[pd.DataFrame, list[str]]:
@@ -159,17 +169,26 @@ def _measured(trials: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _p_values(trials: pd.DataFrame) -> pd.Series:
-    """Wilcoxon's test of whether the edits move the outputs further than their controls do."""
-    p_values = {}
-    for concept, gains in (trials["effect"] - trials["control"]).groupby(trials["concept"]):
-        clear = gains[gains.abs() > ROUNDING]
-        ranks = rankdata(clear.abs())
-        # Less one mean rank, or the normal curve would be too kind to a few tied flips.
-        z = (
-            (np.sign(clear) @ ranks - ranks.mean()) / np.linalg.norm(ranks)
-            if len(clear)
-            else -np.inf
-        )
-        p_values[concept] = ndtr(-z)
-    return pd.Series(p_values, dtype=float)
+def _p_value(trials: pd.DataFrame) -> float:
+    """Whether the edits move the outputs further than their controls, or further in one direction.
+
+    The second tells sooner where any change moves the model. It needs controls of the same inputs.
+    """
+    further = _signed_ranks((trials["effect"] - trials["control"]).to_numpy())
+    if (trials["row"] != trials["control_row"]).any() or not trials["control"].any():
+        return further
+    beyond = np.array(trials["beyond"].tolist())
+    mean = beyond.mean(axis=0)
+    output = np.abs(mean).argmax()
+    # The mean has chosen among all outputs, and both directions.
+    one_way = 2 * len(mean) * _signed_ranks(np.sign(mean[output]) * beyond[:, output])
+    return 2 * min(further, one_way)
+
+
+def _signed_ranks(gains: np.ndarray) -> float:
+    """The p-value of Wilcoxon's test that they lie above 0."""
+    if not len(clear := gains[np.abs(gains) > ROUNDING]):
+        return 1.0
+    ranks = rankdata(np.abs(clear))
+    # Less one mean rank, or the normal curve would be too kind to a few tied flips.
+    return float(ndtr(-(np.sign(clear) @ ranks - ranks.mean()) / np.linalg.norm(ranks)))

@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from skanycbm import check_model, explain_model
+from skanycbm._explain.editors.phrases import Corpus
 from skanycbm.edits import Add, load_edits
 from tests.explain.reading import marks_in, part_of, text_of
 
@@ -108,6 +109,25 @@ def test_a_phrase_that_only_goes_with_the_class_is_never_a_cause():
         result = explain_model(weighing(0), texts, max_passes=1000, random_state=seed)
         assert result.table.set_index("concept")["verdict"][PHRASE] == "rides along"
     assert PHRASE in part_of(result, "What only rides along")
+
+
+def test_a_phrase_that_sways_only_one_answer_in_eight_is_confirmed():
+    def model(texts):
+        return ["tasty" in text or ("phone" in text and text[0] == "*") for text in texts]
+
+    texts = [" *"[row % 4 == 0] + text for row, text in enumerate(reviews(900, agreement=0.5)[0])]
+    for seed in range(3):
+        assert PHRASE in explain_model(model, texts, random_state=seed).edits
+
+
+def test_a_phrase_that_pulls_one_way_is_confirmed_though_its_control_often_moves_further():
+    def probability(text):
+        noise = np.random.default_rng(list(text.replace(f" {PHRASE}", "").encode())).normal(0, 0.01)
+        return 0.2 + noise + ("phone" in text) * (0.6 if text[0] == "*" else 0.005)
+
+    texts = [" *"[row % 4 == 0] + text for row, text in enumerate(reviews(agreement=0.5)[0])]
+    how = {"classes": [0, 1], "random_state": 0}
+    assert PHRASE in explain_model(lambda batch: [*map(probability, batch)], texts, **how).edits
 
 
 def test_a_model_that_minds_any_change_has_no_cause():
@@ -255,6 +275,13 @@ def test_a_function_that_fails_on_an_edit_says_how_to_go_on():
 
     with pytest.raises(ValueError, match=r"max_passes=0\. On an edited input, .*Too short"):
         explain_model(picky, reviews(60)[0])
+
+
+def test_a_concept_on_a_templates_word_stands_for_the_word_beside_it():
+    texts = [f"dish {n} is {'tasty' if n % 2 else 'stale'}" for n in range(40)]
+    corpus = Corpus(dict(enumerate(texts)), texts, np.arange(40))
+    places = np.flatnonzero(corpus.vocabulary[corpus.codes] == "tasty") - 1
+    assert [phrase.text for phrase in corpus.phrases_at(places)] == ["tasty"]
 
 
 def test_an_answer_that_only_an_edit_gets_counts_as_a_change():

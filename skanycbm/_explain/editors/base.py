@@ -32,6 +32,10 @@ class Editor(ABC):
     def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:
         """One edit of these concepts. `can_put_in` says whether putting them in has an effect."""
 
+    def sparing(self, concepts: Sequence[str]) -> "Editor":
+        """With controls that leave these alone, since editing another cause hides this one."""
+        return self
+
     def spread(self) -> pd.Series:
         """1 for a concept in half of the inputs, and 0 for one that is in all or in none."""
         share = self.presence.mean()

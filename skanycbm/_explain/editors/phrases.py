@@ -129,7 +129,12 @@ class Corpus:
             np.mean(self.codes[places + step] == BOUNDARY) >= NEARLY_ALWAYS
             for step in (-before - 1, after + 1)
         )
-        before, after = self._trimmed(places, before, after)
+        # The concept may lie on a template's word, and stand for the rarest one beside it.
+        steps = np.arange(-before, after + 1)
+        step = min(steps, key=lambda step: (self._commonness(places[0] + step), abs(step)))
+        places = places + step
+        seeds = places if step else seeds
+        before, after = self._trimmed(places, before + step, after - step)
         if self._is_chance_pair(self.codes[places[0] - before : places[0] + after + 1]):
             before = after = 0
         firsts, lasts = places - before, places + after
@@ -143,6 +148,11 @@ class Corpus:
             places=seeds,
             fit=fit,
         )
+
+    def _commonness(self, piece: int) -> float:
+        """A sign never stands for a word."""
+        code = self.codes[piece]
+        return self.by_input[:, [code]].nnz if self.is_word[code] else np.inf
 
     def _reach(self, places: np.ndarray, step: int, n_seeds: int) -> tuple[int, np.ndarray]:
         """How many pieces on one side are nearly always the same, and the places that have them."""

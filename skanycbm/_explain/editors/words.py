@@ -1,7 +1,7 @@
 """Editing texts: a concept's words go out or in, and as many other words for the control."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from skanycbm._explain.editors.phrases import MOSTLY, Corpus, Phrase
 @dataclass(frozen=True, eq=False, repr=False)
 class WordEditor(Editor):
     edits: dict[str, Add]
+    spared: frozenset[str] = frozenset()
+    """Words that a control leaves alone, in lower case."""
 
     @classmethod
     def of(cls, phrases: Mapping[str, Sequence[Phrase]], values: Mapping[int, Any]) -> "WordEditor":
@@ -40,6 +42,11 @@ class WordEditor(Editor):
             ]
         return cls(presence, edits)
 
+    def sparing(self, concepts: Sequence[str]) -> "WordEditor":
+        edits = [self.edits[concept] for concept in concepts]
+        text = " ".join(phrase for edit in edits for phrase in edit.phrases)
+        return replace(self, spared=frozenset(words_in(text.lower())))
+
     def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
         edit = self.edits[concept]
         if not (versions := edit.versions(value, rng)):
@@ -50,7 +57,7 @@ class WordEditor(Editor):
         for place, longer in rewriting.texts_in(versions["with"], edit.column).items():
             if longer != shorter[place]:
                 count = max(len(words_in(longer)) - len(words_in(shorter[place])), 1)
-                others = _other_words(longer, words, count, rng)
+                others = _other_words(longer, words, self.spared, count, rng)
                 if has_it:
                     controls[place] = without(longer, others).strip() or longer
                 else:
@@ -71,12 +78,14 @@ class WordEditor(Editor):
 
 
 def _other_words(
-    text: str, words: rewriting.Words, count: int, rng: np.random.Generator
+    text: str, words: rewriting.Words, spared: Collection[str], count: int, rng: np.random.Generator
 ) -> list[list[int]]:
-    """The spans of `count` words in a row, of those that are none of `words`."""
+    """The spans of `count` words in a row, of those outside `words` and, if any are, `spared`."""
     spans = word_spans(text)
     for start, end in words.spans_in(text):
         spans = spans[(spans[:, 1] <= start) | (spans[:, 0] >= end)]
+    is_free = [text[start:end].lower() not in spared for start, end in spans]
+    spans = spans[is_free] if any(is_free) else spans
     first = rng.integers(max(len(spans) - count, 0) + 1)
     return spans[first : first + count].tolist()
 
