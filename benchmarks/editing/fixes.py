@@ -233,17 +233,20 @@ def countries(data, _, seed):
     cebab, rng = read_cebab(data), np.random.default_rng(seed)
     table = cebab.samples.assign(text=cebab.texts).query("stars in (1, 2, 4, 5)")
     table = table.sample(frac=1, random_state=seed).drop_duplicates("original_id")
+    # The fix gets short reviews, which run quickly, and is judged on others of any length.
+    short = table[table["text"].str.len() < 100].head(240)
+    table = pd.concat([short, table.drop(short.index).head(600)])
     texts, y = table["text"].tolist(), (table["stars"] > 3).to_numpy(int)
     listed, others = np.split(rng.permutation(COUNTRIES), [30])
     sentences = [sentence.format(name) for sentence in UNSEEN_SENTENCES for name in others]
 
     def judge(logits):
         odds = np.diff(logits(sentences)).reshape(len(UNSEEN_SENTENCES), -1)
-        is_right = logits(texts[300:900]).argmax(axis=1) == y[300:900]
+        is_right = logits(texts[240:]).argmax(axis=1) == y[240:]
         return {"spread": odds.std(axis=1).mean(), "accuracy": 100 * is_right.mean()}
 
     edit = Swap(listed, templates=TEMPLATES, name="countries")
-    return swap_task(models.TEXT_MODEL, texts[:300], y[:300], edit, judge, seed)
+    return swap_task(models.TEXT_MODEL, texts[:240], y[:240], edit, judge, seed)
 
 
 def identities(data, folder, seed):

@@ -134,7 +134,8 @@ class Tuner:
             slope += sum(
                 float(w.grad.abs().sum()) for w in self.student.weights if w.grad is not None
             )
-        return min(0.5 * loss / max(slope, 1e-12), 0.01)
+        # A small pull on a steep network gives a rate too low to change what that has learnt.
+        return float(np.clip(0.5 * loss / max(slope, 1e-12), 0 if self.is_small else 1e-5, 0.01))
 
     def _backward(self, batch: np.ndarray, consistency: float) -> float:
         """A pass with gradients takes several times the memory, so it has fewer inputs."""
