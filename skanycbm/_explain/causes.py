@@ -15,9 +15,11 @@ from skanycbm._editing.checking.versions import make_versions, try_edits
 from skanycbm._editing.edits.kinds import Edit
 from skanycbm._explain.answers import Answers
 from skanycbm._explain.association import ALPHA
-from skanycbm._explain.proof import LEAST_EFFECT, Bench
+from skanycbm._explain.proof import LEAST_EFFECT, LEAST_RATIO, Bench
 
 CAUSE, RIDES_ALONG, UNTESTED, GOES_WITH = "cause", "rides along", "untested", "goes with"
+
+WAYS = "out", "in"
 
 MENDING, CHECKING = 0.3, 0.9
 """Their shares of the passes that are left."""
@@ -41,7 +43,8 @@ class Mending(NamedTuple):
 def judged(measures: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
     """With each edited concept's ``verdict`` and ``importance``, the most important first."""
     beyond = measures["effect"] - measures["control"]
-    is_cause = (measures["p_adjusted"] <= ALPHA) & (beyond >= LEAST_EFFECT)
+    ways = [measures[f"effect_{way}"] >= LEAST_RATIO * measures[f"control_{way}"] for way in WAYS]
+    is_cause = (measures["p_adjusted"] <= ALPHA) & (beyond >= LEAST_EFFECT) & np.any(ways, axis=0)
     # What looks large and is not significant needs more inputs, or more passes.
     is_open = (beyond >= LEAST_EFFECT) | measures["is_open"]
     table = measures.assign(
@@ -54,7 +57,7 @@ def judged(measures: pd.DataFrame, spread: pd.Series) -> pd.DataFrame:
 def edits_of(bench: Bench, causes: pd.DataFrame) -> dict[str, Edit]:
     edits = {}
     for name, line in causes.to_dict("index").items():
-        out, into = (line[f"effect_{way}"] - line[f"control_{way}"] for way in ("out", "in"))
+        out, into = (line[f"effect_{way}"] - line[f"control_{way}"] for way in WAYS)
         can_put_in = into >= LEAST_EFFECT or not out > into
         edits[str(name)] = bench.editor.edit([str(name)], str(name), can_put_in=can_put_in)
     return edits

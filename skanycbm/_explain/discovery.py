@@ -30,6 +30,9 @@ ONE_MARK = 0.8
 LEAST_RANGE = 0.1
 """A concept that varies less, such as a word of every pair's one query, tells no inputs apart."""
 
+FAINTEST = 0.4
+"""Of a mark's strongest patch in a picture. A fainter patch only lies beside the mark."""
+
 FITTING_NAME = 0.5
 """The score from which a name that was on offer may stand for a slice of the inputs."""
 
@@ -164,19 +167,36 @@ def _as_regions(
     owns = np.array([np.isin(np.arange(values.shape[1]), grid) for grid in grids.values()])
     has_it = owns & (values >= PRESENT)
     leads = leads_of(list(grids.values()), has_it, kept)
-    kept = np.unique(leads[leads >= 0])
+    kept, n_parts = np.unique(leads[leads >= 0], return_counts=True)
     positions = np.where(leads >= 0, np.searchsorted(kept, leads), -1).astype(np.int16)
+    grids = {row: positions[grid] for row, grid in grids.items()}
+    for mark in np.flatnonzero(n_parts > 1):
+        _drop_halo(grids, mark, reading)
     names = whole.concept_names_[kept]
     return _only(whole, kept), RegionEditor(
         presence=pd.DataFrame(has_it[:, kept], rows, names),
         pictures=inputs.given.values,
         are_arrays=inputs.given.pictures is None,
         levels=inputs.levels,
-        grids={row: positions[grid] for row, grid in grids.items()},
+        grids=grids,
         boxes=boxes,
         outputs=pd.DataFrame(sample.run.outputs[rows], rows, dtype=np.float32),
         strengths=pd.DataFrame(values[:, kept], rows, names),
     )
+
+
+def _drop_halo(grids: dict[int, np.ndarray], mark: int, reading: DictionaryReading) -> None:
+    """The patches beside a mark see it too, but faintly. Editing them would edit the subject."""
+    patches: Any = reading.tokens
+    vectors = {}
+    for row in (row for row, grid in grids.items() if (grid == mark).any()):
+        places = reading.rows_of_sample(row)
+        cells = tokens.as_grid(patches.take(places), places)[0][grids[row] == mark]
+        vectors[row] = reading.layer[cells] - reading.directions.mean
+    direction = sum(some.sum(axis=0) for some in vectors.values())
+    for row, some in vectors.items():
+        strengths, grid = some @ direction, grids[row]
+        grid[grid == mark] = np.where(strengths >= FAINTEST * strengths.max(), mark, -1)
 
 
 def _with_columns(learnt: Concepts, columns: Concepts, is_listed: np.ndarray) -> Concepts:

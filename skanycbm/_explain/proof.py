@@ -16,12 +16,16 @@ from scipy.stats import rankdata
 
 from skanycbm._editing.checking.measures import ROUNDING
 from skanycbm._editing.checking.versions import rng_for
+from skanycbm._explain.association import ALPHA
 from skanycbm._explain.editors.base import Edited, Editor
 from skanycbm._explain.passes import Passes
 from skanycbm._numerics.stats.significance import adjust
 
 LEAST_EFFECT = 0.02
 """Beyond the control: a probability, or standard deviations of a quantity."""
+
+LEAST_RATIO = 2
+"""Of the effect to the control, in one way at least. Where both are large, no control is exact."""
 
 LOOKS, TEST = (0.2, 0.12), 0.55
 """For each look, and then for the test, its share of the passes that are left."""
@@ -31,6 +35,9 @@ FIRST_PART = 0.65
 
 FEWEST_TRIALS, MOST_TRIALS = 12, 50
 """Of each part of a concept's test."""
+
+SECOND_TEST, SECOND_LEVEL = 0.25, 0.2
+"""One undecided concept is tested again, with these shares of the passes left and of `ALPHA`."""
 
 MOST_TESTED = 24
 
@@ -107,12 +114,13 @@ def prove(
     strongest = correlations[bench.editor.presence.columns].abs().sort_values(ascending=False)
     looks, finalists = _look(bench, choosing, strongest.index.tolist())
     trials, hopeful = _test(bench, confirming, finalists)
-    tested = _measured(trials)
-    p_values = [
-        _p_value(trials[trials["concept"] == name]) if name in hopeful else 1.0
-        for name in tested.index
-    ]
-    tested["p_adjusted"] = adjust(np.array(p_values), "holm")
+    p_values = pd.Series(1.0, trials["concept"].unique())
+    p_values[hopeful] = [_p_value(trials[trials["concept"] == name]) for name in hopeful]
+    p_values[:] = adjust(p_values.to_numpy(), "holm") / (1 - SECOND_LEVEL)
+    if (choice := _best_undecided(bench, trials, p_values)) is not None:
+        trials, p_value = _retest(bench, trials, confirming, *choice)
+        p_values[choice[0]] = min(p_values[choice[0]], p_value / SECOND_LEVEL)
+    tested = _measured(trials).assign(p_adjusted=p_values.clip(upper=1))
     looked = _measured(looks[~looks["concept"].isin(tested.index)])
     table = pd.concat([part for part in (tested, looked) if len(part)] or [tested])
     # A few edits that moved the model clear no concept, even if their controls moved it as far.
@@ -151,6 +159,28 @@ def _test(bench: Bench, rows: np.ndarray, concepts: list[str]) -> tuple[pd.DataF
         promise = _promise(trials).reindex(concepts)
         concepts = promise.index[promise >= LEAST_EFFECT].tolist()
     return trials, concepts
+
+
+def _best_undecided(
+    bench: Bench, trials: pd.DataFrame, p_values: pd.Series
+) -> tuple[str, bool] | None:
+    """The concept that would matter most, and whether it does so by being taken out."""
+    undecided = trials[trials["concept"].map(p_values) > ALPHA]
+    ways = undecided.groupby(["concept", "has_it"])[["effect", "control"]].mean()
+    ways = ways[ways["effect"] >= LEAST_RATIO * ways["control"]]
+    importance = (ways["effect"] - ways["control"]).mul(bench.editor.spread(), level=0)
+    return importance.idxmax() if len(ways) and importance.max() >= 2 * LEAST_EFFECT else None
+
+
+def _retest(
+    bench: Bench, trials: pd.DataFrame, rows: np.ndarray, concept: str, has_it: bool
+) -> tuple[pd.DataFrame, float]:
+    """In one way alone, since the other may hide it. The p-value is from the new trials."""
+    rows = rows[bench.editor.presence[concept].loc[rows] == has_it]
+    count = min(bench.passes.spare(SECOND_TEST) // 2, MOST_TRIALS)
+    extended = bench.extended(trials, [concept], rows, count)
+    new = extended.iloc[len(trials) :]
+    return extended, _p_value(new) if len(new) else 1.0
 
 
 def _promise(trials: pd.DataFrame) -> pd.Series:

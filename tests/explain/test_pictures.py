@@ -103,6 +103,19 @@ def test_a_background_is_covered_and_has_a_control(tmp_path):
     assert elsewhere.table["verdict"].item() == "undecided"
 
 
+def test_the_patches_that_only_see_a_mark_are_no_part_of_its_edit():
+    arrays = np.random.default_rng(0).integers(126, 130, size=(80, 24, 24, 3), dtype=np.uint8)
+    arrays[::2, 8:12, 8:12] = RED
+    halo = nn.Conv2d(5, 5, 3, padding=1, bias=False)
+    halo.weight.data *= 0
+    halo.weight.data[1, 0], halo.weight.data[0, 0, 1, 1] = 0.1, 1
+    net = network(red=6)
+    net.insert(3, halo)
+    result = explain_model(net, list(arrays), processor=to_tensor, n_concepts=3, random_state=0)
+    ((mark, *_),) = [edit.pictures for edit in result.edits.values()]
+    assert mark.getchannel("A").getbbox() == (7, 7, 13, 13)
+
+
 def test_a_mark_is_no_cause_for_sharing_its_patch_with_one():
     is_red = np.arange(200) % 2 == 1
     has_mark = is_red != (np.random.default_rng(0).random(200) < 0.1)
