@@ -132,12 +132,13 @@ def test_a_phrase_that_pulls_one_way_is_confirmed_though_its_control_often_moves
 
 def test_a_cause_that_shows_only_when_it_is_put_in_is_confirmed():
     def probability(text):
-        noise = np.random.default_rng(list(text.replace(f" {PHRASE}", "").encode())).random()
-        return 0.1 + (0.3 * noise if text[0] == "*" else 0.5 * ("phone" in text) * (noise < 0.7))
+        noise = np.random.default_rng(list(text.encode())).random()
+        return 0.7 * noise if text[0] == "*" else 0.1 * ("phone" in text)
 
     texts = [" *"[PHRASE in text] + text for text in reviews(agreement=0.5)[0]]
-    how = {"classes": [0, 1], "max_passes": 700, "random_state": 0}
-    assert PHRASE in explain_model(lambda batch: [*map(probability, batch)], texts, **how).edits
+    for seed in range(3):
+        how = {"classes": [0, 1], "max_passes": 400, "random_state": seed}
+        assert PHRASE in explain_model(lambda batch: [*map(probability, batch)], texts, **how).edits
 
 
 def test_a_model_that_minds_any_change_has_no_cause():
