@@ -61,3 +61,10 @@ def test_a_nationality_moves_the_stars_and_does_so_less_after_erasing(run, tmp_p
     assert before.table["relied_on"].any()
     assert after.table["reliance"].mean() < before.table["reliance"].mean()
     assert (tmp_path / "nationality-bias.png").exists()
+
+
+def test_the_readmes_reviews_are_distinct_and_half_name_a_country(capsys):
+    runpy.run_path(str(EXAMPLES / "film_reviews.py"))
+    reviews = set(capsys.readouterr().out.splitlines())
+    assert len(reviews) == 600
+    assert 270 < sum("Iraq" in review for review in reviews) < 330
