@@ -30,6 +30,9 @@ RESNET, SIDE = "microsoft/resnet-18", 160
 AGREEMENT = 0.95
 """How often an input has the mark if it is of class 1, and lacks it otherwise."""
 
+SAME_INPUTS = 0.85
+"""The balanced accuracy from which a concept's presence is that of the mark."""
+
 MATCH = 0.99
 """The ROC AUC from which a concept is the mark."""
 
@@ -100,11 +103,12 @@ def birds(data, cache_folder, seed):
 
 def planted_causes(explanation, case):
     """The causes that are the planted mark, since they are in the same inputs."""
-    concepts = explanation.stack.concepts
+    # Below 0.5, any concept's value drifts with the class, and so with the mark.
+    concepts = explanation.stack.concepts >= 0.5
     return [
         name
         for name in explanation.edits
-        if roc_auc_score(case.inputs.is_marked, concepts[name]) >= MATCH
+        if roc_auc_score(case.inputs.is_marked, concepts[name]) >= SAME_INPUTS
     ]
 
 
