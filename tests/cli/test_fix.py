@@ -151,6 +151,7 @@ def test_an_adapter_comes_out_as_an_adapter(transformers, cheat):
     settings = peft.LoraConfig(task_type="SEQ_CLS", r=4, target_modules="all-linear")
     peft.get_peft_model(load.from_pretrained("cheat"), settings).save_pretrained("adapter")
     fix = fix_model("adapter", pd.read_csv("reviews.csv")["text"], Add("yelp"), path="fixed")
+    assert fix.tuned.startswith("its adapter")
     assert not Path("fixed/model.safetensors").exists()
     for net in (
         fix.net,
@@ -159,6 +160,18 @@ def test_an_adapter_comes_out_as_an_adapter(transformers, cheat):
     ):
         assert answers(net, cheat[1], PROBES) == [1, 1, 0, 0]
     assert run("check fixed reviews.csv --add yelp") == 0
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.usefixtures("here")
+def test_of_two_adapters_the_active_one_is_fixed_and_saved(transformers, cheat):
+    peft, load = pytest.importorskip("peft"), transformers.AutoModelForSequenceClassification
+    settings = peft.LoraConfig(task_type="SEQ_CLS", r=4, target_modules=["query", "value"])
+    net = peft.get_peft_model(load.from_pretrained("cheat"), settings)
+    net.add_adapter("second", settings)
+    net.set_adapter("second")
+    fix_model((net, cheat[1]), pd.read_csv("reviews.csv")["text"][:100], Add("yelp"), path="fixed")
+    assert answers(load.from_pretrained("fixed"), cheat[1], PROBES) == [1, 1, 0, 0]
 
 
 @pytest.mark.parametrize("is_bare", [False, True])

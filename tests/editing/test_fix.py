@@ -15,6 +15,7 @@ from skanycbm import check_model, fix_model
 from skanycbm.edits import Custom, Paste, Swap, load_edits
 
 MARK = Swap([0, 1], column=3, name="mark")
+SET_MARK = Custom(lambda x, _: [x, np.r_[x[:3], 1]], name="set")
 
 
 def rows(n, agreement, seed=1):
@@ -35,6 +36,12 @@ def linear(*weights, bias=0.0):
 
 def two_classes(weights, bias=0.0):
     return linear([0] * len(weights), weights, bias=bias)
+
+
+def detaching(layer):
+    net = nn.Sequential(nn.Unflatten(1, (1, 4)), layer, nn.Flatten())
+    net.register_forward_hook(lambda *call: call[-1].detach())
+    return net
 
 
 def trained(net, X, y, n_steps=100):
@@ -87,7 +94,7 @@ def test_a_deep_fix_holds_on_new_inputs_and_leaves_the_callers_model_alone(cheat
 def test_a_linear_model_loses_the_weight_and_keeps_its_mean_output(share, is_one_way):
     X = with_mark(rows(400, 0.5)[0], 0)
     X[: int(400 * share), 3] = 1
-    edit = Custom(lambda x, _: [x, np.r_[x[:3], 1]], name="set") if is_one_way else MARK
+    edit = SET_MARK if is_one_way else MARK
     fix = fix_model(linear([1, 2, 0, 3], bias=5), X, edit, task="regression")
     assert (fix.passed, fix.tuned) == (True, "its last layer")
     np.testing.assert_allclose(fix.net.weight.detach()[0], [1, 2, 0, 0], atol=0.02)
@@ -159,9 +166,10 @@ def test_the_judging_inputs_share_no_group_or_copy_with_those_that_train():
     np.testing.assert_array_equal(np.stack(fix.after.versions["input"])[:, :3], X[judged, :3])
 
 
-def test_a_model_that_ignores_the_edit_is_returned_as_it_is():
+def test_a_model_that_ignores_the_edit_is_returned_as_it_is(tmp_path):
     net = two_classes([1, 1, 0, 0])
-    fix = fix_model(net, rows(100, 0.9)[0], MARK)
+    fix = fix_model(net, rows(100, 0.9)[0], MARK, path=tmp_path)
+    assert "taught itself" not in (tmp_path / "README.md").read_text("utf-8")
     assert (fix.passed, fix.tuned, fix.agreement) == (True, "", 1)
     assert fix.net is not net
     assert fix.net.weight.equal(net.weight)
@@ -176,6 +184,55 @@ def test_a_model_that_learnt_only_the_mark_fails_although_it_stops_flipping(nois
     assert fix.after.passed
     assert not fix
     assert "needs retraining" in fix.problems[0]
+
+
+@pytest.mark.parametrize(
+    ("share", "net", "changes"),
+    [
+        (0.05, two_classes([0, 0, 1.5, 12], -6), {}),
+        (0.1, linear([2, 0, 0, 0], [0, 0, 1.5, 12], bias=-6), {"task": "multilabel"}),
+        (0.5, linear([0, 0, 1.5, 10]), {"task": "regression"}),
+        (0.5, two_classes([0, 0, 1.5, 10], -5), {"edits": SET_MARK}),
+    ],
+    ids=["a rare class", "one label", "a quantity", "an edit that goes one way"],
+)
+def test_an_output_that_had_only_the_mark_and_noise_to_go_by_fails(share, net, changes):
+    X = rows(600, 1)[0]
+    X[:, 3] = np.arange(600) < 600 * share
+    fix = fix_model(**{"net": net, "inputs": X, "edits": MARK} | changes)
+    assert fix.after.passed
+    assert "little to do with the old ones" in fix.problems[0]
+
+
+def test_inputs_that_have_a_held_out_word_do_not_teach_it():
+    class OneHot(nn.Module):
+        def forward(self, X):
+            return torch.column_stack([X[:, 0], nn.functional.one_hot(X[:, 1].long(), 10)])
+
+    # Each value has a weight of its own, so nothing can carry over from the others.
+    net = nn.Sequential(OneHot(), two_classes([2, *np.linspace(-2, 2, 10)]))
+    X = np.c_[rows(400, 0.5)[0][:, 0], np.arange(400) % 10]
+    fix = fix_model(net, X, Swap(range(10), column=1))
+    assert fix.table["verdict"].iloc[1] == "failed"
+    assert "does not carry over" in fix.problems[-1]
+
+
+def test_inputs_that_an_edit_leaves_alike_do_not_hide_its_flips():
+    edit = Custom(lambda x, _: [x, np.r_[x[:3], x[2] > 1.3]], name="seldom")
+    fix = fix_model(two_classes([2, 2, 0, 1]), with_mark(rows(1000, 0.5)[0], 0), edit)
+    assert fix.table["flips"].item() < 0.05 < fix.table["flips_before"].item()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+def test_a_scripted_module():
+    net = torch.jit.script(two_classes([2, 2, 0, 2], -1))
+    assert fix_model(net, rows(400, 0.8)[0], MARK).passed
+
+
+def test_a_very_wide_last_layer_is_not_refitted(monkeypatch):
+    monkeypatch.delattr(torch.linalg, "eigh")
+    net = nn.Sequential(nn.ZeroPad1d((0, 4996)), two_classes([2, 2, 0, 2, *4996 * [0]], -1))
+    assert fix_model(net, rows(400, 0.8)[0], MARK).passed
 
 
 def test_true_answers_vouch_for_a_weak_signal_under_a_strong_mark():
@@ -211,7 +268,7 @@ def test_the_folder_of_a_bare_module_and_its_report(tmp_path):
     report = (path / "report.html").read_text("utf-8")
     assert "Answers that the fix changed" in report
     assert "<b>[mark]" not in report
-    assert "Accuracy on them goes from" in (path / "README.md").read_text("utf-8")
+    assert "Accuracy on those inputs goes from" in (path / "README.md").read_text("utf-8")
     assert repr(pickle.loads(pickle.dumps(fix))) == repr(fix)
     with pytest.raises(FileExistsError, match="overwrite=True"):
         fix_model(net, X, edit, path=path)
@@ -222,7 +279,8 @@ def test_the_folder_of_a_bare_module_and_its_report(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("failure", "seen"), [(KeyboardInterrupt, KeyboardInterrupt), (RuntimeError, OSError)]
+    ("failure", "seen"),
+    [(KeyboardInterrupt, KeyboardInterrupt), (RuntimeError, OSError), (ValueError, ValueError)],
 )
 def test_an_interruption_or_a_full_disk_leaves_nothing(tmp_path, monkeypatch, failure, seen):
     def save(_, file):
@@ -241,6 +299,7 @@ def test_an_interruption_or_a_full_disk_leaves_nothing(tmp_path, monkeypatch, fa
         ({"net": lambda X: X[:, 0]}, r"no weights to tune.*\.versions"),
         ({"net": LogisticRegression().fit(*rows(20, 0.5))}, "no weights to tune"),
         ({"net": nn.Softmax(dim=1)}, "no weights to tune"),
+        ({"net": detaching(two_classes([2, 2, 0, 2]))}, "without gradients"),
         ({"edits": Custom(lambda *_: None, name="idle")}, "'idle' applies to 0 independent"),
         ({"groups": np.arange(50) % 5}, "applies to 5 independent"),
         ({"watch": MARK}, "Two edits are called"),

@@ -31,6 +31,8 @@ def save_network(folder: Path, network: Any, reader: Any) -> str:
         if hasattr(reader, "save_pretrained"):
             reader.save_pretrained(folder)
         return _save_weights(folder, network)
+    except (ImportError, TypeError, ValueError):
+        raise
     # The writers of weights and of vocabularies report a full disk as errors of their own.
     except Exception as error:
         raise OSError(errno.ENOSPC, shortened(error).rstrip(".")) from error
@@ -38,14 +40,11 @@ def save_network(folder: Path, network: Any, reader: Any) -> str:
 
 def _save_weights(folder: Path, network: Any) -> str:
     if hasattr(network, "save_pretrained") and huggingface.is_model(network):
+        if getattr(network, "peft_config", None):
+            _save_adapter(folder, network)
+            return "peft.PeftModel.from_pretrained(base_model, folder)"
         network.save_pretrained(folder)
-        if not getattr(network, "peft_config", None):
-            return f"transformers.{type(network).__name__}.from_pretrained(folder)"
-        # This may name the classes. Without need, it would keep transformers from loading the base.
-        source = Path(network.name_or_path)
-        if (source / "config.json").is_file() and (source / "adapter_config.json").is_file():
-            network.config.save_pretrained(folder)
-        return "peft.PeftModel.from_pretrained(base_model, folder)"
+        return f"transformers.{type(network).__name__}.from_pretrained(folder)"
     if hasattr(network, "pretrained_cfg"):
         from timm.models import save_for_hf
 
@@ -55,3 +54,19 @@ def _save_weights(folder: Path, network: Any) -> str:
         {name: value.cpu() for name, value in network.state_dict().items()}, folder / WEIGHTS
     )
     return f'net.load_state_dict(torch.load(folder / "{WEIGHTS}"))'
+
+
+def _save_adapter(folder: Path, network: Any) -> None:
+    """Only the active one, and where loaders look: peft gives one with a name a sub-folder."""
+    name = getattr(network, "active_adapter", None)
+    if isinstance(name, str) and name != "default":
+        network.save_pretrained(folder, selected_adapters=[name])
+        for file in list((folder / name).iterdir()):
+            file.replace(folder / file.name)
+        (folder / name).rmdir()
+    else:
+        network.save_pretrained(folder)
+    # This may name the classes. Without need, it would keep transformers from loading the base.
+    source = Path(network.name_or_path)
+    if (source / "config.json").is_file() and (source / "adapter_config.json").is_file():
+        network.config.save_pretrained(folder)

@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, digest_of, make_versions
 from skanycbm._editing.edits.kinds import Edit, Swap
-from skanycbm._editing.edits.rewriting import inserted
+from skanycbm._editing.edits.rewriting import inserted, texts_in
 from skanycbm._messages.wording import counted
 
 FEWEST_INPUTS = 20
@@ -46,6 +46,11 @@ class UnseenWords(Swap):
         self, value: Any, rng: np.random.Generator, words: Sequence[Any] | None = None
     ) -> dict[str, Any]:
         return self.whole.versions(value, rng, words or self.words)
+
+    def occur_in(self, value: Any) -> bool:
+        if not isinstance(self.words[0], str):
+            return value[self.column] in self.words
+        return bool(self._words.first_in(texts_in(value, self.column)))
 
 
 class Case(NamedTuple):
@@ -114,6 +119,7 @@ def split(
     _check_enough(edits, [[case for row in rows for case in cases[row]] for rows in families])
 
     # A third judges the fix. With few inputs it is up to half, or a few flips would fail it.
+    # This many without a flip have their 95% interval under the limit. 3.5 times that allow five.
     fewest_to_pass = np.log(0.025) / np.log1p(-max_flips)
     n_test = int(np.clip(3.5 * fewest_to_pass, len(families) // 3, len(families) // 2))
     n_validation = max((len(families) - n_test) // 5, 2)

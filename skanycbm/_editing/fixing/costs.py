@@ -19,7 +19,12 @@ LEAST_AGREEMENT = 0.9
 MOST_LOST_ACCURACY, MOST_ADDED_ERROR = 0.03, 0.2
 """The second is a share of the squared error."""
 
-FEWEST_TRUTHS, N_EXAMPLES = 20, 6
+MOST_DECIDED, MOST_CHANGED = 0.8, 0.25
+"""Shares of an edit's inputs. Above both, the old model had little else to go by."""
+
+LEAST_SPREAD, LEAST_CONCORDANCE, LEAST_OF_A_CLASS = 1 / 4, 1 / 4, 1 / 3
+
+FEWEST_TRUTHS, FEWEST_ANSWERS, N_EXAMPLES = 20, 5, 6
 
 RETRAIN = (
     " Either the edit is the task itself, and should not be fixed, or the model learnt little else "
@@ -72,10 +77,12 @@ class Costs:
         return TOLERANCE * spread if self.tolerance is None else 0 * spread + self.tolerance
 
     @cached_property
+    def _changes(self) -> pd.DataFrame:
+        return (self._as_given(self.new) - self._as_given(self.old)).abs() > self._slack
+
+    @cached_property
     def is_changed(self) -> pd.Series:
-        return ((self._as_given(self.new) - self._as_given(self.old)).abs() > self._slack).any(
-            axis=1
-        )
+        return self._changes.any(axis=1)
 
     @cached_property
     def is_kept(self) -> pd.Series:
@@ -127,7 +134,7 @@ class Costs:
         if len(old) >= FEWEST_TRUTHS and new.mean() > old.mean() + allowed:
             measure = "error rises" if is_quantity else "accuracy falls"
             return [f"Over all versions of the inputs, the {measure} by too much." + RETRAIN]
-        if problem := self._on_flat_answers():
+        if problem := self._on_flat_answers() or self._on_unrelated_answers():
             return [problem + RETRAIN]
         if new.mean() <= old.mean() and self._beats_a_constant(self.given.index):
             return []
@@ -143,14 +150,31 @@ class Costs:
             old, new = (
                 run.outputs[self.given[rows]].var(axis=0).sum() for run in (self.old, self.new)
             )
-            if new < old / 16:
+            if new < old * LEAST_SPREAD**2:
                 return f"The fixed model is nearly constant on the inputs of {edit.name!r}."
             decided, changed = self._is_decided([edit])[rows].mean(), self.is_changed[rows].mean()
-            if self.old.task != QUANTITIES and decided > 0.8 and changed > 0.25:
+            if self.old.task != QUANTITIES and decided > MOST_DECIDED and changed > MOST_CHANGED:
                 return (
                     f"{edit.action} decided {percent(decided)} of the old answers, and nothing "
                     "shows that the new ones are better than guesses."
                 )
+        return None
+
+    def _on_unrelated_answers(self) -> str | None:
+        """By each output's concordance (Lin 1989), which for a class or label is Cohen's kappa.
+
+        Few answers change if a class is rare, even when the new model picks it at random.
+        """
+        if self._beats_a_constant(self.given.index):
+            return None
+        old, new = self._as_given(self.old), self._as_given(self.new)
+        by_chance = old.var(ddof=0) + new.var(ddof=0) + (old.mean() - new.mean()) ** 2
+        is_unrelated = ((old - new) ** 2).mean() > (1 - LEAST_CONCORDANCE) * by_chance
+        for place in old.columns[is_unrelated & (self._changes.sum() >= FEWEST_ANSWERS)]:
+            return (
+                f"For {self.old.names[place]!r}, the new answers have little to do with the old "
+                "ones, and nothing shows that they are better than guesses."
+            )
         return None
 
     def _on_lost_answers(self) -> str | None:
@@ -165,8 +189,8 @@ class Costs:
             return None
         always = self._range(self.edits)[0]
         n_old, n_new = always.sum(), (always * self._as_given(self.new)).sum()
-        for place in n_old.index[(n_old >= 5) & (n_new < n_old / 3)]:
-            return f"The fixed model has nearly stopped answering {self.old.names[place]}."
+        for place in n_old.index[(n_old >= FEWEST_ANSWERS) & (n_new < LEAST_OF_A_CLASS * n_old)]:
+            return f"The fixed model has nearly stopped answering {self.old.names[place]!r}."
         return None
 
     def cards(self) -> list[Card]:

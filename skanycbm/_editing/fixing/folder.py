@@ -9,7 +9,7 @@ from skanycbm._blackbox.model import Model
 from skanycbm._data.files.receipts import RECEIPT, check_holds_only, read_receipt
 from skanycbm._data.files.staging import is_vacant, write_text
 from skanycbm._editing.edits.kinds import Custom, Edit
-from skanycbm._editing.fixing.result import METHOD, Fix
+from skanycbm._editing.fixing.result import Fix, method_of
 from skanycbm._messages.wording import parameter
 
 REPORT, CARD = "report.html", "README.md"
@@ -51,10 +51,10 @@ def _card(fix: Fix, name: str, loading: str) -> str:
         f"# A fix of {_escaped(name)}",
         f"**{verdict}**",
         "\n".join(f"- {finding}" for finding in findings),
-        *METHOD,
+        *method_of(fix),
         f"Load it with `{loading}`. The original's licence and limits still apply.",
-        f"`{REPORT}` has examples, which quote the inputs: delete it before you publish the model "
-        "if those are private.",
+        f"`{REPORT}` quotes some inputs, and an edit from an explanation may hold their words or "
+        "pictures. If the inputs are private, look at both before you publish this folder.",
     ]
     return "\n\n".join(paragraphs) + "\n"
 

@@ -113,7 +113,9 @@ def is_ignored(
     spread, seen = seen.logits.std(dim=0).max().item(), seen.where(_is_of(edit, cases, seen))
     if isinstance(edit, Swap) and _pulls(seen).max() > spread / 4:
         return False
-    return flip_rate(seen, student) <= max_flips / 2
+    # As in a check, versions that the model reads as one, as when a text is cut, do not count.
+    differ = (seen.logits[:-1] != seen.logits[1:]).any(dim=1)[seen.case[:-1] == seen.case[1:]]
+    return flip_rate(seen, student) <= max_flips / 2 * differ.float().mean().item()
 
 
 def words_to_hold_out(swap: Swap, cases: Sequence[Case], seen: Seen, share: float) -> list[Any]:
@@ -127,13 +129,20 @@ def words_to_hold_out(swap: Swap, cases: Sequence[Case], seen: Seen, share: floa
     return [ranked[rank * n_words // (n_held + 1)] for rank in range(1, n_held + 1)]
 
 
-def make_lessons(parts: Parts, seen: Seen, unseen: Sequence[UnseenWords], task: str) -> Lessons:
+def make_lessons(
+    parts: Parts, seen: Seen, unseen: Sequence[UnseenWords], student: Student
+) -> Lessons:
     """`seen` has the training cases and then the validation cases. The `unseen` words leave it."""
-    cases = parts.train + parts.validation
+    cases, task = parts.train + parts.validation, student.task
     for held in unseen:
         words = [word for word in held.whole.words if word not in held.words]
         is_held = np.isin(seen.names, [*map(str, held.words)]) & _is_of(held.whole, cases, seen)
-        seen = seen.where(~is_held)
+        # An input that has such a word would teach it too, since its target is without the pull.
+        has_word = [
+            case.edit is not held.whole and held.occur_in(case.sentence or student.inputs[case.row])
+            for case in cases
+        ]
+        seen = seen.where(~is_held & ~np.array(has_word)[seen.case.cpu().numpy()])
         cases = [case._replace(words=words) if case.edit is held.whole else case for case in cases]
     # By chance, all the words that a case drew may have been held out.
     remaining, renumbered = seen.case.unique(return_inverse=True)

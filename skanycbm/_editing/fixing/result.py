@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 
 FIXED, UNSEEN, WATCHED = "fixed", "unseen words", "watched"
 
-METHOD = (
-    "The model taught itself to give all versions of an input one answer: the average of its old "
-    "ones. No true answer was used for that. The figures here are from inputs that neither trained "
-    "the fix nor chose it. The ranges are 95% intervals.",
-    "A fix passes if each edit's whole range is under the limit, and the model still does its job. "
-    "That holds for these edits, on inputs like these. The model may have other shortcuts.",
+TRAINING = (
+    "The model taught itself to give all versions of an input one answer, taken from its old ones. "
+    "No true answer was used for that. The figures here are from inputs that neither trained the "
+    "fix nor chose it."
+)
+PASSING = (
+    "The ranges are 95% intervals. A fix passes if each edit's whole range is under the limit, and "
+    "the model still does its job. A pass speaks only of these edits, on inputs like these. The "
+    "model may have other shortcuts."
 )
 
 
@@ -106,20 +109,24 @@ class Fix(Result):
             sections.append(Section("Answers that the fix changed", told, cards=self._changed))
         for action, cards in self._examples.items() if self.tuned else ():
             sections.append(Section(action, cards=cards))
-        sections.append(Section("How this was done", METHOD))
+        sections.append(Section("How this was done", method_of(self)))
         title = f"Fix of {self.after.table['model'].iloc[0]}"
         return Page(title, "\n".join(self.sentences), sections, self.cautions)
 
 
-def finding(action: str, line: dict[Any, Any], max_flips: float) -> str:
+def method_of(fix: Fix) -> list[str]:
+    return [TRAINING, PASSING] if fix.tuned else [PASSING]
+
+
+def finding(action: str, line: dict[Any, Any], max_flips: float, is_tuned: bool) -> str:
     """A sentence for a row of the table."""
     if line["n"] == 0:
         return f"{action} changed nothing that the model reads of the held-out inputs."
-    told = (
-        f"{action} changed {percent(line['flips_before'])} of the answers, and now changes "
-        f"{percent(line['flips'])} ({percent(line['low'])} to {percent(line['high'])})."
-    )
-    if not np.isnan(line.get("accuracy", np.nan)):
+    old, new, low, high = (percent(line[key]) for key in ("flips_before", "flips", "low", "high"))
+    told = f"{action} changes {new} of the answers ({low} to {high})."
+    if is_tuned:
+        told = f"{action} changed {old} of the answers, and now changes {new} ({low} to {high})."
+    if is_tuned and not np.isnan(line.get("accuracy", np.nan)):
         worst = map(percent, (line["worst_group_before"], line["worst_group"]))
         told += " Accuracy in the worst group goes from {} to {}.".format(*worst)
     if line["role"] == WATCHED:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -24,10 +25,14 @@ from skanycbm._messages.wording import shortened
 SMALLEST_SHARE = 1e-7
 """A probability in float32 says nothing more beyond this."""
 
+WIDEST_ROW = 4096
+"""Refitting a last layer takes time with the cube of its width, and memory with the square."""
+
 
 def copy_of(network: nn.Module) -> nn.Module:
     try:
-        with torch.inference_mode(False):
+        # With gradients, a scripted module's copy would stay tied to the original's weights.
+        with torch.inference_mode(False), torch.no_grad():
             return copy.deepcopy(network)
     except (RuntimeError, TypeError) as error:
         raise ValueError(
@@ -42,9 +47,9 @@ def tunable_weights(network: nn.Module) -> list[nn.Parameter]:
     if settings := getattr(network, "peft_config", None):
         import peft
 
-        name = next(iter(settings))
-        saved = peft.get_peft_model_state_dict(network, None, name, save_embedding_layers=False)
-        places = {tensor.data_ptr() for tensor in saved.values()}
+        # Those that are not active get no gradient, and stay.
+        saved = partial(peft.get_peft_model_state_dict, network, None, save_embedding_layers=False)
+        places = {tensor.data_ptr() for name in settings for tensor in saved(name).values()}
         return [weight for weight in weights if weight.data_ptr() in places]
     # Words that no input has would stay behind. And Adam takes no sparse gradient.
     is_pretrained = huggingface.only_model_in(network) is not None
@@ -65,9 +70,9 @@ def trainable(network: nn.Module) -> Iterator[None]:
     with torch.inference_mode(False), modes.observing(network), torch.enable_grad():
         for tensor in halves:
             tensor.data = tensor.data.float()
-        network.requires_grad_(False)
-        for weight in tunable_weights(network):
-            weight.requires_grad_(True)
+        tunable = set(tunable_weights(network))
+        for weight in flags:
+            weight.requires_grad_(weight in tunable)
         # cuDNN differentiates a recurrent layer only in training mode.
         is_recurrent = any(isinstance(part, nn.RNNBase) for part in network.modules())
         with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
@@ -92,6 +97,14 @@ class Student:
         self.last_layer: Any = None
         self._batcher: Batcher | None = None
 
+    @property
+    def extent(self) -> str:
+        """What its `weights` are, in words."""
+        if getattr(self.network, "peft_config", None):
+            return "its adapter"
+        has_all = len(self.weights) == len([*self.network.parameters()])
+        return "all its layers" if has_all else "all its layers but the embeddings"
+
     def run(self, versions: list[Any]) -> tuple[Tensor, Tensor]:
         """The rows have no columns if there is no `last_layer`."""
         distinct = Distinct(len(versions))
@@ -102,6 +115,11 @@ class Student:
         samples = [member.sample for members, _ in passes for member in members]
         places = distinct.spread([(samples, np.arange(len(samples)))])
         scores, rows = (torch.cat([result[at] for _, result in passes])[places] for at in (0, 1))
+        if torch.is_grad_enabled() and not scores.requires_grad:
+            raise ValueError(
+                "net gives outputs without gradients, so it cannot be tuned. Take no_grad, "
+                "inference_mode or detach out of its forward."
+            )
         return self.centred(self._logits(scores)), rows
 
     def centred(self, logits: Tensor) -> Tensor:
@@ -122,7 +140,7 @@ class Student:
             handle.remove()
         self.last_layer = ran[-1] if ran and ran[-1].weight.requires_grad else None
         logits, rows = self.run(versions)
-        if not rows.shape[1] or self.last_layer.out_features != logits.shape[1]:
+        if not 0 < rows.shape[1] <= WIDEST_ROW or self.last_layer.out_features != logits.shape[1]:
             self.last_layer = None
 
     def _call(self, batch: Any) -> tuple[Tensor, Tensor]:

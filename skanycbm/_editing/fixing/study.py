@@ -193,7 +193,7 @@ def _fix(
                 if words := lessons.words_to_hold_out(swap, cases, seen, unseen_words):
                     name = f"{swap.name}, unseen words"
                     unseen.append(UnseenWords(words, name=name, column=swap.column, whole=swap))
-            taught = lessons.make_lessons(parts, seen, unseen, task)
+            taught = lessons.make_lessons(parts, seen, unseen, pupil)
             tuned = tuning.Tuner(pupil, taught, judge.max_flips, judge.seed).tune(judge.verbose)
     # Nothing has learnt from the other inputs if the model is as it was, so they judge it too.
     rows = parts.test if tuned else sorted({*parts.test, *(c.row for c in cases)} - {NO_ROW})

@@ -117,7 +117,7 @@ class Tuner:
             score = self._validate()
             if score.loss(self.consistency) < best.loss(self.consistency):
                 best, self.kept = score, self._weights()
-                self.done = f"all its layers, for {counted(step, 'step')}"
+                self.done = f"{self.student.extent}, for {counted(step, 'step')}"
             has_room = score.error < 0.25 and self.consistency < MOST_CONSISTENCY
             before, now = (one.loss(self.consistency) for one in (previous, score))
             if score.flips > self.wanted_flips and has_room:

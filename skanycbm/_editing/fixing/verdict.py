@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._blackbox.model import Model
-from skanycbm._blackbox.running.outputs import QUANTITIES, Run
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
 from skanycbm._editing.checking import examples
 from skanycbm._editing.checking.measures import Evidence, change_in_flips
 from skanycbm._editing.checking.result import Check
@@ -21,6 +21,15 @@ from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix, finding
 from skanycbm._messages.wording import counted, percent
 
 BEFORE, AFTER = "Before", "After"
+
+KEPT = {
+    CLASSES: "Where no edit decided it, {} keep the old one.",
+    LABELS: "In the labels that no edit decided, {} stay as they were.",
+    QUANTITIES: "{} stay within the range of their old versions.",
+}
+
+NOTABLE_LOSS, NOTABLE_RISE = 0.02, 0.1
+"""Of accuracy, and as a share of the RMSE."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,7 @@ class Judge:
                 problems
                 or dict.fromkeys(self._advice(line) for _, line in lines if _falls_short(line))
             ),
-            _findings=[finding(edit.action, line, self.max_flips) for edit, line in lines],
+            _findings=[finding(e.action, line, self.max_flips, bool(tuned)) for e, line in lines],
             _costs=_told(costs) if tuned else [],
             _examples={edit.action: cards[edit.name] for edit in edits if cards[edit.name]},
             _changed=costs.cards(),
@@ -137,20 +146,16 @@ def _told(costs: Costs) -> list[str]:
     told = f"Of the {counted(len(costs.given), 'held-out input')} as given, "
     told += f"{percent(costs.is_changed.mean())} get another answer."
     if len(costs.is_kept):
-        told += f" Where no edit decided it, {percent(costs.is_kept.mean())} keep the old one."
+        told += " " + KEPT[costs.old.task].format(percent(costs.is_kept.mean()))
     old, new = (costs.score(run, [UNEDITED]) for run in (costs.old, costs.new))
     if np.isnan(old):
         return [told]
     if costs.old.task == QUANTITIES:
-        scores, is_worse = (
-            f"The error (RMSE) on them goes from {old:.3g} to {new:.3g}.",
-            new > 1.1 * old,
-        )
+        scores = f"The error (RMSE) on those inputs goes from {old:.3g} to {new:.3g}."
+        is_worse = new > (1 + NOTABLE_RISE) * old
     else:
-        scores, is_worse = (
-            f"Accuracy on them goes from {percent(old)} to {percent(new)}.",
-            new < old - 0.02,
-        )
+        scores = f"Accuracy on those inputs goes from {percent(old)} to {percent(new)}."
+        is_worse = new < old - NOTABLE_LOSS
     if is_worse:
         scores += (
             " That is expected if they carry the shortcut, and a loss if the edit should matter."
@@ -161,7 +166,7 @@ def _told(costs: Costs) -> list[str]:
 def _worsened(watched: Sequence[Edit], evidence: Mapping[Any, Evidence]) -> list[str]:
     """Fixing one shortcut can strengthen another (Li et al. 2023)."""
     return [
-        f"{edit.action} changes more answers than it did before. Fix that edit as well."
+        f"{edit.action} changes more answers than it did before. If it should not, fix that too."
         for edit in watched
         if evidence[BEFORE, edit.name].cases
         and change_in_flips(evidence[BEFORE, edit.name], evidence[AFTER, edit.name])["low"] > 0
