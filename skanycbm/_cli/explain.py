@@ -11,8 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from skanycbm._anycbm.rules.study import check_enough
-from skanycbm._blackbox.model import as_model
-from skanycbm._blackbox.running.outputs import CLASSES, TASKS
+from skanycbm._blackbox.running.outputs import TASKS
 from skanycbm._cli.inputs import (
     add_input_arguments,
     add_model_options,
@@ -21,11 +20,12 @@ from skanycbm._cli.inputs import (
     read_inputs,
 )
 from skanycbm._cli.options import READER_OPTIONS, flag_of, read_aligned
-from skanycbm._cli.truth import add_truth_options, true_classes
+from skanycbm._cli.truth import add_truth_options, model_and_truth
 from skanycbm._data.files.sheets.reader import read_concepts
 from skanycbm._data.files.workspace import check_writable
 from skanycbm._discovery.phrases.function import label_concepts
 from skanycbm._discovery.phrases.phrases import read_phrases
+from skanycbm._editing.edits.files import edit_files
 from skanycbm._explain import folder
 from skanycbm._explain.function import explain_model
 from skanycbm._numerics.backend import Backend
@@ -80,17 +80,7 @@ def run(options: argparse.Namespace) -> None:
         table = read_aligned(reader, options, "--concepts", "INPUTS", ids, len(values))
     check_enough(len(values), groups, "INPUTS")
     print(f"Read {inputs.summary}", flush=True)
-    # Imported here so that the other commands do not load torch.
-    from skanycbm._blackbox.network.hub import load_classifier
-
-    net, reader = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures)
-    pair = net.to(options.device), reader
-    model = as_model(pair, task=options.task, y=y, max_length=options.max_length, verbose=False)
-    first = model.run(values[:1])
-    if first.task == CLASSES:
-        y = true_classes(options, inputs, pd.Index(first.names).to_numpy())
-    elif options.true_classes is not None:
-        raise ValueError("--true-classes is for a model that picks one class. Leave it out.")
+    model, y = model_and_truth(options, inputs, y, values[:1])
     if phrases is not None:
         how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
         texts = [" ".join(text) if isinstance(text, tuple) else text for text in values]
@@ -113,7 +103,7 @@ def run(options: argparse.Namespace) -> None:
         verbose=True,
     )
     print(explanation)
-    for name, file in list(folder.edit_files(explanation.edits).items())[:1]:
+    for name, file in list(edit_files(explanation.edits).items())[:1]:
         arguments = _command_line(options, inputs.are_pictures, start=Path())
         print(f"If {name!r} should not matter:")
         print(f"  skanycbm fix {arguments} --edits {shlex.quote(str(out / file))} --out fixed")

@@ -2,10 +2,7 @@
 
 import argparse
 
-import pandas as pd
-
-from skanycbm._blackbox.model import as_model
-from skanycbm._blackbox.running.outputs import CLASSES, TASKS
+from skanycbm._blackbox.running.outputs import TASKS
 from skanycbm._cli.check import NOT_PASSED
 from skanycbm._cli.edit_options import add_edit_options, read_edits
 from skanycbm._cli.inputs import (
@@ -16,7 +13,7 @@ from skanycbm._cli.inputs import (
     read_inputs,
 )
 from skanycbm._cli.options import SEVERAL, add_out_options, user_path
-from skanycbm._cli.truth import add_truth_options, true_classes
+from skanycbm._cli.truth import add_truth_options, model_and_truth
 from skanycbm._editing.edits.files import as_edits
 from skanycbm._editing.fixing.folder import REPORT
 from skanycbm._editing.fixing.study import fix_model
@@ -49,18 +46,7 @@ def run(options: argparse.Namespace) -> int:
     y, groups = (input_column(options, inputs, option) for option in ("y_column", "groups"))
     values = paired_values(options, inputs)
     print(f"Read {inputs.summary}", flush=True)
-    # Imported here so that the other commands do not load torch.
-    from skanycbm._blackbox.network.hub import load_classifier
-
-    pair = load_classifier(options.model, "MODEL", for_pictures=inputs.are_pictures, merges=False)
-    model = as_model(
-        pair, task=options.task, y=y, max_length=options.max_length, device=options.device
-    )
-    first = as_model(model, verbose=False).run(values[:1])
-    if first.task == CLASSES:
-        y = true_classes(options, inputs, pd.Index(first.names).to_numpy())
-    elif options.true_classes is not None:
-        raise ValueError("--true-classes is for a model that picks one class. Leave it out.")
+    model, y = model_and_truth(options, inputs, y, values[:1], merges=False)
     fix = fix_model(
         model,
         values,

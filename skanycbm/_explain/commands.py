@@ -3,6 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
+from skanycbm._editing.edits.files import edit_files
 from skanycbm._explain import folder
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ HERE = "in the folder that holds this report"
 def for_cause(story: "Story", name: str) -> list[tuple[str, str]]:
     """Each one's purpose, and its code."""
     model, line = story.plan.model, story.plan.command_line
-    file = folder.edit_files(story.findings.edits).get(name)
+    file = edit_files(story.findings.edits).get(name)
     if line is not None and story.is_saved and file is not None:
         arguments = f"{line} --edits {shlex.quote(file)}"
         return [

@@ -6,8 +6,6 @@ start from the folder, where those of format 1 are absolute.
 
 import json
 import os
-import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,7 @@ from skanycbm._data.files.receipts import RECEIPT, check_holds_only, read_receip
 from skanycbm._data.files.sheets.formulas import to_csv
 from skanycbm._data.files.staging import is_vacant, write_text
 from skanycbm._data.stack import LayerStack
-from skanycbm._editing.edits.kinds import Custom, Edit
+from skanycbm._editing.edits.files import edit_files
 from skanycbm._explain.answers import Answers
 from skanycbm._explain.result import Explanation
 from skanycbm._messages.wording import parameter
@@ -29,7 +27,7 @@ from skanycbm._report.exhibits import Exhibits, Texts
 FORMAT_VERSION = 2
 MANIFEST = "explanation.json"
 REPORT, LAYERS, TOKENS, CONCEPTS = "report.html", "layers", "tokens", "concepts.csv"
-MODEL, DICTIONARY, INPUTS, EDITS = "model.joblib", "dictionary.joblib", "inputs.jsonl", "edits"
+MODEL, DICTIONARY, INPUTS = "model.joblib", "dictionary.joblib", "inputs.jsonl"
 
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
@@ -117,19 +115,8 @@ def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path:
     if result.model is not None:
         joblib.dump(result.model, folder / MODEL)
     for name, file in edit_files(result.edits).items():
-        (folder / EDITS).mkdir(exist_ok=True)
         result.edits[name].save(folder / file)
     lines = (json.dumps(_seen_from(path, record), default=str) + "\n" for record in records)
     (folder / INPUTS).write_text("".join(lines), encoding="utf-8")
     write_text(folder / MANIFEST, json.dumps({"format_version": FORMAT_VERSION}))
     result.to_html(folder / REPORT)
-
-
-def edit_files(edits: Mapping[str, Edit]) -> dict[str, str]:
-    """Where the folder keeps each edit that is no code. The numbers keep the causes' order."""
-    files = {}
-    for rank, (name, edit) in enumerate(edits.items(), 1):
-        if not isinstance(edit, Custom):
-            words = re.findall("[a-z0-9]+", name.lower())
-            files[name] = f"{EDITS}/{'-'.join([f'{rank:02}', *words])[:40].rstrip('-')}.json"
-    return files

@@ -3,12 +3,13 @@
 import inspect
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from skanycbm._editing.edits.cover import Cover
-from skanycbm._editing.edits.kinds import EDIT_FORMAT, Add, Edit, Paste, Remove, Swap
+from skanycbm._editing.edits.kinds import EDIT_FORMAT, Add, Custom, Edit, Paste, Remove, Swap
 from skanycbm._messages.arguments import COUNT, check_option, check_value
 from skanycbm._messages.wording import brief, choices
 
@@ -64,6 +65,16 @@ def as_edits(edits: Any, argument: str = "edits") -> list[Edit]:
             f"Two edits are called {repeated[0]!r}. Drop one, or give it another name."
         )
     return listed
+
+
+def edit_files(edits: Mapping[str, Edit], folder: str = "edits") -> dict[str, str]:
+    """A file for each edit that is no code, by its name. The numbers keep their order."""
+    files = {}
+    for rank, (name, edit) in enumerate(edits.items(), 1):
+        if not isinstance(edit, Custom):
+            words = re.findall("[a-z0-9]+", name.lower())
+            files[name] = f"{folder}/{'-'.join([f'{rank:02}', *words])[:40].rstrip('-')}.json"
+    return files
 
 
 def _is_path(text: str | os.PathLike[str]) -> bool:

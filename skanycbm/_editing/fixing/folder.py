@@ -8,7 +8,8 @@ from typing import Any
 from skanycbm._blackbox.model import Model
 from skanycbm._data.files.receipts import RECEIPT, check_holds_only, read_receipt
 from skanycbm._data.files.staging import is_vacant, write_text
-from skanycbm._editing.edits.kinds import Custom, Edit
+from skanycbm._editing.edits.files import edit_files
+from skanycbm._editing.edits.kinds import Edit
 from skanycbm._editing.fixing.result import Fix, method_of
 from skanycbm._messages.wording import parameter
 
@@ -35,11 +36,10 @@ def save(folder: Path, fix: Fix, model: Model, edits: Mapping[str, Sequence[Edit
     from skanycbm._blackbox.network.saving import save_network
 
     loading = save_network(folder, fix.net, model.tokenizer or model.processor)
-    for name, listed in edits.items():
-        for number, edit in enumerate(listed, start=1):
-            if not isinstance(edit, Custom):
-                stem = "-".join([str(number), *re.findall(r"\w+", edit.name.lower())])[:40]
-                edit.save(folder / name / f"{stem}.json")
+    for subfolder, listed in edits.items():
+        by_name = {edit.name: edit for edit in listed}
+        for name, file in edit_files(by_name, subfolder).items():
+            by_name[name].save(folder / file)
     fix.to_html(folder / REPORT)
     write_text(folder / CARD, _card(fix, model.name, loading))
 

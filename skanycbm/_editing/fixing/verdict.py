@@ -25,7 +25,7 @@ BEFORE, AFTER = "Before", "After"
 KEPT = {
     CLASSES: "Where no edit decided it, {} keep the old one.",
     LABELS: "In the labels that no edit decided, {} stay as they were.",
-    QUANTITIES: "{} stay within the range of their old versions.",
+    QUANTITIES: "{} stay in or near the range of their old versions.",
 }
 
 NOTABLE_LOSS, NOTABLE_RISE = 0.02, 0.1
