@@ -186,11 +186,11 @@ def _explain_fix_check(data: Any, out: Path) -> None:
     for picture, file in zip(train, files, strict=True):
         picture.save(file)
     model = net, lambda picture: np.asarray(picture, np.float32)[None] / 255
-    how = {"classes": data.classes, "random_state": 0, "verbose": False}
+    how: dict[str, Any] = {"classes": data.classes, "random_state": 0, "verbose": False}
 
     print("\n6. Explain: what causes the answers of a convolutional network of those images?")
     names = {"a stripe": data.train.concepts["marked"][:N_PICTURES]}
-    where = {"path": out / "explanation", "overwrite": True}
+    where: dict[str, Any] = {"path": out / "explanation", "overwrite": True}
     explanation = explain_model(model, files, candidates=names, n_concepts=24, **where, **how)
     name, edit = next(iter(explanation.edits.items()))
     flips = explanation.table.set_index("concept").loc[name, "flips"]
