@@ -3,15 +3,7 @@
 Run as ``python -m benchmarks.speed.regressions DATA``. It needs the git history.
 """
 
-import io
-import multiprocessing
-import subprocess
-import sys
-import tarfile
-import tempfile
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache, partial
 from itertools import product
 
@@ -19,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common.command import ROOT, parser_for
+from benchmarks.common.earlier import RELEASE, process_at, process_for
 from benchmarks.common.timing import made_up, timed
 
-RELEASE = "a8dae84"
 TABLES = "concepts", "concepts_per_image"
 
 # The jobs import the package themselves, since each process first chooses which copy it gets.
-# They use public names only, which an earlier commit has too.
 
 
 def default_fit(data, table, seed):
@@ -100,16 +91,6 @@ def probes(data):
 JOBS = {job.__name__: job for job in (fits, probes)}
 
 
-def _use_package_in(folder):
-    sys.path.insert(0, str(folder))
-    warnings.simplefilter("ignore")
-
-
-def process_for(folder):
-    context = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(1, context, _use_package_in, (folder,))
-
-
 def compare(job, processes, repeats):
     """Each side's median seconds and mean scores, after one run that warms it up."""
     runs = [[], []]
@@ -138,19 +119,15 @@ def main(argv=None):
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args(argv)
     options.out.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", options.commit, "skanycbm"])
-    with tempfile.TemporaryDirectory() as earlier:
-        with tarfile.open(fileobj=io.BytesIO(archive)) as package:
-            package.extractall(earlier, filter="data")
-        with process_for(ROOT) as now, process_for(earlier) as before:
-            for name in options.jobs:
-                rows = []
-                for case, job in JOBS[name](options.data).items():
-                    rows.append({"case": case} | compare(job, (now, before), options.repeats))
-                    print(f"{case}: {rows[-1]['ratio']:.2f}×", flush=True)
-                table = pd.DataFrame(rows).round(4)
-                table.to_csv(options.out / f"regressions_{name}.csv", index=False)
-                print(table.to_string(index=False))
+    with process_for(ROOT) as now, process_at(options.commit) as before:
+        for name in options.jobs:
+            rows = []
+            for case, job in JOBS[name](options.data).items():
+                rows.append({"case": case} | compare(job, (now, before), options.repeats))
+                print(f"{case}: {rows[-1]['ratio']:.2f}×", flush=True)
+            table = pd.DataFrame(rows).round(4)
+            table.to_csv(options.out / f"regressions_{name}.csv", index=False)
+            print(table.to_string(index=False))
 
 
 if __name__ == "__main__":

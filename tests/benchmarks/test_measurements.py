@@ -78,17 +78,16 @@ def test_edited_inputs(tiny):
     )
 
 
-def test_regressions_gives_a_process_the_package_in_its_folder(tmp_path):
-    """Had the script imported the package already, it would compare the checkout with itself."""
-    (tmp_path / "skanycbm").mkdir()
-    (tmp_path / "skanycbm" / "__init__.py").write_text("__version__ = 'earlier'")
-    program = (
-        "import pkgutil, sys; from benchmarks.speed import regressions\n"
-        "assert 'skanycbm' not in sys.modules\n"
-        "with regressions.process_for(sys.argv[1]) as process:\n"
-        "    print(process.submit(pkgutil.resolve_name, 'skanycbm:__version__').result())"
+def test_a_process_gets_the_package_in_its_folder_although_its_script_imports_ours(tmp_path):
+    earlier, script = tmp_path / "earlier", tmp_path / "script.py"
+    (earlier / "skanycbm").mkdir(parents=True)
+    (earlier / "skanycbm" / "__init__.py").write_text("__version__ = 'earlier'")
+    script.write_text(
+        f"import pkgutil, sys; sys.path.insert(0, {str(ROOT)!r})\n"
+        "import skanycbm; from benchmarks.common.earlier import process_for\n"
+        "if __name__ == '__main__':\n"
+        "    with process_for(sys.argv[1]) as process:\n"
+        "        print(process.submit(pkgutil.resolve_name, 'skanycbm:__version__').result())"
     )
-    printed = subprocess.check_output(
-        [sys.executable, "-c", program, tmp_path], cwd=ROOT, text=True
-    )
+    printed = subprocess.check_output([sys.executable, script, earlier], text=True)
     assert printed.strip() == "earlier"
