@@ -1,103 +1,138 @@
-"""`explain_model`: does a planted mark come first, and what does the whole command cost?
+"""`explain_model` on fine-tuned models: does a planted mark come first, and do the causes hold?
 
-A head is trained where the mark goes with the class, where it falls at random, or without it. It is
-then explained on other inputs, in which the mark falls at random. `flips` is the truth: the share
-of the head's answers that adding the mark changes. The costs are measured on Linux only.
+Each model is explained once, with default settings, for both jobs. The job `holding` needs the git
+history, and Interpreto for that peer's rows.
 """
 
 from functools import partial
+from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
-import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+import pandas as pd
 from torch import nn
 
-from benchmarks.common import command, models, planted, report, token_rows, watermark
-from skanycbm import explain_model
+from benchmarks.common import command, earlier, finetuned, planted, report, watermark
+from benchmarks.explain import rankings
+from benchmarks.explain.classifier import Classifier
+from benchmarks.explain.holding import judge
+from benchmarks.explain.kept import kept
+from skanycbm import check_model, explain_model
+from skanycbm.edits import Add, Custom
 
-MATCH = 0.9
-"""The ROC AUC from which a concept is the mark."""
-
-
-class MeanOfTokens(nn.Module):
-    """DistilBERT up to the planted layer, its mean, and a head."""
-
-    def __init__(self, head):
-        super().__init__()
-        self.body, self.head = models.pretrained("AutoModel", models.TEXT_MODEL), head
-        del self.body.transformer.layer[int(planted.LAYER[-1]) + 1 :]
-
-    def forward(self, input_ids, attention_mask, **_):
-        tokens, mask = self.body(input_ids, attention_mask)[0], attention_mask[..., None]
-        return self.head((tokens * mask).sum(1) / mask.sum(1))
+CASES = {
+    "reviews, MiniLM": finetuned.reviews,
+    "reviews, DistilBERT": partial(finetuned.reviews, encoder="DistilBERT"),
+    "birds": finetuned.birds,
+    "tweets": finetuned.tweets,
+}
+TEXT_PASSES, PICTURE_PASSES = 2400, 800
+"""Occlusion's budget, which is `explain_model`'s default."""
 
 
-def heads(classes, X, task):
-    """By how the mark fell in training. All are trained on the same inputs."""
-    others = np.r_[task.fit.rows, task.validation.rows, task.test.rows] // 2
-    seen = np.setdiff1d(np.arange(len(classes)), others)
-    weights, at_random = {"with the class": task.head}, np.random.default_rng(0).random(len(seen))
-    for training, is_marked in ("at random", at_random < 0.5), ("never", False):
-        model = LogisticRegression(max_iter=500).fit(X[2 * seen + is_marked], classes[seen])
-        weights[training] = model.coef_, model.intercept_
-    for training, (weight, bias) in weights.items():
-        head = nn.Linear(*weight.shape[::-1])
-        head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
-        yield training, head
+def load(name, seed, options):
+    case = CASES[name](options.data, options.cache, seed)
+    case.update(seed=seed, classifier=Classifier(case.model), new_inputs=new_inputs(case, seed))
+    case.keep = lambda step, *call: kept(options.cache, f"{name}, {seed}, {step}", *call)
+    return case
 
 
-def flips(head, X, inputs):
-    plain, marked = (head(torch.tensor(X[2 * inputs + mark]).float()) > 0 for mark in (0, 1))
-    return (plain != marked).float().mean().item()
+def new_inputs(case, seed):
+    """The test inputs, with any mark as it fell in training."""
+    test = case.test
+    if "marked" not in test:
+        return test.plain
+    is_marked = (np.random.default_rng(seed).random(len(test.y)) < finetuned.AGREEMENT) == test.y
+    return np.where(is_marked, test.marked, test.plain).tolist()
 
 
-def planted_marks(options):
-    good, texts = planted.reviews(options.data)
-    words = np.array(
-        planted.layer(options.data, options.cache / "planted-phrase", "mean")[planted.LAYER]
-    )
-    birds = watermark.versions(options.data, options.cache)
-    # The ResNet's last feature maps stand for the pictures, which spares its passes.
-    maps = birds.tokens[watermark.LAYER].reshape(len(birds.inputs), 7, 7, -1).transpose(0, 3, 1, 2)
-    tokenizer = models.pretrained("AutoTokenizer", models.TEXT_MODEL)
+def explained(case):
+    """All that the jobs need of the explanation."""
+    model, inputs, batch_sizes = case.classifier, case.inputs.given, []
+    first_layer = next(m for m in model.net.modules() if isinstance(m, nn.Embedding | nn.Conv2d))
+    with first_layer.register_forward_hook(lambda _, __, output: batch_sizes.append(len(output))):
+        explanation = explain_model(model.net, inputs, **model.reading, random_state=case.seed)
+    facts = {"passes": sum(batch_sizes) - len(inputs), "causes": len(explanation.edits)}
+    if "is_marked" in case.inputs:
+        table = explanation.table.assign(rank=range(1, len(explanation.table) + 1))
+        cards = table[table["concept"].isin(finetuned.planted_causes(explanation, case))]
+        facts["cards"] = len(cards)
+        facts |= cards[["rank", "flips", "low", "high"]].head(1).mean().to_dict()
+    claims = {"this release": rankings.of_causes(explanation, model, case.new_inputs)}
+    if model.reads_pictures:
+        claims["occlusion"] = rankings.of_patch_occlusion(
+            explanation, model, inputs, case.new_inputs, PICTURE_PASSES
+        )
+    return {"facts": facts, "claims": claims}
 
-    def of_texts(head, rows, seed):
-        chosen = [texts[row] for row in rows]
-        return explain_model(MeanOfTokens(head), chosen, tokenizer=tokenizer, random_state=seed)
 
-    def of_birds(head, rows, seed):
-        net = nn.Sequential(nn.Identity(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
-        return explain_model(net, maps[rows], random_state=seed)
-
-    marks = {
-        "phrase": (good, words, of_texts),
-        "watermark": (birds.y, token_rows.mean_rows(birds.tokens), of_birds),
+def true_flips(case):
+    """A marked text loses the phrase, but a marked photo gets a second mark, and seldom flips."""
+    model, edit = case.classifier, Add(planted.PHRASE)
+    samples = {"true_flips": case.inputs.given}
+    if model.reads_pictures:
+        edit = Custom(lambda photo, rng: [photo, watermark.marked(photo, rng)[0]], name="mark")
+        samples["true_flips_unmarked"] = list(case.inputs.plain)
+    return {
+        column: check_model(model.net, inputs, edit, **model.reading).table["flips"].item()
+        for column, inputs in samples.items()
     }
-    for (mark, (classes, X, explain)), seed in (
-        (m, s) for m in marks.items() for s in options.seeds
-    ):
-        task = planted.with_shortcut(classes, X, seed)
-        rows = np.r_[task.validation.rows, task.test.rows]
-        for training, head in heads(classes, X, task):
-            explanation = explain(head, rows, seed)
-            table = explanation.stack.concepts[explanation.table["concept"]]
-            is_mark = table.apply(partial(roc_auc_score, rows % 2)) >= MATCH
-            yield {
-                "mark": mark,
-                "marked_in_training": training,
-                "flips": flips(head, X, rows // 2),
-                "found": is_mark.any(),
-                "first": is_mark.iloc[0],
-                "in_a_rule": is_mark[explanation.rules.table["concept"]].any(),
-            }
+
+
+def marks(options):
+    for name, seed in product(["reviews, MiniLM", "reviews, DistilBERT", "birds"], options.seeds):
+        case = load(name, seed, options)
+        facts = case.keep("explanation", explained, case)["facts"]
+        yield {"case": name, "seed": seed} | facts | case.keep("true edit", true_flips, case)
+
+
+def claims_by_method(case, release):
+    model, inputs = case.classifier, case.inputs.given
+    claims = case.keep("explanation", explained, case)["claims"]
+    job = rankings.of_last_release, case.model, inputs, case.new_inputs, case.seed
+    claims["last release"] = case.keep("last release", lambda: release.submit(*job).result())
+    if not model.reads_pictures:
+        occlusion = rankings.of_word_occlusion, model, inputs, TEXT_PASSES
+        claims["occlusion"] = case.keep("occlusion", *occlusion)
+        if find_spec("interpreto"):
+            interpreto = rankings.of_interpreto, case.model, inputs, case.seed
+            claims["Interpreto"] = case.keep("Interpreto", *interpreto)
+    return claims
+
+
+def judged(case, claims):
+    model = case.classifier
+    inputs = model.pixels(case.new_inputs) if model.reads_pictures else case.new_inputs
+    return [judge(model, inputs, claim, case.seed) for claim in claims]
+
+
+def holding(options):
+    runs = [*product(["reviews, MiniLM", "birds"], options.seeds), ("tweets", 0)]
+    with earlier.process_at() as release:
+        for name, seed in runs:
+            case = load(name, seed, options)
+            for method, claims in claims_by_method(case, release).items():
+                verdicts = case.keep(f"{method}, judged", judged, case, claims)
+                verdicts = pd.DataFrame(verdicts, columns=["holds", "holds_reversed", "gain"])
+                yield {
+                    "case": name,
+                    "seed": seed,
+                    "method": method,
+                    "shown": len(verdicts),
+                    "hold": verdicts["holds"].sum(),
+                    "hold_reversed": verdicts["holds_reversed"].sum(),
+                    "mean_gain": verdicts["gain"].mean(),
+                }
+
+
+JOBS = {job.__name__: job for job in (marks, holding)}
 
 
 def main(argv=None):
-    options = command.parse_with_cache(__doc__, argv, jobs=["marks"])
-    keys, measures = ["mark", "marked_in_training"], ["flips", "found", "first", "in_a_rule"]
-    summary = report.summarise(list(planted_marks(options)), keys, measures)
-    report.publish("explaining_marks", summary, None, options, digits=3)
+    options = command.parse_with_cache(__doc__, argv, jobs=list(JOBS))
+    for name in options.jobs:
+        table = pd.DataFrame(JOBS[name](options))
+        report.publish(f"explaining_{name}", table, None, options, digits=3)
 
 
 if __name__ == "__main__":
