@@ -170,7 +170,7 @@ def _as_regions(
     kept, n_parts = np.unique(leads[leads >= 0], return_counts=True)
     positions = np.where(leads >= 0, np.searchsorted(kept, leads), -1).astype(np.int16)
     grids = {row: positions[grid] for row, grid in grids.items()}
-    for mark in np.flatnonzero(n_parts > 1):
+    for mark in np.flatnonzero(n_parts > 1).tolist():
         _drop_halo(grids, mark, reading)
     names = whole.concept_names_[kept]
     return _only(whole, kept), RegionEditor(

@@ -130,7 +130,7 @@ class Corpus:
             for step in (-before - 1, after + 1)
         )
         # The concept may lie on a template's word, and stand for the rarest one beside it.
-        steps = np.arange(-before, after + 1)
+        steps = range(-before, after + 1)
         step = min(steps, key=lambda step: (self._commonness(places[0] + step), abs(step)))
         places = places + step
         seeds = places if step else seeds
