@@ -34,10 +34,16 @@ def process_for(folder):
 
 
 @contextmanager
-def process_at(commit=RELEASE):
+def folder_at(commit=RELEASE):
+    """A folder that holds the package as it was."""
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "skanycbm"])
     with tempfile.TemporaryDirectory() as folder:
         with tarfile.open(fileobj=io.BytesIO(archive)) as package:
             package.extractall(folder, filter="data")
-        with process_for(folder) as process:
-            yield process
+        yield folder
+
+
+@contextmanager
+def process_at(commit=RELEASE):
+    with folder_at(commit) as folder, process_for(folder) as process:
+        yield process
