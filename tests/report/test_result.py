@@ -7,12 +7,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from matplotlib.figure import Figure
 
-from skanycbm import check_model, results
-from skanycbm.edits import Add
+from skanycbm import check_model, fix_model, results
+from skanycbm.edits import Add, Swap
 from tests.fixtures import record_pickles
 
 PICKLES = Path(record_pickles.__file__).parent / "pickles-0.3"
@@ -34,6 +36,10 @@ def load(kind):
         return check_model(
             lambda texts: ["Yelp" in text for text in texts], ["a", "b"], Add("Yelp")
         )
+    if kind == "Fix":
+        net = torch.nn.Linear(2, 2, bias=False)
+        net.weight.data = torch.tensor([[0.0, 0.0], [2.0, 1.0]])
+        return fix_model(net, np.c_[np.linspace(-2, 2, 200), np.zeros(200)], Swap([0, 1], column=1))
     return record_pickles.load(PICKLES / f"{STORED[kind]}.pickle")
 
 
