@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -362,6 +363,7 @@ def test_a_function_is_explained_without_torch():
         ({"inputs": [f"w{n}" for n in range(30)]}, "nothing to test"),
         ({"inputs": [{"a": 1}] * 30}, "Pass texts, pictures, a DataFrame"),
         ({"inputs": ["a text"] * 30 + [None]}, "inputs has None in row 30"),
+        ({"inputs": csr_array(np.eye(30))}, "inputs is a sparse matrix"),
         ({"y": [0, 1]}, "there are 300 inputs"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from PIL import Image
+from scipy.sparse import issparse
 
 from skanycbm._blackbox.model import Model, as_model
 from skanycbm._blackbox.running.keys import key_of
@@ -34,6 +35,11 @@ class Inputs:
 
     def __init__(self, inputs: Any, *, has_processor: bool, has_marks: bool) -> None:
         """Strings are pictures' files if a model has a processor, or an edit has marks."""
+        if issparse(inputs):
+            raise TypeError(
+                "inputs is a sparse matrix, whose rows cannot be edited. Pass the texts with the "
+                "whole pipeline, or inputs.toarray()."
+            )
         inputs = plain(inputs)
         self.table = inputs if isinstance(inputs, pd.DataFrame) else None
         self.values = inputs if self.table is not None else by_position(inputs, "inputs", "input")
