@@ -1,6 +1,6 @@
 """Does a model give the same answers when its inputs are edited?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from skanycbm._editing.checking.measures import Evidence, change_in_flips, stron
 from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.versions import Inputs, Trial, try_edits
 from skanycbm._editing.edits.files import as_edits
-from skanycbm._editing.edits.kinds import Paste
+from skanycbm._editing.edits.kinds import Edit, Paste
 from skanycbm._messages.arguments import COUNT, FRACTION, JOBS, NON_NEGATIVE, VERBOSE, check_value
 from skanycbm._messages.wording import counted, listing, parameter
 from skanycbm._numerics.backend import is_module
@@ -136,6 +136,28 @@ def check_model(
         n_jobs=n_jobs,
         verbose=verbose,
     )
+    given, rows, units = read_arguments(inputs, edits, models, groups, y)
+
+    trial = try_edits(models, given, edits, max_rows or len(given), seed, verbose)
+    truths = {}
+    for name, run in trial.runs.items():
+        if not len(run.outputs):
+            truths[name] = np.empty(0)
+        else:
+            check_tolerance(tolerance, run.task)
+            trial.runs[name], truths[name] = with_truth(models[name], run, y, rows)
+    evidence = {
+        (name, edit.name): Evidence.of(edit, trial.versions, run, units, tolerance)
+        for name, run in trial.runs.items()
+        for edit in edits
+    }
+    return check_of(trial, evidence, {} if y is None else truths, max_flips)
+
+
+def read_arguments(
+    inputs: Any, edits: Sequence[Edit], models: dict[str, Model], groups: Any, y: Any
+) -> tuple[Inputs, Rows, np.ndarray]:
+    """The inputs, their rows and each one's unit, as far as they can be checked before a run."""
     given = Inputs(
         inputs,
         has_processor=any(model.processor is not None for model in models.values()),
@@ -146,24 +168,12 @@ def check_model(
     units = units_of(len(given), check_groups(groups, rows))
     if y is not None:
         check_truth(y, models, rows)
+    return given, rows, units
 
-    trial = try_edits(models, given, edits, max_rows or len(given), seed, verbose)
-    truths = {}
-    for name, run in trial.runs.items():
-        if not len(run.outputs):
-            truths[name] = np.empty(0)
-        elif tolerance is not None and run.task != "regression":
-            raise ValueError(
-                parameter("tolerance") + " is for a model of quantities. Leave it out."
-            )
-        else:
-            trial.runs[name], truths[name] = with_truth(models[name], run, y, rows)
-    evidence = {
-        (name, edit.name): Evidence.of(edit, trial.versions, run, units, tolerance)
-        for name, run in trial.runs.items()
-        for edit in edits
-    }
-    return check_of(trial, evidence, {} if y is None else truths, max_flips)
+
+def check_tolerance(tolerance: float | None, task: str) -> None:
+    if tolerance is not None and task != "regression":
+        raise ValueError(parameter("tolerance") + " is for a model of quantities. Leave it out.")
 
 
 def _models(net: Any, **options: Any) -> dict[str, Model]:

@@ -8,20 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from skanycbm._blackbox.model import Model, as_model
-from skanycbm._blackbox.running.outputs import QUANTITIES, Scores, read_outputs
+from skanycbm._blackbox.running.outputs import Scores, read_outputs
 from skanycbm._data.files.staging import staged_folder
-from skanycbm._data.folds import make_rng, units_of
-from skanycbm._data.rows import Rows, check_groups
-from skanycbm._editing.checking.study import check_truth, truth_of
-from skanycbm._editing.checking.versions import Inputs
+from skanycbm._data.folds import make_rng
+from skanycbm._editing.checking.study import check_tolerance, read_arguments, truth_of
 from skanycbm._editing.edits.files import as_edits
-from skanycbm._editing.edits.kinds import Edit, Paste, Swap
+from skanycbm._editing.edits.kinds import Edit, Swap
 from skanycbm._editing.fixing import folder
 from skanycbm._editing.fixing.cases import NO_ROW, Parts, UnseenWords, split
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix
 from skanycbm._editing.fixing.verdict import Judge
 from skanycbm._messages.arguments import COUNT, FLAG, FRACTION, NON_NEGATIVE, SHARE, check_value
-from skanycbm._messages.wording import parameter
 
 
 def fix_model(
@@ -127,23 +124,14 @@ def fix_model(
     readers = {"tokenizer": tokenizer, "processor": processor, "max_length": max_length}
     how = {"classes": classes, "task": task, "y": y, "batch_size": batch_size, "verbose": verbose}
     model = _network(net, device=device, **readers, **how)
-    has_marks = any(isinstance(edit, Paste) for edit in [*edits, *watch])
-    given = Inputs(inputs, has_processor=model.processor is not None, has_marks=has_marks)
-    rows = Rows(len(given))
-    rows.check(inputs, "inputs")
-    units = units_of(len(given), check_groups(groups, rows))
-    if y is not None:
-        check_truth(y, {model.name: model}, rows)
+    given, rows, units = read_arguments(inputs, [*edits, *watch], {model.name: model}, groups, y)
     check = partial(folder.check_replaceable, network=model.module, overwrite=overwrite)
     with nullcontext() if path is None else staged_folder(Path(path), check) as stage:
         parts = split(given, edits, units, max_flips, max_rows or len(given), seed)
         sample = given.batch([given[row] for row in parts.test[:8]])
         scores, keys = replace(model, verbose=False).scores(sample)
         run = read_outputs(scores, keys, model.hints)
-        if tolerance is not None and run.task != QUANTITIES:
-            raise ValueError(
-                parameter("tolerance") + " is for a model of quantities. Leave it out."
-            )
+        check_tolerance(tolerance, run.task)
         truth = None if y is None else truth_of(y, run, rows)
         judge = Judge(given, units, truth, max_flips, tolerance, seed, verbose)
         fix = _fix(model, parts, edits, watch, unseen_words, judge, scores, run.task)

@@ -54,6 +54,7 @@ class RegionEditor(Editor):
     outputs: pd.DataFrame
     """The model's, by row."""
     _sizes: dict[int, tuple[int, int]] = field(default_factory=dict)
+    _orders: dict[tuple[str, ...], list[int]] = field(default_factory=dict)
 
     def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
         """The control has the same mask in the same place, but a `_twin` for the picture with it.
@@ -114,8 +115,11 @@ class RegionEditor(Editor):
 
     def by_area(self, concepts: Sequence[str]) -> list[int]:
         """The rows, from the one with the least of these concepts to the one with the most."""
-        wanted = self.presence.columns.get_indexer(pd.Index(concepts))
-        return sorted(self.grids, key=lambda row: np.isin(self.grids[row], wanted).mean())
+        if (key := tuple(concepts)) not in self._orders:
+            wanted = self.presence.columns.get_indexer(pd.Index(concepts))
+            areas = {row: np.isin(grid, wanted).mean() for row, grid in self.grids.items()}
+            self._orders[key] = sorted(areas, key=areas.__getitem__)
+        return self._orders[key]
 
     def _fillers(self, concepts: Sequence[str]) -> list[int]:
         return self.by_area(concepts)[:N_FILLERS]
@@ -130,7 +134,9 @@ class RegionEditor(Editor):
 
     def _mark(self, concepts: Sequence[str], row: int, source: Any) -> Image.Image:
         """A whole picture, transparent but for where `row` has the concept. It shows `source`."""
-        image = self._image(source).resize(self._image(row).size)
+        image = self._image(row)
+        if source != row:
+            image = self._image(source).resize(image.size)
         return cut_out(image, self._cells(concepts, row), self._box(row))
 
     def _open(self, row: int) -> Any:
