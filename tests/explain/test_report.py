@@ -1,10 +1,12 @@
 """What an explanation's page says of its own limits, and how it behaves in a browser."""
 
+import io
 import re
 
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from PIL import Image
 from scipy.special import expit
 
 from skanycbm import explain_model
@@ -100,6 +102,8 @@ def test_in_a_browser_links_stay_in_the_frame_and_pictures_enlarge(spots, browse
     frame = page.frame_locator("iframe")
     picture = frame.locator(".pictures svg").first
     small = picture.bounding_box()["width"]
+    # A frame keeps a white mark at the picture's edge apart from the page.
+    assert Image.open(io.BytesIO(picture.screenshot())).convert("L").getpixel((1, 20)) == 0x77
     picture.click()
     assert picture.bounding_box()["width"] > 3 * small
     page.mouse.click(40, 40)
