@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import is_regressor
 
 from skanycbm._blackbox.running.functions import run_function
 from skanycbm._blackbox.running.outputs import TASKS, Hints, Run, Scores, read_outputs, task_of
-from skanycbm._data.containers import by_position, plain
+from skanycbm._data.containers import plain
 from skanycbm._messages.arguments import COUNT, JOBS, VERBOSE, check_option, check_value, is_auto
 from skanycbm._messages.wording import brief, parameter
 from skanycbm._numerics.backend import is_module
@@ -33,16 +34,21 @@ class Model:
     count: Callable[[int], None] | None = None
     """Is told the size of each batch that a module runs, including any that it runs again."""
 
+    @cached_property
+    def tokenising(self) -> Any:
+        """The `Tokenising` of a model of texts, and None for any other."""
+        if self.tokenizer is None:
+            return None
+        from skanycbm._blackbox.network.tokenising import Tokenising
+
+        return Tokenising(self.tokenizer, self.module, self.max_length)
+
     def run(self, inputs: Any) -> Run:
         return read_outputs(*self.scores(inputs), self.hints)
 
     def scores(self, inputs: Any) -> tuple[Scores, np.ndarray]:
         """Each input's scores and key. Inputs that the model would read alike run once."""
         inputs = plain(inputs)
-        if not hasattr(inputs, "shape") or len(inputs.shape) < 2:
-            inputs = by_position(inputs, "inputs", "input")
-        if (inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)) == 0:
-            raise ValueError("inputs is empty. Pass at least one.")
         if self.function is not None:
             return run_function(self.function, inputs, self.batch_size, self.n_jobs, self.verbose)
         from skanycbm._blackbox.running.networks import run_network
@@ -102,6 +108,15 @@ def as_model(
     return model
 
 
+def load_model(name: Any, argument: str, device: Any, **options: Any) -> Model:
+    """A classifier from the Hub or a folder. `options` are those of `load_classifier`."""
+    from skanycbm._blackbox.network.hub import load_classifier
+    from skanycbm._blackbox.running.networks import on_device
+
+    network, reader = load_classifier(os.path.expanduser(name), argument, **options)  # noqa: PTH111
+    return _of_network(on_device(network, device, in_place=True), reader)
+
+
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -110,10 +125,7 @@ def _model_of(net: Any, device: Any) -> Model:
     if isinstance(net, Model):
         return net
     if isinstance(net, str | os.PathLike):
-        from skanycbm._blackbox.network.hub import load_classifier
-
-        network, reader = load_classifier(os.path.expanduser(net), "net")  # noqa: PTH111
-        return _of_network(network, reader, device, is_ours=True)
+        return load_model(net, "net", device)
     if isinstance(net, tuple | list) and len(net) == 2 and is_module(net[0]):
         return _of_network(*net)
     if is_module(getattr(net, "model", None)) and hasattr(net, "tokenizer"):
@@ -138,14 +150,13 @@ def _model_of(net: Any, device: Any) -> Model:
     )
 
 
-def _of_network(network: Any, reader: Any, device: Any = None, *, is_ours: bool = False) -> Model:
+def _of_network(network: Any, reader: Any) -> Model:
     from skanycbm._blackbox.network import huggingface
-    from skanycbm._blackbox.running.networks import on_device
 
     kind = "tokenizer" if huggingface.is_tokenizer(reader) else "processor"
     return Model(
         huggingface.name_of(network),
-        on_device(network, device, in_place=is_ours),
+        network,
         hints=Hints(
             stated=huggingface.task_of(network),
             names=huggingface.class_names(network),

@@ -1,6 +1,6 @@
 """One layer's rows, widened and checked only as they are read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,6 +80,10 @@ class Embeddings:
     def blocks(self, width: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
         """Every row, a block at a time; `width` is that of anything wider made from a block."""
         return read_blocks(self, width=width)
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray], width: int = 0) -> np.ndarray:
+        """What `function` gives for every row. It gets them in `blocks`."""
+        return gather(((rows, function(block)) for rows, block in self.blocks(width)), len(self))
 
     def is_constant(self) -> bool:
         first = self[:1]

@@ -21,11 +21,6 @@ class Answers:
         return self.truth >= 0 if self.run.task == CLASSES else ~np.isnan(self.truth).all(axis=1)
 
     @cached_property
-    def are_bare(self) -> bool:
-        """Whether the model gives answers without probabilities."""
-        return bool(np.isin(self.run.outputs, (0, 1)).all())
-
-    @cached_property
     def is_wrong(self) -> np.ndarray:
         """A quantity is only nearer or further, and never counts as wrong."""
         rows = np.arange(len(self.truth))

@@ -71,7 +71,7 @@ def _chosen(answers: Answers, rows: np.ndarray) -> list[Case]:
         doubtful = ranked[sureness[ranked] < DOUBT]
         kinds = {
             "Mistaken": worst,
-            "Answered" if answers.are_bare else "Sure": surest[sureness[surest] >= DOUBT],
+            "Answered" if answers.run.is_bare else "Sure": surest[sureness[surest] >= DOUBT],
             "Doubtful": doubtful[::-1][:2],
         }
         return [Case(kind, row, given[row]) for kind in kinds for row in kinds[kind].tolist()]
@@ -122,7 +122,7 @@ def _card(
     facts = [f"Its probability is {value:.0%}."]
     if run.task == QUANTITIES:
         facts = [f"The model gives {value:.4g}."]
-    elif answers.are_bare:
+    elif run.is_bare:
         facts = [f"The model gives no probability, so this counts as {value:.0%}."]
     if not marked:
         facts.append("No single part moves that when it is removed.")
@@ -131,11 +131,10 @@ def _card(
         note = f"The true answer is {_true_answer(answers, case)}."
     mends = np.flatnonzero(answers.shortfall(jointly, [row] * len(jointly)) <= 0)
     if len(mends):
-        mended = run._replace(outputs=np.vstack([jointly[mends[0]], run.outputs[row]]))
-        heading = f"Without what is marked, it answers {answer_of(mended, 0)}"
-        mend = parts.shown(dict.fromkeys(removed := removals[mends[0]], 1.0))
+        removed, answer = removals[mends[0]], answer_of(run._replace(outputs=jointly), mends[0])
+        heading = f"The smallest mend found. Without what is marked, it answers {answer}"
         examples = [] if set(removed) == set(marked) else examples
-        examples.append((f"The smallest mend found. {heading}", [mend]))
+        examples.append((heading, [parts.shown(dict.fromkeys(removed, 1.0))]))
     elif answers.is_wrong[row]:
         note += f" {mender} mends it." if mender else " No small edit was found that mends it."
     bars = [Bar(f"Without {parts.names[at]}", changes[at]) for at in marked]

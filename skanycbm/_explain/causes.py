@@ -112,6 +112,7 @@ def checks(
     # An edit flips about as many answers as it moves probability.
     expected = effects[list(edits)].to_numpy(float).clip(max=0.5)
     wanted = np.maximum(expected * (1 - expected) / precisions**2, FEWEST_CHECKED).astype(int)
+    # Each gets its part of what it and the later ones want.
     shares = CHECKING * wanted / wanted[::-1].cumsum()[::-1]
     return {
         name: _check(bench, edits[name], rows, count, bench.passes.spare(share))
@@ -126,8 +127,8 @@ def _check(bench: Bench, edit: Edit, rows: np.ndarray, count: int, budget: float
         if (budget := budget - passes.cost(row, versions.values())) < 0:
             break
         n_affordable += 1
-    model: Any = passes.as_model()
-    trial = try_edits({"": model}, passes.inputs, [edit], n_affordable, seed, False, among=among)
+    models = {"": passes.as_model()}
+    trial = try_edits(models, passes.inputs, [edit], n_affordable, seed, False, among=among)
     units = np.arange(len(passes.inputs))
     evidence = Evidence.of(edit, trial.versions, trial.runs[""], units, None)
     return check_of(trial, {("", edit.name): evidence}, {}, max_flips=0.05)

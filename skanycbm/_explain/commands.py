@@ -41,10 +41,10 @@ def next_steps(story: "Story") -> list[tuple[str, str]]:
         ("Check a concept's name in a browser, rename it, or teach a new one:", "skanycbm teach ."),
     ]
     if story.bottleneck is not None:
-        record = folder.input_records(story.plan.inputs.exhibits, story.answers)[0]
+        record = next(folder.input_records(story.plan.inputs.exhibits, story.answers))
         review = f"skanycbm review {folder.MODEL} {folder.LAYERS} --texts {folder.INPUTS}"
-        review += " --image-column picture" * ("picture" in record)
-        review += " --y-column true_class" * ("true_class" in record)
+        review += " --image-column picture" if "picture" in record else ""
+        review += " --y-column true_class" if "true_class" in record else ""
         steps.append(("Correct a concept in a browser, and see the answer change:", review))
     probe = f"skanycbm probe {folder.LAYERS} --out probing"
     return [*steps, ("Test how well each saved layer holds each concept:", probe)]

@@ -11,9 +11,8 @@ from skanycbm._data.concepts.detection import infer_schema
 from skanycbm._data.concepts.kinds import SEPARATOR
 from skanycbm._discovery.dictionary.directions import PRESENT
 from skanycbm._discovery.dictionary.estimator import ConceptDictionary
-from skanycbm._discovery.dictionary.gallery import choose_examples
+from skanycbm._discovery.dictionary.gallery import choose_examples, frequency
 from skanycbm._discovery.dictionary.naming import MOST_WORDS, made_unique
-from skanycbm._discovery.dictionary.report import frequency
 from skanycbm._editing.edits.rewriting import Words
 from skanycbm._explain.association import with_answers
 from skanycbm._explain.editors.base import Editor

@@ -12,18 +12,13 @@ from skanycbm._blackbox.head.anatomy import Anatomy, Head, find_anatomy
 from skanycbm._blackbox.model import Model, as_model
 from skanycbm._blackbox.network import huggingface
 from skanycbm._blackbox.network.hub import load_body
-from skanycbm._blackbox.network.processing import as_tensor
 from skanycbm._blackbox.network.sites import check_network
-from skanycbm._blackbox.network.tokenising import Tokenising, check_texts
 from skanycbm._blackbox.running.networks import link_of, member_key
 from skanycbm._blackbox.running.outputs import QUANTITIES, Hints, Scores, find_task
 from skanycbm._data.stack import LayerStack, side_by_side
 from skanycbm._explain.model_inputs import ModelInputs
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.backend import is_module
-
-UNKNOWN_WORDS = 0.05
-"""The share of unknown tokens from which the report tells of them."""
 
 
 class Extracted(NamedTuple):
@@ -79,25 +74,25 @@ class Network:
             for member, row in zip(members, scores, strict=True):
                 keys[member.sample], rows[member.sample] = member_key(member), row
 
-        how = {"ids": ids, "see": None if self.hints is None else see}
-        stacks = dict(zip(wanted, extractor.run(source, list(wanted.values()), **how), strict=True))
-        first = stacks["mean" if "mean" in stacks else "head"]
+        watcher = None if self.hints is None else see
+        extracted = extractor.run(source, list(wanted.values()), ids=ids, see=watcher)
+        stacks = dict(zip(wanted, extracted, strict=True))
+        first, tokens = stacks["mean" if "mean" in stacks else "head"], stacks.get("tokens")
         if self.hints is None:
-            return Extracted(first, stacks.get("tokens"))
+            return Extracted(first, tokens)
         values = np.array([rows[sample] for sample in range(source.n_samples)])
         link = link_of(extractor.module, values, source.feed, source.members([0])[0])
         scores = Scores(values, link=link)
         has_link = find_task(scores, self.hints) != QUANTITIES
         if head and head.gives(values, stacks["head"][head.input.layers], has_link=has_link):
-            stack = side_by_side(first, stacks["head"])
-            return Extracted(stack, stacks.get("tokens"), head, (scores, keys))
-        return Extracted(first, stacks.get("tokens"), None, (scores, keys))
+            return Extracted(side_by_side(first, stacks["head"]), tokens, head, (scores, keys))
+        return Extracted(first, tokens, None, (scores, keys))
 
 
 def _for_extraction(values: Any, extractor: Extractor) -> Any:
     if extractor.reader is not None:
         return values
-    return ArraySource(as_tensor(values, extractor.module), extractor.module, extractor.batch_size)
+    return ArraySource(values, extractor.module, extractor.batch_size)
 
 
 def as_reader(reader: Any, *, for_pictures: bool, **options: Any) -> Model:
@@ -114,31 +109,3 @@ def as_reader(reader: Any, *, for_pictures: bool, **options: Any) -> Model:
             "folder, a SentenceTransformer, or a torch module with its tokenizer or processor."
         )
     return as_model(reader, **options)
-
-
-def limits_of_reading(model: Model, texts: Any, subject: str) -> list[str]:
-    """What a model of texts does not read of them."""
-    tokenising, texts = tokenising_of(model), check_texts(texts, "inputs")
-    unknown_id = getattr(model.tokenizer, "unk_token_id", None)
-    n_cut = n_tokens = n_unknown = 0
-    for encoded in tokenising.encode_all(texts):
-        ids = np.array(encoded.ids)[~np.array(encoded.is_added, dtype=bool)]
-        n_cut += tokenising.is_cut(texts[encoded.sample], encoded)
-        n_tokens += len(ids)
-        n_unknown += int((ids == unknown_id).sum())
-    limits = []
-    if n_cut:
-        limits.append(
-            f"{n_cut:,} of the {len(texts):,} texts were cut to the {tokenising.limit:,} tokens "
-            f"that {subject} reads. This report says nothing of the rest of them."
-        )
-    if n_unknown >= UNKNOWN_WORDS * n_tokens > 0:
-        limits.append(
-            f"{n_unknown / n_tokens:.0%} of the tokens are unknown to the tokenizer, and {subject} "
-            "cannot tell such words apart. It may not be made for this language."
-        )
-    return limits
-
-
-def tokenising_of(model: Model) -> Tokenising:
-    return Tokenising(model.tokenizer, model.module, model.max_length)

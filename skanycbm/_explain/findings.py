@@ -72,7 +72,8 @@ def investigate(
     confirming = np.random.default_rng(seed).permutation(np.sort(confirming))
     table = with_answers(concepts.labels, answers.run, independent)
     table["verdict"] = np.where(table["is_clear"], GOES_WITH, UNTESTED)
-    table = table.assign(importance=0.0, n_edited=0)
+    # A cause's `output` becomes the one that it moves, which need not be the one that it goes with.
+    table = table.assign(goes_with=table["output"], importance=0.0, n_edited=0)
     bench, edits, mendings = None, {}, {}
     if concepts.editor is not None:
         editable = concepts.editor.presence.columns
@@ -127,7 +128,7 @@ def _parts(
         phrases = [
             text for edit in edits.values() if isinstance(edit, Add) for text in edit.phrases
         ]
-        return lambda row: parts.of_text(given[row], phrases, _reach(passes))
+        return lambda row: parts.of_text(given[row], phrases, passes.model.tokenising)
     if (table := inputs.table) is not None:
         places = {name: place for place, name in enumerate(ranked)}
         names = sorted(inputs.columns, key=lambda name: places.get(plain_name(name), len(places)))
@@ -140,7 +141,7 @@ def _parts(
     nearest = np.argsort(passes.distances(outputs, outputs.mean(axis=0)), kind="stable")
 
     def of_picture(row: int) -> parts.Parts:
-        filler = layers.as_image(given[int(nearest[int(nearest[0] == row)])], inputs.levels)
+        filler = layers.as_image(given[int(nearest[nearest != row][0])], inputs.levels)
         marks: parts.Marks = {}, WHOLE
         value, box = given[row], None
         if isinstance(editor, RegionEditor):
@@ -149,14 +150,6 @@ def _parts(
         return parts.of_picture(value, filler, inputs.levels, marks, show)
 
     return of_picture
-
-
-def _reach(passes: Passes) -> Callable[[str], tuple[int, int]]:
-    if passes.model.tokenizer is None:
-        return lambda text: (0, len(text))
-    from skanycbm._explain.extraction import tokenising_of
-
-    return tokenising_of(passes.model).reach
 
 
 def _menders(mendings: dict[str, Mending], sample: Sample) -> dict[int, str]:

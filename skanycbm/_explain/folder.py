@@ -6,6 +6,7 @@ start from the folder, where those of format 1 are absolute.
 
 import json
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -55,20 +56,19 @@ def _usual_files(path: Path) -> set[str]:
     return {REPORT, CONCEPTS, MODEL, DICTIONARY, INPUTS, MANIFEST, *stacks}
 
 
-def input_records(exhibits: Exhibits, answers: Answers) -> list[dict[str, Any]]:
+def input_records(exhibits: Exhibits, answers: Answers) -> Iterator[dict[str, Any]]:
     """Each input's `text`; for a picture that is its name, and a file also has its `picture`."""
-    records: list[dict[str, Any]] = []
     has_truth = answers.run.task == CLASSES and answers.is_known.any()
     for row, place in enumerate(answers.truth):
         if isinstance(exhibits, Texts):
-            records.append({"text": exhibits[row]})
+            record: dict[str, Any] = {"text": exhibits[row]}
+        elif name := exhibits.pictures.file_name(row):
+            record = {"text": name, "picture": str(exhibits.pictures.source(row))}
         else:
-            records.append({"text": exhibits.pictures.file_name(row) or f"Picture {row}"})
-            if exhibits.pictures.file_name(row):
-                records[-1]["picture"] = str(exhibits.pictures.source(row))
+            record = {"text": f"Picture {row}"}
         if has_truth:
-            records[-1]["true_class"] = answers.run.names[place] if place >= 0 else None
-    return records
+            record["true_class"] = answers.run.names[place] if place >= 0 else None
+        yield record
 
 
 def read_records(folder: Path) -> list[dict[str, Any]]:
@@ -89,7 +89,6 @@ def read_records(folder: Path) -> list[dict[str, Any]]:
 
 def _seen_from(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
     """With its picture's shortest path from `folder`, which links may lengthen or shorten."""
-    record = dict(record)
     if (picture := record.pop("picture", None)) is not None:
         # Windows has no way from one drive to another.
         with suppress(ValueError):
@@ -98,7 +97,7 @@ def _seen_from(folder: Path, record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def save(folder: Path, result: Explanation, records: list[dict[str, Any]], path: Path) -> None:
+def save(folder: Path, result: Explanation, records: Iterable[Any], path: Path) -> None:
     """All but the token rows, which the extraction has written. `folder` will move to `path`."""
     stack = result.stack
     table: Any = stack.concepts

@@ -159,7 +159,7 @@ def explain_model(
         check_truth(y, {model.name: model}, rows)
     if model.module is not None:
         model = as_model(model, batch_size=batch_size)
-        first = as_model(model, verbose=False).run(model_inputs.take([0, 1]))
+        first = as_model(model, verbose=False).run(model_inputs.given.take([0, 1]))
         if y is not None:
             truth_of(y, first, rows)
     network = None
@@ -213,8 +213,9 @@ def _keywords(model: Model, reading: dict[str, Any]) -> list[str]:
     is_network = model.module is not None
     given = [name for name, value in reading.items() if value is not None and is_network]
     keywords = [f"{name}={reading[name] if name == 'max_length' else name}" for name in given]
-    keywords += [f"task={model.hints.task!r}"] * (model.hints.task is not None)
-    return keywords + ["classes=classes"] * (model.hints.classes is not None)
+    if model.hints.task is not None:
+        keywords.append(f"task={model.hints.task!r}")
+    return keywords if model.hints.classes is None else [*keywords, "classes=classes"]
 
 
 def _check_needs_no_layer(model: Model, noun: str, table: Any, **options: Any) -> None:

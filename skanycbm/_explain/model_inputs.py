@@ -40,13 +40,10 @@ class ModelInputs:
     def __len__(self) -> int:
         return len(self.given)
 
-    def take(self, rows: list[int]) -> Any:
-        return self.given.batch([self.given[row] for row in rows])
-
     def trial(self) -> Any:
         """One input twice. A text of one token would not show which layers have tokens."""
         rows = range(min(len(self), N_CANDIDATES) if self.noun == TEXT else 1)
-        return self.take([max(rows, key=lambda row: len(str(self.given[row])))] * 2)
+        return self.given.take([max(rows, key=lambda row: len(str(self.given[row])))] * 2)
 
     @cached_property
     def columns(self) -> dict[str, Any]:
@@ -82,7 +79,7 @@ def cell_text(cell: Any, digits: int = 4) -> str:
 
 def are_pictures(inputs: Any) -> bool:
     """For a model that does not say what it takes. A file's name is no text to explain."""
-    given = Inputs(inputs, has_processor=False, has_marks=False)
+    given = Inputs(inputs)
     if not isinstance(first := given[0], str):
         return given.are_pictures
     return Path(first).suffix.lower() in picture_endings() and Path(first).expanduser().is_file()
@@ -91,7 +88,7 @@ def are_pictures(inputs: Any) -> bool:
 def read_model_inputs(inputs: Any, model: Model, tokenizer: Any) -> ModelInputs:
     """Arrays become PIL images only for the `model`'s own processor, as they do in a check."""
     has_files = model.module is None and are_pictures(inputs)
-    given = Inputs(inputs, has_processor=model.processor is not None, has_marks=has_files)
+    given = Inputs(inputs, has_processor=model.processor is not None, has_files=has_files)
     values, rows, first = given.values, Rows(len(given)), given[0]
     if given.pictures is not None:
         return ModelInputs(given, Pictures.of(values, rows, "inputs"), PICTURE)

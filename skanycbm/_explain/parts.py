@@ -36,11 +36,11 @@ class Parts(NamedTuple):
     """The input with some parts marked, each with a strength up to 1."""
 
 
-def of_text(value: Any, phrases: Sequence[str], reach: Callable[[str], tuple[int, int]]) -> Parts:
+def of_text(value: Any, phrases: Sequence[str], tokenising: Any) -> Parts:
     """Each of `phrases` is one part. In a long text, so are a few words that the model reads."""
     texts, spans = rewriting.texts_in(value, None), []
     for place, text in texts.items():
-        start, end = reach(text)
+        start, end = (0, len(text)) if tokenising is None else tokenising.reach(text)
         whole = rewriting.Words(phrases).spans_in(text[start:end])
         words = word_spans(text[start:end]).tolist()
         words = [span for span in words if not any(a < span[1] and span[0] < b for a, b in whole)]

@@ -68,7 +68,7 @@ class Passes:
 
     def read(self, values: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Their outputs and keys. Pictures are made and run a few at a time."""
-        if not (parts := [self._scores(part) for part in _in_parts(values)]):
+        if not (parts := [self.scores(part) for part in _in_parts(values)]):
             return self.run.outputs[:0], self.run.keys[:0]
         scores, keys = joined(parts)
         return scores.values, keys
@@ -95,14 +95,9 @@ class Passes:
 
     def as_model(self) -> Model:
         """For a check, which so shares these passes."""
-        hints = Hints(self.run.task, self.run.names)
-        return _Counted(self.model.name, function=self._scores_of_batch, hints=hints)
+        return _Counted(self.model.name, hints=Hints(self.run.task, self.run.names), passes=self)
 
-    def _scores_of_batch(self, batch: Any) -> tuple[Scores, np.ndarray]:
-        rows = Inputs(batch, has_processor=False, has_marks=False)
-        return self._scores([rows[row] for row in range(len(rows))])
-
-    def _scores(self, values: list[Any]) -> tuple[Scores, np.ndarray]:
+    def scores(self, values: list[Any]) -> tuple[Scores, np.ndarray]:
         digests = [*map(digest_of, values)]
         new = {d: value for d, value in zip(digests, values, strict=True) if d not in self._known}
         if new:
@@ -136,11 +131,11 @@ class Passes:
 
 @dataclass(frozen=True, eq=False)
 class _Counted(Model):
-    function: Any = None
-    """It gives the keys too."""
+    passes: Any = None
 
     def scores(self, inputs: Any) -> tuple[Scores, np.ndarray]:
-        return self.function(inputs)
+        rows = Inputs(inputs)
+        return self.passes.scores([rows[row] for row in range(len(rows))])
 
 
 def _in_parts(values: Iterable[Any]) -> Iterator[list[Any]]:

@@ -1,5 +1,6 @@
 """The report of `explain_model`. It opens on its proof, and says what it does not know."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from skanycbm._anycbm.rules import report as rules_report
 from skanycbm._anycbm.rules.study import FEWEST_UNITS
 from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES
-from skanycbm._discovery.dictionary.report import HOW_TO_READ
+from skanycbm._discovery.dictionary.gallery import CARDS, SCORES
 from skanycbm._explain import commands
 from skanycbm._explain.answers import Answers
 from skanycbm._explain.association import Mistake
@@ -19,13 +20,16 @@ from skanycbm._explain.concepts import Concepts
 from skanycbm._explain.findings import Discoveries
 from skanycbm._explain.model_inputs import PICTURE, ROW, TEXT
 from skanycbm._messages.wording import counted, percent
-from skanycbm._report.marks import Bar, Card
+from skanycbm._report.marks import Card
 from skanycbm._report.page import Page, Section
 
 if TYPE_CHECKING:
     from skanycbm._explain.steps import ExplanationPlan
 
 N_LEADING, N_OPEN, MOST_RULES = 6, 3, 30
+
+UNKNOWN_WORDS = 0.05
+"""The share of unknown tokens from which the report tells of them."""
 
 NO_FAULT = "A cause need not be a fault. Ask of each whether it should matter for the task."
 METHODS = {
@@ -77,11 +81,13 @@ GIVEN = (
     "The concepts come from the table that was given. If a model labelled it, they are that "
     "model's opinion."
 )
-LIMITS = (
+UNNATURAL = (
     "An edited input may be less natural than a real one, and a control makes up for only part of "
-    "that.",
+    "that."
+)
+SCOPE = (
     "All of this holds for inputs like these, and for the concepts at hand. The model may use "
-    "something that is not among them.",
+    "something that is not among them."
 )
 NO_HEAD = (
     "No single linear layer gives this model's outputs, so it has no concept bottleneck to correct."
@@ -136,8 +142,9 @@ def page(story: Story) -> Page:
     return Page(title, _lead(story), sections, has_contents=True)
 
 
-def leading(story: Story) -> list[str]:
-    return [name for name in story.table["concept"] if name in story.concepts.cards][:N_LEADING]
+def leading(story: Story) -> list[Card]:
+    cards = story.concepts.cards
+    return [cards[name] for name in story.table["concept"] if name in cards][:N_LEADING]
 
 
 def _lead(story: Story) -> str:
@@ -161,12 +168,12 @@ def _lead(story: Story) -> str:
 
 def _side(story: Story, line: dict[Any, Any]) -> str:
     run = story.answers.run
-    name, rises = run.names[int(line["output"])], line["correlation"] > 0
+    name, rises = run.names[line["goes_with"]], line["correlation"] > 0
     if run.task == CLASSES:
         return f"with the answer {name}"
-    name = name if isinstance(name, str) else f"output {name}"
     if run.task == LABELS:
         return f"{'with' if rises else 'against'} the label {name}"
+    name = name if isinstance(name, str) else f"output {name}"
     return f"with a {'higher' if rises else 'lower'} {name}"
 
 
@@ -174,10 +181,8 @@ def _cause(story: Story, rank: int, name: str) -> Card:
     """Its sentence and one example are in sight, and the evidence and commands are folded."""
     line, check = story.findings.concepts.loc[name].to_dict(), story.findings.checks[name]
     sentence, comparisons = check._finding(0), check._examples[name]  # noqa: SLF001
-    card, evidence = (
-        story.concepts.cards.get(name, Card(name, "Without examples")),
-        _evidence(story, line),
-    )
+    card = story.concepts.cards.get(name, Card(name, "Without examples"))
+    evidence = _evidence(story, line)
     if not (n_checked := check.table["n"].item()):
         sentence = evidence
     else:
@@ -216,15 +221,14 @@ def _evidence(story: Story, line: dict[Any, Any]) -> str:
     if story.plan.inputs.noun == ROW:
         size = _size(story, line["effect"])
         return f"{start} another row's value moved the outputs by {size} {unit}."
-    ways = []
+    ways: list[str] = []
     for way, action in ("out", "taking it out"), ("in", "putting it in"):
         if pd.notna(line[f"effect_{way}"]):
-            effect, control = (
-                _size(story, line[f"{kind}_{way}"]) for kind in ("effect", "control")
-            )
-            ways.append(f"{action} by {effect} (the control by {control})")
-    moves = " and ".join(ways).replace(" by", " moved the outputs by", 1)
-    return f"{start} in {unit}, {moves}."
+            effect = _size(story, line[f"effect_{way}"])
+            control = _size(story, line[f"control_{way}"])
+            verb = "by" if ways else "moved the outputs by"
+            ways.append(f"{action} {verb} {effect} (the control by {control})")
+    return f"{start} in {unit}, {' and '.join(ways)}."
 
 
 def _mends(story: Story, mending: Mending | None) -> str:
@@ -261,7 +265,7 @@ def _all_concepts(story: Story) -> Section:
     concepts, lines = story.concepts, story.findings.concepts.to_dict("index")
     cards = [_whole(story, name, line) for name, line in lines.items() if name in concepts.cards]
     is_from_layer = concepts.dictionary is not None and story.plan.inputs.noun == PICTURE
-    told = list(HOW_TO_READ[:2]) if is_from_layer else []
+    told = [CARDS, SCORES] if is_from_layer else []
     if concepts.editor:
         told.append(
             "“Rides along” means that its edits showed no effect that matters, which a few inputs "
@@ -305,6 +309,31 @@ def mistake_card(mistake: Mistake) -> Card:
     return Card(title, facts, [("Mistakes", mistake.shown)], text_length=200)
 
 
+def limits_of_reading(plan: "ExplanationPlan") -> Iterator[str]:
+    """What a model or a reader of texts does not read of them."""
+    for subject, model in ("the model", plan.model), ("the reader", plan.reader):
+        if model is None or (tokenising := model.tokenising) is None:
+            continue
+        texts = list(plan.inputs.given.values)
+        unknown_id = getattr(model.tokenizer, "unk_token_id", None)
+        n_cut = n_tokens = n_unknown = 0
+        for encoded in tokenising.encode_all(texts):
+            ids = np.array(encoded.ids)[~np.array(encoded.is_added, dtype=bool)]
+            n_cut += tokenising.is_cut(texts[encoded.sample], encoded)
+            n_tokens += len(ids)
+            n_unknown += int((ids == unknown_id).sum())
+        if n_cut:
+            yield (
+                f"{n_cut:,} of the {len(texts):,} texts were cut to the {tokenising.limit:,} "
+                f"tokens that {subject} reads. This report says nothing of the rest of them."
+            )
+        if n_unknown >= UNKNOWN_WORDS * n_tokens > 0:
+            yield (
+                f"{n_unknown / n_tokens:.0%} of the tokens are unknown to the tokenizer, and "
+                f"{subject} cannot tell such words apart. It may not be made for this language."
+            )
+
+
 def limits_of_truth(answers: Answers) -> list[str]:
     n_known = int(answers.is_known.sum())
     if 0 < n_known < FEWEST_UNITS:
@@ -322,8 +351,7 @@ def _rules(story: Story) -> list[Section]:
     rules = story.bottleneck.rules
     if not rules.summary["low"][0] > rules.summary["score"][1:].max():
         return []
-    verdict = [rules_report.verdict(rules)]
-    section = rules_report.section(rules, verdict, MOST_RULES, lambda a, b: Bar(a, b, link=a))
+    section = rules_report.section(rules, [rules_report.verdict(rules)], MOST_RULES)
     return [replace(section, n_open=N_OPEN)]
 
 
@@ -331,10 +359,10 @@ def _limits(story: Story) -> list[str]:
     plan, hints, limits = story.plan, story.plan.model.hints, []
     if story.table["n_edited"].any():
         order = "" if plan.inputs.noun == ROW else " The order also weighs how many inputs have it."
-        limits += [f"{METHODS[plan.inputs.noun]} {TESTED}{order}", LIMITS[0]]
+        limits += [f"{METHODS[plan.inputs.noun]} {TESTED}{order}", UNNATURAL]
     if plan.table is not None or story.concepts.dictionary:
         limits.append(DISCOVERED if plan.table is None else GIVEN)
-    limits.append(LIMITS[1])
+    limits.append(SCOPE)
     if story.bottleneck is None and plan.model.module is not None and plan.reader is None:
         limits.append(NO_HEAD)
     if not (hints.task or hints.stated or hints.is_classifier):

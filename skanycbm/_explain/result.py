@@ -12,7 +12,7 @@ from skanycbm._editing.edits.kinds import Edit
 from skanycbm._explain.editors.base import Editor
 from skanycbm._explain.editors.regions import N_FILLERS, RegionEditor
 from skanycbm._explain.former import upgraded
-from skanycbm._messages.arguments import FLAG, check_value
+from skanycbm._messages.arguments import FLAG, as_list, check_value
 from skanycbm._messages.wording import brief, choices
 from skanycbm._report.marks import Card
 from skanycbm._report.page import Page
@@ -101,7 +101,7 @@ class Explanation(Result):
             For `check_model` and `fix_model`.
         """
         check_value("control", control, FLAG)
-        names = [concepts] if isinstance(concepts, str) else list(dict.fromkeys(concepts))
+        names = list(dict.fromkeys(as_list(concepts)))
         known = [] if self._editor is None else self._editor.presence.columns.tolist()
         if self._editor is None or not names:
             cause = "concepts is empty" if known else "These concepts have no place to edit"
@@ -113,7 +113,7 @@ class Explanation(Result):
                 f"concepts has {brief(unknown[0])}, which cannot be edited. "
                 + choices(unknown[0], known)
             )
-        name = name or " + ".join(names) + " (control)" * control
+        name = name or " + ".join(names) + (" (control)" if control else "")
         if not control:
             return self._editor.edit(names, name)
         if not isinstance(self._editor, RegionEditor):

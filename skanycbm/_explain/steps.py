@@ -115,7 +115,7 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
         units = plan.groups if inputs.table is not None else groups
         shortcuts = study_shortcuts(linear, stack, answers, units, plan.seed, types)
 
-    cautions = (*_limits_of_reading(plan), *cautions, *report.limits_of_truth(answers))
+    cautions = (*report.limits_of_reading(plan), *cautions, *report.limits_of_truth(answers))
     table = findings.tabulated(answers.run, bottleneck)
     story = report.Story(plan, answers, concepts, findings, bottleneck, table, stage is not None)
     scope = f"{counted(len(table), 'concept')}, on {counted(len(inputs), inputs.noun)}"
@@ -130,7 +130,7 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
         edits=findings.edits,
         _editor=concepts.editor,
         _subject=f"{counted(len(findings.edits), 'cause')} among {scope}",
-        _leading=[concepts.cards[name] for name in report.leading(story)],
+        _leading=report.leading(story),
         _report=report.page(story),
         cautions=cautions,
     )
@@ -139,12 +139,9 @@ def _run_steps(plan: ExplanationPlan, stage: Path | None) -> tuple[Explanation, 
 
 def _as_far_as_read(plan: ExplanationPlan) -> ModelInputs:
     """Editing the rest of a long text would take most of the time, and change nothing."""
-    if plan.model.tokenizer is None:
+    if (tokenising := plan.model.tokenising) is None:
         return plan.inputs
-    from skanycbm._explain.extraction import tokenising_of
-
-    texts = [*map(tokenising_of(plan.model).clipped, plan.inputs.given.values)]
-    return replace(plan.inputs, given=Inputs(texts, has_processor=False, has_marks=False))
+    return replace(plan.inputs, given=Inputs([*map(tokenising.clipped, plan.inputs.given.values)]))
 
 
 def _answers(plan: ExplanationPlan, run: Run) -> Answers:
@@ -184,16 +181,6 @@ def _concepts(
     if plan.inputs.noun == TEXT:
         return frequent_words(sample, plan.n_concepts)
     return columns_of(sample)
-
-
-def _limits_of_reading(plan: ExplanationPlan) -> list[str]:
-    limits = []
-    for subject, model in ("the model", plan.model), ("the reader", plan.reader):
-        if model is not None and model.tokenizer is not None:
-            from skanycbm._explain.extraction import limits_of_reading
-
-            limits += limits_of_reading(model, plan.inputs.given.values, subject)
-    return limits
 
 
 def _held_together(groups: np.ndarray | None, keys: np.ndarray) -> tuple[Any, tuple[str, ...]]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 
 from skanycbm._data.concepts.schema import Schema
-from skanycbm._data.embeddings import Embeddings, gather
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.examples import Examples
 from skanycbm._data.folds import make_splits
 from skanycbm._fitting.maps import ArrayMap, Map, load_map
@@ -79,8 +79,7 @@ class Encoder:
 
     def over(self, source: Embeddings, method: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`read`, `rank` or `map`, for every row of a layer."""
-        blocks = source.blocks(width=len(self.schema.names))
-        return gather(((rows, method(block)) for rows, block in blocks), len(source))
+        return source.map(method, len(self.schema.names))
 
 
 class EncoderFit(NamedTuple):

@@ -82,11 +82,11 @@ def shortened(error: Exception, limit: int = 400) -> str:
     return text if len(text) <= limit else f"{text[:limit]} …"
 
 
-def listing(items: Iterable[object], limit: int = 8) -> str:
+def listing(items: Iterable[object], limit: int = 8, quote: Callable[[Any], str] = brief) -> str:
     """Quote the first few items and count the rest."""
     items = list(items)
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(map(brief, items[:limit])) + rest
+    return ", ".join(map(quote, items[:limit])) + rest
 
 
 def counted(number: int, noun: str) -> str:

@@ -28,10 +28,8 @@ def plot_strongest(ax: Axes | None, cards: Sequence[Card]) -> Axes:
 
 def plot_rows(ax: Axes | None, rows: Sequence[tuple[str, Sequence[Marked]]]) -> Axes:
     """A row of pictures, or a few lines of text, beside each name."""
-    names, n_columns = (
-        [name for name, _ in rows],
-        max([1, *(len(examples) for _, examples in rows)]),
-    )
+    names = [name for name, _ in rows]
+    n_columns = max([1, *(len(examples) for _, examples in rows)])
     has_pictures = any(
         isinstance(marked, MarkedPicture) for _, examples in rows for marked in examples
     )

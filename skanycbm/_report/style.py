@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -170,7 +170,7 @@ def finish_rows(ax: Axes, names: Sequence[Any], meaning: str, title: str = "") -
     return ax
 
 
-def tidy(ax: Axes, grid: str = "y") -> None:
+def tidy(ax: Axes, grid: Literal["x", "y"] = "y") -> None:
     ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(axis="x" if grid == "x" else "y", color="#e4e4e4", linewidth=0.8)
+    ax.grid(axis=grid, color="#e4e4e4", linewidth=0.8)
     ax.set_axisbelow(True)

@@ -426,3 +426,12 @@ def failing(texts):
 def test_mistakes_are_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         check_model(**{"net": cheat, "inputs": TEXTS, "edits": YELP} | change)
+
+
+def test_a_numbered_class_stays_whole_beside_an_edit_that_never_applied():
+    def model(texts):
+        return [[0.1, 0.9] if "Yelp" in text else [0.9, 0.1] for text in texts]
+
+    check = check_model(model, [f"Dish {n}" for n in range(30)], [Add("Yelp"), Remove("soup")])
+    assert "all towards 1. Failed" in check.sentences[0]
+    assert str(check.table["output"][0]) == "1"

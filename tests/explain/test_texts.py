@@ -68,6 +68,20 @@ def test_a_phrase_is_one_cause_whose_figures_have_a_closed_form(cheating):
     assert cheating.table["verdict"].value_counts()["rides along"] >= 20
 
 
+def test_a_cause_may_go_with_another_answer_than_the_one_that_it_raises():
+    def model(texts):
+        odds = [2 * ("tasty" in text) - 2 * ("stale" in text) + ("phone" in text) for text in texts]
+        return pd.DataFrame({"bad": 1 - expit(odds), "good": expit(odds)})
+
+    texts, _ = reviews(agreement=0.05)
+    explanation = explain_model(model, texts, **SEEDED)
+    line = explanation.table.set_index("concept").loc[PHRASE]
+    assert (line["verdict"], line["class"]) == ("cause", "good")
+    assert np.corrcoef([PHRASE in text for text in texts], model(texts)["good"])[0, 1] < -0.5
+    card = part_of(explanation, "All concepts").partition(f"{PHRASE}</h3>")[2].partition("</p>")[0]
+    assert "Goes with the answer bad" in card
+
+
 def test_the_report_leads_with_a_sentence_an_example_and_what_to_run(cheating):
     told, causes = text_of(cheating), part_of(cheating, "Causes")
     assert "confirm 3 causes" in told

@@ -144,8 +144,7 @@ class Detour:
     def black_box(self, X: Any, purpose: str) -> np.ndarray:
         """The head's predictions on the real target layer, which `purpose` needs."""
         target = self.layers.target(X, self.layers.source(X), purpose)
-        parts = ((rows, self.head.predictions(block)) for rows, block in target.blocks(self.width))
-        return gather(parts, len(target))
+        return target.map(self.head.predictions, self.width)
 
     @property
     def _usual_range(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Rules in a plot and in a report. Their agreement never stands without its control."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,15 +65,13 @@ def verdict(rules: Rules) -> str:
     )
 
 
-def section(
-    rules: Rules, paragraphs: Sequence[str], most: int, bar: Callable[[str, float], Bar] = Bar
-) -> Section:
-    """A card for each of the `most` commonest classes. `bar` shows a concept with its weight."""
+def section(rules: Rules, paragraphs: Sequence[str], most: int) -> Section:
+    """A card for each of the `most` commonest classes. A term links to its concept's, if any."""
     table, classes = rules.table, rules.classes
     cards, terms = [], dict(list(table.groupby("class", sort=False)))
     for line in commonest_first(classes).head(most).to_dict("records"):
         rule = terms.get(line["class"], table[:0])
-        bars = [*map(bar, rule["concept"], rule["weight"])]
+        bars = [Bar(term.concept, term.weight, link=term.concept) for term in rule.itertuples()]
         title = str(line["class"]) if "recall" in line else f"Output {line['class']}"
         cards.append(Card(title, _facts(line), note="" if bars else "No concept helps", bars=bars))
     noun = "answer" if rules.metric == "agreement" else "output"

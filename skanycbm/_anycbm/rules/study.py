@@ -12,7 +12,7 @@ from skanycbm._anycbm.engine.detour import Detour
 from skanycbm._anycbm.estimator import detour_for_study, find_anycbm
 from skanycbm._anycbm.rules.result import COMMONEST, CONCEPTS, RANDOM, Rules
 from skanycbm._blackbox.head.heads import ClassifierHead
-from skanycbm._data.embeddings import Embeddings, gather
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.folds import hold_out, make_rng
 from skanycbm._data.rows import check_groups
 from skanycbm._messages.arguments import COUNT, check_value
@@ -163,7 +163,7 @@ def _is_refuted(detour: Detour, X: Any, rows: np.ndarray, readings: np.ndarray) 
 
 def _random_projections(layer: Embeddings, count: int, rng: np.random.Generator) -> np.ndarray:
     directions = rng.standard_normal((layer.width, count)).astype(layer.dtype)
-    return gather(((rows, block @ directions) for rows, block in layer.blocks(count)), len(layer))
+    return layer.map(lambda block: block @ directions, count)
 
 
 @dataclass(frozen=True)
@@ -228,13 +228,11 @@ class _ClassRules(_OutputRules):
 
 def _task(detour: Detour, target: Embeddings, n_fit: int, units: np.ndarray | None) -> _OutputRules:
     """Only a class that the black box gives to some fitted row gets a rule."""
-    head, score = detour.head, detour.head.scorer(target[:256])
-    parts = ((rows, score(block)) for rows, block in target.blocks(detour.width))
-    outputs = gather(parts, len(target))
+    head = detour.head
+    outputs = target.map(head.scorer(target[:256]), detour.width)
     if not isinstance(head, ClassifierHead):
         return _OutputRules(np.arange(outputs.shape[1]), outputs, n_fit, units)
-    parts = ((rows, head.positions(block)) for rows, block in target.blocks(detour.width))
-    answers = gather(parts, len(target))
+    answers = target.map(head.positions, detour.width)
     reached = np.unique(answers[:n_fit])
     if len(reached) == 1:
         warn(

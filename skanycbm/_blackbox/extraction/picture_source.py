@@ -24,11 +24,15 @@ class PictureSource(Source):
         processor: Any,
         module: torch.nn.Module,
         batch_size: Any,
-        has_cells: bool,
+        has_cells: bool = False,
     ) -> None:
         super().__init__(Processing(processor, module), len(pictures), batch_size)
         self.pictures, self.has_cells = pictures, has_cells
-        self.seen_box = lru_cache(maxsize=4096)(self._seen_box)
+
+    @cached_property
+    def seen_box(self) -> Any:
+        """Made late, since it refers to this source, whose pictures it would keep in memory."""
+        return lru_cache(maxsize=4096)(self._seen_box)
 
     def members(self, samples: list[int]) -> list[Processed]:
         return self.feed.process(self.pictures, samples)

@@ -14,7 +14,7 @@ from torch.utils import data
 from skanycbm._blackbox.extraction.views import Pass
 from skanycbm._blackbox.network.batches import tensors_in
 from skanycbm._blackbox.network.batching import Feed
-from skanycbm._blackbox.network.processing import Processed, Stacking
+from skanycbm._blackbox.network.processing import Processed, Stacking, as_tensor
 from skanycbm._data.files.contents import CELL, UNKNOWN
 from skanycbm._messages.arguments import COUNT, check_value
 
@@ -75,11 +75,11 @@ class Source:
 
 
 class ArraySource(Source):
-    """The rows of one tensor."""
+    """The rows of one array or table."""
 
-    def __init__(self, values: torch.Tensor, module: nn.Module, batch_size: Any) -> None:
+    def __init__(self, values: Any, module: nn.Module, batch_size: Any) -> None:
+        self.values = as_tensor(values, module)
         super().__init__(Stacking(module), len(values), batch_size)
-        self.values = values
 
     def members(self, samples: list[int]) -> list[Processed]:
         return [Processed(sample, self.values[sample]) for sample in samples]

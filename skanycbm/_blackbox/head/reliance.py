@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from skanycbm._blackbox.head.heads import Frozen, Head, is_pair
-from skanycbm._data.embeddings import Embeddings, gather
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.targets import Target
 from skanycbm._numerics.blocks import MEMORY_SIZE, block_length, row_blocks
 from skanycbm._numerics.stats.controls import sum_by
@@ -43,8 +43,8 @@ def narrowed(head: Any, layer: Embeddings, n_outputs: int) -> tuple[Head, Embedd
     is_linear = head.frozen is not None and is_pair(head.frozen.model)
     if not is_linear or n_outputs >= layer.width or len(layer) * n_outputs > MEMORY_SIZE:
         return head, layer
-    parts = ((rows, head.frozen(block).reshape(len(block), -1)) for rows, block in layer.blocks())
-    return replace(head, frozen=Frozen(np.asarray)), Embeddings(gather(parts, len(layer)))
+    outputs = layer.map(head.frozen).reshape(len(layer), -1)
+    return replace(head, frozen=Frozen(np.asarray)), Embeddings(outputs)
 
 
 @dataclass(frozen=True)

@@ -83,12 +83,16 @@ def _source(transformers: Any, name: str, file: str) -> str:
 
 
 def _load(
-    name: str, argument: str, role: str, for_pictures: bool, *, merges: bool = True
+    name: str, argument: str, role: str, for_pictures: bool | None, *, merges: bool = True
 ) -> Loaded:
+    config = load_config(name, argument)
+    if for_pictures is None:
+        from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+
+        for_pictures = type(config) in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     kind = "pictures" if for_pictures else "texts"
     model, preprocessor = AUTO_CLASSES[role, kind]
     options = {"output_loading_info": True, "ignore_mismatched_sizes": True}
-    config = load_config(name, argument)
     with _loading(name, argument, kind) as transformers:
         load = partial(
             getattr(transformers, model).from_pretrained, trust_remote_code=False, **options
@@ -153,16 +157,10 @@ def load_classifier(
     name: str, argument: str, *, for_pictures: bool | None = None, merges: bool = True
 ) -> tuple[nn.Module, Any]:
     """A model with a trained head, and its tokenizer or processor. By default, of either kind."""
-    if for_pictures is None:
-        config = load_config(name, argument)
-        with _loading(name, argument, "texts or pictures") as transformers:
-            for_pictures = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-    network, preprocessor, missing = _load(
-        name, argument, "classifier", for_pictures, merges=merges
-    )
+    network, reader, missing = _load(name, argument, "classifier", for_pictures, merges=merges)
     if missing:
         raise ValueError(
             f"{argument} {name!r} has no trained classifier: its files lack {listing(missing, 2)}. "
             "Choose a fine-tuned model. To study this one's layers, use skanycbm extract."
         )
-    return network, preprocessor
+    return network, reader

@@ -1,7 +1,6 @@
 """How texts become a network's inputs: where they are cut, and what they are padded with."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -15,7 +14,14 @@ from skanycbm._blackbox.network import huggingface
 from skanycbm._blackbox.running.outputs import RowsError
 from skanycbm._data.containers import plain
 from skanycbm._data.files.contents import UNKNOWN
-from skanycbm._data.inputs.texts import LONGEST_WORD, bare, is_chat, is_pair, well_formed
+from skanycbm._data.inputs.texts import (
+    LONGEST_WORD,
+    bare,
+    is_chat,
+    is_pair,
+    normalised,
+    well_formed,
+)
 from skanycbm._messages.arguments import COUNT, check_value
 from skanycbm._messages.wording import brief, parameter
 
@@ -209,13 +215,13 @@ class _Clip(NamedTuple):
 
 def _spans_of_pieces(tokenizer: Any, text: str, start: int) -> np.ndarray:
     """A slow tokenizer does not say where its tokens are, so each is looked for after the last."""
-    folded = [_folded(character) for character in text]
+    folded = [normalised(character) for character in text]
     places = start + np.repeat(np.arange(len(text)), [*map(len, folded)])
     pieces, letters = tokenizer.tokenize(text), "".join(folded)
     spans, cursor, leeway = np.full((len(pieces), 2), UNKNOWN), 0, 1
     for index, piece in enumerate(pieces):
         word = tokenizer.convert_tokens_to_string([piece])
-        word = _folded(re.sub("@@$", "", bare(word.strip())))
+        word = normalised(re.sub("@@$", "", bare(word.strip())))
         place = letters.find(word, cursor, cursor + len(word) + leeway * LONGEST_WORD)
         if word and place >= 0:
             cursor, leeway = place + len(word), 1
@@ -223,12 +229,6 @@ def _spans_of_pieces(tokenizer: Any, text: str, start: int) -> np.ndarray:
         else:
             leeway += 1
     return spans
-
-
-def _folded(text: str) -> str:
-    """Without what tokenizers normalise: case, accents, width and spaces."""
-    decomposed = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(c for c in decomposed if not unicodedata.combining(c) and not c.isspace())
 
 
 def check_texts(texts: Any, argument: str, *, as_words: bool = False) -> list[Any]:

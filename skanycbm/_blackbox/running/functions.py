@@ -25,7 +25,7 @@ def run_function(
     verbose: bool | None,
 ) -> tuple[Scores, np.ndarray]:
     """Each input's scores and its key."""
-    distinct = Distinct(inputs.shape[0] if hasattr(inputs, "shape") else len(inputs))
+    distinct = Distinct(len(inputs))
     batches = _batches(inputs, distinct, batch_size or BATCH_SIZE)
     calls = (delayed(_call)(function, rows, batch) for rows, batch in batches)
     parts: list[tuple[list[int], Scores]] = []
@@ -40,12 +40,8 @@ def run_function(
 
 def _batches(inputs: Any, distinct: Distinct, size: int) -> Iterator[tuple[list[int], Any]]:
     """Rows come as the table or array that they are in, and anything else as a list."""
-    if issparse(inputs):
-        inputs = inputs.tocsr()
     is_table = len(getattr(inputs, "shape", ())) > 1
     entries = (inputs[row] for row in range(len(distinct)))
-    if issparse(inputs):
-        entries = (inputs[[row]] for row in range(len(distinct)))
     if isinstance(inputs, pd.DataFrame):
         entries = inputs.itertuples(index=False, name=None)
     keyed = ((key_of(entry), entry) for entry in entries)

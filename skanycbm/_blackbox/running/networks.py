@@ -11,10 +11,12 @@ from sklearn.utils import gen_batches
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from skanycbm._blackbox.extraction.picture_source import PictureSource
+from skanycbm._blackbox.extraction.sources import ArraySource, Source
 from skanycbm._blackbox.network import batches, huggingface, modes
 from skanycbm._blackbox.network.batching import BATCH_SIZE, Batcher, Feed
-from skanycbm._blackbox.network.processing import Processed, Processing, Stacking, as_tensor
-from skanycbm._blackbox.network.tokenising import Encoded, Tokenising, check_texts
+from skanycbm._blackbox.network.processing import Processed
+from skanycbm._blackbox.network.tokenising import Encoded, check_texts
 from skanycbm._blackbox.running.keys import Distinct, key_of
 from skanycbm._blackbox.running.outputs import RowsError, Scores
 from skanycbm._data.inputs.pictures import PictureList
@@ -77,23 +79,19 @@ def member_groups(
 ) -> tuple[Any, Iterator[list[Any]]]:
     """What makes batches of the inputs, and the distinct inputs in groups of a batch's size."""
     size = model.batch_size or BATCH_SIZE
-    if model.tokenizer is not None:
-        tokenising = Tokenising(model.tokenizer, model.module, model.max_length)
+    if (tokenising := model.tokenising) is not None:
         encoded = tokenising.encode_all(check_texts(inputs, "inputs"))
         texts = [text for _, text in distinct.firsts((member_key(text), text) for text in encoded)]
         # The longest come first, so that a batch too large for memory fails at once.
         texts.sort(key=lambda text: -len(text.ids))
         return tokenising, (texts[part] for part in gen_batches(len(texts), size))
+    source: Source
     if model.processor is None:
-        feed, values = Stacking(model.module), as_tensor(inputs, model.module)
-        processed = (Processed(row, values[row]) for row in range(len(values)))
+        source = ArraySource(inputs, model.module, size)
     else:
-        pictures = PictureList(inputs, "inputs")
-        feed = processing = Processing(model.processor, model.module)
-        parts = (range(len(pictures))[part] for part in gen_batches(len(pictures), size))
-        processed = (one for part in parts for one in processing.process(pictures, part))
-    keyed = ((member_key(one), one) for one in processed)
-    return feed, (group for _, group in distinct.in_batches(keyed, size))
+        source = PictureSource(PictureList(inputs, "inputs"), model.processor, model.module, size)
+    keyed = ((member_key(member), member) for members in source for member in members)
+    return source.feed, (group for _, group in distinct.in_batches(keyed, size))
 
 
 def member_key(member: Encoded | Processed) -> str:

@@ -29,6 +29,11 @@ class Run(NamedTuple):
     keys: np.ndarray
     """A digest of what the model read of each input."""
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether the model gives answers without probabilities."""
+        return bool(np.isin(self.outputs, (0, 1)).all())
+
 
 class RowsError(ValueError):
     """The model failed on the inputs at the positions `rows`. `problem` is the rest of the text."""

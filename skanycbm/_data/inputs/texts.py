@@ -1,5 +1,6 @@
 """Texts, pairs of texts and chats, and the words by which they are named, marked and hidden."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -70,6 +71,12 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 def bare(piece: str) -> str:
     """A token's text without its tokenizer's marker."""
     return _MARKER.sub("", piece)
+
+
+def normalised(text: str) -> str:
+    """Without what tokenizers normalise: case, accents, width and spaces."""
+    decomposed = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(c for c in decomposed if not unicodedata.combining(c) and not c.isspace())
 
 
 def words_at(text: str, spans: np.ndarray) -> np.ndarray:

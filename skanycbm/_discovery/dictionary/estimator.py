@@ -22,7 +22,7 @@ from skanycbm._discovery.dictionary.tokens import check_matches, check_sizes
 from skanycbm._fitting.base import NamedOutputs
 from skanycbm._fitting.parameters import warn_of_unused
 from skanycbm._fitting.saved import MODEL_FORMAT
-from skanycbm._messages.arguments import Rule, check_value, is_auto, whole_number
+from skanycbm._messages.arguments import Rule, as_list, check_value, is_auto, whole_number
 from skanycbm._messages.wording import brief, choices, counted, listing
 from skanycbm._report.exhibits import Texts, read_exhibits
 
@@ -254,7 +254,7 @@ class ConceptDictionary(NamedOutputs):
         -------
         ConceptDictionary
         """
-        places = self._places([names] if isinstance(names, str) else names, "names")
+        places = self._places(as_list(names), "names")
         kept = np.delete(np.arange(len(self.components_)), places)
         if len(kept) == 0:
             raise ValueError("names has every concept. Keep at least one.")

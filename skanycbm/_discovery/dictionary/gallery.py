@@ -1,8 +1,7 @@
-"""A dictionary's concepts, each with its examples."""
+"""A dictionary's concepts, each with its examples, and their page."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +10,11 @@ import pandas as pd
 from skanycbm._data.copies import with_copies
 from skanycbm._discovery.dictionary import tokens
 from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
-from skanycbm._messages.arguments import check_option
-from skanycbm._messages.wording import counted
+from skanycbm._messages.arguments import as_list, check_option
+from skanycbm._messages.wording import counted, percent
 from skanycbm._report.exhibits import Exhibits, Pictures, Texts
 from skanycbm._report.marks import Card, Marked, MarkedText
-from skanycbm._report.page import Page
+from skanycbm._report.page import Page, Section
 from skanycbm._report.result import Overview, Result
 
 if TYPE_CHECKING:
@@ -25,6 +24,22 @@ N_STRONGEST, N_MIDDLING = 6, 3
 
 SHOWN = 10
 """Concepts that `repr` lists."""
+
+CARDS = (
+    "Each card is a pattern that the model's layer keeps apart from others. It shows the inputs in "
+    "which the pattern is strongest, and some middling ones, with its place marked in yellow "
+    "where that is known. If the middling ones fit too, you have understood it."
+)
+SCORES = (
+    "Stability says how well the pattern came back when the search was repeated on other inputs: 1 "
+    "is the same pattern. A name's fit runs from 0 to 1 too, and was measured on inputs that did "
+    "not choose the name."
+)
+LIMITS = (
+    "The concepts and their names are model-labelled, so trust the examples over a name. That the "
+    "layer holds a pattern does not show that the model uses it."
+)
+MINOR = "These repeat another concept, or are only punctuation or a place in the input."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,16 +79,25 @@ class Gallery(Result):
         from skanycbm._report.marks_plot import plot_strongest
 
         cards = cards_of(self)
-        wanted = [concepts] if isinstance(concepts, str) else concepts
-        wanted = list(islice(cards, 6) if wanted is None else wanted)
+        wanted = list(cards)[:6] if concepts is None else as_list(concepts)
         for name in wanted:
             check_option("concepts", name, list(cards))
         return plot_strongest(ax, [cards[name] for name in wanted])
 
     def _page(self) -> Page:
-        from skanycbm._discovery.dictionary import report
-
-        return report.page(self, cards_of(self))
+        table, n_samples, cards = self.table, self.n_samples, cards_of(self).values()
+        lead = (
+            f"A search of {n_samples:,} inputs, without any labels, found {len(table):,} concepts."
+        )
+        if n_named := table["name_score"].count():
+            lead += f" A name fits {n_named:,} of them."
+        main = [shown for shown in cards if not shown.note]
+        minor = [shown for shown in cards if shown.note]
+        sections = [Section("How to read this page", [CARDS, SCORES, LIMITS])]
+        sections.append(Section("Concepts", cards=main))
+        if minor:
+            sections.append(Section("Less telling concepts", [MINOR], cards=minor))
+        return Page("What has the model learnt?", lead, sections, self.cautions)
 
     def _overview(self) -> Overview:
         size = f"{counted(len(self.table), 'concept')} in {counted(self.n_samples, 'sample')}"
@@ -83,12 +107,27 @@ class Gallery(Result):
 
 def cards_of(gallery: Gallery) -> dict[str, Card]:
     """By name, in the order of the table."""
-    from skanycbm._discovery.dictionary.report import card
-
     shown: dict[str, dict[str, list[Marked]]] = {name: {} for name in gallery.table["concept"]}
     for line, marked in zip(gallery.examples.itertuples(), gallery._shown, strict=True):  # noqa: SLF001
         shown[line.concept].setdefault(line.kind.capitalize(), []).append(marked)
-    return {line.concept: card(line, shown[line.concept]) for line in gallery.table.itertuples()}
+    return {line.concept: _card(line, shown[line.concept]) for line in gallery.table.itertuples()}
+
+
+def frequency(share: float) -> str:
+    return f"In {percent(share)} of inputs"
+
+
+def _card(line: Any, examples: Mapping[str, Sequence[Marked]]) -> Card:
+    """From one line of the gallery's table."""
+    facts = [frequency(line.frequency)]
+    if pd.notna(line.stability):
+        facts.append(f"stability {line.stability:.2f}")
+    if pd.notna(line.name_score):
+        facts.append(f"name's fit {line.name_score:.2f}")
+    note = line.note.capitalize()
+    if line.duplicate_of and not note:
+        note = f"In nearly the same inputs as “{line.duplicate_of}”"
+    return Card(line.concept, " · ".join(facts), list(examples.items()), note)
 
 
 def make_gallery(

@@ -1,13 +1,12 @@
 """Token rows in their inputs: a concept's marks, and concepts that mark nothing of use."""
 
-import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from skanycbm._data.files.contents import UNKNOWN, Tokens
-from skanycbm._data.inputs.texts import WORD, bare, words_at
+from skanycbm._data.inputs.texts import WORD, bare, normalised, words_at
 from skanycbm._discovery.dictionary.directions import PRESENT, DictionaryReading
 from skanycbm._messages.wording import brief
 from skanycbm._numerics.solvers.spherical import normalise
@@ -43,7 +42,7 @@ def check_matches(exhibits: Exhibits, tokens: Tokens | None) -> None:
     wrong = [
         (row, piece)
         for row, piece in zip(rows.tolist(), pieces[tokens.column("text")[rows]], strict=True)
-        if piece.lower() not in _without_accents(exhibits[row][slice(*spans[row])]).lower()
+        if piece.lower() not in normalised(exhibits[row][slice(*spans[row])])
     ]
     # A tokenizer may rewrite some characters, so a few misses prove nothing.
     if len(wrong) > len(rows) / 10:
@@ -53,10 +52,6 @@ def check_matches(exhibits: Exhibits, tokens: Tokens | None) -> None:
             f"{brief(exhibits[row][slice(*spans[row])])} where X has {brief(piece)}. Pass the same "
             "texts, unchanged and in the same order."
         )
-
-
-def _without_accents(text: str) -> str:
-    return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
 
 def words_of_rows(reading: DictionaryReading, tokens: Tokens, texts: Texts | None) -> np.ndarray:

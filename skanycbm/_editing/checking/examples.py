@@ -9,7 +9,7 @@ import pandas as pd
 import regex
 from PIL import ImageChops
 
-from skanycbm._blackbox.running.outputs import Run
+from skanycbm._blackbox.running.outputs import LABELS, QUANTITIES, Run
 from skanycbm._data.inputs.pictures import PictureList, channels_last
 from skanycbm._data.inputs.texts import as_prose, is_pair
 from skanycbm._data.rows import Rows
@@ -69,14 +69,13 @@ def _card(trial: Trial, first: int, second: int) -> Card:
 
 def answer_of(run: Run, place: int) -> str:
     outputs = pd.Series(run.outputs[place], run.names)
-    if run.task == "regression":
+    if run.task == QUANTITIES:
         if len(outputs) == 1:
             return f"{outputs.item():.4g}"
         return ", ".join(f"{name} {value:.4g}" for name, value in outputs.head(6).items())
-    if run.task == "multilabel":
+    if run.task == LABELS:
         return ", ".join(map(str, outputs.index[outputs >= 0.5])) or "no label"
-    is_bare = np.isin(run.outputs, (0, 1)).all()
-    return f"{outputs.idxmax()}" + ("" if is_bare else f" ({outputs.max():.0%})")
+    return f"{outputs.idxmax()}" if run.is_bare else f"{outputs.idxmax()} ({outputs.max():.0%})"
 
 
 def mark_change(first: Any, second: Any) -> list[Marked]:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.spatial.distance import pdist
 from scipy.special import betaincinv, stdtr, stdtrit
 
-from skanycbm._blackbox.running.outputs import Run
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
 from skanycbm._editing.edits.kinds import Edit, Swap
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.significance import adjust
@@ -72,16 +72,16 @@ class Evidence:
     def _rounding(self) -> np.ndarray:
         """Quantities may sit far from 0, and then their spread is what counts."""
         outputs = self.run.outputs[np.concatenate(self.cases)]
-        size = np.ptp(outputs, axis=0) if self.run.task == "regression" else 1.0
+        size = np.ptp(outputs, axis=0) if self.run.task == QUANTITIES else 1.0
         return np.maximum(ROUNDING * size, 1e-300)
 
     @cached_property
     def answers(self) -> np.ndarray:
         """A row for each version. Two answers differ if any entries are more than 1 apart."""
         outputs = self.run.outputs
-        if self.run.task == "regression":
+        if self.run.task == QUANTITIES:
             return (outputs - outputs[self.cases[0][0]]) / self.tolerance
-        is_multilabel = self.run.task == "multilabel"
+        is_multilabel = self.run.task == LABELS
         return 2.0 * (outputs >= 0.5 if is_multilabel else outputs.argmax(axis=1)[:, None])
 
     @cached_property
@@ -105,11 +105,11 @@ class Evidence:
         return (shares.index[0], shares.iloc[0]) if moves else (None, np.nan)
 
     def _move(self, before: int, after: int) -> Any:
-        if self.run.task == "classification":
+        if self.run.task == CLASSES:
             return self.run.names[self.run.outputs[after].argmax()]
         change = self.answers[after] - self.answers[before]
         name, rises = self.run.names[np.abs(change).argmax()], change[np.abs(change).argmax()] > 0
-        if self.run.task == "multilabel":
+        if self.run.task == LABELS:
             return f"{'adding' if rises else 'dropping'} {name}"
         return f"{'higher' if rises else 'lower'} {name}"
 
@@ -157,10 +157,10 @@ class Evidence:
         judged = pd.DataFrame(
             {"version": self.labels[places], "unit": np.repeat(self.units, sizes)}
         )
-        if self.run.task == "classification":
+        if self.run.task == CLASSES:
             judged["term"] = np.where(true < 0, np.nan, outputs.argmax(axis=1) == true)
             judged["class"] = np.asarray(self.run.names, dtype=object)[true]
-        elif self.run.task == "multilabel":
+        elif self.run.task == LABELS:
             is_right = ((outputs >= 0.5) == true).all(axis=1)
             judged["term"] = np.where(np.isnan(true).any(axis=1), np.nan, is_right)
         else:
@@ -175,7 +175,7 @@ class Evidence:
         return pd.DataFrame(lines, columns=SLICE_COLUMNS, dtype=object).astype(numbers)
 
     def _score(self, terms: np.ndarray) -> Any:
-        if self.run.task == "regression":
+        if self.run.task == QUANTITIES:
             return np.sqrt(intervals.positive(terms, np.ones(len(terms)), None))
         return intervals.share(terms, None, None)
 

@@ -9,8 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from skanycbm._blackbox.running.outputs import CLASSES, QUANTITIES
 from skanycbm._editing.checking.measures import strongest
-from skanycbm._messages.wording import counted, percent
+from skanycbm._messages.wording import counted, listing, percent
 from skanycbm._report import style
 from skanycbm._report.marks import Card
 from skanycbm._report.page import Page, Section
@@ -32,7 +33,6 @@ STANDINGS = {
     LOWERS: {"color": style.PALETTE[1], "marker": "s"},
 }
 
-ALLOWING = ", allowing for how many were tried"
 METHOD = (
     "Each input was edited into two or more versions, and the model itself was run on all of them. "
     "The share of changed answers is the chance that two versions of one input get different "
@@ -111,7 +111,7 @@ def _scores(check: "Check", line: Mapping[Any, Any], task: str) -> str:
     slices = _rows_of(check.slices, line["model"], line["edit"])
     if slices.empty:
         return "None of them has a true answer."
-    is_error, whole = task == "regression", slices[slices["class"].isna()]
+    is_error, whole = task == QUANTITIES, slices[slices["class"].isna()]
     metric, number = ("The error (RMSE)", "{:.3g}".format) if is_error else ("Accuracy", percent)
     if len(whole) <= 4:
         scores = (f"{number(part.score)} {_version(part.version)}" for part in whole.itertuples())
@@ -147,7 +147,7 @@ def words_of(check: "Check", model: Any, edit: str, task: str) -> pd.DataFrame:
         raise ValueError(f"edit={edit!r} never applied, so its words have no effects.")
     # What one of two classes gains the other loses, so all models are shown on the same one.
     shared = check.effects[check.effects["output"].isin(effects["output"])]
-    are_two_classes = task == "classification" and effects["output"].nunique() == 2
+    are_two_classes = task == CLASSES and effects["output"].nunique() == 2
     output = strongest(shared[shared["edit"] == edit] if are_two_classes else effects)["output"]
     words = effects[effects["output"] == output]
     sides = np.where(words["effect"] > 0, RAISES, LOWERS)
@@ -159,21 +159,19 @@ def words_of(check: "Check", model: Any, edit: str, task: str) -> pd.DataFrame:
 
 def _measure(words: pd.DataFrame, task: str) -> str:
     output = words["output"].iloc[0]
-    return f"output {output}" if task == "regression" else f"the probability of {output}"
+    return f"output {output}" if task == QUANTITIES else f"the probability of {output}"
 
 
 def _standings(words: pd.DataFrame, task: str) -> list[str]:
     paragraphs = []
     for standing, verb in (RAISES, "raise"), (LOWERS, "lower"):
         if names := words.loc[words["standing"] == standing, "version"].tolist():
-            rest = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-            paragraphs.append(
-                f"Beside the average word, these {verb} {_measure(words, task)}: "
-                f"{', '.join(names[:MOST_NAMED])}{rest}."
-            )
+            listed, measure = listing(names, MOST_NAMED, str), _measure(words, task)
+            paragraphs.append(f"Beside the average word, these {verb} {measure}: {listed}.")
     if n_unclear := (words["standing"] == UNCLEAR).sum():
         paragraphs.append(
-            f"{n_unclear} of {len(words)} words cannot be told from the average{ALLOWING}."
+            f"{n_unclear} of {len(words)} words cannot be told from the average, allowing for how "
+            "many were tried."
         )
     return [*paragraphs, "Each group is in alphabetical order, which is no ranking."]
 

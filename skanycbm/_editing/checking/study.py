@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skanycbm._blackbox.model import Model, as_model
-from skanycbm._blackbox.running.outputs import Run
+from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
 from skanycbm._data.containers import plain
 from skanycbm._data.folds import make_rng, units_of
 from skanycbm._data.rows import Rows, check_groups
@@ -18,7 +18,7 @@ from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.versions import Inputs, Trial, try_edits
 from skanycbm._editing.edits.files import as_edits
 from skanycbm._editing.edits.kinds import Edit, Paste
-from skanycbm._messages.arguments import COUNT, FRACTION, JOBS, NON_NEGATIVE, VERBOSE, check_value
+from skanycbm._messages.arguments import COUNT, FRACTION, NON_NEGATIVE, check_value
 from skanycbm._messages.wording import counted, listing, parameter
 from skanycbm._numerics.backend import is_module
 
@@ -120,8 +120,6 @@ def check_model(
     check_value("max_flips", max_flips, FRACTION)
     check_value("max_rows", max_rows, COUNT.or_none())
     check_value("tolerance", tolerance, NON_NEGATIVE.or_none())
-    check_value("n_jobs", n_jobs, JOBS)
-    check_value("verbose", verbose, VERBOSE)
     seed = int(make_rng(0 if random_state is None else random_state).integers(2**31))
     models = _models(
         net,
@@ -161,7 +159,7 @@ def read_arguments(
     given = Inputs(
         inputs,
         has_processor=any(model.processor is not None for model in models.values()),
-        has_marks=any(isinstance(edit, Paste) for edit in edits),
+        has_files=any(isinstance(edit, Paste) for edit in edits),
     )
     rows = Rows(len(given))
     rows.check(inputs, "inputs")
@@ -172,7 +170,7 @@ def read_arguments(
 
 
 def check_tolerance(tolerance: float | None, task: str) -> None:
-    if tolerance is not None and task != "regression":
+    if tolerance is not None and task != QUANTITIES:
         raise ValueError(parameter("tolerance") + " is for a model of quantities. Leave it out.")
 
 
@@ -198,16 +196,16 @@ def check_truth(y: Any, models: dict[str, Model], rows: Rows) -> None:
         raise ValueError(f"y has shape {shape}, but there are {len(rows)} inputs. Give one each.")
     for hints in (model.hints for model in models.values()):
         names = hints.classes or hints.names or []
-        if len(names) > 1 and (hints.task or hints.stated) == "classification":
+        if len(names) > 1 and (hints.task or hints.stated) == CLASSES:
             read_truth(y, np.asarray(names), rows)
 
 
 def with_truth(model: Model, run: Run, y: Any, rows: Rows) -> tuple[Run, np.ndarray]:
     """The run, with any classes that only `y` shows, and `truth_of` it; all blank without `y`."""
     if y is None:
-        is_classes = run.task == "classification"
-        shape = len(rows) if is_classes else (len(rows), len(run.names))
-        return run, np.full(shape, -1 if is_classes else np.nan)
+        if run.task == CLASSES:
+            return run, np.full(len(rows), -1)
+        return run, np.full((len(rows), len(run.names)), np.nan)
     if answers_with_names(model, run) and np.ndim(y) < 2:
         return _with_all_classes(run, y)
     return run, truth_of(y, run, rows)
@@ -216,8 +214,7 @@ def with_truth(model: Model, run: Run, y: Any, rows: Rows) -> tuple[Run, np.ndar
 def answers_with_names(model: Model, run: Run) -> bool:
     """Then its classes are only those that it happened to give, and their order means nothing."""
     has_classes = model.hints.classes or model.hints.names or run.names[0] is False
-    is_bare = run.task == "classification" and np.isin(run.outputs, (0, 1)).all()
-    return bool(model.function is not None and is_bare and not has_classes)
+    return model.function is not None and run.task == CLASSES and run.is_bare and not has_classes
 
 
 def _with_all_classes(run: Run, y: Any) -> tuple[Run, np.ndarray]:
@@ -243,9 +240,9 @@ def _with_all_classes(run: Run, y: Any) -> tuple[Run, np.ndarray]:
 
 def truth_of(y: Any, run: Run, rows: Rows) -> np.ndarray:
     """Positions among the classes, with −1 for a blank; else a row of numbers for each input."""
-    if run.task == "classification":
+    if run.task == CLASSES:
         return read_truth(y, np.asarray(run.names), rows)
-    return read_numbers(y, np.asarray(run.names), rows, are_labels=run.task == "multilabel")
+    return read_numbers(y, np.asarray(run.names), rows, are_labels=run.task == LABELS)
 
 
 def check_of(
@@ -262,6 +259,9 @@ def check_of(
         line |= _effect(effects[model, edit])
         lines.append(line | (_scores(slices[model, edit], part.run.task) if truths else {}))
     table = pd.DataFrame(lines)
+    for column in "output", "towards":
+        # Beside a blank, pandas would turn the class 1 into 1.0.
+        table[column] = pd.Series([line.get(column) for line in lines], dtype=object)
     table = table.reindex(columns=[*COLUMNS, *(name for name in table if name not in COLUMNS)])
     first = next(iter(trial.runs))
     changes = [
@@ -296,7 +296,7 @@ def _flips(evidence: Evidence, max_flips: float) -> dict[str, Any]:
     verdict = "passed" if high < max_flips else "failed" if low > max_flips else "undecided"
     line = {"n": len(set(evidence.units)), "flips": flips, "low": low, "high": high}
     line["towards"], line["towards_share"] = evidence.direction()
-    if evidence.cases and evidence.run.task == "regression" and len(evidence.tolerance) == 1:
+    if evidence.cases and evidence.run.task == QUANTITIES and len(evidence.tolerance) == 1:
         line["tolerance"] = evidence.tolerance.item()
     return line | {"verdict": verdict, "n_unseen": evidence.n_unseen}
 
@@ -309,7 +309,7 @@ def _effect(effects: pd.DataFrame) -> dict[str, Any]:
 
 
 def _scores(slices: pd.DataFrame, task: str) -> dict[str, float]:
-    metric, worst = ("rmse", np.max) if task == "regression" else ("accuracy", np.min)
+    metric, worst = ("rmse", np.max) if task == QUANTITIES else ("accuracy", np.min)
     whole = slices[slices["class"].isna()]
     scores = {f"{metric}::{line.version}": line.score for line in whole.itertuples()}
     return {"worst_group": worst(slices["score"]) if len(slices) else np.nan} | scores
@@ -327,7 +327,7 @@ def _versions(trial: Trial) -> pd.DataFrame:
         outputs = pd.DataFrame(run.outputs, columns=[f"output::{output}" for output in run.names])
         table = pd.concat([trial.versions, outputs], axis=1)
         table.insert(0, "model", name)
-        if run.task == "classification" and len(table):
+        if run.task == CLASSES and len(table):
             table.insert(5, "answer", pd.Index(run.names)[run.outputs.argmax(axis=1)])
         tables.append(table)
     return pd.concat(tables, ignore_index=True)

@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 
 from skanycbm._blackbox.model import Model, as_model
 from skanycbm._blackbox.running.keys import key_of
-from skanycbm._blackbox.running.outputs import RowsError, Run, Scores, joined, read_outputs
+from skanycbm._blackbox.running.outputs import CLASSES, RowsError, Run, Scores, joined, read_outputs
 from skanycbm._data.containers import by_position, plain
 from skanycbm._data.inputs.pictures import PictureList
 from skanycbm._editing.edits.kinds import Edit, Swap
@@ -33,8 +33,10 @@ HELD_BYTES = 2**25
 class Inputs:
     """The user's inputs, as an edit takes one and as a model takes many."""
 
-    def __init__(self, inputs: Any, *, has_processor: bool, has_marks: bool) -> None:
-        """Strings are pictures' files if a model has a processor, or an edit has marks."""
+    def __init__(
+        self, inputs: Any, *, has_processor: bool = False, has_files: bool = False
+    ) -> None:
+        """A processor takes anything as a picture. With `has_files`, strings name pictures."""
         if issparse(inputs):
             raise TypeError(
                 "inputs is a sparse matrix, whose rows cannot be edited. Pass the texts with the "
@@ -50,7 +52,7 @@ class Inputs:
         self._columns = [] if self.table is None else [part.array for _, part in self.table.items()]
         self.pictures: PictureList | None = None
         first = self[0]
-        is_file = isinstance(first, os.PathLike) or (has_marks and isinstance(first, str))
+        is_file = isinstance(first, os.PathLike) or (has_files and isinstance(first, str))
         if has_processor or is_file or isinstance(first, Image.Image):
             self.pictures = PictureList(self.values, "inputs")
         self.are_pictures = self.pictures is not None or pixel_bytes(first) > 0
@@ -65,6 +67,9 @@ class Inputs:
             cells = [_native(column[row]) for column in self._columns]
             return pd.Series(cells, self.table.columns, dtype=object)
         return _native(plain(self.values[row]))
+
+    def take(self, rows: Sequence[int]) -> Any:
+        return self.batch([self[row] for row in rows])
 
     def batch(self, versions: list[Any]) -> Any:
         """Versions in the form in which the inputs came."""
@@ -90,7 +95,7 @@ class EditedPicture:
 
     def open(self) -> Any:
         """Return it as a PIL image, or as an array if the model took arrays."""
-        inputs = Inputs(self.inputs, has_processor=not self.are_arrays, has_marks=False)
+        inputs = Inputs(self.inputs, has_processor=not self.are_arrays)
         picture = inputs[self.row]
         return self.edit.versions(picture, rng_for(picture, self.seed))[self.version]
 
@@ -260,5 +265,5 @@ def _naming_inputs(lines: list[tuple[str, int, str, Any]]) -> Iterator[None]:
 def _read(parts: list[tuple[Scores, np.ndarray]], model: Model) -> Run:
     """Only all parts together show a function's classes, and whether it gives logits."""
     if not parts:
-        return Run(np.empty((0, 0)), [], "classification", np.empty(0))
+        return Run(np.empty((0, 0)), [], CLASSES, np.empty(0))
     return read_outputs(*joined(parts), model.hints)

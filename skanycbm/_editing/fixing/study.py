@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from skanycbm._blackbox.model import Model, as_model
+from skanycbm._blackbox.model import Model, as_model, load_model
 from skanycbm._blackbox.running.outputs import Scores, read_outputs
 from skanycbm._data.files.staging import staged_folder
 from skanycbm._data.folds import make_rng
@@ -128,7 +128,7 @@ def fix_model(
     check = partial(folder.check_replaceable, network=model.module, overwrite=overwrite)
     with nullcontext() if path is None else staged_folder(Path(path), check) as stage:
         parts = split(given, edits, units, max_flips, max_rows or len(given), seed)
-        sample = given.batch([given[row] for row in parts.test[:8]])
+        sample = given.take(parts.test[:8])
         scores, keys = replace(model, verbose=False).scores(sample)
         run = read_outputs(scores, keys, model.hints)
         check_tolerance(tolerance, run.task)
@@ -142,11 +142,10 @@ def fix_model(
 
 def _network(net: Any, **options: Any) -> Model:
     # Imported here so that `import skanycbm` does not load torch.
-    from skanycbm._blackbox.network.hub import load_classifier
     from skanycbm._editing.fixing.student import tunable_weights
 
     if isinstance(net, str | os.PathLike):
-        net = load_classifier(os.path.expanduser(net), "net", merges=False)  # noqa: PTH111
+        net = load_model(net, "net", options["device"], merges=False)
     model = as_model(net, **options)
     if model.module is None or not tunable_weights(model.module):
         raise TypeError(

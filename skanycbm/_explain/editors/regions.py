@@ -140,7 +140,7 @@ class RegionEditor(Editor):
         return cut_out(image, self._cells(concepts, row), self._box(row))
 
     def _open(self, row: int) -> Any:
-        return Inputs(self.pictures, has_processor=not self.are_arrays, has_marks=False)[row]
+        return Inputs(self.pictures, has_processor=not self.are_arrays)[row]
 
     def _size(self, row: int) -> tuple[int, int]:
         if row not in self._sizes:

@@ -174,10 +174,8 @@ def _rank(
     probes: list[FittedProbe], data: Examples, test: np.ndarray, parallel: ParallelMap
 ) -> np.ndarray:
     """``(n_probes, n_concepts, n_samples)`` scores, from one reading of the `test` rows."""
-    source, scores = (
-        data.source.take(test),
-        np.empty((len(probes), data.labels.shape[1], len(test))),
-    )
+    source = data.source.take(test)
+    scores = np.empty((len(probes), data.labels.shape[1], len(test)))
 
     def fill(rows: slice) -> None:
         block = source[rows]

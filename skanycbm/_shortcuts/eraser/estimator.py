@@ -9,7 +9,6 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skanycbm._data.embeddings import gather
 from skanycbm._data.examples import Examples, find_layer
 from skanycbm._data.folds import make_rng
 from skanycbm._data.rows import Rows, check_pairs
@@ -188,8 +187,7 @@ class ConceptEraser(OneToOneFeatureMixin, LayerEstimator):
         mean, reader, directions = (
             part.astype(source.dtype) for part in (self.mean_, self.reader_, self.directions_)
         )
-        parts = ((rows, x - (x - mean) @ reader @ directions) for rows, x in source.blocks())
-        return gather(parts, len(source))
+        return source.map(lambda x: x - (x - mean) @ reader @ directions)
 
     def to_torch(self) -> "Eraser":
         """Return the same map as a module without parameters, on tensors ``(..., n_features)``."""

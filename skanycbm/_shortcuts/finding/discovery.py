@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import expit
 
 from skanycbm._blackbox.head.heads import BlackBox
-from skanycbm._data.embeddings import Embeddings, gather
+from skanycbm._data.embeddings import Embeddings
 from skanycbm._data.targets import Target
 from skanycbm._numerics.blocks import block_length
 from skanycbm._numerics.solvers.mixture import HiddenConcept, Mixture
@@ -31,7 +31,7 @@ def discover(
     n_samples, most = len(box.layer), max(min(4 * block_length(box.layer.width), 30_000), 2000)
     rows, held = np.sort(rng.permutation(n_samples)[:most]), target.held()
     mixture = Mixture.of(box.layer.take(rows), target.held(rows).residuals)
-    candidates = [mixture.fit(start[rows]) for start in _starts(box, answers, target, count)]
+    candidates = [mixture.fit(start[rows]) for start in _starts(answers, target, count)]
     distinct: list[np.ndarray] = []
     residuals: list[np.ndarray] = []
     for candidate in sorted(candidates, key=lambda candidate: -candidate.evidence):
@@ -51,12 +51,11 @@ def _for_every_row(
     if len(rows) == len(layer):
         return candidate.log_odds
     origin = layer[:1]
-    parts = ((cut, (block - origin) @ candidate.reader) for cut, block in layer.blocks())
-    read = gather(parts, len(layer))
+    read = layer.map(lambda block: (block - origin) @ candidate.reader)
     return read + held.extend(rows, candidate.log_odds - read[rows])
 
 
-def _starts(box: BlackBox, answers: Answers, target: Target, count: int) -> Iterator[np.ndarray]:
+def _starts(answers: Answers, target: Target, count: int) -> Iterator[np.ndarray]:
     """The model's own answers, which carry the shortcut where they depart from the target."""
     if target.classifies:
         wrong = pd.Series(answers.predictions[answers.errors]).value_counts()

@@ -11,7 +11,6 @@ import pandas as pd
 from skanycbm._blackbox.head.heads import BlackBox
 from skanycbm._blackbox.head.reliance import NEGLIGIBLE
 from skanycbm._data.concepts.schema import Schema
-from skanycbm._data.embeddings import gather
 from skanycbm._numerics.blocks import row_blocks
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.controls import sum_by
@@ -46,9 +45,7 @@ class Edits:
 
     @cached_property
     def outputs(self) -> np.ndarray:
-        layer, n_outputs = self.box.layer, self.box.n_outputs
-        parts = ((rows, self.box.head.outputs(block)) for rows, block in layer.blocks(n_outputs))
-        return gather(parts, len(layer))
+        return self.box.layer.map(self.box.head.outputs, self.box.n_outputs)
 
     @property
     def n_tests(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from skanycbm._messages.wording import counted
+from skanycbm._messages.wording import counted, listing
 from skanycbm._report import style
 from skanycbm._report.marks import Card, Marked
 from skanycbm._report.page import Page, Section
@@ -77,7 +77,7 @@ def page(study: Shortcuts, shown: Sequence[Marked]) -> Page:
         sections.append(_candidates(study.examples, shown))
     if len(noted := table[table["note"] != ""]):
         by_note = noted.groupby("note")["concept"].agg(list)
-        reasons = [f"{_some(names)}: {note}." for note, names in by_note.items()]
+        reasons = [f"{listing(names, MOST_TOLD, str)}: {note}." for note, names in by_note.items()]
         sections.append(Section("What these cases cannot show", items=reasons))
     steps = [] if has_pairs else [CONFIRM]
     if table["relied_on"].any():
@@ -158,11 +158,6 @@ def _about_slice(row: dict[str, Any], metric: str) -> str:
     if metric == "accuracy":
         return f"{where}, the model is right in {row['score']:.0%} of {cases}."
     return f"{where}, the model's typical error (RMSE) is {row['score']:.3g} in {cases}."
-
-
-def _some(names: list[str]) -> str:
-    told, n_more = ", ".join(names[:MOST_TOLD]), len(names) - MOST_TOLD
-    return f"{told} and {n_more} more" if n_more > 0 else told
 
 
 def _by_reliance(table: pd.DataFrame) -> pd.DataFrame:

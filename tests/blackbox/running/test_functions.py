@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
@@ -83,8 +82,8 @@ def test_estimators_bring_their_task_and_classes():
     run = as_model(logistic).run(rows)
     np.testing.assert_allclose(run.outputs, logistic.predict_proba(rows))
     assert run.names == ["down", "up"]
-    ridge = RidgeClassifier().fit(csr_array(rows), rows["a"].round())
-    run = as_model(ridge).run(csr_array(rows))
+    ridge = RidgeClassifier().fit(rows.values, rows["a"].round())
+    run = as_model(ridge).run(rows.values)
     np.testing.assert_array_equal(
         np.take(run.names, run.outputs.argmax(1)), ridge.predict(rows.values)
     )
