@@ -11,16 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from skanycbm._anycbm.rules.study import check_enough
-from skanycbm._blackbox.running.outputs import TASKS
-from skanycbm._cli.inputs import (
-    add_input_arguments,
-    add_model_options,
-    input_column,
-    paired_values,
-    read_inputs,
-)
-from skanycbm._cli.options import READER_OPTIONS, flag_of, read_aligned
-from skanycbm._cli.truth import add_truth_options, model_and_truth
+from skanycbm._cli.options import READER_OPTIONS, flag_of, read_aligned, user_path
+from skanycbm._cli.subject import add_subject_arguments, inputs_and_groups, model_and_truth
 from skanycbm._data.files.sheets.reader import read_concepts
 from skanycbm._data.files.workspace import check_writable
 from skanycbm._discovery.phrases.function import label_concepts
@@ -40,19 +32,12 @@ SHARED_OPTIONS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_subject_arguments(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a classifier's name on the Hugging Face Hub, or its folder")
-    add_input_arguments(parser)
-    add_truth_options(parser)
-    add("--groups", metavar="COLUMN", help="marks related texts, which are held out together")
-    add("--second-text-column", metavar="COLUMN", help="for a model that takes pairs of texts")
-    add("--out", type=Path, metavar="DIR", help=f"default: a new folder here, such as {FOLDER}")
+    add("--out", type=user_path, metavar="DIR", help=f"default: a new folder, such as ./{FOLDER}")
     add("--overwrite", action="store_true", help="replace an earlier explanation in --out")
     add("--layer", metavar="NAME", help="the module to explain (default: a late one)")
-    add("--task", choices=TASKS, help="what the outputs are (default: as the model states)")
-    add_model_options(parser)
     add("--max-passes", type=int, metavar="N", help="edited inputs to run (default: 2400 or 800)")
-    add("--seed", type=int, default=0, metavar="N", help="seeds every step (default: 0)")
     group = parser.add_argument_group("concepts, which by default are found in the layer")
     one_of, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
     one_of("--concepts", metavar="FILE", help="use this concept table instead")
@@ -64,23 +49,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    out = _new_folder() if options.out is None else options.out.expanduser()
+    out = options.out or _new_folder()
     folder.check_replaceable(out, options.overwrite)
     check_writable(out)
     Backend.on(options.device)
     phrases = _phrases(options)
-    inputs = read_inputs(options, for_table=READER_OPTIONS if options.concepts else ())
-    y = input_column(options, inputs, "y_column")
-    groups = input_column(options, inputs, "groups")
-    values = paired_values(options, inputs)
-    table = None
+    inputs, groups = inputs_and_groups(options, READER_OPTIONS if options.concepts else ())
+    values, table = inputs.values, None
     if options.concepts is not None:
         reader = partial(read_concepts, unescape=True)
         ids = None if inputs.ids is None else pd.Index(inputs.ids).to_numpy()
         table = read_aligned(reader, options, "--concepts", "INPUTS", ids, len(values))
     check_enough(len(values), groups, "INPUTS")
-    print(f"Read {inputs.summary}", flush=True)
-    model, y = model_and_truth(options, inputs, y, values[:1])
+    model, y = model_and_truth(options, inputs)
     if phrases is not None:
         how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
         texts = [" ".join(text) if isinstance(text, tuple) else text for text in values]

@@ -69,16 +69,6 @@ def input_column(
     return column_of(inputs.cells, name, flag_of(option)).tolist()
 
 
-def paired_values(options: argparse.Namespace, inputs: CommandInputs) -> list[Any]:
-    """The inputs, each with its second text if a column of those was named."""
-    if (second := input_column(options, inputs, "second_text_column")) is None:
-        return inputs.values
-    if "" in second:
-        number = second.index("") + 1
-        raise ValueError(f"Second text {number} is blank. Fill it in, or delete its row.")
-    return list(zip(inputs.values, second, strict=True))
-
-
 def _pictures(
     folder: Path, options: argparse.Namespace, for_table: Collection[str]
 ) -> CommandInputs:

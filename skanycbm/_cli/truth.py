@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skanycbm._blackbox.model import Model, as_model
-from skanycbm._blackbox.running.outputs import CLASSES
 from skanycbm._cli.inputs import CommandInputs, input_column
 from skanycbm._data.files.sheets.headers import column_called
 from skanycbm._data.files.sheets.reader import read_cells
@@ -26,27 +24,6 @@ def add_truth_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a table from pictures, sub-folders or values of --y-column to the model's classes",
     )
-
-
-def model_and_truth(
-    options: argparse.Namespace, inputs: CommandInputs, y: Any, sample: Any, *, merges: bool = True
-) -> tuple[Model, Any]:
-    """MODEL, and `y` in its terms. Running the `sample` of inputs shows what its outputs are."""
-    # Imported here so that the other commands do not load torch.
-    from skanycbm._blackbox.network.hub import load_classifier
-    from skanycbm._blackbox.running.networks import on_device
-
-    net, reader = load_classifier(
-        options.model, "MODEL", for_pictures=inputs.are_pictures, merges=merges
-    )
-    pair = on_device(net, options.device, in_place=True), reader
-    model = as_model(pair, task=options.task, y=y, max_length=options.max_length)
-    first = as_model(model, verbose=False).run(sample)
-    if first.task == CLASSES:
-        return model, true_classes(options, inputs, pd.Index(first.names).to_numpy())
-    if options.true_classes is not None:
-        raise ValueError("--true-classes is for a model that picks one class. Leave it out.")
-    return model, y
 
 
 def true_classes(options: argparse.Namespace, inputs: CommandInputs, classes: np.ndarray) -> Any:

@@ -73,19 +73,23 @@ def test_the_status_is_that_of_the_model_and_not_of_the_one_it_is_compared_with(
     assert f"answers of {model} than of {other}" in Path("report.html").read_text("utf-8")
 
 
-def test_a_mark_is_pasted_on_a_folder_of_pictures(transformers, tmp_path, monkeypatch):
+@pytest.mark.parametrize("task", ["single_label_classification", "multi_label_classification"])
+def test_a_mark_is_pasted_on_a_folder_of_pictures(transformers, tmp_path, monkeypatch, task):
     monkeypatch.chdir(tmp_path)
     sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.ViTConfig(image_size=8, patch_size=4, intermediate_size=4, **sizes)
+    config.id2label, config.problem_type = {0: "cat", 1: "dog"}, task
     transformers.ViTForImageClassification(config).save_pretrained("model")
     transformers.ViTImageProcessorPil(size={"height": 8, "width": 8}).save_pretrained("model")
-    Path("photos").mkdir()
+    Path("photos/cat").mkdir(parents=True)
     for shade in range(5):
-        Image.new("RGB", (8, 8), (40 * shade,) * 3).save(f"photos/{shade}.png")
+        Image.new("RGB", (8, 8), (40 * shade,) * 3).save(f"photos/cat/{shade}.png")
     Image.new("RGBA", (3, 3), (255, 0, 0, 200)).save("logo.png")
     assert main(["check", "model", "photos", "--paste", "logo.png", "--out", "out"]) == 3
     table = pd.read_csv("out/check.csv")
     assert table[["edit", "n"]].iloc[0].tolist() == ["paste \u2018logo.png\u2019", 5]
+    # A sub-folder gives a picture's one class, and says nothing of its other labels.
+    assert ("accuracy::with" in table) == (task == "single_label_classification")
 
 
 @pytest.mark.usefixtures("here")
