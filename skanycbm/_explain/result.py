@@ -78,12 +78,14 @@ class Explanation(Result):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded(state) if "_findings" in state else state)
 
-    def edit(self, concepts: Any, *, name: str | None = None, control: bool = False) -> Edit:
+    def edit(
+        self, concepts: Any, *, name: str | None = None, cover: bool = False, control: bool = False
+    ) -> Edit:
         """Make one edit of several concepts, whether they are causes or not.
 
-        Words become an `Add`, and a small part of pictures a `Paste`. A larger region, such as a
-        background, is covered by pictures that have little of it, and only in the pictures that
-        were explained. Columns take another row's values.
+        Words become an `Add`, and a small part of pictures a `Paste`. A larger region is covered
+        by pictures that have little of it, and only in the pictures that were explained. Columns
+        take another row's values.
 
         Parameters
         ----------
@@ -91,15 +93,18 @@ class Explanation(Result):
             From `table`.
         name : str, default=None
             What results call the edit. By default, the concepts' names.
+        cover : bool, default=False
+            For pictures: cover the region however small it is, as suits a background.
         control : bool, default=False
             For pictures: cover the region by pictures that have the most of it. What that changes
-            is the harm of covering, and not the region's effect.
+            is the harm of covering, so compare it with the edit of ``cover=True``.
 
         Returns
         -------
         edit
             For `check_model` and `fix_model`.
         """
+        check_value("cover", cover, FLAG)
         check_value("control", control, FLAG)
         names = list(dict.fromkeys(as_list(concepts)))
         known = [] if self._editor is None else self._editor.presence.columns.tolist()
@@ -114,10 +119,12 @@ class Explanation(Result):
                 + choices(unknown[0], known)
             )
         name = name or " + ".join(names) + (" (control)" if control else "")
-        if not control:
+        if not (cover or control):
             return self._editor.edit(names, name)
         if not isinstance(self._editor, RegionEditor):
-            raise ValueError("control=True is for regions of pictures. Leave it out.")
+            raise ValueError("cover and control are for regions of pictures. Leave them out.")
+        if not control:
+            return self._editor.edit(names, name, can_put_in=False)
         return self._editor.cover(names, name, self._editor.by_area(names)[-N_FILLERS:])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

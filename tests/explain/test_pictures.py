@@ -103,6 +103,16 @@ def test_a_background_is_covered_and_has_a_control(tmp_path):
     assert elsewhere.table["verdict"].item() == "undecided"
 
 
+def test_a_small_region_is_covered_on_request_in_the_pictures_of_its_control(of_mark):
+    result, net = of_mark[0], network(red=3, green=3)
+    mark = list(result.edits)
+    edits = [result.edit(mark, cover=True), result.edit(mark, control=True)]
+    check = check_model(net, list(pictures()), edits, processor=to_tensor)
+    covered, control = (set(part["row"]) for _, part in check.versions.groupby("edit"))
+    assert covered == control == set(range(1, 120, 2))
+    assert check.table["flips"][0] == 1
+
+
 def test_the_patches_that_only_see_a_mark_are_no_part_of_its_edit():
     arrays = np.random.default_rng(0).integers(126, 130, size=(80, 24, 24, 3), dtype=np.uint8)
     arrays[::2, 8:12, 8:12] = RED
