@@ -72,7 +72,7 @@ def _check(options: argparse.Namespace, edits: Any) -> Check:
         models = {options.against: other} | models
     how = trial_options(options) | {"task": options.task, "max_length": options.max_length}
     check = check_model(models, inputs.values, edits, y=y, groups=groups, **how)
-    print(*check.sentences, *check.cautions, sep="\n")
+    print(*check.sentences, *check.comparisons, *check.cautions, sep="\n")
     return check
 
 

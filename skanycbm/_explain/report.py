@@ -11,6 +11,7 @@ from skanycbm._anycbm.rules import report as rules_report
 from skanycbm._anycbm.rules.study import FEWEST_UNITS
 from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES
 from skanycbm._discovery.dictionary.gallery import CARDS, SCORES
+from skanycbm._editing.checking.study import answers_with_names
 from skanycbm._explain import commands
 from skanycbm._explain.answers import Answers
 from skanycbm._explain.association import Mistake
@@ -365,7 +366,8 @@ def _limits(story: Story) -> list[str]:
     limits.append(SCOPE)
     if story.bottleneck is None and plan.model.module is not None and plan.reader is None:
         limits.append(NO_HEAD)
-    if not (hints.task or hints.stated or hints.is_classifier):
+    gives_names = answers_with_names(plan.model, story.answers.run)
+    if not (hints.task or hints.stated or hints.is_classifier or gives_names):
         limits.append(
             "The model does not say what its outputs are. They were taken as "
             f"{ASSUMED[story.answers.run.task]}. If that is wrong, give the task."

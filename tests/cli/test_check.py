@@ -66,11 +66,14 @@ def test_a_cheat_fails_with_a_line_for_each_edit_and_the_same_files_again(capsys
 
 @pytest.mark.usefixtures("here")
 @pytest.mark.parametrize(("models", "status"), [("honest cheat", 0), ("cheat honest", 3)])
-def test_the_status_is_that_of_the_model_and_not_of_the_one_it_is_compared_with(models, status):
+def test_the_status_is_that_of_the_model_and_not_of_the_one_it_is_compared_with(
+    models, status, capsys
+):
     model, other = models.split()
     command = f"check {model} reviews.csv --add yelp --against {other} --out report.html"
     assert main(command.split()) == status
-    assert f"answers of {model} than of {other}" in Path("report.html").read_text("utf-8")
+    for told in Path("report.html").read_text("utf-8"), capsys.readouterr().out:
+        assert f"answers of {model} than of {other}" in told
 
 
 @pytest.mark.parametrize("task", ["single_label_classification", "multi_label_classification"])

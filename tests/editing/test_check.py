@@ -275,6 +275,46 @@ def test_several_models_get_the_same_versions_and_are_compared(tmp_path):
     assert "changes fewer answers of new than of old, by 25.0 points" in report_of(check, tmp_path)
 
 
+def test_a_comparison_opens_on_the_largest_change(tmp_path):
+    check = check_model({"old": cheat, "new": honest}, TEXTS, [Add("Hello."), YELP])
+    largest, none = check.comparisons
+    assert "Yelp.\u2019 changes fewer answers of new than of old, by 25.0 points" in largest
+    assert "cannot be told apart" in none
+    assert largest in repr(check)
+    page = html.unescape(report_of(check, tmp_path))
+    assert re.findall('"lead">(.*?)</p>', page) == [largest, none]
+    assert all(sentence in page for sentence in check.sentences)
+
+
+@pytest.mark.parametrize(
+    ("pull", "options", "ending"),
+    [
+        (0.2, {"classes": ["bad", "good"]}, "it raises the probability of bad by 15 points."),
+        (0.2, {"task": "regression"}, "it lowers output score by 0.15."),
+        (0.0, {"classes": ["bad", "good"]}, "Passed: the limit is 5%."),
+    ],
+)
+def test_the_word_that_moves_the_outputs_most_is_named(pull, options, ending):
+    def model(texts):
+        return [0.9 - pull * ("Iran" in text) for text in texts]
+
+    edit = Swap(COUNTRIES, templates="Made in {}.")
+    [sentence] = check_model(model, TEXTS, edit, **options).sentences
+    assert sentence.endswith(ending)
+    assert ("\u2018Iran\u2019 stands out most" in sentence) == bool(pull)
+
+
+def test_the_first_example_goes_the_way_that_most_answers_go(tmp_path):
+    def contrary(texts):
+        return ["good" if ("tasty" in text) != ("Yelp" in text) else "bad" for text in texts]
+
+    for seed in range(8):
+        page = report_of(check_model(contrary, TEXTS, YELP, random_state=seed), tmp_path)
+        answers_with_it = re.findall(r"With\sAnswer: (\w+)", page)
+        assert len(answers_with_it) == 3
+        assert answers_with_it == sorted(answers_with_it)  # Three in four turn bad.
+
+
 def test_no_version_runs_twice_and_threads_share_the_calls():
     seen, threads = [], set()
 

@@ -1,6 +1,7 @@
 """`explain_model` on networks whose reasons are known, and on each family."""
 
 import pickle
+import re
 from unittest.mock import Mock
 
 import joblib
@@ -205,7 +206,7 @@ def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
     )
     assert result.table["change"][:2].tolist() == pytest.approx([6, -3])
     told = text_of(result)
-    assert "Adding \u2018posted\u2019 anywhere changes 100% of the answers by more than" in told
+    assert re.search(r"posted. anywhere changes 100% of the answers \(.*?\) by more than", told)
     assert "Furthest off: stars" in told
     assert "Mistaken" not in told
     assert "misses it by 0.25" in told

@@ -81,6 +81,13 @@ def test_a_cause_that_flips_nothing_says_how_far_it_moves_and_mends_count_their_
     assert f"of 100 sampled from the {n_wrong} mistakes" in told
 
 
+def test_the_task_of_a_function_that_answers_with_names_is_no_guess(texts):
+    def model(batch):
+        return ["long" if len(text) > len(texts[0]) else "short" for text in batch]
+
+    assert "give the task" not in text_of(explain_model(model, texts, max_passes=0))
+
+
 def test_too_few_passes_clear_no_concept():
     told = text_of(explain_model(weighing(5), reviews()[0], max_passes=10, random_state=0))
     assert "the passes were too few to tell for 23." in told.partition("Where it goes wrong")[0]

@@ -49,6 +49,9 @@ def _pairs(evidence: Evidence) -> list[tuple[int, int]]:
         order = np.argsort(column, kind="stable")
         first, second = np.sort(case[[order[0], order[-1]]])
         pairs.append((first, second))
+    # An explanation shows only the first, which should not contradict the sentence above it.
+    if (usual_way := evidence.direction()[0]) is not None:
+        pairs.sort(key=lambda pair: evidence.move(*pair) != usual_way)
     return pairs
 
 

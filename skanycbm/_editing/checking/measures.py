@@ -14,6 +14,8 @@ from skanycbm._editing.edits.kinds import Edit, Swap
 from skanycbm._numerics.stats import intervals
 from skanycbm._numerics.stats.significance import adjust
 
+ALPHA = 0.05
+
 TOLERANCE = 0.25
 """By default, quantities differ if they are this many standard deviations apart."""
 
@@ -96,7 +98,7 @@ class Evidence:
     def direction(self) -> tuple[Any, float]:
         """Where the changed answers most often go, and the share of them that go there."""
         moves = [
-            self._move(case[0], later)
+            self.move(case[0], later)
             for case in (self.cases if self.edit.is_ordered else [])
             for later in case[1:]
             if np.abs(self.answers[later] - self.answers[case[0]]).max() > 1
@@ -104,7 +106,8 @@ class Evidence:
         shares = pd.Series(moves, dtype=object).value_counts(normalize=True)
         return (shares.index[0], shares.iloc[0]) if moves else (None, np.nan)
 
-    def _move(self, before: int, after: int) -> Any:
+    def move(self, before: int, after: int) -> Any:
+        """Where the answer goes between these two versions."""
         if self.run.task == CLASSES:
             return self.run.names[self.run.outputs[after].argmax()]
         change = self.answers[after] - self.answers[before]

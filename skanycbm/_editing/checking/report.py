@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from skanycbm._blackbox.running.outputs import CLASSES, QUANTITIES
-from skanycbm._editing.checking.measures import strongest
+from skanycbm._editing.checking.measures import ALPHA, strongest
 from skanycbm._messages.wording import counted, listing, percent
 from skanycbm._report import style
 from skanycbm._report.marks import Card
@@ -19,7 +19,7 @@ from skanycbm._report.page import Page, Section
 if TYPE_CHECKING:
     from skanycbm._editing.checking.result import Check
 
-ALPHA, MOST_WORDS, MOST_NAMED = 0.05, 60, 12
+MOST_WORDS, MOST_NAMED = 60, 12
 
 VERDICTS = {
     "failed": {"color": style.PALETTE[1], "marker": "X"},
@@ -52,15 +52,16 @@ def page(
     swaps: Sequence[str],
     examples: Mapping[str, Sequence[Card]],
 ) -> Page:
-    table, sections = check.table, []
-    if check.changes is not None:
-        changes = [_change(line, actions) for line in check.changes.to_dict("records")]
-        sections.append(Section("What changed between the models", changes))
+    """That of several models opens on what changed, and has their verdicts under each edit."""
+    table, sections = check.table.assign(sentence=check.sentences), []
     for edit, action in actions.items():
-        lines = table[(table["edit"] == edit) & (table["n"] > 0)]
-        if lines.empty:
-            continue
-        sections.append(Section(action, _told(check, lines, tasks), cards=examples[edit]))
+        all_lines = table[table["edit"] == edit]
+        lines = all_lines[all_lines["n"] > 0]
+        told = all_lines["sentence"].tolist() if len(tasks) > 1 else []
+        if len(lines):
+            told += _told(check, lines, tasks)
+        if told:
+            sections.append(Section(action, told, cards=examples[edit]))
         for model in lines["model"] if edit in swaps else ():
             words = words_of(check, model, edit, tasks[model])
             heading = "The effect of each word" + ("" if len(tasks) == 1 else f" on {model}")
@@ -68,30 +69,14 @@ def page(
             sections.append(Section(heading, _standings(words, tasks[model]), plot))
     shown = ["model", "edit", "n", "flips", "low", "high", "verdict"]
     sections.append(Section("How this was measured", METHOD, check.plot, table[shown]))
-    return Page(_title(table), "\n".join(check.sentences), sections, check.cautions)
+    lead = "\n".join(check.comparisons or check.sentences)
+    return Page(_title(table), lead, sections, check.cautions)
 
 
 def _title(table: pd.DataFrame) -> str:
     n_passed = table["verdict"].eq("passed").groupby(table["model"], sort=False).sum()
     total = table["edit"].nunique()
     return "Check " + "; ".join(f"of {name}: {n} of {total} passed" for name, n in n_passed.items())
-
-
-def _change(line: Mapping[Any, Any], actions: Mapping[str, str]) -> str:
-    action, model, against = actions[line["edit"]], line["model"], line["against"]
-    if line["n"] < 2:
-        return f"{action}: too few inputs count for both {model} and {against} to compare them."
-    change, low, high = (100 * line[name] for name in ("change", "low", "high"))
-    if low <= 0 <= high:
-        return (
-            f"{action} changes the answers of {model} and of {against} at rates that cannot be "
-            f"told apart (a difference of {low:+.1f} to {high:+.1f} points)."
-        )
-    near, far = sorted([abs(low), abs(high)])
-    return (
-        f"{action} changes {'more' if change > 0 else 'fewer'} answers of {model} than of "
-        f"{against}, by {abs(change):.1f} points ({near:.1f} to {far:.1f})."
-    )
 
 
 def _told(check: "Check", lines: pd.DataFrame, tasks: Mapping[str, str]) -> list[str]:
@@ -192,7 +177,7 @@ def plot_flips(ax: Axes | None, check: "Check") -> Axes:
     names = [
         f"{line.edit}, {line.model}" if has_several else line.edit for line in table.itertuples()
     ]
-    meaning = "answers that change, with the 95% interval; the dotted line is the limit"
+    meaning = "answers that change, with the 95% interval (dotted: the limit)"
     ax = _dots(ax, table, names, "flips", table["verdict"], VERDICTS, meaning)
     ax.axvline(check.max_flips, color=style.GREY, linestyle=":")
     ax.set_xlim(left=0)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from skanycbm._blackbox.running.outputs import QUANTITIES
+from skanycbm._editing.checking.measures import ALPHA, strongest
 from skanycbm._messages.wording import brief, choices, counted, percent
 from skanycbm._report.marks import Card
 from skanycbm._report.page import Page
@@ -71,9 +73,21 @@ class Check(Result):
 
     @property
     def sentences(self) -> list[str]:
-        """A plain sentence for each row of `table`, and its verdict."""
-        lines = enumerate(self.table.to_dict("records"))
-        return [f"{self._finding(row)} {self._verdict(line)}" for row, line in lines]
+        """For each row of `table`, a plain sentence, its verdict and any word that stands out."""
+        return [
+            f"{self._finding(row)} {self._verdict(line)} {self._strongest_word(line)}".strip()
+            for row, line in enumerate(self.table.to_dict("records"))
+        ]
+
+    @property
+    def comparisons(self) -> list[str]:
+        """A plain sentence for each row of `changes`, the largest change first."""
+        if self.changes is None:
+            return []
+        changes = self.changes.sort_values("change", key=abs, ascending=False, kind="stable")
+        return [
+            _comparison(line, self._actions[line["edit"]]) for line in changes.to_dict("records")
+        ]
 
     def plot(
         self, ax: "Axes | None" = None, *, edit: str | None = None, model: Any = None
@@ -101,7 +115,8 @@ class Check(Result):
     def _overview(self) -> Overview:
         n_passed = (self.table["verdict"] == "passed").sum()
         headline = f"Check: {n_passed} of {len(self.table)} passed"
-        return Overview(headline, self.sentences[:SHOWN], len(self.table), self.cautions)
+        notes = [*self.comparisons[:SHOWN], *self.cautions]
+        return Overview(headline, self.sentences[:SHOWN], len(self.table), notes)
 
     def _finding(self, row: int) -> str:
         line = self.table.iloc[row].to_dict()
@@ -113,7 +128,7 @@ class Check(Result):
         amount = "none" if line["flips"] == 0 else percent(line["flips"])
         interval = f" ({percent(line['low'])} to {percent(line['high'])})"
         by = f" by more than {line['tolerance']:.3g}" if pd.notna(line["tolerance"]) else ""
-        finding = f"changes {amount} of the answers{by}{interval}{_direction(line)}"
+        finding = f"changes {amount} of the answers{interval}{by}{_direction(line)}"
         return f"{subject} {finding}."
 
     def _verdict(self, line: dict[Any, Any]) -> str:
@@ -124,6 +139,37 @@ class Check(Result):
             inputs = counted(line["n"], "independent input")
             return f"Undecided: {inputs} cannot tell that from the limit of {limit}."
         return f"{line['verdict'].capitalize()}: the limit is {limit}."
+
+    def _strongest_word(self, line: dict[Any, Any]) -> str:
+        """One word among many is in few pairs, so the flips of a `Swap` can hide it."""
+        effects, model, edit = self.effects, line["model"], line["edit"]
+        words = effects[(effects["model"] == model) & (effects["edit"] == edit)]
+        if edit not in self._swaps or (clear := words[words["p_adjusted"] < ALPHA]).empty:
+            return ""
+        word = strongest(clear)
+        verb, size = "raises" if word["effect"] > 0 else "lowers", abs(word["effect"])
+        if self._tasks[model] == QUANTITIES:
+            move = f"output {word['output']} by {size:.3g}"
+        else:
+            move = f"the probability of {word['output']} by {100 * size:.3g} points"
+        return f"\u2018{word['version']}\u2019 stands out most from the average: it {verb} {move}."
+
+
+def _comparison(line: dict[Any, Any], action: str) -> str:
+    model, against = line["model"], line["against"]
+    if line["n"] < 2:
+        return f"{action}: too few inputs count for both {model} and {against} to compare them."
+    change, low, high = (100 * line[name] for name in ("change", "low", "high"))
+    if low <= 0 <= high:
+        return (
+            f"{action} changes the answers of {model} and of {against} at rates that cannot be "
+            f"told apart (a difference of {low:+.1f} to {high:+.1f} points)."
+        )
+    near, far = sorted([abs(low), abs(high)])
+    return (
+        f"{action} changes {'more' if change > 0 else 'fewer'} answers of {model} than of "
+        f"{against}, by {abs(change):.1f} points ({near:.1f} to {far:.1f})."
+    )
 
 
 def _direction(line: dict[Any, Any]) -> str:

@@ -95,7 +95,7 @@ class Fix(Result):
         ax.axvline(self.after.max_flips, color=style.GREY, linestyle=":")
         ax.set_xlim(left=0)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-        meaning = "answers that change, with the 95% interval; the dotted line is the limit"
+        meaning = "answers that change, with the 95% interval (dotted: the limit)"
         return style.finish_rows(ax, names, meaning)
 
     def _overview(self) -> Overview:
