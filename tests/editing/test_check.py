@@ -1,5 +1,6 @@
 """`check_model`, on models whose flips have a closed form."""
 
+import base64
 import html
 import pickle
 import re
@@ -263,6 +264,19 @@ def test_two_models_words_are_shown_on_the_same_class(tmp_path):
     edit = Swap(COUNTRIES, templates="Made in {}.")
     page = report_of(check_model(models, TEXTS[:20], edit, classes=["bad", "good"]), tmp_path)
     assert len(set(re.findall(r"the probability of (\w+):", page))) == 1
+
+
+def test_two_models_words_are_shown_on_one_scale(tmp_path):
+    def with_pull(pull):
+        return lambda texts: [0.9 - pull * ("Iran" in text) for text in texts]
+
+    models = {"old": with_pull(0.2), "new": with_pull(0.002)}
+    edit = Swap(COUNTRIES, templates="Made in {}.")
+    page = report_of(check_model(models, TEXTS[:20], edit, classes=["bad", "good"]), tmp_path)
+    plots = re.findall(r'effect of each word on \w+" src="[^,]*,([^"]*)"', page)
+    old, new = (re.findall(rb"(0\.\d+)</text>", base64.b64decode(plot)) for plot in plots)
+    assert 0.1 in map(float, old)
+    assert new == old
 
 
 def test_several_models_get_the_same_versions_and_are_compared(tmp_path):

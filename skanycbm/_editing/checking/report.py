@@ -55,18 +55,12 @@ def page(
     """That of several models opens on what changed, and has their verdicts under each edit."""
     table, sections = check.table.assign(sentence=check.sentences), []
     for edit, action in actions.items():
-        all_lines = table[table["edit"] == edit]
-        lines = all_lines[all_lines["n"] > 0]
-        told = all_lines["sentence"].tolist() if len(tasks) > 1 else []
-        if len(lines):
-            told += _told(check, lines, tasks)
-        if told:
-            sections.append(Section(action, told, cards=examples[edit]))
-        for model in lines["model"] if edit in swaps else ():
-            words = words_of(check, model, edit, tasks[model])
-            heading = "The effect of each word" + ("" if len(tasks) == 1 else f" on {model}")
-            plot = partial(plot_words, words=words, task=tasks[model])
-            sections.append(Section(heading, _standings(words, tasks[model]), plot))
+        lines = table[table["edit"] == edit]
+        tested = lines.loc[lines["n"] > 0, "model"].tolist()
+        if tested or len(tasks) > 1:
+            sections.append(Section(action, _told(check, lines, tasks), cards=examples[edit]))
+        if tested and edit in swaps:
+            sections += _word_sections(check, edit, tested, tasks)
     shown = ["model", "edit", "n", "flips", "low", "high", "verdict"]
     sections.append(Section("How this was measured", METHOD, check.plot, table[shown]))
     lead = "\n".join(check.comparisons or check.sentences)
@@ -79,12 +73,30 @@ def _title(table: pd.DataFrame) -> str:
     return "Check " + "; ".join(f"of {name}: {n} of {total} passed" for name, n in n_passed.items())
 
 
+def _word_sections(
+    check: "Check", edit: str, models: Sequence[str], tasks: Mapping[str, str]
+) -> list[Section]:
+    """All plots have one scale, or a bias that is gone would look as large as before."""
+    words_by_model = {model: words_of(check, model, edit, tasks[model]) for model in models}
+    ends = pd.concat(words_by_model)[["low", "effect", "high"]].stack()
+    sections = []
+    for model, words in words_by_model.items():
+        heading = "The effect of each word" + ("" if len(tasks) == 1 else f" on {model}")
+        plot = partial(plot_words, words=words, task=tasks[model], span=(ends.min(), ends.max()))
+        sections.append(Section(heading, _standings(words, tasks[model]), plot))
+    return sections
+
+
 def _told(check: "Check", lines: pd.DataFrame, tasks: Mapping[str, str]) -> list[str]:
     paragraphs = []
     for line in lines.to_dict("records"):
-        whose = "" if len(tasks) == 1 else f"{line['model']}: "
-        tested = f"Tested on {counted(line['n'], 'independent input')}."
-        paragraphs.append(f"{whose}{tested} {_scores(check, line, tasks[line['model']])}".strip())
+        parts = [line["sentence"]] if len(tasks) > 1 else []
+        if line["n"]:
+            parts.append(f"Tested on {counted(line['n'], 'independent input')}.")
+            parts.append(_scores(check, line, tasks[line["model"]]))
+        paragraphs.append(" ".join(parts).strip())
+    if not lines["n"].any():
+        return paragraphs
     if (lines["flips"] > 0).any():
         return [*paragraphs, "These examples were drawn at random from the changed answers."]
     return [*paragraphs, "No answer changed, and no input's outputs moved more than in these."]
@@ -161,13 +173,16 @@ def _standings(words: pd.DataFrame, task: str) -> list[str]:
     return [*paragraphs, "Each group is in alphabetical order, which is no ranking."]
 
 
-def plot_words(ax: Axes | None, words: pd.DataFrame, task: str) -> Axes:
+def plot_words(ax: Axes | None, words: pd.DataFrame, task: str, span: Sequence[float] = ()) -> Axes:
+    """The axis also reaches the values in `span`."""
     meaning = f"change in {style.label(_measure(words, task))}, with its 95% interval"
     if len(words) > MOST_WORDS:
         meaning += f"\n(the {MOST_WORDS} of {len(words)} words that are furthest from average)"
         words = words[words["effect"].abs().rank(method="first", ascending=False) <= MOST_WORDS]
     ax = _dots(ax, words, list(words["version"]), "effect", words["standing"], STANDINGS, meaning)
     ax.axvline(0, color=style.GREY, linestyle=":")
+    ax.update_datalim([(end, 0) for end in span], updatey=False)
+    ax.autoscale(axis="x")
     return ax
 
 
