@@ -5,7 +5,9 @@ intervals from many small samples.
 """
 
 import argparse
+import copy
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -71,16 +73,23 @@ def estimates(model, X, concepts, y, groups):
     return pd.concat(tables, ignore_index=True)
 
 
+@cache
+def population(kind, rare):
+    """A fitted model, its true scores, and the generator from which to draw its samples."""
+    classifies, rng = kind == "classifier", np.random.default_rng(1)
+    X, concepts, _, _ = sample(rng, [1] * 2000, rare, classifies)
+    linear = {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()}
+    model = KINDS[kind]((WEIGHT, np.zeros(1)), random_state=0, **linear).fit(X, concepts=concepts)
+    return model, estimates(model, *sample(rng, [1] * 200_000, rare, classifies)), rng
+
+
 def coverage(kind, regime, n_repeats, pass_groups=True):
     """The share of intervals that hold the truth, for each check's worst concept or step.
 
     A score that is undefined in a sample has no interval to judge. A missing interval is a miss.
     """
-    (sizes, rare), classifies, rng = REGIMES[regime], kind == "classifier", np.random.default_rng(1)
-    X, concepts, _, _ = sample(rng, [1] * 2000, rare, classifies)
-    linear = {"encoder_hidden_layer_sizes": (), "decoder_hidden_layer_sizes": ()}
-    model = KINDS[kind]((WEIGHT, np.zeros(1)), random_state=0, **linear).fit(X, concepts=concepts)
-    truth, hits = estimates(model, *sample(rng, [1] * 200_000, rare, classifies)), []
+    (sizes, rare), classifies, hits = REGIMES[regime], kind == "classifier", []
+    model, truth, rng = copy.deepcopy(population(kind, rare))
     for _ in tqdm(range(n_repeats), desc=f"{kind}, {regime}", disable=None):
         *data, groups = sample(rng, sizes, rare, classifies)
         with warnings.catch_warnings(action="ignore", category=UserWarning):

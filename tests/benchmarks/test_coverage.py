@@ -4,8 +4,6 @@ import pytest
 
 from benchmarks.anycbm.coverage import coverage
 
-pytestmark = pytest.mark.measurement
-
 
 @pytest.mark.parametrize(
     ("kind", "regime"), [("classifier", "150 groups"), ("regressor", "400 rows")]
