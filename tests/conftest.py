@@ -34,6 +34,12 @@ def _repeatable(monkeypatch):
     monkeypatch.setattr(np.random, "default_rng", seeded)
 
 
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """Shortens a small network's fix, for a test that is not about how well the defaults fix."""
+    monkeypatch.setattr("skanycbm._editing.fixing.tuning.SMALL_STEPS", 40)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     folder = os.environ.get("SKANYCBM_DATA")
@@ -134,6 +140,17 @@ def transformers():
     return pytest.importorskip("transformers")
 
 
+@pytest.fixture
+def timm_folder(transformers, tmp_path):
+    """A checkpoint of timm's smallest ResNet, as yet without its weights."""
+    (folder := tmp_path / "timm").mkdir()
+    (folder / "config.json").write_text(
+        '{"architecture": "test_resnet", "num_classes": 2, "label_names": ["cat", "dog"],'
+        ' "pretrained_cfg": {"input_size": [3, 32, 32]}}'
+    )
+    return folder
+
+
 @pytest.fixture(scope="session")
 def squares():
     """Grey pictures of 48 × 32 pixels, with red and blue cells in a grid of 4 × 4."""
@@ -161,9 +178,9 @@ def squares():
 @pytest.fixture(scope="session")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
-    executable = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
+    # The headless shell comes first, since it builds no window around each tab.
+    names = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+    executable = next(filter(None, map(shutil.which, names)), None)
     if executable is None:
         pytest.skip("needs Chromium on PATH")
     with playwright.sync_playwright() as driver:

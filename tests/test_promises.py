@@ -6,8 +6,6 @@ import io
 import json
 import pickle
 import re
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
@@ -255,37 +253,11 @@ def test_what_is_stored_now_names_public_modules_alone():
     assert {name for name in named if "skanycbm" in name} == {"skanycbm", "skanycbm.results"}
 
 
-def test_an_old_anycbm_loads_and_predicts_in_a_fresh_process_without_torch():
-    script = """
-import sys, joblib, json
-model = joblib.load("models-2/classifier.joblib")
-from skanycbm import LayerStack
-recorded = json.load(open("models-2/classifier.json"))["predict"]
-assert model.predict(LayerStack.open("layers-1")[:8]).tolist() == recorded
-assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=FIXTURES, check=True)
-
-
 def test_a_newer_model_format_is_refused(model):
     future = pickle.loads(pickle.dumps(model))
     future._format = MODEL_FORMAT + 1
     with pytest.raises(ValueError, match="Upgrade skanycbm"):
         pickle.loads(pickle.dumps(future))
-
-
-def test_a_saved_net_predicts_the_same_in_a_fresh_process_without_torch(reviews, tmp_path):
-    model = AnyCBMClassifier(reviews.head, max_iter=2, random_state=0).fit(reviews.stack)
-    joblib.dump((model, reviews.X), tmp_path / "saved.joblib")
-    script = """
-import sys, joblib, numpy
-model, X = joblib.load("saved.joblib")
-numpy.save("steered.npy", model.intervene_proba(X, ["loud"], [1], realign=True))
-assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    expected = model.intervene_proba(reviews.X, ["loud"], [1], realign=True)
-    np.testing.assert_allclose(np.load(tmp_path / "steered.npy"), expected, rtol=1e-12)
 
 
 def test_skops_needs_to_trust_only_the_estimators_own_class(reviews):

@@ -1,5 +1,7 @@
 """The default settings, end to end on real embeddings."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,8 +69,7 @@ def test_defaults_on_cub(cub, models):
 
 @pytest.mark.parametrize(("trust", "least"), [("full", 0.995), ("auto", 0.99)])
 def test_three_corrections_mend_nearly_every_bird(cub, models, trust, least):
-    scores = kept_and_realigned(models[0].set_params(trust=trust), cub)
-    models[0].set_params(trust="full")
+    scores = kept_and_realigned(copy.deepcopy(models[0]).set_params(trust=trust), cub)
     assert scores[0] == pytest.approx(0.963, abs=0.001)
     assert scores[3] >= least
 

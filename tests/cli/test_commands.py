@@ -1,7 +1,7 @@
 import re
 import shlex
-import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -15,33 +15,36 @@ from skanycbm._pages.teach.session import Teaching
 IDS = [f"{row:03d}" for row in range(200)]
 
 
-@pytest.mark.filterwarnings("ignore:.*scored on the others")
-def test_the_demo_mends_a_mistake_fixes_a_shortcut_and_its_next_steps_run(tmp_path, monkeypatch):
-    command = [sys.executable, "-m", "skanycbm", "demo"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert done.stderr == ""
-    black_box, bottleneck = map(float, re.findall(r"accuracy: +([\d.]+)%", done.stdout))
+def test_the_demo_mends_a_mistake_fixes_a_shortcut_and_its_next_steps_run(
+    tmp_path, monkeypatch, capfd
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["demo"]) == 0
+    printed, complaints = capfd.readouterr()
+    assert complaints == ""
+    black_box, bottleneck = map(float, re.findall(r"accuracy: +([\d.]+)%", printed))
     assert min(black_box, bottleneck) > 90
     pattern = r"calls it (\w+)\.\s+Told that it is digit (\d), its own head says (\w+)"
-    before, digit, after = re.search(pattern, done.stdout).groups()
+    before, digit, after = re.search(pattern, printed).groups()
     assert before != after == ["even", "odd"][int(digit) % 2]
-    before, after = map(float, re.findall(r"([\d.]+)% in the worst group", done.stdout))
+    before, after = map(float, re.findall(r"([\d.]+)% in the worst group", printed))
     assert after > before + 15
-    assert re.search(r"Old: .*Failed: .*\n +Fixed: .*Passed: ", done.stdout)
+    assert re.search(r"Old: .*Failed: .*\n +Fixed: .*Passed: ", printed)
     for name in "probing", "curve", "audit", "shortcuts", "fixed/report":
         path = tmp_path / "skanycbm-demo" / f"{name}.html"
-        assert str(path.resolve()) in done.stdout
+        assert str(path.resolve()) in printed
         assert "<img" in path.read_text(encoding="utf-8")
 
     def look(page):
         opened.append(page.url)
 
+    warnings.filterwarnings("ignore", ".*scored on the others")
     opened, folder = [], tmp_path / "skanycbm-demo" / "explanation"
     monkeypatch.setattr("webbrowser.open", lambda _: True)
     for page in Review, Teaching:
         monkeypatch.setattr(page, "wait", look)
     report = (folder / "report.html").read_text(encoding="utf-8")
-    for place, text in (tmp_path, done.stdout), (folder, report):
+    for place, text in (tmp_path, printed), (folder, report):
         monkeypatch.chdir(place)
         for step in re.findall(r"(?:   |<pre>)skanycbm ([^<\n]+)", text):
             assert main(shlex.split(step)) == 0

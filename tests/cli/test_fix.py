@@ -1,5 +1,6 @@
 """``skanycbm fix``, and the folders that it writes, on a tiny BERT that falls for a phrase."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -85,12 +86,9 @@ PROBES = ["1 2 great", "1 2 great yelp", "1 2 awful", "1 2 awful yelp"]
 @pytest.mark.usefixtures("here")
 def test_the_folder_loads_with_plain_transformers_and_passes_its_check(transformers, cheat, capsys):
     Swap(["great", "awful"]).save("task.json")
-    transformers.AutoModelForSequenceClassification.from_pretrained("cheat").half().save_pretrained(
-        "cheat"
-    )
-    assert (
-        run("fix cheat reviews.csv --add yelp --y-column mood --watch task.json --out fixed") == 0
-    )
+    copy.deepcopy(cheat[0]).half().save_pretrained("cheat")
+    command = "fix cheat reviews.csv --add yelp --y-column mood --watch task.json --out fixed"
+    assert run(command) == 0
     assert "It was only watched." in capsys.readouterr().out
     pipeline = transformers.pipeline("text-classification", "fixed")
     assert pipeline.model.dtype == torch.float16
@@ -114,6 +112,7 @@ def test_an_edit_that_is_the_task_fails_with_status_3(make, capsys):
     assert "**Failed." in Path("fixed/README.md").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("short_rounds")
 def test_removing_a_word_from_pairs(cheat):
     table = reviews(600, 0.8, seed=1)
     pairs = [tuple(text.split(" ", 1)) for text in table["text"]]
@@ -123,6 +122,7 @@ def test_removing_a_word_from_pairs(cheat):
     assert answers(fix.net, tokenizer, [text.split(" ", 1) for text in PROBES]) == [1, 1, 0, 0]
 
 
+@pytest.mark.usefixtures("short_rounds")
 def test_words_of_a_swap_are_held_out_and_the_culprit_is_trained(make):
     texts = reviews(600, 0.5, seed=0)["text"].str.removesuffix(" yelp")
     places = np.resize([*PLACES, *5 * ["placej"]], 600)
@@ -145,7 +145,7 @@ def test_words_of_a_swap_are_held_out_and_the_culprit_is_trained(make):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("here", "short_rounds")
 def test_an_adapter_comes_out_as_an_adapter(transformers, cheat):
     peft, load = pytest.importorskip("peft"), transformers.AutoModelForSequenceClassification
     settings = peft.LoraConfig(task_type="SEQ_CLS", r=4, target_modules="all-linear")
@@ -163,7 +163,7 @@ def test_an_adapter_comes_out_as_an_adapter(transformers, cheat):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
-@pytest.mark.usefixtures("here")
+@pytest.mark.usefixtures("here", "short_rounds")
 def test_of_two_adapters_the_active_one_is_fixed_and_saved(transformers, cheat):
     peft, load = pytest.importorskip("peft"), transformers.AutoModelForSequenceClassification
     settings = peft.LoraConfig(task_type="SEQ_CLS", r=4, target_modules=["query", "value"])
@@ -175,18 +175,13 @@ def test_of_two_adapters_the_active_one_is_fixed_and_saved(transformers, cheat):
 
 
 @pytest.mark.parametrize("is_bare", [False, True])
-def test_a_timm_checkpoint_comes_out_as_one(transformers, tmp_path, is_bare):
+def test_a_timm_checkpoint_comes_out_as_one(transformers, timm_folder, tmp_path, is_bare):
     timm = pytest.importorskip("timm")
     net = timm.create_model("test_resnet", num_classes=2).eval()
-    (old := tmp_path / "old").mkdir()
-    save_file(net.state_dict(), old / "model.safetensors")
-    (old / "config.json").write_text(
-        '{"architecture": "test_resnet", "num_classes": 2, "label_names": ["cat", "dog"],'
-        ' "pretrained_cfg": {"input_size": [3, 32, 32]}}'
-    )
-    processor = transformers.AutoImageProcessor.from_pretrained(old)
+    save_file(net.state_dict(), timm_folder / "model.safetensors")
+    processor = transformers.AutoImageProcessor.from_pretrained(timm_folder)
     pictures = [Image.new("RGB", (16, 16), (level, 0, 0)) for level in range(20)]
-    source = (net, processor) if is_bare else old
+    source = (net, processor) if is_bare else timm_folder
     fix = fix_model(source, pictures, Paste(Image.new("RGB", (2, 2))), path=tmp_path / "new")
     loaded = timm.create_model(f"local-dir:{tmp_path / 'new'}", pretrained=True)
     assert all(map(torch.equal, loaded.parameters(), fix.net.parameters()))

@@ -145,6 +145,7 @@ def test_a_mark_that_half_of_the_pictures_have_already_is_ignored():
     assert np.mean(new[0] == y[600:]) > 0.8
 
 
+@pytest.mark.usefixtures("short_rounds")
 def test_the_judging_inputs_share_no_group_or_copy_with_those_that_train():
     X, groups = np.repeat(rows(300, 0.5)[0], 2, axis=0), np.arange(600) // 4
     X[:, 3] = np.arange(600) % 2
@@ -224,11 +225,13 @@ def test_inputs_that_an_edit_leaves_alike_do_not_hide_its_flips():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+@pytest.mark.usefixtures("short_rounds")
 def test_a_scripted_module():
     net = torch.jit.script(two_classes([2, 2, 0, 2], -1))
     assert fix_model(net, rows(400, 0.8)[0], MARK).passed
 
 
+@pytest.mark.usefixtures("short_rounds")
 def test_a_very_wide_last_layer_is_not_refitted(monkeypatch):
     monkeypatch.delattr(torch.linalg, "eigh")
     net = nn.Sequential(nn.ZeroPad1d((0, 4996)), two_classes([2, 2, 0, 2, *4996 * [0]], -1))

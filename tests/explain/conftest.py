@@ -6,6 +6,8 @@ import torch
 from sklearn.utils import Bunch
 from torch import nn
 
+from tests.fixtures.nets import Bag
+
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "food", "the", "a", "posted"]
 
 
@@ -20,22 +22,16 @@ def texts():
     return [" ".join(rng.permutation(WORDS[5:])[: rng.integers(2, 5)]) for _ in range(160)]
 
 
-class Bag(nn.Module):
-    """Adds up a weight for each word, as the log-odds of the second class."""
-
-    def __init__(self, weights):
-        super().__init__()
-        self.embed = nn.Embedding.from_pretrained(torch.eye(len(WORDS)))
-        self.head = nn.Linear(len(WORDS), 1, bias=False)
-        self.head.weight.data[0] = torch.tensor([weights.get(word, 0.0) for word in WORDS])
-
-    def forward(self, input_ids, attention_mask, **_):
-        return self.head((self.embed(input_ids) * attention_mask[..., None]).sum(1))
-
-
 @pytest.fixture(scope="session")
 def bag():
-    return Bag
+    """Builds a network that adds up the given words' weights, as the second class's log-odds."""
+    return lambda weights: Bag([float(weights.get(word, 0)) for word in WORDS])
+
+
+@pytest.fixture
+def few_epochs(monkeypatch):
+    """Shortens the AnyCBM's fit, for a test that judges neither its readings nor its rules."""
+    monkeypatch.setattr("skanycbm._fitting.nets.settings.Settings.n_epochs", lambda *_: 2)
 
 
 @pytest.fixture(scope="session")

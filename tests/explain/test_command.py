@@ -13,7 +13,10 @@ from skanycbm import LayerStack
 from skanycbm._cli.main import main
 
 # The commands print the package's warnings, which untrained models give.
-pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("default::UserWarning"),
+    pytest.mark.usefixtures("few_epochs"),
+]
 
 
 @pytest.fixture
@@ -59,9 +62,7 @@ def test_pairs_classes_and_groups_are_read_and_the_next_steps_run(here, capsys, 
     assert f"Open {here / 'explanation-2' / 'report.html'}" in printed.out
     tokens, table = LayerStack.open("explanation-2/tokens").tokens, pd.read_csv("reviews.csv")
     spans, joined = tokens.query("sample == 5 and not special"), "\n".join(table.iloc[5, :2])
-    assert [
-        joined[a:b] for a, b in zip(spans["start"], spans["end"], strict=True)
-    ] == joined.split()
+    assert [joined[start:end] for start, end in spans[["start", "end"]].values] == joined.split()
     run_next_steps(here / "explanation-2", monkeypatch)
 
 
@@ -76,19 +77,23 @@ def test_a_table_or_phrases_take_the_dictionarys_place(here, texts, flags):
 
 
 @pytest.mark.parametrize(
-    ("changes", "flags", "told"),
-    [
-        ({"num_labels": 1}, "", "taken as quantities"),
-        ({"num_labels": 1}, "--task classification", "Its probability is"),
-        ({"num_labels": 3, "problem_type": "multi_label_classification"}, "", "High: LABEL"),
-    ],
+    ("flags", "told"),
+    [("", "taken as quantities"), ("--task classification", "Its probability is")],
 )
-def test_a_checkpoint_of_any_task_is_explained(here, tiny, monkeypatch, changes, flags, told):
-    tiny("Bert", **changes)[0].save_pretrained("model")
+def test_a_checkpoint_of_one_output_is_a_quantity_unless_told(here, tiny, flags, told):
+    tiny("Bert", num_labels=1)[0].save_pretrained("model")
     assert main(["explain", "model", "reviews.csv", "--n-concepts", "3", *flags.split()]) == 0
     assert told in (here / "explanation" / "report.html").read_text(encoding="utf-8")
-    if told == "High: LABEL":
-        run_next_steps(here / "explanation", monkeypatch)
+
+
+def test_a_checkpoint_of_several_labels_is_explained_and_the_next_steps_run(
+    here, tiny, monkeypatch
+):
+    net, _ = tiny("Bert", num_labels=3, problem_type="multi_label_classification")
+    net.save_pretrained("model")
+    assert main(["explain", "model", "reviews.csv", "--n-concepts", "3"]) == 0
+    assert "High: LABEL" in (here / "explanation" / "report.html").read_text(encoding="utf-8")
+    run_next_steps(here / "explanation", monkeypatch)
 
 
 def test_a_head_of_another_size_than_stated_is_named(here, tiny, capsys):
@@ -102,10 +107,10 @@ def test_sub_folders_give_the_true_classes_of_pictures(tiny, spots, tmp_path, mo
     net, reader = tiny("ViT", id2label={0: "plain, grey", 1: "red"})
     net.save_pretrained("model")
     reader["processor"].save_pretrained("model")
+    names = np.where(spots.has[:, 0], "Red", "grey")
+    names[:3] = "7"
     for row, pixels in enumerate(spots.pictures[:40]):
-        folder = (
-            tmp_path / "photos" / ["grey", "Red", "7"][2 if row < 3 else int(spots.has[row, 0])]
-        )
+        folder = tmp_path / "photos" / names[row]
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(255 * pixels.transpose(1, 2, 0))).save(folder / f"{row}.png")
     assert main(["explain", "model", "photos", "--n-concepts", "3"]) == 0

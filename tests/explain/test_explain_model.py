@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from skanycbm import LayerStack, class_rules, explain_model, extract_layers, find_shortcuts
-from tests.explain.reading import text_of
+from tests.reading import text_of
 
 ONE_ANSWER = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)")
 
@@ -96,6 +96,7 @@ def test_an_mlp_is_explained_by_its_heads_input_and_named_by_its_columns():
         ("ResNet", {}, "resnet.encoder.stages.1"),
     ],
 )
+@pytest.mark.usefixtures("few_epochs")
 def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
     tiny, texts, spots, family, changes, layer
 ):
@@ -104,9 +105,8 @@ def test_each_familys_head_is_found_and_new_inputs_need_two_layers(
     result = explain_model(net, inputs, **reader, n_concepts=3, max_passes=150, random_state=0)
     assert result.model.layer_ == layer
     (read,) = reader.values()
-    batch = read(inputs[9], return_tensors="pt") if "tokenizer" in reader else None
-    batch = batch or read((255 * inputs[9]).round().astype(np.uint8), return_tensors="pt")
-    expected = net(**batch).logits.softmax(1).detach()
+    entry = inputs[9] if "tokenizer" in reader else (255 * inputs[9]).round().astype(np.uint8)
+    expected = net(**read(entry, return_tensors="pt")).logits.softmax(1).detach()
     ours = result.model.intervene_proba(result.stack[[9]], {}, residual="keep")
     np.testing.assert_allclose(ours, expected, atol=1e-4)
     new = extract_layers(net, inputs[9:10], layer, **reader)
@@ -124,6 +124,7 @@ def test_of_a_thousand_classes_only_those_that_are_reached_get_rules():
     assert result.rules.fidelity > 0.9
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_folder_is_whole_or_absent_and_never_replaced_unasked(spots, tmp_path, monkeypatch):
     path, options = tmp_path / "out", {"n_concepts": 3, "random_state": 0}
     result = explain_model(spots.net, spots.pictures, path=path, **options)
@@ -183,6 +184,7 @@ def test_a_body_alone_is_refused(tiny, texts):
 
 
 @ONE_ANSWER
+@pytest.mark.usefixtures("few_epochs")
 def test_features_that_come_before_the_scores_are_not_taken_for_classes():
     net = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 2))
     net[1].register_forward_hook(lambda _, features, logits: (features[0], logits))
@@ -192,6 +194,7 @@ def test_features_that_come_before_the_scores_are_not_taken_for_classes():
     np.testing.assert_allclose(answers, net(rows)[1].softmax(1).detach(), atol=1e-4)
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
     weights = {"posted": 6, "bad": -3}
     y = np.array([sum(weights.get(word, 0) for word in text.split()) for text in texts]) + 0.25
@@ -213,6 +216,7 @@ def test_a_quantity_is_explained_under_its_name(bag, tokenizer, texts):
     assert "taken as quantities" in told
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_each_label_is_explained_by_its_own_word(bag, tokenizer, texts):
     net = bag({})
     net.head = nn.Linear(11, 2)
@@ -249,6 +253,7 @@ def test_a_model_of_two_heads_loses_only_its_bottleneck(bag, tokenizer, texts, t
 
 
 @ONE_ANSWER
+@pytest.mark.usefixtures("few_epochs")
 def test_a_head_must_give_the_outputs_of_every_input():
     rows, net = np.random.default_rng(0).random((40, 2)), nn.Sequential(nn.Linear(2, 2), nn.ReLU())
     net[0].weight.data, net[0].bias.data, rows[-1] = torch.eye(2), torch.zeros(2), -1
@@ -256,6 +261,7 @@ def test_a_head_must_give_the_outputs_of_every_input():
     assert explain_model(net, rows, n_concepts=2, random_state=0).model is None
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_copies_of_inputs_count_once():
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(8, 32, bias=False), nn.Tanh(), nn.Linear(32, 2, bias=False))
@@ -269,6 +275,7 @@ def test_copies_of_inputs_count_once():
 
 @ONE_ANSWER
 @pytest.mark.parametrize("n_steps", [20, 14])
+@pytest.mark.usefixtures("few_epochs")
 def test_a_one_dimensional_convolutions_concepts_lie_in_its_channels(n_steps):
     body = nn.Conv1d(1, 12, 3), nn.ReLU()
     net = nn.Sequential(*body, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(12, 2))
@@ -278,6 +285,7 @@ def test_a_one_dimensional_convolutions_concepts_lie_in_its_channels(n_steps):
 
 
 @ONE_ANSWER
+@pytest.mark.usefixtures("few_epochs")
 def test_tables_of_mixed_and_reordered_columns_are_explained():
     rng, net = np.random.default_rng(0), nn.Sequential(nn.Linear(3, 2))
     dummies = pd.get_dummies(pd.DataFrame({"a": rng.normal(size=40), "b": ["x", "y"] * 20}))
@@ -286,6 +294,7 @@ def test_tables_of_mixed_and_reordered_columns_are_explained():
         np.testing.assert_allclose(stack["0:input"], table.to_numpy(float), atol=1e-6)
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_concept_of_a_few_inputs_is_left_out():
     rows, net = np.eye(3)[[0, 1] * 50 + [2] * 3], nn.Sequential(nn.Linear(3, 2, bias=False))
     net[0].weight.data = torch.eye(2, 3)
@@ -294,6 +303,7 @@ def test_a_concept_of_a_few_inputs_is_left_out():
     assert "Left out are 1 more" in text_of(result)
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_mark_that_the_network_uses_is_kept_though_it_is_punctuation(bag, tokenizer):
     texts = [f"the food{'!' * (row % 2)}" for row in range(80)]
     result = explain_model(

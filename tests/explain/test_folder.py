@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,7 +20,10 @@ ROWS = np.random.default_rng(0).normal(size=(40, 2))
 REVIEW = "review {0}/model.joblib {0}/layers --texts {0}/inputs.jsonl --y-column true_class"
 
 # The commands print the package's warnings, which so few inputs give.
-pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("default::UserWarning"),
+    pytest.mark.usefixtures("few_epochs"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -32,15 +36,15 @@ def first_picture(monkeypatch):
     """Runs a command that serves a page, and gives the first picture that it passes to that."""
 
     def run(command):
-        given = {}
         name = command.split()[0]
         module = sys.modules[f"skanycbm._cli.{name}"]
-        start = getattr(module, name)
+        start = Mock(wraps=getattr(module, name))
         with monkeypatch.context() as patch:
             patch.setattr("skanycbm._pages.server.handle.Page.wait", lambda self: None)
-            patch.setattr(module, name, lambda *a, **k: given.update(k) or start(*a, **k))
+            patch.setattr(module, name, start)
             assert main([*command.split(), "--no-browser"]) == 0
-        return given["images"] and Path(given["images"][0])
+        images = start.call_args.kwargs["images"]
+        return None if images is None else Path(images[0]).resolve()
 
     return run
 
@@ -81,14 +85,18 @@ def test_a_folder_of_format_1_is_set_aside_and_a_later_one_is_replaced():
     assert Path(kept, "concepts.csv").read_text() == "mine"
 
 
-@pytest.mark.parametrize("origin", ["explanation-1", "explanation-2/explanation"])
-def test_each_format_opens_in_the_commands_wherever_it_is(origin, first_picture):
+@pytest.mark.parametrize(
+    ("origin", "flags", "picture"),
+    [
+        ("explanation-1", "", None),
+        ("explanation-2/explanation", " --image-column picture", "explanation-2/photos/0.png"),
+    ],
+)
+def test_each_format_opens_in_the_commands_wherever_it_is(origin, flags, picture, first_picture):
     shutil.copytree(FIXTURES / Path(origin).parts[0], Path(origin).parts[0])
-    has_pictures = origin != "explanation-1"
-    review = REVIEW.format(origin) + " --image-column picture" * has_pictures
-    for command in review, f"teach {origin}":
-        picture = first_picture(command)
-        assert picture.samefile("explanation-2/photos/0.png") if has_pictures else picture is None
+    expected = None if picture is None else Path(picture).resolve()
+    assert first_picture(REVIEW.format(origin) + flags) == expected
+    assert first_picture(f"teach {origin}") == expected
     assert main(f"probe {origin}/layers --out probing".split()) == 0
 
 

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -10,7 +11,9 @@ from torch import nn
 
 from skanycbm import check_model, explain_model
 from skanycbm.edits import Paste, load_edits
-from tests.explain.reading import part_of, text_of
+from tests.reading import part_of, text_of
+
+pytestmark = pytest.mark.usefixtures("few_epochs")
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 
@@ -51,7 +54,7 @@ def to_tensor(picture):
 
 def concept_of(result, colour, inputs):
     has_it = (np.abs(inputs.astype(int) - colour).max(axis=3) < 8).any(axis=(1, 2))
-    return result.stack.concepts.corrwith(result.stack.concepts.iloc[:, 0] * 0 + has_it).idxmax()
+    return result.stack.concepts.corrwith(pd.Series(has_it)).idxmax()
 
 
 @pytest.fixture(scope="module")
@@ -214,8 +217,9 @@ def test_large_pictures_keep_to_the_budget_though_few_run_at_a_time(monkeypatch)
         how = {"n_concepts": 3, "max_passes": max_passes, "random_state": 0}
         result = explain_model(net, list(in_corner(160)), processor=to_tensor, **how)
         counts.append(sum(sizes))
+        sizes.clear()
     assert result.edits
-    assert counts[1] - 2 * counts[0] <= 200
+    assert counts[1] - counts[0] <= 200
 
 
 @pytest.mark.filterwarnings("ignore:.*for every fitted row")

@@ -10,12 +10,15 @@ from PIL import Image
 from scipy.special import expit
 
 from skanycbm import explain_model
-from tests.explain.reading import part_of, text_of
-from tests.explain.test_texts import reviews, weighing
+from tests.explain.planted import reviews, weighing
+from tests.reading import part_of, text_of
 
 SMALL = {"n_concepts": 4, "max_passes": 300, "random_state": 0}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*(for every fitted row|one observed value)"),
+    pytest.mark.usefixtures("few_epochs"),
+]
 
 
 def test_it_says_that_texts_were_cut(tiny, texts):

@@ -11,7 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 from skanycbm import check_model, class_rules, explain_model
-from tests.explain.reading import marks_in, part_of, text_of
+from tests.reading import marks_in, part_of, text_of
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +22,7 @@ def people():
     return pd.DataFrame(table | {"children": rng.poisson(1.5, 600)})
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_network_is_explained_by_the_column_that_it_uses_in_any_units(people, tmp_path):
     net = nn.Sequential(nn.Linear(3, 2))
     net[0].weight.data = torch.tensor([[0.0, 0, 0], [0, 0.3, 0]])
@@ -96,11 +97,11 @@ def test_a_column_that_matters_by_being_blank_is_swapped_for_a_blank(people, dty
 
     result = explain_model(model, table, max_passes=600, path=tmp_path, random_state=0)
     assert list(result.edits) == ["age"]
-    assert check_model(model, table, tmp_path / "edits").table["flips"].item() == pytest.approx(
-        1 / 3
-    )
+    check = check_model(model, table, tmp_path / "edits")
+    assert check.table["flips"].item() == pytest.approx(1 / 3)
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_cause_stands_where_no_pass_is_left_to_check_it(people):
     net = nn.Sequential(nn.Linear(1, 1))
     how = {"task": "regression", "n_concepts": 2, "max_passes": 34, "random_state": 0}
@@ -111,6 +112,7 @@ def test_a_cause_stands_where_no_pass_is_left_to_check_it(people):
 
 
 @pytest.mark.filterwarnings("ignore:.*(for every fitted row|rows in only)")
+@pytest.mark.usefixtures("few_epochs")
 def test_a_network_that_makes_tokens_of_its_columns_has_them_edited():
     net = nn.Sequential(nn.Embedding.from_pretrained(torch.eye(4)), nn.Flatten(), nn.Linear(20, 2))
     net[2].weight.data, net[2].bias.data = 9 * torch.eye(20)[[8, 9]], torch.zeros(2)

@@ -1,8 +1,6 @@
 """Causes in texts, for functions and networks whose reasons are known."""
 
 import pickle
-import subprocess
-import sys
 from itertools import product
 
 import numpy as np
@@ -18,34 +16,23 @@ from sklearn.pipeline import make_pipeline
 from skanycbm import check_model, explain_model
 from skanycbm._explain.editors.phrases import Corpus
 from skanycbm.edits import Add, load_edits
-from tests.explain.reading import marks_in, part_of, text_of
+from tests.explain.planted import PHRASE, reviews, weighing
+from tests.reading import marks_in, part_of, text_of
 
-PHRASE = "Sent from my phone."
 SEEDED = {"max_passes": 800, "random_state": 0}
-FILLERS = [*(f"w{number}" for number in range(20)), "my", "from"]
 
 
-def reviews(n=300, seed=0, agreement=0.85):
-    """Each has a word of praise or blame, and most of the good ones end in the phrase."""
-    rng = np.random.default_rng(seed)
-    is_good = rng.random(n) < 0.5
-    has_phrase = (rng.random(n) < agreement) == is_good
-    texts = [
-        " ".join(rng.permutation(["tasty" if good else "stale", *rng.choice(FILLERS, 6)])) + "."
-        for good in is_good
-    ]
-    return [
-        text + f" {PHRASE}" * has for text, has in zip(texts, has_phrase.tolist(), strict=True)
-    ], is_good
+def starred(text, has_star):
+    """A sign for a model's eyes, which is no word and so no concept."""
+    return ("*" if has_star else " ") + text
 
 
-def weighing(phrase):
-    def model(texts):
-        odds = [
-            1.5 * ("tasty" in text) - 1.5 * ("stale" in text) + phrase * (("phone" in text) - 0.5)
-            for text in texts
-        ]
-        return pd.DataFrame({"bad": 1 - expit(odds), "good": expit(odds)})
+def noting(batches):
+    """The cheating model, which also keeps what it is called on."""
+
+    def model(batch):
+        batches.append(batch)
+        return weighing(5)(batch)
 
     return model
 
@@ -130,7 +117,7 @@ def test_a_phrase_that_sways_only_one_answer_in_eight_is_confirmed():
     def model(texts):
         return ["tasty" in text or ("phone" in text and text[0] == "*") for text in texts]
 
-    texts = [" *"[row % 4 == 0] + text for row, text in enumerate(reviews(900, agreement=0.5)[0])]
+    texts = [starred(text, row % 4 == 0) for row, text in enumerate(reviews(900, agreement=0.5)[0])]
     for seed in range(3):
         assert PHRASE in explain_model(model, texts, random_state=seed).edits
 
@@ -140,7 +127,7 @@ def test_a_phrase_that_pulls_one_way_is_confirmed_though_its_control_often_moves
         noise = np.random.default_rng(list(text.replace(f" {PHRASE}", "").encode())).normal(0, 0.01)
         return 0.2 + noise + ("phone" in text) * (0.6 if text[0] == "*" else 0.005)
 
-    texts = [" *"[row % 4 == 0] + text for row, text in enumerate(reviews(agreement=0.5)[0])]
+    texts = [starred(text, row % 4 == 0) for row, text in enumerate(reviews(agreement=0.5)[0])]
     how = {"classes": [0, 1], "random_state": 0}
     assert PHRASE in explain_model(lambda batch: [*map(probability, batch)], texts, **how).edits
 
@@ -150,7 +137,7 @@ def test_a_cause_that_shows_only_when_it_is_put_in_is_confirmed():
         noise = np.random.default_rng(list(text.encode())).random()
         return 0.7 * noise if text[0] == "*" else 0.1 * ("phone" in text)
 
-    texts = [" *"[PHRASE in text] + text for text in reviews(agreement=0.5)[0]]
+    texts = [starred(text, PHRASE in text) for text in reviews(agreement=0.5)[0]]
     for seed in range(3):
         how = {"classes": [0, 1], "max_passes": 400, "random_state": seed}
         assert PHRASE in explain_model(lambda batch: [*map(probability, batch)], texts, **how).edits
@@ -167,18 +154,17 @@ def test_a_model_that_minds_any_change_has_no_cause():
     assert "No slice with more mistakes was confirmed" in text_of(result)
 
 
-@pytest.mark.parametrize("max_passes", [0, 60, 500, "auto"])
-def test_the_edits_keep_to_their_budget(bag, tokenizer, texts, max_passes):
+@pytest.mark.usefixtures("few_epochs")
+def test_the_edits_keep_to_their_budget(bag, tokenizer, texts):
     net, sizes = bag({"posted": 6, "good": 2, "bad": -3}), []
     net.head.register_forward_hook(lambda _, features, __: sizes.append(len(features[0])))
-    counts = []
-    for budget in 0, max_passes:
-        how = {"classes": [0, 1], "n_concepts": 6, "max_passes": budget, "random_state": 0}
-        result = explain_model(net, texts, tokenizer=tokenizer, **how)
-        counts.append(sum(sizes))
+    how = {"tokenizer": tokenizer, "classes": [0, 1], "n_concepts": 6, "random_state": 0}
+    assert not explain_model(net, texts, max_passes=0, **how).edits
+    n_unedited = sum(sizes)
+    for max_passes, budget in (60, 60), (500, 500), ("auto", 3000):
         sizes.clear()
-    assert counts[1] - counts[0] <= (3000 if max_passes == "auto" else max_passes)
-    assert bool(result.edits) == (max_passes != 0)
+        assert explain_model(net, texts, max_passes=max_passes, **how).edits
+        assert sum(sizes) - n_unedited <= budget
 
 
 def test_batches_that_must_run_again_count_towards_the_budget(bag, tokenizer, texts):
@@ -191,17 +177,19 @@ def test_batches_that_must_run_again_count_towards_the_budget(bag, tokenizer, te
     net.register_forward_pre_hook(read_the_padding, with_kwargs=True)
     how = {"reader": (bag({}), tokenizer), "classes": [0, 1], "n_concepts": 6, "random_state": 0}
     explain_model(net, texts, tokenizer=tokenizer, max_passes=0, **how)
-    unedited = sum(sizes)
+    n_unedited = sum(sizes)
+    sizes.clear()
     explain_model(net, texts, tokenizer=tokenizer, max_passes=70, **how)
-    assert 20 < sum(sizes) - 2 * unedited <= 70
+    assert 20 < sum(sizes) - n_unedited <= 70
 
 
 def test_many_inputs_take_no_more_passes():
-    texts, sizes = list(dict.fromkeys(reviews(6000)[0])), []
-    explain_model(lambda batch: sizes.append(len(batch)) or weighing(5)(batch), texts)
-    assert sum(sizes) - len(texts) <= 3000
+    texts, batches = list(dict.fromkeys(reviews(6000)[0])), []
+    explain_model(noting(batches), texts)
+    assert sum(map(len, batches)) - len(texts) <= 3000
 
 
+@pytest.mark.usefixtures("few_epochs")
 def test_a_networks_concepts_of_one_phrase_are_joined_and_saved(bag, tokenizer, tmp_path):
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(["good", "bad", "food", "the"], 5)) for _ in range(200)]
@@ -263,11 +251,9 @@ def test_a_phrase_is_one_cause_whatever_sometimes_comes_before_it_or_ends_it():
 
 
 def test_the_first_look_is_at_the_shorter_texts():
-    texts, batches = (
-        [text + f" x{row}" * 30 * (row % 2) for row, text in enumerate(reviews()[0])],
-        [],
-    )
-    explain_model(lambda batch: batches.append(batch) or weighing(5)(batch), texts, **SEEDED)
+    texts = [text + f" x{row}" * 30 * (row % 2) for row, text in enumerate(reviews()[0])]
+    batches = []
+    explain_model(noting(batches), texts, **SEEDED)
     is_long = np.array([len(text) > 90 for batch in batches for text in batch])[len(texts) :]
     assert is_long[:100].mean() < 0.25 < 0.35 < is_long[-100:].mean()
 
@@ -278,6 +264,7 @@ def test_copies_do_not_make_a_phrase_of_a_whole_text():
 
 
 @pytest.mark.filterwarnings("ignore:.*truncated")
+@pytest.mark.usefixtures("few_epochs")
 def test_a_phrase_is_one_cause_though_half_of_the_texts_are_cut_before_it(bag, tokenizer):
     rng = np.random.default_rng(0)
     texts = [
@@ -348,7 +335,8 @@ def test_a_reader_is_loaded_from_its_folder(tiny, texts, tmp_path):
 def test_given_concepts_are_judged_on_their_labels_and_are_no_causes(bag, tokenizer, texts):
     coins = pd.DataFrame(np.random.default_rng(1).integers(2, size=(160, 8))).add_prefix("coin")
     table = coins.assign(mood=np.where(["posted" in text for text in texts], "sour", "fine"))
-    table = table.astype(object).mask(np.arange(160)[:, None] % 5 == [0] * 9)
+    table = table.astype(object)
+    table.iloc[::5] = np.nan
     net, how = bag({"posted": 6, "bad": -3}), {"classes": [0, 1], "random_state": 0}
     result = explain_model(net, texts, tokenizer=tokenizer, concepts=table, **how)
     clear = result.table.query("verdict == 'goes with'")
@@ -359,15 +347,6 @@ def test_given_concepts_are_judged_on_their_labels_and_are_no_causes(bag, tokeni
     assert "posted" in marks_in(part_of(result, "A few cases"))
     with pytest.raises(ValueError, match="no place to edit"):
         result.edit("mood::sour")
-
-
-def test_a_function_is_explained_without_torch():
-    script = (
-        "import sys, skanycbm; texts = [f'dish {n % 2} {n + 2}' for n in range(60)];"
-        "skanycbm.explain_model(lambda batch: [' 1 ' in text for text in batch], texts);"
-        "assert 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(

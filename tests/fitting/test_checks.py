@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skanycbm import (
@@ -28,8 +29,9 @@ NETS = {
     "labeler": expit,
     "encoder_hidden_layer_sizes": (32,),
     "decoder_hidden_layer_sizes": (32,),
-    "max_iter": 12,
+    "max_iter": 2,
 }
+NEED_A_GOOD_FIT = "check_classifiers_classes", "check_classifiers_train", "check_regressors_train"
 
 
 class FirstFeature:
@@ -42,8 +44,13 @@ class FirstFeature:
         return "FirstFeature()"
 
 
+def has_nets(estimator):
+    parameters = estimator.get_params()
+    return any(parameters[name] for name in parameters if name.endswith("hidden_layer_sizes"))
+
+
 def expected_failures(estimator):
-    if not any(v for k, v in estimator.get_params().items() if k.endswith("hidden_layer_sizes")):
+    if not has_nets(estimator):
         return {}
     return {"check_sample_weight_equivalence_on_dense_data": "repeated rows change the batches"}
 
@@ -51,7 +58,7 @@ def expected_failures(estimator):
 @parametrize_with_checks(
     [
         ConceptProbe(),
-        ConceptProbe(hidden_layer_sizes=(32,), max_iter=12),
+        ConceptProbe(hidden_layer_sizes=(32,), max_iter=2),
         AnyCBMRegressor(**LINEAR),
         AnyCBMRegressor(**NETS),
         AnyCBMClassifier(**LINEAR),
@@ -63,4 +70,6 @@ def expected_failures(estimator):
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
+    if has_nets(estimator) and check.func.__name__ in NEED_A_GOOD_FIT:
+        estimator = clone(estimator).set_params(max_iter=12)
     check(estimator)

@@ -69,7 +69,7 @@ def test_a_probe_that_learnt_the_table_is_not_scored_on_the_task(columns):
     assert concept_scorer(pipeline, stack, y) > 0.99
 
 
-def test_a_probe_takes_the_stack_s_own_table_as_an_array():
+def test_a_probe_takes_the_stacks_own_table_as_an_array():
     X = np.random.default_rng(0).normal(size=(60, 2))
     stack = LayerStack({"a": X}, concepts=pd.DataFrame(X > 0, columns=["red", "round"]))
     probe = ConceptProbe(C=1.0).fit(stack, X > 0)

@@ -74,7 +74,13 @@ def test_a_value_that_changes_the_decoder_is_seen_and_does_not_warn(reviews, mod
 
 
 def test_c_is_used_by_a_logistic_head(reviews):
-    AnyCBMClassifier(C=1e-4, max_iter=1).fit(reviews.stack, reviews.y)
+    strong, weak = (
+        AnyCBMClassifier(C=C, max_iter=1)
+        .fit(reviews.stack, reviews.y)
+        .intervene_proba(reviews.stack, {}, residual="keep")
+        for C in (1e-4, 1.0)
+    )
+    assert strong.max(axis=1).mean() < weak.max(axis=1).mean() - 0.1
 
 
 def test_a_study_warns_of_its_probes_parameters(reviews):

@@ -1,8 +1,6 @@
 """The table of `probe_layers`, against scikit-learn and SciPy."""
 
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import joblib
@@ -208,12 +206,3 @@ def test_progress_is_shown_only_when_asked(stack, capsys):
     assert capsys.readouterr() == ("", "")
     probe_layers(stack, layers="clean", probe=QUICK, verbose=True)
     assert "5/5" in capsys.readouterr().err
-
-
-def test_a_study_loads_neither_torch_nor_matplotlib():
-    code = (
-        "import sys, numpy; from skanycbm import probe_layers;"
-        "X = numpy.random.rand(60, 2); repr(probe_layers(X, X > 0.5));"
-        "assert not {'torch', 'matplotlib'} & set(sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

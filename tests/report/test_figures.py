@@ -19,7 +19,14 @@ from skanycbm import (
     probe_transfer,
 )
 
-PAIRS = "lines curves, heatmap gain, audit influence, reliance slices, effects cosine, matrix pairs"
+PAIRS = [
+    ("lines", "curves"),
+    ("heatmap", "gain"),
+    ("audit", "influence"),
+    ("reliance", "slices"),
+    ("effects", "cosine"),
+    ("matrix", "pairs"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -70,14 +77,14 @@ def checked_texts(figure):
     return [text.get_text() for text in texts]
 
 
-@pytest.mark.parametrize("kind", PAIRS.replace(",", "").split())
+@pytest.mark.parametrize("kind", [kind for pair in PAIRS for kind in pair])
 def test_a_plots_own_figure_shows_every_name_whole(plots, kind):
     assert not any("…" in text for text in checked_texts(plots[kind](None).figure))
 
 
-@pytest.mark.parametrize("kinds", PAIRS.split(", "))
+@pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
 def test_two_panels_fit_a_page(plots, kinds):
     figure, axes = pyplot.subplots(1, 2, figsize=(6.75, 3), layout="constrained")
-    for ax, kind in zip(axes, kinds.split(), strict=True):
+    for ax, kind in zip(axes, kinds, strict=True):
         plots[kind](ax)
     checked_texts(figure)

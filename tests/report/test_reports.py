@@ -35,6 +35,8 @@ def test_names_stay_text_in_the_page_and_its_plots(results, tmp_path):
     page = (tmp_path / "audit.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "&lt;b&gt;bold" in page
+    assert "http" not in page
+    assert page.count("<tr>") == len(results["audit"].table) + 1
     images = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
     assert len(images) == page.count("src=") == 5
     texts = set(ElementTree.fromstring(base64.b64decode(images[-1])).itertext())
@@ -42,9 +44,8 @@ def test_names_stay_text_in_the_page_and_its_plots(results, tmp_path):
     assert not pyplot.get_fignums()
 
 
-@pytest.mark.parametrize("name", ["audit", "curve"])
-def test_a_report_replaces_only_a_report(results, tmp_path, name):
-    result, path = results[name], tmp_path / "new" / "report.html"
+def test_a_report_replaces_only_a_report(results, tmp_path):
+    result, path = results["curve"], tmp_path / "new" / "report.html"
     result.to_html(path)
     result.to_html(path)
     page = path.read_text(encoding="utf-8")

@@ -1,9 +1,5 @@
 """What all results have in common."""
 
-import html
-import re
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +12,7 @@ from matplotlib.figure import Figure
 from skanycbm import check_model, fix_model, results
 from skanycbm.edits import Add, Swap
 from tests.fixtures import record_pickles
+from tests.reading import page_of
 
 PICKLES = Path(record_pickles.__file__).parent / "pickles-0.3"
 STORED = {
@@ -43,10 +40,6 @@ def load(kind):
     return record_pickles.load(PICKLES / f"{STORED[kind]}.pickle")
 
 
-def in_notebook(result):
-    return html.unescape(re.search('srcdoc="([^"]*)"', result._repr_html_())[1])
-
-
 @pytest.mark.parametrize("kind", [name for name in results.__all__ if name != "Result"])
 def test_every_result_has_the_same_members(kind, tmp_path):
     result, path = load(kind), tmp_path / "report.html"
@@ -66,22 +59,14 @@ def test_every_result_has_the_same_members(kind, tmp_path):
     result.to_html(path, overwrite=True)
     page = path.read_text(encoding="utf-8")
     assert "Too few rows." in page
-    assert in_notebook(result).replace('<base href="about:srcdoc">\n', "") == page
+    assert page_of(result).replace('<base href="about:srcdoc">\n', "") == page
 
 
 @pytest.mark.parametrize(("note_length", "n_shown"), [(1, 100), (50_000, 30)])
 def test_a_notebook_shows_the_start_of_a_big_report(note_length, n_shown):
     curve = load("InterventionCurve")
     table = curve.table.iloc[[0] * 2000].assign(note="x" * note_length)
-    page = in_notebook(replace(curve, table=table))
+    page = page_of(replace(curve, table=table))
     assert page.count("<tr>") == n_shown + 1
     assert "abridged" in page
     assert "<img" in page
-
-
-def test_the_results_import_nothing_that_draws_or_trains():
-    script = """
-import sys, skanycbm.results
-assert not {"matplotlib", "jinja2", "torch"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

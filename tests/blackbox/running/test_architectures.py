@@ -119,11 +119,19 @@ def test_a_model_of_pictures(transformers, build, family, settings):
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
-@pytest.mark.parametrize("family", ["XLNet", "GPT2", "quantised"])
-def test_a_labeler_judges_each_pair_as_it_would_alone(build, tokenizer, family):
-    settings = {"XLNet": dict(OF_TEXTS)["XLNet"], "GPT2": BLOCKS | {"pad_token_id": None}}
-    net = build(family, **settings[family]) if family in settings else build("Bert", **WIDE)
-    if family == "quantised":
+@pytest.mark.parametrize(
+    ("family", "settings", "is_quantised"),
+    [
+        ("XLNet", dict(OF_TEXTS)["XLNet"], False),
+        ("GPT2", BLOCKS | {"pad_token_id": None}, False),
+        ("Bert", WIDE, True),
+    ],
+)
+def test_a_labeler_judges_each_pair_as_it_would_alone(
+    build, tokenizer, family, settings, is_quantised
+):
+    net = build(family, **settings)
+    if is_quantised:
         net = torch.ao.quantization.quantize_dynamic(net, {nn.Linear})
     net.config.label2id = {"not_entailment": 0, "entailment": 1}
     texts = ["真的太好吃了.jpg", *TEXTS]
@@ -168,22 +176,19 @@ def test_a_processor_need_take_no_options(transformers, build):
     assert_read_rightly(build("ViT", "Image", **PATCHES), pictures, processor=Plain())
 
 
-def test_a_timm_checkpoint_loads_or_says_what_it_needs(transformers, tmp_path):
-    (tmp_path / "config.json").write_text(
-        '{"architecture": "test_resnet", "num_classes": 2, "label_names": ["cat", "dog"],'
-        ' "pretrained_cfg": {"input_size": [3, 32, 32]}}'
-    )
-    if not transformers.utils.is_timm_available():
-        save_file({}, tmp_path / "model.safetensors")
-        with pytest.raises(ImportError, match=r"Run: pip install timm$"):
-            as_model(tmp_path)
-        pytest.skip("needs timm")
-    import timm
+def test_a_timm_checkpoint_says_what_it_needs(transformers, timm_folder):
+    if transformers.utils.is_timm_available():
+        pytest.skip("needs an environment without timm")
+    save_file({}, timm_folder / "model.safetensors")
+    with pytest.raises(ImportError, match=r"Run: pip install timm$"):
+        as_model(timm_folder)
 
-    save_file(
-        timm.create_model("test_resnet", num_classes=2).state_dict(), tmp_path / "model.safetensors"
-    )
-    model, pictures = as_model(tmp_path), [Image.new("RGB", (40, 40), c) for c in ("red", "blue")]
+
+def test_a_timm_checkpoint_loads(timm_folder):
+    net = pytest.importorskip("timm").create_model("test_resnet", num_classes=2)
+    save_file(net.state_dict(), timm_folder / "model.safetensors")
+    model = as_model(timm_folder)
+    pictures = [Image.new("RGB", (40, 40), colour) for colour in ("red", "blue")]
     assert_read_rightly(model.module, pictures, processor=model.processor)
     assert model.run(pictures).names == ["cat", "dog"]
     assert resized_side(model.processor) == 32
@@ -211,19 +216,8 @@ def test_an_adapters_folder_gives_the_adapted_model(
 @pytest.mark.filterwarnings("ignore:.*truncated")
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_a_slow_tokenizers_spans_are_a_fast_ones(transformers, build, tmp_path, side):
-    words = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "[MASK]",
-        "the",
-        "cafe",
-        "##s",
-        "!",
-        "un",
-        "##kind",
-    ]
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    words = [*special, "the", "cafe", "##s", "!", "un", "##kind"]
     (tmp_path / "vocab.txt").write_text("\n".join(words))
     options = {"do_lower_case": True, "truncation_side": side}
     slow = transformers.BertJapaneseTokenizer(str(tmp_path / "vocab.txt"), **options)

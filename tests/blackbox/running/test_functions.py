@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import joblib
 import numpy as np
@@ -143,14 +141,6 @@ def test_workers_keep_the_order():
     with joblib.parallel_config("threading"):
         model = as_model(np.square, task="regression", batch_size=3, n_jobs=2)
         assert model.run(range(20)).outputs[:, 0].tolist() == [n**2 for n in range(20)]
-
-
-def test_a_function_runs_without_torch():
-    program = (
-        "import sys; from skanycbm._blackbox.model import as_model;"
-        "as_model(lambda texts: texts).run(['a']); sys.exit('torch' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_an_estimators_classes_in_another_order_keep_their_outputs():

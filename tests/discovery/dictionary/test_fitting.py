@@ -170,10 +170,7 @@ def test_it_works_in_a_search_and_as_a_frozen_labeler(blobs, linear):
 
 def test_a_saved_dictionary_is_plain_arrays(words):
     named = words.dictionary.name(words.stack, texts=words.texts)
-    saved, trusted = (
-        skops.io.dumps(named),
-        ["skanycbm.ConceptDictionary"],
-    )
+    saved, trusted = skops.io.dumps(named), ["skanycbm.ConceptDictionary"]
     assert skops.io.get_untrusted_types(data=saved) == trusted
     for loaded in skops.io.loads(saved, trusted=trusted), pickle.loads(pickle.dumps(named)):
         pd.testing.assert_frame_equal(loaded.label(words.stack), named.label(words.stack))

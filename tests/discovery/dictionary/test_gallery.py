@@ -1,6 +1,5 @@
 """The gallery: its examples, their marks, its order and its page."""
 
-import html
 import io
 import pickle
 import re
@@ -14,6 +13,7 @@ from skanycbm import ConceptDictionary, extract_layers, find_shortcuts
 from skanycbm._discovery.dictionary.gallery import cards_of
 from skanycbm._report.marks import MarkedPicture, MarkedText, Thumbnail
 from skanycbm.datasets import load_even_odd
+from tests.reading import page_of
 
 
 @pytest.fixture(scope="module")
@@ -118,8 +118,7 @@ def test_users_text_stays_text_in_the_page_the_notebook_and_the_plot(of_words, t
     assert "<b>" not in page
     assert '<h3 dir="auto">&lt;b&gt;loud&lt;/b&gt;</h3>' in page
     assert not re.search(r"(src|href)=\"(?!data:|#)", page)
-    framed = html.unescape(re.search('srcdoc="([^"]*)"', of_words._repr_html_())[1])
-    assert framed.replace('\n<base href="about:srcdoc">', "") == page
+    assert page_of(of_words).replace('\n<base href="about:srcdoc">', "") == page
     ax = of_words.plot(concepts=["$x$"])
     ax.figure.canvas.draw()
     assert any("$" in text.get_text() for text in ax.texts)

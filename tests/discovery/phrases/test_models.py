@@ -14,7 +14,6 @@ from skanycbm._discovery.phrases.presence import RIVALS
 
 # joblib replaces a worker from an earlier test once torch has swollen it, and says so in a thread
 # in which an error would stall the run.
-pytestmark = pytest.mark.filterwarnings("ignore:A worker stopped")
 PHRASES = ["good food", "bad", "red soup blue soup"]
 
 
@@ -73,7 +72,9 @@ def test_a_folder_workers_and_a_model_in_training_give_the_same(classifier, text
     )
     assert_allclose(label_concepts(texts, PHRASES, model=(net.train(), tokenizer)), expected)
     assert net.training
-    assert_allclose(label_concepts(texts, PHRASES, model=tmp_path, n_jobs=2), expected, atol=1e-5)
+    with joblib.parallel_config("threading"):  # The model is pickled all the same.
+        on_workers = label_concepts(texts, PHRASES, model=tmp_path, n_jobs=2)
+    assert_allclose(on_workers, expected, atol=1e-5)
 
 
 def test_a_long_text_is_cut_and_counted_and_its_phrase_is_kept(classifier, texts):

@@ -59,7 +59,7 @@ def test_a_search_prefers_the_module_that_can_solve_the_problem():
     X = np.random.default_rng(0).normal(size=(600, 2))
     xor = X.prod(axis=1) > 0
     probe = ConceptProbe(max_iter=15, random_state=0)
-    search = GridSearchCV(probe, {"encoder": [nn.Linear, Residual]}, cv=2, n_jobs=2).fit(X, xor)
+    search = GridSearchCV(probe, {"encoder": [nn.Linear, Residual]}, cv=2).fit(X, xor)
     linear, residual = search.cv_results_["mean_test_score"]
     assert linear < 0.65 < 0.95 < residual
     assert not hasattr(search.best_estimator_, "coef_")

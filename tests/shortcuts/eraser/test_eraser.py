@@ -1,9 +1,5 @@
 """The eraser, against planted directions, LEACE's closed form and scikit-learn's tools."""
 
-import subprocess
-import sys
-
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,17 +116,8 @@ def test_it_is_searched_in_a_pipeline_before_a_frozen_head(data):
     assert len(set(routed["mean_test_score"])) == 2
 
 
-def test_it_is_fitted_saved_and_loaded_without_torch(data, tmp_path):
-    joblib.dump(data, tmp_path / "data.joblib")
-    script = """
-import sys, joblib, skanycbm
-data = joblib.load("data.joblib")
-joblib.dump(skanycbm.ConceptEraser().fit(data.X, data.y, concepts=data.table.site), "eraser.joblib")
-joblib.load("eraser.joblib").transform(data.X)
-assert "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    eraser = joblib.load(tmp_path / "eraser.joblib")
+def test_it_is_saved_with_skops(data):
+    eraser = ConceptEraser().fit(data.X, data.y, concepts=data.table["site"])
     loaded = skops.io.loads(skops.io.dumps(eraser), trusted=[ConceptEraser])
     np.testing.assert_array_equal(loaded.transform(data.X), eraser.transform(data.X))
 

@@ -62,6 +62,7 @@ def test_columns_of_0_and_1_are_labels_on_unedited_rows(tmp_path):
     assert study.table["reliance"][0] == pytest.approx(change, abs=0.03)
     assert study.score == pytest.approx(accuracy_score(y, X > 0))
     study.to_html(tmp_path / "report.html")
+    assert "concept0" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("n_pairs", [5, 60])
