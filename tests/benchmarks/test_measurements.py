@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import joblib
 import pytest
 
 from benchmarks.anycbm import corrections
@@ -33,7 +34,8 @@ def test_cebab_effects(tiny):
 
 @pytest.mark.filterwarnings("ignore:The head")
 def test_speed(tiny):
-    table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "wide", "grid", "anycbm"])
+    with joblib.parallel_config("sequential"):  # Starting the peer's workers would take longest.
+        table = speed.main([*tiny, "--repeats", "1", "--jobs", "shapes", "wide", "grid", "anycbm"])
     assert set(table["job"]) == {
         *("shape", "probe_layers", "AnyCBM fit"),
         *("intervention_curve", "audit", "counterfactual"),
