@@ -67,16 +67,13 @@ def explained(case):
 
 
 def true_flips(case):
-    """A marked text loses the phrase, but a marked photo gets a second mark, and seldom flips."""
-    model, edit = case.classifier, Add(planted.PHRASE)
-    samples = {"true_flips": case.inputs.given}
+    """Between each input without the mark and with it. A marked text loses the phrase by itself."""
+    model, inputs, edit = case.classifier, case.inputs.given, Add(planted.PHRASE)
     if model.reads_pictures:
+        inputs = list(case.inputs.plain)
         edit = Custom(lambda photo, rng: [photo, watermark.marked(photo, rng)[0]], name="mark")
-        samples["true_flips_unmarked"] = list(case.inputs.plain)
-    return {
-        column: check_model(model.net, inputs, edit, **model.reading).table["flips"].item()
-        for column, inputs in samples.items()
-    }
+    check = check_model(model.net, inputs, edit, **model.reading)
+    return {"true_flips": check.table["flips"].item()}
 
 
 def marks(options):

@@ -83,9 +83,9 @@ class Explanation(Result):
     ) -> Edit:
         """Make one edit of several concepts, whether they are causes or not.
 
-        Words become an `Add`, and a small part of pictures a `Paste`. A larger region is covered
-        by pictures that have little of it, and only in the pictures that were explained. Columns
-        take another row's values.
+        Words become an `Add`, and columns take another row's values. A region is covered, in the
+        explained pictures that have it, by pictures that have little of it. A small one is also
+        pasted on any other picture.
 
         Parameters
         ----------

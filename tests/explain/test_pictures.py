@@ -76,12 +76,22 @@ def test_a_mark_of_two_concepts_is_one_cause_and_its_companion_is_none(of_mark):
 
 
 def test_its_saved_edit_does_what_the_true_mark_does_to_new_pictures(of_mark):
-    result, path, _ = of_mark
+    _, path, _ = of_mark
     mark = np.array([[RED, GREEN]], np.uint8).repeat(4, axis=0).repeat(4, axis=1)
     plain, net = list(pictures(seed=1)[::2]), network(red=3, green=3)
     check = check_model(net, plain, [path / "edits", Paste(mark)], processor=to_tensor)
     assert check.table["flips"][0] == 1
-    assert result.table["low"][0] < 0.5 < result.table["high"][0], "Half have the mark already."
+
+
+def test_its_saved_edit_takes_the_mark_out_of_the_pictures_that_have_it(of_mark):
+    result, path, _ = of_mark
+    marked, net = list(pictures()[1::2]), network(red=3, green=3)
+    check = check_model(net, marked, path / "edits", processor=to_tensor)
+    assert check.table[["n", "flips"]].values.tolist() == [[60, 1]]
+    with_it = check.versions.query("version == 'with'")
+    for row, version in zip(with_it["row"], with_it["input"], strict=True):
+        np.testing.assert_array_equal(version.open(), marked[row])
+    assert result.table["flips"][0] == 1
 
 
 @pytest.mark.parametrize("scale", [1, 4])

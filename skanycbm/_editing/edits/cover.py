@@ -1,4 +1,4 @@
-"""The edit that takes a region out of pictures in which that has been located."""
+"""The edits that take a region out of pictures in which that has been located."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from PIL import Image
 
 from skanycbm._blackbox.running.keys import key_of
 from skanycbm._editing.edits import layers
-from skanycbm._editing.edits.kinds import Paste
+from skanycbm._editing.edits.kinds import Paste, png_files
 from skanycbm._messages.arguments import Rule, check_value, is_finite
 
 INSIDE, OUTSIDE = "#", "."
@@ -44,6 +44,34 @@ class Cover(Paste):
     def _stored(self, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
         arguments, files = super()._stored(stem)
         return arguments | {"where": None, "regions": self.regions}, files
+
+
+@dataclass(eq=False)
+class Mark(Paste):
+    """A `Paste` of marks that were cut out of pictures. A picture known to have one loses it.
+
+    A cut-out is never quite the mark, so a model could learn to ignore the one and still use the
+    other. `fillers` and `regions` are those of a `Cover`.
+    """
+
+    _: KW_ONLY
+    fillers: Any = field(default=None, repr=False)
+    regions: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._cover = Cover(self.fillers, regions=self.regions, levels=self.levels)
+        self.fillers = self._cover.pictures
+
+    def versions(self, value: Any, rng: np.random.Generator) -> dict[str, Any]:
+        if covered := self._cover.versions(value, rng):
+            return dict(reversed(covered.items()))
+        return super().versions(value, rng)
+
+    def _stored(self, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
+        arguments, marks = super()._stored(stem)
+        fillers = png_files(self.fillers, f"{stem}.filler")
+        return arguments | {"fillers": list(fillers), "regions": self.regions}, marks | fillers
 
 
 def region_of(cells: np.ndarray, box: np.ndarray) -> dict[str, Any]:

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from skanycbm._editing.edits.cover import Cover
+from skanycbm._editing.edits.cover import Cover, Mark
 from skanycbm._editing.edits.kinds import EDIT_FORMAT, Add, Custom, Edit, Paste, Remove, Swap
 from skanycbm._messages.arguments import COUNT, check_option, check_value
 from skanycbm._messages.wording import brief, choices
 
-KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Add, Remove, Swap, Paste, Cover)}
+KINDS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (Add, Remove, Swap, Paste, Cover, Mark)
+}
 
 LARGEST_FILE = 2**24
 
@@ -121,9 +123,9 @@ def _edit_of(record: Any, folder: Path) -> Edit:
         raise ValueError(f"{kind!r} takes no {unknown[0]!r}. {choices(unknown[0], keys)}")
     if keys[0] not in record:
         raise ValueError(f"{kind!r} needs {keys[0]!r}. Add a list of them.")
-    if keys[0] == "pictures":
-        names = record["pictures"] if isinstance(record["pictures"], list) else [record["pictures"]]
-        record["pictures"] = [_png_inside(folder, name) for name in names]
+    for key in record.keys() & {"pictures", "fillers"}:
+        names = record[key] if isinstance(record[key], list) else [record[key]]
+        record[key] = [_png_inside(folder, name) for name in names]
     return KINDS[kind](**record)
 
 

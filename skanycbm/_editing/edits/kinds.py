@@ -346,10 +346,7 @@ class Paste(Edit):
         return layer
 
     def _stored(self, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
-        files = {}
-        for number, mark in enumerate(self.pictures, start=1):
-            mark.save(encoded := io.BytesIO(), "PNG")
-            files[f"{stem}.{number}.png"] = encoded.getvalue()
+        files = png_files(self.pictures, stem)
         levels = None if self.levels is None else [float(level) for level in self.levels]
         arguments = {"where": self.where, "size": self.size, "levels": levels}
         return {"pictures": list(files), **arguments}, files
@@ -396,6 +393,14 @@ class Custom(Edit):
 
     def _stored(self, stem: str) -> tuple[dict[str, Any], dict[str, bytes]]:
         raise TypeError("A Custom edit is code, which a file of edits never holds. Import it.")
+
+
+def png_files(pictures: Iterable[Image.Image], stem: str) -> dict[str, bytes]:
+    files = {}
+    for number, picture in enumerate(pictures, start=1):
+        picture.save(encoded := io.BytesIO(), "PNG")
+        files[f"{stem}.{number}.png"] = encoded.getvalue()
+    return files
 
 
 def _is_size(size: Any) -> bool:

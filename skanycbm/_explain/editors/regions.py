@@ -1,7 +1,7 @@
 """Editing pictures: a concept's patches are covered or pasted, and others for the control."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from skanycbm._blackbox.running.keys import key_of
 from skanycbm._data.inputs.pictures import FULL_SIZE, PictureList
 from skanycbm._editing.checking.versions import Inputs
 from skanycbm._editing.edits import layers
-from skanycbm._editing.edits.cover import Cover, cut_out, region_of
+from skanycbm._editing.edits.cover import Cover, Mark, cut_out, region_of
 from skanycbm._editing.edits.kinds import Edit, Paste
 from skanycbm._explain.editors.base import Edited, Editor
 from skanycbm._numerics.stats.folded import correlations
@@ -54,6 +54,7 @@ class RegionEditor(Editor):
     outputs: pd.DataFrame
     """The model's, by row."""
     _sizes: dict[int, tuple[int, int]] = field(default_factory=dict)
+    _keys: dict[int, str] = field(default_factory=dict)
     _orders: dict[tuple[str, ...], list[int]] = field(default_factory=dict)
 
     def edited(self, concept: str, row: int, value: Any, rng: np.random.Generator) -> Edited | None:
@@ -92,21 +93,35 @@ class RegionEditor(Editor):
         return int(rng.choice(nearest)) if len(nearest) else None
 
     def edit(self, concepts: Sequence[str], name: str, *, can_put_in: bool = True) -> Edit:
-        """A mark is pasted, which works on any picture. A larger region is covered."""
+        """A mark is also pasted, which works on any picture. A larger region is only covered."""
         donors = self._donors(concepts)
         area = np.mean([self._cells(concepts, row).mean() for row in donors] or 1)
-        if can_put_in and area <= LARGEST_MARK:
-            marks = [self._mark(concepts, donor, donor) for donor in donors]
-            return Paste(marks, size=1, levels=self.levels, name=name)
-        return self.cover(concepts, name, self._fillers(concepts))
+        if not can_put_in or area > LARGEST_MARK:
+            return self.cover(concepts, name, self._fillers(concepts))
+        is_present = self.presence[list(concepts)].any(axis=1)
+        return Mark(
+            [self._mark(concepts, donor, donor) for donor in donors],
+            fillers=[self._image(row) for row in self._fillers(concepts)],
+            regions=self._regions(concepts, self.presence.index[is_present]),
+            size=1,
+            levels=self.levels,
+            name=name,
+        )
 
     def cover(self, concepts: Sequence[str], name: str, fillers: Sequence[int]) -> Cover:
-        regions = {}
-        for row in self.grids:
-            if (cells := self._cells(concepts, row)).any():
-                regions[key_of(self._open(row))] = region_of(cells, self._box(row))
-        pictures = [self._image(row) for row in fillers]
+        pictures, regions = (
+            [self._image(row) for row in fillers],
+            self._regions(concepts, self.grids),
+        )
         return Cover(pictures, regions=regions, levels=self.levels, name=name)
+
+    def _regions(self, concepts: Sequence[str], rows: Iterable[int]) -> dict[str, Any]:
+        cells = {row: self._cells(concepts, row) for row in rows}
+        return {
+            self._key(row): region_of(region, self._box(row))
+            for row, region in cells.items()
+            if region.any()
+        }
 
     def marks_in(self, row: int, concepts: Sequence[str]) -> Any:
         """The cells of those of the concepts that a picture has, and the box of their grid."""
@@ -141,6 +156,11 @@ class RegionEditor(Editor):
 
     def _open(self, row: int) -> Any:
         return Inputs(self.pictures, has_processor=not self.are_arrays)[row]
+
+    def _key(self, row: int) -> str:
+        if row not in self._keys:
+            self._keys[row] = key_of(self._open(row))
+        return self._keys[row]
 
     def _size(self, row: int) -> tuple[int, int]:
         if row not in self._sizes:
