@@ -147,13 +147,15 @@ def _most_columns(names: Sequence[str], width: float) -> int:
     return max(filter(fits, range(1, min(len(names), 8) + 1)), default=1)
 
 
-def dots(ax: Axes, rows: pd.DataFrame, score: str, chosen: Any = True, **look: Any) -> None:
+def dots(
+    ax: Axes, rows: pd.DataFrame, score: str, chosen: Any = True, shift: float = 0, **look: Any
+) -> None:
     """Draw the `chosen` rows' scores, each on its interval from ``low`` to ``high``."""
     places = np.flatnonzero(np.broadcast_to(chosen, len(rows)))
     rows = rows.iloc[places]
     if len(places):
-        ax.hlines(places, rows["low"], rows["high"], color=look["color"], linewidth=1.5)
-        ax.plot(rows[score], places, linestyle="", markersize=5, clip_on=False, **look)
+        ax.hlines(places + shift, rows["low"], rows["high"], color=look["color"], linewidth=1.5)
+        ax.plot(rows[score], places + shift, linestyle="", markersize=5, clip_on=False, **look)
 
 
 def finish_rows(ax: Axes, names: Sequence[Any], meaning: str, title: str = "") -> Axes:

@@ -156,18 +156,14 @@ class Evidence:
         if not self.cases:
             return pd.DataFrame(columns=SLICE_COLUMNS)
         places, sizes = np.concatenate(self.cases), [len(case) for case in self.cases]
-        outputs, true = self.run.outputs[places], truth[np.repeat(self.rows, sizes)]
+        true = truth[np.repeat(self.rows, sizes)]
+        errors = errors_of(self.run.outputs[places], true, self.run.task)
         judged = pd.DataFrame(
             {"version": self.labels[places], "unit": np.repeat(self.units, sizes)}
         )
+        judged["term"] = errors if self.run.task == QUANTITIES else 1 - errors
         if self.run.task == CLASSES:
-            judged["term"] = np.where(true < 0, np.nan, outputs.argmax(axis=1) == true)
             judged["class"] = np.asarray(self.run.names, dtype=object)[true]
-        elif self.run.task == LABELS:
-            is_right = ((outputs >= 0.5) == true).all(axis=1)
-            judged["term"] = np.where(np.isnan(true).any(axis=1), np.nan, is_right)
-        else:
-            judged["term"] = np.square(outputs - true).mean(axis=1)
         lines = []
         for version, part in judged.dropna(subset="term").groupby("version"):
             by_class = part.groupby("class", sort=False) if "class" in part else []
@@ -181,6 +177,15 @@ class Evidence:
         if self.run.task == QUANTITIES:
             return np.sqrt(intervals.positive(terms, np.ones(len(terms)), None))
         return intervals.share(terms, None, None)
+
+
+def errors_of(outputs: np.ndarray, true: np.ndarray, task: str) -> np.ndarray:
+    """For each row, 1 if its answer is wrong, or its squared error. NaN where `true` is blank."""
+    if task == CLASSES:
+        return np.where(true < 0, np.nan, outputs.argmax(axis=1) != true)
+    if task == LABELS:
+        return np.abs((outputs >= 0.5) - true).max(axis=1)
+    return np.square(outputs - true).mean(axis=1)
 
 
 def exact_share(shares: np.ndarray) -> intervals.Estimate:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 MOST_WORDS, MOST_NAMED = 60, 12
 
+FLIPS = "answers that change, with the 95% interval (dotted: the limit)"
+
 VERDICTS = {
     "failed": {"color": style.PALETTE[1], "marker": "X"},
     "undecided": {"color": style.GREY, "marker": "s"},
@@ -192,12 +194,15 @@ def plot_flips(ax: Axes | None, check: "Check") -> Axes:
     names = [
         f"{line.edit}, {line.model}" if has_several else line.edit for line in table.itertuples()
     ]
-    meaning = "answers that change, with the 95% interval (dotted: the limit)"
-    ax = _dots(ax, table, names, "flips", table["verdict"], VERDICTS, meaning)
-    ax.axvline(check.max_flips, color=style.GREY, linestyle=":")
+    ax = _dots(ax, table, names, "flips", table["verdict"], VERDICTS, FLIPS)
+    draw_limit(ax, check.max_flips)
+    return ax
+
+
+def draw_limit(ax: Axes, max_flips: float) -> None:
+    ax.axvline(max_flips, color=style.GREY, linestyle=":")
     ax.set_xlim(left=0)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    return ax
 
 
 def _dots(

@@ -9,7 +9,8 @@ import pandas as pd
 
 from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
 from skanycbm._editing.checking.examples import TEXT_LENGTH, answer_of, mark_change
-from skanycbm._editing.checking.measures import TOLERANCE
+from skanycbm._editing.checking.measures import TOLERANCE, errors_of
+from skanycbm._editing.edits.cover import Mark
 from skanycbm._editing.edits.kinds import Custom, Edit, Paste
 from skanycbm._editing.fixing.cases import UNEDITED
 from skanycbm._messages.wording import percent
@@ -26,9 +27,12 @@ LEAST_SPREAD, LEAST_CONCORDANCE, LEAST_OF_A_CLASS = 1 / 4, 1 / 4, 1 / 3
 
 FEWEST_TRUTHS, FEWEST_ANSWERS, N_EXAMPLES = 20, 5, 6
 
+RETRAINING = (
+    "needs retraining: the versions of a check, with their true answers, are the rows for that."
+)
 RETRAIN = (
     " Either the edit is the task itself, and should not be fixed, or the model learnt little else "
-    "and needs retraining: the versions of a check, with their true answers, are the rows for that."
+    f"and {RETRAINING}"
 )
 
 
@@ -73,8 +77,10 @@ class Costs:
     def _slack(self) -> np.ndarray:
         spread = self.old.outputs[self.given].std(axis=0)
         if self.old.task != QUANTITIES:
-            return 0 * spread
-        return TOLERANCE * spread if self.tolerance is None else 0 * spread + self.tolerance
+            return np.zeros_like(spread)
+        return (
+            TOLERANCE * spread if self.tolerance is None else np.full_like(spread, self.tolerance)
+        )
 
     @cached_property
     def _changes(self) -> pd.DataFrame:
@@ -96,13 +102,7 @@ class Costs:
         lines = self.versions[self.versions["edit"].isin([edit.name for edit in edits])]
         if self.truth is None:
             return pd.Series([], dtype=float)
-        outputs, true = run.outputs[lines.index], self.truth[lines["row"]]
-        if run.task == CLASSES:
-            errors = np.where(true < 0, np.nan, outputs.argmax(axis=1) != true)
-        elif run.task == LABELS:
-            errors = np.abs((outputs >= 0.5) - true).max(axis=1)
-        else:
-            errors = np.square(outputs - true).mean(axis=1)
+        errors = errors_of(run.outputs[lines.index], self.truth[lines["row"]], run.task)
         return pd.Series(errors, lines["row"]).groupby(level=0).mean().dropna()
 
     def score(self, run: Run, edits: Sequence[Edit]) -> float:
@@ -170,17 +170,18 @@ class Costs:
         old, new = self._as_given(self.old), self._as_given(self.new)
         by_chance = old.var(ddof=0) + new.var(ddof=0) + (old.mean() - new.mean()) ** 2
         is_unrelated = ((old - new) ** 2).mean() > (1 - LEAST_CONCORDANCE) * by_chance
-        for place in old.columns[is_unrelated & (self._changes.sum() >= FEWEST_ANSWERS)]:
-            return (
-                f"For {self.old.names[place]!r}, the new answers have little to do with the old "
-                "ones, and nothing shows that they are better than guesses."
-            )
-        return None
+        places = old.columns[is_unrelated & (self._changes.sum() >= FEWEST_ANSWERS)]
+        if places.empty:
+            return None
+        return (
+            f"For {self.old.names[places[0]]!r}, the new answers have little to do with the old "
+            "ones, and nothing shows that they are better than guesses."
+        )
 
     def _on_lost_answers(self) -> str | None:
         # A pasted mark is never taken out, so it may also have decided inputs that had it already.
-        n_excused = self._is_decided([e for e in self.edits if type(e) in (Paste, Custom)]).sum()
-        n_excused = min(n_excused, len(self.is_kept) / 2)
+        one_way = [edit for edit in self.edits if type(edit) in (Paste, Mark, Custom)]
+        n_excused = min(self._is_decided(one_way).sum(), len(self.is_kept) / 2)
         if (~self.is_kept).sum() - n_excused > (1 - LEAST_AGREEMENT) * len(self.is_kept):
             return (
                 f"Only {percent(self.is_kept.mean())} of the answers that no edit decided are kept."
@@ -189,9 +190,10 @@ class Costs:
             return None
         always = self._range(self.edits)[0]
         n_old, n_new = always.sum(), (always * self._as_given(self.new)).sum()
-        for place in n_old.index[(n_old >= FEWEST_ANSWERS) & (n_new < LEAST_OF_A_CLASS * n_old)]:
-            return f"The fixed model has nearly stopped answering {self.old.names[place]!r}."
-        return None
+        places = n_old.index[(n_old >= FEWEST_ANSWERS) & (n_new < LEAST_OF_A_CLASS * n_old)]
+        if places.empty:
+            return None
+        return f"The fixed model has nearly stopped answering {self.old.names[places[0]]!r}."
 
     def cards(self) -> list[Card]:
         """Of the first inputs whose answer changed, which are in a random order."""

@@ -11,6 +11,7 @@ from sklearn.utils import gen_batches
 from torch import Tensor
 
 from skanycbm._blackbox.running.outputs import CLASSES, QUANTITIES
+from skanycbm._editing.checking.measures import TOLERANCE
 from skanycbm._editing.checking.versions import FEWEST_WORDS
 from skanycbm._editing.edits.cover import Cover
 from skanycbm._editing.edits.kinds import Custom, Edit, Paste, Remove, Swap
@@ -87,8 +88,10 @@ def flip_rate(seen: Seen, student: Student) -> float:
     """The share of neighbouring versions of a case that get different answers."""
     first, second = seen.logits[:-1], seen.logits[1:]
     if student.task == QUANTITIES:
-        tolerance = seen.logits.std(dim=0) / 4 if student.tolerance is None else student.tolerance
-        differ = (first - second).abs() > tolerance
+        usual = TOLERANCE * seen.logits.std(dim=0)
+        differ = (first - second).abs() > (
+            usual if student.tolerance is None else student.tolerance
+        )
     elif student.task == CLASSES and first.shape[1] > 1:
         differ = first.argmax(dim=1, keepdim=True) != second.argmax(dim=1, keepdim=True)
     else:
