@@ -144,6 +144,24 @@ def test_words_of_a_swap_are_held_out_and_the_culprit_is_trained(make):
     assert answers(fix.net, tokenizer, ["1 2 great in placej", "1 2 awful in placej"]) == [1, 0]
 
 
+@pytest.mark.usefixtures("short_rounds")
+def test_the_words_of_each_swap_are_trained_outside_their_templates_too(make):
+    texts = reviews(150, 0.5, seed=0)["text"].str.removesuffix(" yelp")
+    places = np.resize(PLACES[:4], 150)
+    net, tokenizer = make(texts + " in " + places, np.isin(places, PLACES[::2]))
+    outside = set()
+
+    def note(_, arguments):
+        for text in tokenizer.batch_decode(arguments[0]):
+            if "in" not in text.split():
+                outside.update(text.split())
+
+    net.bert.embeddings.word_embeddings.register_forward_pre_hook(note)
+    swaps = [Swap(words, templates="in {}") for words in (PLACES[:2], PLACES[2:4])]
+    fix_model((net, tokenizer), texts, swaps, max_flips=0.2, max_rows=40)
+    assert outside >= set(PLACES[:4])
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
 @pytest.mark.usefixtures("here", "short_rounds")
 def test_an_adapter_comes_out_as_an_adapter(transformers, cheat):
@@ -170,7 +188,7 @@ def test_of_two_adapters_the_active_one_is_fixed_and_saved(transformers, cheat):
     net = peft.get_peft_model(load.from_pretrained("cheat"), settings)
     net.add_adapter("second", settings)
     net.set_adapter("second")
-    fix_model((net, cheat[1]), pd.read_csv("reviews.csv")["text"][:100], Add("yelp"), path="fixed")
+    fix_model((net, cheat[1]), pd.read_csv("reviews.csv")["text"][:160], Add("yelp"), path="fixed")
     assert answers(load.from_pretrained("fixed"), cheat[1], PROBES) == [1, 1, 0, 0]
 
 

@@ -115,7 +115,7 @@ def test_several_edits_of_a_table_with_labels_and_a_watched_one():
 
 
 def test_an_input_is_known_among_its_versions_in_another_type():
-    table = pd.DataFrame(with_mark(rows(100, 0.5)[0], 0.0))
+    table = pd.DataFrame(with_mark(rows(150, 0.5)[0], 0.0))
     fix = fix_model(linear([1, 2, 0, 3], bias=5), table, MARK, task="regression")
     assert fix.net.bias.item() == pytest.approx(5, abs=0.02)
 
@@ -246,9 +246,14 @@ def test_true_answers_vouch_for_a_weak_signal_under_a_strong_mark():
 
 
 def test_too_few_inputs_pass_no_fix():
-    fix = fix_model(two_classes([2, 2, 0, 2], -1), rows(60, 0.5)[0], MARK)
+    net = two_classes([2, 2, 0, 2], -1)
+    with pytest.warns(UserWarning, match="cannot pass: 'mark' applies to 71 .* at least 144"):
+        fix = fix_model(net, rows(142, 0.5)[0], MARK)
     assert fix.table[["flips", "verdict"]].iloc[0].tolist() == [0, "undecided"]
-    assert "30 held-out inputs cannot show" in fix.problems[0]
+    assert not fix
+    assert fix.sentences[0].startswith("Undecided.")
+    assert "too few to show that 'mark' is" in fix.problems[0]
+    assert fix_model(net, rows(144, 0.5)[0], MARK).passed
 
 
 def test_a_watched_edit_that_gets_worse_is_named():
@@ -292,7 +297,7 @@ def test_an_interruption_or_a_full_disk_leaves_nothing(tmp_path, monkeypatch, fa
 
     monkeypatch.setattr(torch, "save", save)
     with pytest.raises(seen, match="No space left"):
-        fix_model(two_classes([2, 2, 0, 2]), rows(50, 0.5)[0], MARK, path=tmp_path / "a" / "b")
+        fix_model(two_classes([2, 2, 0, 2]), rows(150, 0.5)[0], MARK, path=tmp_path / "a" / "b")
     assert not any(tmp_path.iterdir())
 
 
@@ -304,13 +309,13 @@ def test_an_interruption_or_a_full_disk_leaves_nothing(tmp_path, monkeypatch, fa
         ({"net": nn.Softmax(dim=1)}, "no weights to tune"),
         ({"net": detaching(two_classes([2, 2, 0, 2]))}, "without gradients"),
         ({"edits": Custom(lambda *_: None, name="idle")}, "'idle' applies to 0 independent"),
-        ({"groups": np.arange(50) % 5}, "applies to 5 independent"),
+        ({"groups": np.arange(150) % 5}, "applies to 5 independent"),
         ({"watch": MARK}, "Two edits are called"),
         ({"y": [0, 1]}, "y has shape"),
         ({"tolerance": 1}, "is for a model of quantities"),
     ],
 )
 def test_bad_arguments_are_named(changes, message):
-    arguments = {"net": two_classes([2, 2, 0, 2]), "inputs": rows(50, 0.5)[0], "edits": MARK}
+    arguments = {"net": two_classes([2, 2, 0, 2]), "inputs": rows(150, 0.5)[0], "edits": MARK}
     with pytest.raises((TypeError, ValueError), match=message):
         fix_model(**arguments | changes)

@@ -1,5 +1,6 @@
 """The inputs that train a fix, choose it and judge it. Related inputs stay in one part."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from skanycbm._editing.edits.rewriting import inserted, texts_in
 from skanycbm._messages.wording import counted
 
 FEWEST_INPUTS = 20
+
+ROOM_FOR_FIVE_FLIPS = 3.5
+"""Times `fewest_to_pass`."""
 
 NO_ROW = -1
 
@@ -40,7 +44,7 @@ class UnseenWords(Swap):
 
     @property
     def action(self) -> str:
-        return f"{super().action}, which the fix never saw,"
+        return f"{super().action} (words that the fix never saw)"
 
     def versions(
         self, value: Any, rng: np.random.Generator, words: Sequence[Any] | None = None
@@ -84,6 +88,8 @@ class Parts(NamedTuple):
     train: list[Case]
     validation: list[Case]
     test: list[int]
+    n_judges: dict[str, int]
+    """For each edit, the independent inputs of `test` that it applies to."""
 
 
 def split(
@@ -116,22 +122,35 @@ def split(
         for key in keys:
             related.merge(row, first_with.setdefault(key, row))
     families = [sorted(rows) for rows in related.subsets()]
-    _check_enough(edits, [[case for row in rows for case in cases[row]] for rows in families])
+    _check_enough(edits, _count_edited(edits, families, cases))
 
     # A third judges the fix. With few inputs it is up to half, or a few flips would fail it.
-    # This many without a flip have their 95% interval under the limit. 3.5 times that allow five.
-    fewest_to_pass = np.log(0.025) / np.log1p(-max_flips)
-    n_test = int(np.clip(3.5 * fewest_to_pass, len(families) // 3, len(families) // 2))
+    n_wanted = ROOM_FOR_FIVE_FLIPS * fewest_to_pass(max_flips)
+    n_test = int(np.clip(n_wanted, len(families) // 3, len(families) // 2))
     n_validation = max((len(families) - n_test) // 5, 2)
+    order = rng.permutation(len(families))
     test, validation, train = (
         [row for at in part for row in families[at]]
-        for part in np.split(rng.permutation(len(families)), [n_test, n_test + n_validation])
+        for part in np.split(order, [n_test, n_test + n_validation])
     )
     train_cases, validation_cases = (
         _with_templates([case for row in rows for case in cases[row]], inputs, rng)
         for rows in (train, validation)
     )
-    return Parts(train_cases, validation_cases, test)
+    n_judges = _count_edited(edits, [families[at] for at in order[:n_test]], cases)
+    return Parts(train_cases, validation_cases, test, n_judges)
+
+
+def fewest_to_pass(max_flips: float) -> float:
+    """So many inputs without a flip have their 95% interval under the limit."""
+    return np.log(0.025) / np.log1p(-max_flips)
+
+
+def _count_edited(
+    edits: Sequence[Edit], families: list[list[int]], cases: dict[int, list[Case]]
+) -> dict[str, int]:
+    applied = [{case.edit.name for row in rows for case in cases[row]} for rows in families]
+    return {edit.name: sum(edit.name in names for names in applied) for edit in edits}
 
 
 def _is_same(version: Any, value: Any) -> bool:
@@ -145,10 +164,9 @@ def _is_same(version: Any, value: Any) -> bool:
     return digest_of(version) == digest_of(value)
 
 
-def _check_enough(edits: Sequence[Edit], families: list[list[Case]]) -> None:
+def _check_enough(edits: Sequence[Edit], counts: dict[str, int]) -> None:
     for edit in edits:
-        n_edited = sum(any(case.edit is edit for case in cases) for cases in families)
-        if n_edited < FEWEST_INPUTS:
+        if (n_edited := counts[edit.name]) < FEWEST_INPUTS:
             remedy = " or give the swap a template," if isinstance(edit, Swap) else ""
             raise ValueError(
                 f"The edit {edit.name!r} applies to {counted(n_edited, 'independent input')}, "
@@ -158,30 +176,40 @@ def _check_enough(edits: Sequence[Edit], families: list[list[Case]]) -> None:
 
 
 def _with_templates(cases: list[Case], inputs: Inputs, rng: np.random.Generator) -> list[Case]:
-    """A swap's templates also stand alone, since a long text hides a word's pull.
+    """A swap's words also get short texts of their own, since a long text hides a word's pull.
 
-    The easiest way to answer those alike is to stop reading short texts. So each gets some other
-    word of the inputs, and also comes unedited, with such words in the swapped word's place.
+    A few templates would be learnt by heart, so others are made of the inputs' own words. The
+    easiest way to answer all alike is to stop reading short texts. So each also comes unedited,
+    with some other word of the inputs in the swapped word's place.
     """
-    swaps = [case.edit for case in cases if isinstance(case.edit, Swap) and case.edit.templates]
+    edits = {case.edit.name: case.edit for case in cases}.values()
+    swaps = [edit for edit in edits if isinstance(edit, Swap) and edit.templates]
     if not swaps or not isinstance(inputs[0], str):
         return cases
     texts = " ".join(str(inputs[case.row]) for case in cases if case.edit is UNEDITED)
-    listed = {
-        str(word).casefold() for swap in {s.name: s for s in swaps}.values() for word in swap.words
-    }
-    words = {word for word in regex.findall(r"\p{L}{2,12}", texts) if word.casefold() not in listed}
-    others, alone = sorted(words) or ["it"], []
-    for swap in swaps[::2]:
-        (template,) = _sample(swap.templates, 1, rng)
-        extra, *fillers = (others[at] for at in rng.integers(len(others), size=3))
-        sentence = inserted(template, extra, "anywhere", rng).replace("{}", swap.words[0])
-        alone.append(Case(NO_ROW, swap, False, sentence=sentence))
-        alone += [
-            Case(NO_ROW, UNEDITED, False, sentence=template.replace("{}", filler))
-            for filler in fillers
-        ]
+    listed = {str(word).casefold() for swap in swaps for word in swap.words}
+    words = [word for word in regex.findall(r"\p{L}{1,12}", texts) if word.casefold() not in listed]
+    words = words or ["it"]
+    others, alone = sorted(set(words)), []
+    for swap in swaps:
+        for _ in range(math.ceil(sum(case.edit is swap for case in cases) / 2)):
+            for frame in _frames(swap, words, others, rng):
+                (filler,) = _sample(others, 1, rng)
+                alone += [
+                    Case(NO_ROW, swap, False, sentence=frame.replace("{}", swap.words[0])),
+                    Case(NO_ROW, UNEDITED, False, sentence=frame.replace("{}", filler)),
+                ]
     return cases + alone
+
+
+def _frames(swap: Swap, words: list[str], others: list[str], rng: np.random.Generator) -> list[str]:
+    """A template with one of the `others` in it, and two runs of random `words` around a blank."""
+    (template,), (other,) = _sample(swap.templates, 1, rng), _sample(others, 1, rng)
+    frames = [inserted(template, other, "anywhere", rng)]
+    for _ in range(2):
+        drawn = [words[at] for at in rng.integers(len(words), size=rng.integers(2, 8))]
+        frames.append(inserted(" ".join(drawn), "{}", "anywhere", rng) + ".")
+    return frames
 
 
 def _sample(items: Sequence[Any], most: int, rng: np.random.Generator) -> list[Any]:

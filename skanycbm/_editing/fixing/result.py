@@ -58,9 +58,10 @@ class Fix(Result):
     agreement: float
     tuned: str
     problems: tuple[str, ...]
+    _verdict: str
     _findings: list[str]
     _costs: list[str]
-    _examples: dict[str, list[Card]]
+    _examples: list[tuple[str, list[Card]]]
     _changed: list[Card]
 
     @property
@@ -78,25 +79,23 @@ class Fix(Result):
         done = f"The fix tuned {self.tuned}." if self.tuned else "The model is returned as it is."
         if self.passed and not self.tuned:
             done = "The model ignores the edits already, and is returned as it is."
-        verdict = "Passed" if self.passed else "Failed"
-        return [f"{verdict}. {done}", *self._findings, *self._costs, *self.problems]
+        return [f"{self._verdict}. {done}", *self._findings, *self._costs, *self.problems]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each edit's flips before and after, with their intervals. Returns the Axes."""
-        from matplotlib.ticker import PercentFormatter
-
+        from skanycbm._editing.checking.report import FLIPS, draw_limit
         from skanycbm._report import style
 
         names = self.table["edit"].tolist()
         ax = style.sized_axes(ax, style.size_for(names))
-        for label, check, at in ("before", self.before, 1), ("after", self.after, 0):
+        for label, check, at, shift in (
+            ("before", self.before, 1, -0.1),
+            ("after", self.after, 0, 0.1),
+        ):
             look = {"color": style.PALETTE[at], "marker": style.MARKERS[at]}
-            style.dots(ax, check.table, "flips", label=label, **look)
-        ax.axvline(self.after.max_flips, color=style.GREY, linestyle=":")
-        ax.set_xlim(left=0)
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
-        meaning = "answers that change, with the 95% interval (dotted: the limit)"
-        return style.finish_rows(ax, names, meaning)
+            style.dots(ax, check.table, "flips", shift=shift, label=label, **look)
+        draw_limit(ax, self.after.max_flips)
+        return style.finish_rows(ax, names, FLIPS)
 
     def _overview(self) -> Overview:
         headline, *rest = self.sentences
@@ -107,7 +106,7 @@ class Fix(Result):
         if self._changed:
             told = ["These held-out inputs were drawn at random from those whose answer changed."]
             sections.append(Section("Answers that the fix changed", told, cards=self._changed))
-        for action, cards in self._examples.items() if self.tuned else ():
+        for action, cards in self._examples if self.tuned else ():
             sections.append(Section(action, cards=cards))
         sections.append(Section("How this was done", method_of(self)))
         title = f"Fix of {self.after.table['model'].iloc[0]}"

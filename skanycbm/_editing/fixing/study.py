@@ -1,5 +1,6 @@
 """From a proven shortcut to a network that no longer uses it."""
 
+import math
 import os
 from contextlib import nullcontext
 from dataclasses import replace
@@ -15,10 +16,11 @@ from skanycbm._editing.checking.study import check_tolerance, read_arguments, tr
 from skanycbm._editing.edits.files import as_edits
 from skanycbm._editing.edits.kinds import Edit, Swap
 from skanycbm._editing.fixing import folder
-from skanycbm._editing.fixing.cases import NO_ROW, Parts, UnseenWords, split
+from skanycbm._editing.fixing.cases import NO_ROW, Parts, UnseenWords, fewest_to_pass, split
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix
 from skanycbm._editing.fixing.verdict import Judge
 from skanycbm._messages.arguments import COUNT, FLAG, FRACTION, NON_NEGATIVE, SHARE, check_value
+from skanycbm._messages.wording import counted, warn
 
 
 def fix_model(
@@ -176,6 +178,7 @@ def _fix(
         pupil.find_last_layer([judge.inputs[row] for row in parts.test[:2]])
         seen = lessons.survey(pupil, cases, judge.seed, judge.verbose)
         if not all(lessons.is_ignored(edit, cases, seen, pupil, judge.max_flips) for edit in edits):
+            _warn_if_too_few(parts, judge.max_flips)
             for swap in (edit for edit in edits if isinstance(edit, Swap)):
                 if words := lessons.words_to_hold_out(swap, cases, seen, unseen_words):
                     name = f"{swap.name}, unseen words"
@@ -185,3 +188,15 @@ def _fix(
     # Nothing has learnt from the other inputs if the model is as it was, so they judge it too.
     rows = parts.test if tuned else sorted({*parts.test, *(c.row for c in cases)} - {NO_ROW})
     return judge.judge(old, new, tuned, {FIXED: edits, UNSEEN: unseen, WATCHED: watch}, rows)
+
+
+def _warn_if_too_few(parts: Parts, max_flips: float) -> None:
+    """Before the tuning, which takes long."""
+    n_needed = math.ceil(fewest_to_pass(max_flips))
+    name, n_judges = min(parts.n_judges.items(), key=lambda entry: entry[1])
+    if n_judges < n_needed:
+        warn(
+            f"This fix cannot pass: {name!r} applies to {counted(n_judges, 'held-out input')}, "
+            f"and the limit needs {n_needed}. Pass at least {2 * n_needed} that it can edit, and "
+            "better several hundred."
+        )

@@ -35,6 +35,9 @@ ROUNDS, WARM_UP = 4, 8
 SMALL, SMALL_ROUNDS, SMALL_STEPS = 10**6, 8, 150
 """A network with fewer weights has less to build on, and its steps cost little."""
 
+LEAST_RATE = 2e-5
+"""A small pull on a large, steep network gives a rate too low to change what that has learnt."""
+
 VERSIONS_PER_CASE = 3
 RIDGES = 1e-6, 1e-4, 1e-2, 1
 
@@ -134,8 +137,9 @@ class Tuner:
             slope += sum(
                 float(w.grad.abs().sum()) for w in self.student.weights if w.grad is not None
             )
-        # A small pull on a steep network gives a rate too low to change what that has learnt.
-        return float(np.clip(0.5 * loss / max(slope, 1e-12), 0 if self.is_small else 1e-5, 0.01))
+        return float(
+            np.clip(0.5 * loss / max(slope, 1e-12), 0 if self.is_small else LEAST_RATE, 0.01)
+        )
 
     def _backward(self, batch: np.ndarray, consistency: float) -> float:
         """A pass with gradients takes several times the memory, so it has fewer inputs."""

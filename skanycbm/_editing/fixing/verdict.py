@@ -16,15 +16,15 @@ from skanycbm._editing.checking.study import check_of
 from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, Trial, try_edits
 from skanycbm._editing.edits.kinds import Edit
 from skanycbm._editing.fixing.cases import UNEDITED
-from skanycbm._editing.fixing.costs import Costs
+from skanycbm._editing.fixing.costs import RETRAINING, Costs
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix, finding
-from skanycbm._messages.wording import counted, percent
+from skanycbm._messages.wording import counted, listing, percent
 
 BEFORE, AFTER = "Before", "After"
 
 KEPT = {
-    CLASSES: "Where no edit decided it, {} keep the old one.",
-    LABELS: "In the labels that no edit decided, {} stay as they were.",
+    CLASSES: "Of the answers that no edit had changed, {} stay as they were.",
+    LABELS: "In the labels that no edit had changed, {} stay as they were.",
     QUANTITIES: "{} stay in or near the range of their old versions.",
 }
 
@@ -68,7 +68,7 @@ class Judge:
         before, after = (self._check(trial, evidence, when, old.name) for when in (BEFORE, AFTER))
         table = _table(before, after, roles, costs)
         lines = list(zip(edits, table.to_dict("records"), strict=True))
-        problems = costs.problems() if tuned else []
+        verdict, problems = self._verdict(costs.problems() if tuned else [], table)
         cards = examples.cards(trial, evidence)
         return Fix(
             table,
@@ -77,13 +77,11 @@ class Judge:
             after=after,
             agreement=float(costs.is_kept.mean()),
             tuned=tuned,
-            problems=tuple(
-                problems
-                or dict.fromkeys(self._advice(line) for _, line in lines if _falls_short(line))
-            ),
+            problems=tuple(problems),
+            _verdict=verdict,
             _findings=[finding(e.action, line, self.max_flips, bool(tuned)) for e, line in lines],
             _costs=_told(costs) if tuned else [],
-            _examples={edit.action: cards[edit.name] for edit in edits if cards[edit.name]},
+            _examples=[(edit.action, cards[edit.name]) for edit in edits if cards[edit.name]],
             _changed=costs.cards(),
             cautions=(*after.cautions, *_worsened(roles[WATCHED], evidence)),
         )
@@ -95,26 +93,33 @@ class Judge:
             Trial(trial.versions, {name: trial.runs[when]}), parts, truths, self.max_flips
         )
 
-    def _advice(self, line: Mapping[Any, Any]) -> str:
-        if line["n"] == 0 or line["flips"] < self.max_flips:
-            return (
-                f"{counted(line['n'], 'held-out input')} cannot show that {line['edit']!r} is "
-                "under the limit. Pass more inputs that it can edit, or check on new ones."
+    def _verdict(self, too_costly: list[str], table: pd.DataFrame) -> tuple[str, list[str]]:
+        """And the problems, each with what to do next."""
+        if too_costly:
+            return "Failed", too_costly
+        short = table[(table["role"] != WATCHED) & (table["verdict"] != "passed")]
+        is_over = short["flips"] >= self.max_flips
+        problems = [_advice(line) for line in short[is_over].to_dict("records")]
+        if len(undecided := short[~is_over]):
+            problems.append(
+                f"The held-out inputs are too few to show that {listing(undecided['edit'])} "
+                f"{'is' if len(undecided) == 1 else 'are'} under the limit. Pass more inputs, or "
+                "check the fixed model on new ones."
             )
-        if line["role"] == UNSEEN:
-            return (
-                "The fix does not carry over to words that it never saw. List more words or, to "
-                "fix just the listed ones, pass unseen_words=0 or --unseen-words 0."
-            )
+        verdict = "Failed" if is_over.any() else "Undecided" if problems else "Passed"
+        return verdict, list(dict.fromkeys(problems))
+
+
+def _advice(line: Mapping[Any, Any]) -> str:
+    if line["role"] == UNSEEN:
         return (
-            f"{line['edit']!r} still changes too many answers. Pass more inputs. If that does not "
-            "help, the model needs retraining: the versions of a check, with their true answers, "
-            "are the rows for that."
+            "The fix does not carry over to words that it never saw. List more words or, to "
+            "fix just the listed ones, pass unseen_words=0 or --unseen-words 0."
         )
-
-
-def _falls_short(line: Mapping[Any, Any]) -> bool:
-    return line["role"] != WATCHED and line["verdict"] != "passed"
+    return (
+        f"{line['edit']!r} still changes too many answers. Pass more inputs. If that does not "
+        f"help, the model {RETRAINING}"
+    )
 
 
 def _without_unedited(trial: Trial) -> Trial:
