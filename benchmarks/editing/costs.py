@@ -1,4 +1,4 @@
-"""What `check_model` adds to the bare passes, and how its memory grows with the pictures.
+"""What `check_model` adds to the bare passes, and how its memory and a fix's grow.
 
 Run as ``python -m benchmarks.editing.costs DATA``. The bare passes get every version ready-made,
 tokenised and sorted by length. Giskard 2 is timed if it is installed.
@@ -18,10 +18,11 @@ from PIL import Image
 from benchmarks.common import command, memory, report, timing
 from benchmarks.common.models import TEXT_MODEL, pretrained
 from benchmarks.common.publishers.cebab import read_cebab
-from skanycbm import check_model
+from skanycbm import check_model, fix_model
 from skanycbm.edits import Add, Paste
 
 PHRASE, BATCH_SIZE = "Posted via Yelp.", 32
+JOBS = ["speed", "memory"]
 
 
 def bare_passes(net, batches):
@@ -92,24 +93,44 @@ def brightness(pictures):
     return [np.asarray(picture.reduce(8)).mean() for picture in pictures]
 
 
-def pictures_memory(files):
+def check_memory(files):
     edit = Paste(Image.new("RGB", (64, 64), "white"))
     check = partial(check_model, brightness, files, edit, task="regression", max_rows=None)
     return memory.watched(lambda: check().table["n"].item())
 
 
+def small_pixels(picture):
+    return np.asarray(picture.resize((32, 32)), np.float32) / 255
+
+
+def fix_memory(files):
+    """The last layer gets no plain rows, so that the fix must train the whole network."""
+    torch.manual_seed(0)
+    nn, edit = torch.nn, Paste(Image.new("RGB", (160, 160), "white"))
+    net = nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(3072, 400),
+        nn.Unflatten(1, (1, 400)),
+        nn.Linear(400, 1),
+        nn.Flatten(),
+    )
+    how = {"processor": small_pixels, "task": "regression", "max_rows": None}
+    return memory.watched(lambda: fix_model(net, files, edit, **how).tuned)
+
+
 def growth(counts):
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
-        rng, files = (
-            np.random.default_rng(0),
-            [Path(folder, f"{n}.jpg") for n in range(max(counts))],
-        )
+        files = [Path(folder, f"{n}.jpg") for n in range(max(counts))]
         for file in files:
-            Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype="u1")).resize((500, 375)).save(
-                file
-            )
-        lines = [memory.in_fresh_process(pictures_memory, files[:count]) for count in counts]
-    return pd.DataFrame(lines).rename(columns={"score": "pictures"})
+            pixels = rng.integers(256, size=(8, 8, 3), dtype="u1")
+            Image.fromarray(pixels).resize((500, 375)).save(file)
+        lines = [
+            {"job": job.__name__, "pictures": count} | memory.in_fresh_process(job, files[:count])
+            for job in (check_memory, fix_memory)
+            for count in counts
+        ]
+    return pd.DataFrame(lines).rename(columns={"score": "result"})
 
 
 def main(argv=None):
@@ -117,10 +138,13 @@ def main(argv=None):
     parser.add_argument("--texts", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--pictures", type=int, nargs="+", default=[200, 2000])
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     options = parser.parse_args(argv)
-    table = pd.DataFrame(speed(options.data, options.texts, options.repeats))
-    report.publish("check_speed", table.drop(columns="quality"), None, options)
-    report.publish("check_memory", growth(options.pictures), None, options)
+    if "speed" in options.jobs:
+        table = pd.DataFrame(speed(options.data, options.texts, options.repeats))
+        report.publish("check_speed", table.drop(columns="quality"), None, options)
+    if "memory" in options.jobs:
+        report.publish("check_memory", growth(options.pictures), None, options)
 
 
 if __name__ == "__main__":

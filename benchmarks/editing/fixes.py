@@ -126,7 +126,9 @@ class Task:
         rows = self.old.rows(self.versions)
         if method == HEAD:
             head = LogisticRegressionCV(Cs=5, cv=3, max_iter=500).fit(rows, np.tile(self.case.y, 2))
-            return lambda values: head.predict_log_proba(self.old.rows(tuple(values)))
+            return lambda values: np.outer(
+                head.decision_function(self.old.rows(tuple(values))), [0, 1]
+            )
         if method == CLARC:
             return partial(self.old.logits, change=_projection(rows, self.kinds))
         names = getattr(self.case, "words", self.kinds)
