@@ -97,6 +97,10 @@ class Edit(ABC):
         """The constructor's arguments, and the files that they name."""
         return asdict(self), {}  # type: ignore[call-overload]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the compiled words, whose class is private and may move."""
+        return {name: value for name, value in vars(self).items() if name != "_words"}
+
     def _set_name(self, usual: str) -> None:
         check_value("name", self.name, _TEXT.or_none())
         self.name = self.name or usual
