@@ -89,7 +89,7 @@ def parsed(lines):
     return signatures
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2", "0.3"])
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.3", "0.4"])
 def test_every_call_of_a_release_is_still_valid(release):
     now = parsed(public_interface())
     lines = (FIXTURES / f"interface-{release}.txt").read_text(encoding="utf-8").splitlines()
@@ -247,10 +247,11 @@ def test_what_is_stored_now_names_public_modules_alone():
             named.add(module)
             return super().find_class(module, name)
 
-    stored = [record_pickles.load(path) for path in FIXTURES.glob("pickles-0.3/*.pickle")]
+    stored = [record_pickles.load(path) for path in FIXTURES.glob("pickles-0.[34]/*.pickle")]
     stored += [getattr(skanycbm, name) for name in skanycbm.__all__]
     Recorder(io.BytesIO(pickle.dumps(stored))).load()
-    assert {name for name in named if "skanycbm" in name} == {"skanycbm", "skanycbm.results"}
+    public = {"skanycbm", "skanycbm.edits", "skanycbm.results"}
+    assert {name for name in named if "skanycbm" in name} == public
 
 
 def test_a_newer_model_format_is_refused(model):

@@ -1,13 +1,14 @@
 """Edits as JSON that a person can read, write and commit."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from skanycbm import check_model
 from skanycbm.edits import Add, Custom, Paste, Remove, Swap, load_edits
+from tests.fixtures import record
 
 MARK = np.uint8([[[255, 0, 0, 128], [0, 0, 255, 255]]])
 EDITS = {
@@ -33,7 +34,13 @@ def test_a_saved_folder_loads_after_it_is_moved(tmp_path):
 
 
 def test_format_1_opens_whole():
-    assert_are_the_edits(load_edits(Path(__file__).parents[1] / "fixtures" / "edits-1"))
+    assert_are_the_edits(load_edits(record.HERE / "edits-1"))
+
+
+def test_format_1_still_covers_the_known_pictures_and_marks_the_others():
+    net, pictures = record.make_mark_reader(), record.make_marked_pictures()
+    table = check_model(net, pictures, record.HERE / "edits-1-regions").table
+    assert table[["edit", "n", "flips"]].values.tolist() == [["cover", 30, 1], ["mark", 60, 1]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

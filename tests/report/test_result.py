@@ -3,21 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-import torch
 from matplotlib.figure import Figure
 
-from skanycbm import check_model, fix_model, results
-from skanycbm.edits import Add, Swap
+from skanycbm import results
 from tests.fixtures import record_pickles
 from tests.reading import page_of
 
-PICKLES = Path(record_pickles.__file__).parent / "pickles-0.3"
+PICKLES = Path(record_pickles.__file__).parent / "pickles-0.4"
 STORED = {
     "Audit": "audit",
+    "Check": "check-of-texts",
     "Explanation": "explanation-of-texts",
+    "Fix": "fix",
     "Gallery": "gallery",
     "InterventionCurve": "curve",
     "Locations": "locations",
@@ -29,14 +28,6 @@ STORED = {
 
 
 def load(kind):
-    if kind == "Check":
-        return check_model(
-            lambda texts: ["Yelp" in text for text in texts], ["a", "b"], Add("Yelp")
-        )
-    if kind == "Fix":
-        net = torch.nn.Linear(2, 2, bias=False)
-        net.weight.data = torch.tensor([[0.0, 0.0], [2.0, 1.0]])
-        return fix_model(net, np.c_[np.linspace(-2, 2, 200), np.zeros(200)], Swap([0, 1], column=1))
     return record_pickles.load(PICKLES / f"{STORED[kind]}.pickle")
 
 
