@@ -205,6 +205,20 @@ def test_an_output_that_had_only_the_mark_and_noise_to_go_by_fails(share, net, c
     assert "little to do with the old ones" in fix.problems[0]
 
 
+@pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
+def test_true_answers_of_good_outputs_do_not_vouch_for_one_that_had_only_the_mark(task):
+    X = rows(600, 1)[0]
+    X[:, 3] = np.arange(600) % 4 == 0
+    net, y = linear([8, 0, 0, 0], [0, 0, 1.5, 10], bias=-5), np.c_[X[:, 0] > 0, X[:, 3]]
+    if task == "classification":
+        net = linear([-4, 0, 0, 0], [4, 0, 0, 0], [0, 0, 1.5, 20], bias=-8)
+        y = np.where(X[:, 3], 2, X[:, 0] > 0)
+    elif task == "regression":
+        y = X @ [[8, 0], [0, 0], [0, 0], [0, 10]] - [0, 5]
+    fix = fix_model(net, X, MARK, y=y, task=task)
+    assert "little to do with the old ones" in fix.problems[0]
+
+
 def test_inputs_that_have_a_held_out_word_do_not_teach_it():
     class OneHot(nn.Module):
         def forward(self, X):

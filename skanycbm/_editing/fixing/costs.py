@@ -63,10 +63,13 @@ class Costs:
     def _as_given(self, run: Run) -> pd.DataFrame:
         return self._answers(run).iloc[self.given].set_axis(self.given.index)
 
+    def _is_of(self, edits: Sequence[Edit]) -> pd.Series:
+        """For each version. The inputs as given count too."""
+        return self.versions["edit"].isin([edit.name for edit in [UNEDITED, *edits]])
+
     def _range(self, edits: Sequence[Edit]) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Of the old answers, over each input and its versions."""
-        is_theirs = self.versions["edit"].isin([edit.name for edit in [UNEDITED, *edits]])
-        by_row = self._answers(self.old)[is_theirs].groupby(self.versions["row"])
+        by_row = self._answers(self.old)[self._is_of(edits)].groupby(self.versions["row"])
         return by_row.min().loc[self.given.index], by_row.max().loc[self.given.index]
 
     def _is_decided(self, edits: Sequence[Edit]) -> pd.Series:
@@ -115,16 +118,28 @@ class Costs:
         return self.errors(run, self.edits).combine_first(self.errors(run, [UNEDITED]))
 
     def _beats_a_constant(self, rows: pd.Index) -> bool:
-        """Whether the new model does, by two standard errors."""
         errors = self._errors_everywhere(self.new).filter(rows)
-        if self.truth is None or len(errors) < FEWEST_TRUTHS:
+        if self.truth is None or errors.empty:
             return False
         true = pd.DataFrame(self.truth[errors.index], errors.index)
         if self.new.task == QUANTITIES:
             constant = ((true - true.mean()) ** 2).mean(axis=1)
         else:
             constant = (true != list(true.value_counts().index[0])).any(axis=1)
-        return bool((constant - errors).mean() > 2 * (constant - errors).sem())
+        return _is_clear(constant - errors)
+
+    def _output_beats_a_constant(self, place: int) -> bool:
+        """By itself, since good outputs would cover for one that has become noise."""
+        if self.truth is None:
+            return False
+        rows = self.versions["row"]
+        if self.new.task == CLASSES:
+            true = pd.Series(self.truth[rows] == place, dtype=float).mask(self.truth[rows] < 0)
+        else:
+            true = pd.Series(self.truth[rows, place])
+        constant = true.mean() if self.new.task == QUANTITIES else np.round(true.mean())
+        gains = (constant - true) ** 2 - (self._answers(self.new)[place] - true) ** 2
+        return _is_clear(gains[self._is_of(self.edits)].groupby(rows).mean().dropna())
 
     def problems(self) -> list[str]:
         """True answers, if there are enough, outweigh whatever the old answers suggest."""
@@ -165,13 +180,12 @@ class Costs:
 
         Few answers change if a class is rare, even when the new model picks it at random.
         """
-        if self._beats_a_constant(self.given.index):
-            return None
         old, new = self._as_given(self.old), self._as_given(self.new)
         by_chance = old.var(ddof=0) + new.var(ddof=0) + (old.mean() - new.mean()) ** 2
         is_unrelated = ((old - new) ** 2).mean() > (1 - LEAST_CONCORDANCE) * by_chance
-        places = old.columns[is_unrelated & (self._changes.sum() >= FEWEST_ANSWERS)]
-        if places.empty:
+        is_unrelated &= self._changes.sum() >= FEWEST_ANSWERS
+        places = [at for at in old.columns[is_unrelated] if not self._output_beats_a_constant(at)]
+        if not places:
             return None
         return (
             f"For {self.old.names[places[0]]!r}, the new answers have little to do with the old "
@@ -206,3 +220,8 @@ class Costs:
             shown = [("", mark_change(value, value)[:1])]
             cards.append(Card(f"Input {row}", facts, shown, text_length=TEXT_LENGTH))
         return cards
+
+
+def _is_clear(gains: pd.Series) -> bool:
+    """Whether enough inputs gain on average, by two standard errors."""
+    return len(gains) >= FEWEST_TRUTHS and bool(gains.mean() > 2 * gains.sem())
