@@ -11,6 +11,7 @@ from skanycbm.edits import Add, Custom, Paste, Remove, Swap, load_edits
 from tests.fixtures import record
 
 MARK = np.uint8([[[255, 0, 0, 128], [0, 0, 255, 255]]])
+REGION = {"box": [0, 0, 1, 1], "cells": ["#.", ".."]}
 EDITS = {
     "add": Add(["Posted via Yelp.", "好吃"], where="start", name="yelp"),
     "ages": Swap([20, 60.5], column="age"),
@@ -90,3 +91,23 @@ def test_a_malformed_file_gets_a_clear_error(tmp_path, content, message):
     (folder / "edit.json").write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(ValueError, match=message):
         load_edits(folder)
+
+
+@pytest.mark.parametrize(
+    ("fillers", "region", "message"),
+    [
+        ([], REGION, "A mark needs the fillers"),
+        (["a.png"], REGION | {"cells": [[1, 0], [0, 0]]}, "regions="),
+        (["a.png"], REGION | {"cells": ["x.", ".."]}, "regions="),
+        (["a.png"], REGION | {"cells": "#..."}, "regions="),
+        (["a.png"], REGION | {"box": [1, 1, 0, 0]}, "regions="),
+    ],
+)
+def test_a_damaged_mark_is_refused(tmp_path, fillers, region, message):
+    Image.fromarray(MARK).save(tmp_path / "a.png")
+    file, whole = tmp_path / "mark.json", {"edit": "mark", "pictures": ["a.png"]}
+    file.write_text(json.dumps(whole | {"fillers": ["a.png"], "regions": {"key": REGION}}))
+    assert len(load_edits(file)) == 1
+    file.write_text(json.dumps(whole | {"fillers": fillers, "regions": {"key": region}}))
+    with pytest.raises(ValueError, match=message):
+        load_edits(file)

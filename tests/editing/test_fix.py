@@ -13,6 +13,7 @@ from torch import nn
 
 from skanycbm import check_model, fix_model
 from skanycbm.edits import Custom, Paste, Swap, load_edits
+from tests.fixtures import record
 
 MARK = Swap([0, 1], column=3, name="mark")
 SET_MARK = Custom(lambda x, _: [x, np.r_[x[:3], 1]], name="set")
@@ -261,13 +262,31 @@ def test_true_answers_vouch_for_a_weak_signal_under_a_strong_mark():
 
 def test_too_few_inputs_pass_no_fix():
     net = two_classes([2, 2, 0, 2], -1)
-    with pytest.warns(UserWarning, match="cannot pass: 'mark' applies to 71 .* at least 144"):
+    with pytest.warns(UserWarning, match="cannot pass: 'mark' applies to 71 .* needs 72"):
         fix = fix_model(net, rows(142, 0.5)[0], MARK)
     assert fix.table[["flips", "verdict"]].iloc[0].tolist() == [0, "undecided"]
     assert not fix
     assert fix.sentences[0].startswith("Undecided.")
     assert "too few to show that 'mark' is" in fix.problems[0]
     assert fix_model(net, rows(144, 0.5)[0], MARK).passed
+
+
+def test_the_warning_of_too_few_inputs_asks_for_more_than_were_given():
+    edit = Custom(lambda x, _: [x, np.r_[x[:3], 1]] if x[2] > 1.1 else None, name="rare")
+    X, net = with_mark(rows(1300, 0.5)[0], 0), two_classes([2, 2, 0, 2])
+    assert 144 < np.sum(X[:, 2] > 1.1) < 216
+    with pytest.warns(UserWarning, match="well over 216 independent inputs .* raise max_rows="):
+        fix_model(net, X, edit)
+
+
+@pytest.mark.parametrize("are_explained", [True, False])
+def test_a_mark_that_was_only_pasted_is_named(are_explained):
+    pictures, net = record.make_marked_pictures(), record.make_mark_reader()
+    net[-1].weight.data *= 0
+    (mark,) = load_edits(record.HERE / "edits-1-regions" / "mark.json")
+    fix = fix_model(net, pictures if are_explained else 0.99 * pictures, mark)
+    assert ("only its cut-outs were tested" in repr(fix)) != are_explained
+    assert fix.sentences[1].startswith("Pasting or covering \u2018mark\u2019")
 
 
 def test_a_watched_edit_that_gets_worse_is_named():

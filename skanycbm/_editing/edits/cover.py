@@ -60,8 +60,21 @@ class Mark(Paste):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.fillers:
+            raise ValueError(
+                "A mark needs the fillers and regions that an explanation wrote. For a picture "
+                "of your own, use a paste."
+            )
         self._cover = Cover(self.fillers, regions=self.regions, levels=self.levels)
         self.fillers = self._cover.pictures
+
+    @property
+    def action(self) -> str:
+        return f"Pasting or covering \u2018{self.name}\u2019"
+
+    def knows(self, picture: Any) -> bool:
+        """Whether the explanation found the real mark in it."""
+        return key_of(picture) in self.regions
 
     def versions(self, value: Any, rng: np.random.Generator) -> dict[str, Any]:
         if covered := self._cover.versions(value, rng):
@@ -99,7 +112,9 @@ def _are_regions(regions: Any) -> bool:
     def is_region(region: Any) -> bool:
         box, lines = region["box"], region["cells"]
         is_box = len(box) == 4 and all(is_finite(edge) and abs(edge) < 10 for edge in box)
-        return is_box and len(set(map(len, lines))) == 1 and bool(lines[0])
+        is_grid = isinstance(lines, list) and len(set(map(len, lines))) == 1
+        is_drawn = set("".join(lines)) - {OUTSIDE} == {INSIDE}
+        return is_box and box[0] < box[2] and box[1] < box[3] and is_grid and is_drawn
 
     try:
         return all(map(is_region, regions.values()))

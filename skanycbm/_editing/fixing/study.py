@@ -20,7 +20,7 @@ from skanycbm._editing.fixing.cases import NO_ROW, Parts, UnseenWords, fewest_to
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix
 from skanycbm._editing.fixing.verdict import Judge
 from skanycbm._messages.arguments import COUNT, FLAG, FRACTION, NON_NEGATIVE, SHARE, check_value
-from skanycbm._messages.wording import counted, warn
+from skanycbm._messages.wording import counted, parameter, warn
 
 
 def fix_model(
@@ -191,12 +191,12 @@ def _fix(
 
 
 def _warn_if_too_few(parts: Parts, max_flips: float) -> None:
-    """Before the tuning, which takes long."""
+    """Before the tuning, which takes long. As few as a third of an edit's inputs are held out."""
     n_needed = math.ceil(fewest_to_pass(max_flips))
     name, n_judges = min(parts.n_judges.items(), key=lambda entry: entry[1])
     if n_judges < n_needed:
         warn(
             f"This fix cannot pass: {name!r} applies to {counted(n_judges, 'held-out input')}, "
-            f"and the limit needs {n_needed}. Pass at least {2 * n_needed} that it can edit, and "
-            "better several hundred."
+            f"and the limit needs {n_needed:,}. Pass well over {3 * n_needed:,} independent inputs "
+            "that it can edit, and raise " + parameter("max_rows") + " if that is lower."
         )

@@ -14,6 +14,7 @@ from skanycbm._editing.checking.measures import Evidence, change_in_flips
 from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.study import check_of
 from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, Trial, try_edits
+from skanycbm._editing.edits.cover import Mark
 from skanycbm._editing.edits.kinds import Edit
 from skanycbm._editing.fixing.cases import UNEDITED
 from skanycbm._editing.fixing.costs import RETRAINING, Costs
@@ -83,8 +84,21 @@ class Judge:
             _costs=_told(costs) if tuned else [],
             _examples=[(edit.action, cards[edit.name]) for edit in edits if cards[edit.name]],
             _changed=costs.cards(),
-            cautions=(*after.cautions, *_worsened(roles[WATCHED], evidence)),
+            cautions=(
+                *self._only_pasted(roles[FIXED], rows),
+                *after.cautions,
+                *_worsened(roles[WATCHED], evidence),
+            ),
         )
+
+    def _only_pasted(self, edits: Sequence[Edit], rows: list[int]) -> list[str]:
+        return [
+            f"The explanation found {edit.name!r} in none of the held-out pictures. So only its "
+            "cut-outs were tested, and the real mark may still sway the model. Fix on the pictures "
+            "that were explained."
+            for edit in edits
+            if isinstance(edit, Mark) and not any(edit.knows(self.inputs[row]) for row in rows)
+        ]
 
     def _check(self, trial: Trial, evidence: Mapping[Any, Evidence], when: str, name: str) -> Check:
         parts = {(name, edit): part for (model, edit), part in evidence.items() if model == when}
@@ -104,7 +118,7 @@ class Judge:
             problems.append(
                 f"The held-out inputs are too few to show that {listing(undecided['edit'])} "
                 f"{'is' if len(undecided) == 1 else 'are'} under the limit. Pass more inputs, or "
-                "check the fixed model on new ones."
+                "check the model on new ones."
             )
         verdict = "Failed" if is_over.any() else "Undecided" if problems else "Passed"
         return verdict, list(dict.fromkeys(problems))

@@ -109,10 +109,8 @@ class RegionEditor(Editor):
         )
 
     def cover(self, concepts: Sequence[str], name: str, fillers: Sequence[int]) -> Cover:
-        pictures, regions = (
-            [self._image(row) for row in fillers],
-            self._regions(concepts, self.grids),
-        )
+        pictures = [self._image(row) for row in fillers]
+        regions = self._regions(concepts, self.grids)
         return Cover(pictures, regions=regions, levels=self.levels, name=name)
 
     def _regions(self, concepts: Sequence[str], rows: Iterable[int]) -> dict[str, Any]:
