@@ -149,8 +149,7 @@ def _selection(table: pd.DataFrame, check: str | None) -> tuple[pd.DataFrame, st
 def plot(ax: Axes | None, table: pd.DataFrame, check: str | None) -> Axes:
     rows, names, meaning = _selection(table, check)
     ax = style.sized_axes(ax, style.size_for(shown := list(rows[names])))
-    look = {"color": style.PALETTE[0], "marker": "o", "label": "score, 95% interval"}
-    style.dots(ax, rows, "score", **look)
+    style.dots(ax, rows, "score", color=style.PALETTE[0], marker="o", label="score, 95% interval")
     places = range(len(rows))
     ax.plot(rows["baseline"], places, "|", color=style.PALETTE[1], mew=1.8, label="baseline")
     ax.grid(axis="y", color="#f1f1f1", linewidth=0.6)

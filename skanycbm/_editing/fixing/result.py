@@ -88,12 +88,9 @@ class Fix(Result):
 
         names = self.table["edit"].tolist()
         ax = style.sized_axes(ax, style.size_for(names))
-        for label, check, at, shift in (
-            ("before", self.before, 1, -0.1),
-            ("after", self.after, 0, 0.1),
-        ):
-            look = {"color": style.PALETTE[at], "marker": style.MARKERS[at]}
-            style.dots(ax, check.table, "flips", shift=shift, label=label, **look)
+        for label, check, at in ("before", self.before, 1), ("after", self.after, 0):
+            look = {"color": style.PALETTE[at], "marker": style.MARKERS[at], "label": label}
+            style.dots(ax, check.table, "flips", shift=-0.1 if at else 0.1, **look)
         draw_limit(ax, self.after.max_flips)
         return style.finish_rows(ax, names, FLIPS)
 

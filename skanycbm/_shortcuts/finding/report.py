@@ -176,7 +176,8 @@ def plot_reliance(ax: Axes | None, table: pd.DataFrame, has_pairs: bool) -> Axes
     ax = style.sized_axes(ax, style.size_for(names := list(rows["concept"])))
     finding = "moves it one way" if has_pairs else "goes with the output"
     for verdict, look in LOOKS.items():
-        style.dots(ax, rows, "reliance", verdicts(rows) == verdict, **{"label": finding} | look)
+        labelled: dict[str, Any] = {"label": finding} | look
+        style.dots(ax, rows, "reliance", verdicts(rows) == verdict, **labelled)
     if rows.empty:
         look = {"ha": "center", "fontsize": style.font_size(), "transform": ax.transAxes}
         ax.text(0.5, 0.5, "No reliance could be measured.", **look)
