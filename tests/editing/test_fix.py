@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from skanycbm import check_model, fix_model
-from skanycbm.edits import Custom, Paste, Swap, load_edits
+from skanycbm._blackbox.running.keys import key_of
+from skanycbm.edits import Custom, Mark, Paste, Swap, load_edits
 from tests.fixtures import record
 
 MARK = Swap([0, 1], column=3, name="mark")
@@ -287,6 +288,30 @@ def test_a_mark_that_was_only_pasted_is_named(are_explained):
     fix = fix_model(net, pictures if are_explained else 0.99 * pictures, mark)
     assert ("only its cut-outs were tested" in repr(fix)) != are_explained
     assert fix.sentences[1].startswith("Pasting or covering \u2018mark\u2019")
+
+
+@pytest.mark.usefixtures("short_rounds")
+def test_pictures_that_a_mark_leaves_alike_do_not_make_up_for_the_others():
+    pictures = np.random.default_rng(0).uniform(0, 0.5, size=(300, 1, 5, 5))
+    pictures[::2, :, 0, :2] = pictures[1:20:2, :, 0, 0] = 1
+    corner = {"box": [0, 0, 1, 1], "cells": ["##...", *4 * ["....."]]}
+    regions = {key_of(picture): corner for picture in pictures[::2]}
+    cut_out = np.zeros((5, 5, 4), np.uint8)
+    cut_out[0, 0] = 255
+    mark = Mark(cut_out, size=1, fillers=[Image.new("L", (5, 5), 64)], regions=regions)
+    net = nn.Sequential(nn.Flatten(), linear([2, 2, *23 * [1]]))
+    fix = fix_model(net, pictures, mark, task="regression")
+    outputs = fix.net(torch.tensor(pictures).float()).detach()[:, 0]
+    without_the_corner = pictures.reshape(300, -1)[:, 2:].sum(axis=1)
+    assert np.corrcoef(outputs, without_the_corner)[0, 1] > 0.9
+
+
+def test_a_blank_column_of_y_leaves_the_others_to_judge():
+    X = with_mark(rows(400, 0.5)[0], 0)
+    y = np.c_[X[:, 0] > 0, np.full(400, np.nan)]
+    fix = fix_model(linear([2, 0, 0, 2], [0, 2, 0, 0]), X, MARK, y=y, task="multilabel")
+    assert fix.passed
+    assert fix.table["accuracy_before"].item() < 0.9 < 0.98 < fix.table["accuracy"].item()
 
 
 def test_a_watched_edit_that_gets_worse_is_named():

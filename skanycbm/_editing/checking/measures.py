@@ -180,12 +180,12 @@ class Evidence:
 
 
 def errors_of(outputs: np.ndarray, true: np.ndarray, task: str) -> np.ndarray:
-    """For each row, 1 if its answer is wrong, or its squared error. NaN where `true` is blank."""
+    """For each row, 1 if its answer is wrong, or its squared error. Blank truths are skipped."""
     if task == CLASSES:
         return np.where(true < 0, np.nan, outputs.argmax(axis=1) != true)
     if task == LABELS:
-        return np.abs((outputs >= 0.5) - true).max(axis=1)
-    return np.square(outputs - true).mean(axis=1)
+        return pd.DataFrame(np.abs((outputs >= 0.5) - true)).max(axis=1).to_numpy()
+    return pd.DataFrame(np.square(outputs - true)).mean(axis=1).to_numpy()
 
 
 def exact_share(shares: np.ndarray) -> intervals.Estimate:

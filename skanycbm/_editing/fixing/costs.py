@@ -10,8 +10,7 @@ import pandas as pd
 from skanycbm._blackbox.running.outputs import CLASSES, LABELS, QUANTITIES, Run
 from skanycbm._editing.checking.examples import TEXT_LENGTH, answer_of, mark_change
 from skanycbm._editing.checking.measures import TOLERANCE, errors_of
-from skanycbm._editing.edits.cover import Mark
-from skanycbm._editing.edits.kinds import Custom, Edit, Paste
+from skanycbm._editing.edits.kinds import Edit
 from skanycbm._editing.fixing.cases import UNEDITED
 from skanycbm._messages.wording import percent
 from skanycbm._report.marks import Card
@@ -44,6 +43,8 @@ class Costs:
     old: Run
     new: Run
     edits: Sequence[Edit]
+    one_way: Sequence[Edit]
+    """Those of the `edits` that never take a mark out, so that an input may have had it already."""
     truth: np.ndarray | None
     tolerance: float | None
 
@@ -125,7 +126,8 @@ class Costs:
         if self.new.task == QUANTITIES:
             constant = ((true - true.mean()) ** 2).mean(axis=1)
         else:
-            constant = (true != list(true.value_counts().index[0])).any(axis=1)
+            usual = list(true.fillna(0).value_counts().index[0])
+            constant = ((true != usual) & true.notna()).any(axis=1)
         return _is_clear(constant - errors)
 
     def _output_beats_a_constant(self, place: int) -> bool:
@@ -193,9 +195,7 @@ class Costs:
         )
 
     def _on_lost_answers(self) -> str | None:
-        # A pasted mark is never taken out, so it may also have decided inputs that had it already.
-        one_way = [edit for edit in self.edits if type(edit) in (Paste, Mark, Custom)]
-        n_excused = min(self._is_decided(one_way).sum(), len(self.is_kept) / 2)
+        n_excused = min(self._is_decided(self.one_way).sum(), len(self.is_kept) / 2)
         if (~self.is_kept).sum() - n_excused > (1 - LEAST_AGREEMENT) * len(self.is_kept):
             return (
                 f"Only {percent(self.is_kept.mean())} of the answers that no edit decided are kept."

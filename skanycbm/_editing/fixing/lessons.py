@@ -182,7 +182,7 @@ def _targets(cases: Sequence[Case], seen: Seen) -> Tensor:
         is_its = np.array([case.edit is edit for case in cases])
         if isinstance(edit, Remove | Cover):
             targets -= shifts[is_its].sum(dim=0) / len(unedited)
-        elif isinstance(edit, Paste | Custom) and (has_mark := is_its & is_still).any():
+        elif type(edit) in (Paste, Custom) and (has_mark := is_its & is_still).any():
             shifts[has_mark] = -shifts[is_its].sum(dim=0) / has_mark.sum()
     return targets + torch.zeros_like(shifts).index_add(0, origin, shifts)[origin]
 

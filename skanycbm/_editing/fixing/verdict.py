@@ -15,7 +15,7 @@ from skanycbm._editing.checking.result import Check
 from skanycbm._editing.checking.study import check_of
 from skanycbm._editing.checking.versions import FEWEST_WORDS, Inputs, Trial, try_edits
 from skanycbm._editing.edits.cover import Mark
-from skanycbm._editing.edits.kinds import Edit
+from skanycbm._editing.edits.kinds import Custom, Edit, Paste
 from skanycbm._editing.fixing.cases import UNEDITED
 from skanycbm._editing.fixing.costs import RETRAINING, Costs
 from skanycbm._editing.fixing.result import FIXED, UNSEEN, WATCHED, Fix, finding
@@ -28,6 +28,11 @@ KEPT = {
     LABELS: "In the labels that no edit had changed, {} stay as they were.",
     QUANTITIES: "{} stay in or near the range of their old versions.",
 }
+
+ONLY_PASTED = (
+    "The explanation found {!r} in none of the held-out pictures. So only its cut-outs were "
+    "tested, and the real mark may still sway the model. Fix on the pictures that were explained."
+)
 
 NOTABLE_LOSS, NOTABLE_RISE = 0.02, 0.1
 """Of accuracy, and as a share of the RMSE."""
@@ -59,7 +64,9 @@ class Judge:
             models, self.inputs, [UNEDITED, *edits], len(rows), self.seed, self.verbose, **choice
         )
         runs = trial.runs[BEFORE], trial.runs.setdefault(AFTER, trial.runs[BEFORE])
-        costs = Costs(trial.versions, *runs, roles[FIXED], self.truth, self.tolerance)
+        only_pasted = [edit for edit in roles[FIXED] if self._is_only_pasted(edit, rows)]
+        one_way = only_pasted + [edit for edit in roles[FIXED] if type(edit) in (Paste, Custom)]
+        costs = Costs(trial.versions, *runs, roles[FIXED], one_way, self.truth, self.tolerance)
         trial = _without_unedited(trial)
         evidence = {
             (name, edit.name): Evidence.of(edit, trial.versions, run, self.units, self.tolerance)
@@ -85,20 +92,14 @@ class Judge:
             _examples=[(edit.action, cards[edit.name]) for edit in edits if cards[edit.name]],
             _changed=costs.cards(),
             cautions=(
-                *self._only_pasted(roles[FIXED], rows),
+                *(ONLY_PASTED.format(edit.name) for edit in only_pasted),
                 *after.cautions,
                 *_worsened(roles[WATCHED], evidence),
             ),
         )
 
-    def _only_pasted(self, edits: Sequence[Edit], rows: list[int]) -> list[str]:
-        return [
-            f"The explanation found {edit.name!r} in none of the held-out pictures. So only its "
-            "cut-outs were tested, and the real mark may still sway the model. Fix on the pictures "
-            "that were explained."
-            for edit in edits
-            if isinstance(edit, Mark) and not any(edit.knows(self.inputs[row]) for row in rows)
-        ]
+    def _is_only_pasted(self, edit: Edit, rows: list[int]) -> bool:
+        return isinstance(edit, Mark) and not any(edit.knows(self.inputs[row]) for row in rows)
 
     def _check(self, trial: Trial, evidence: Mapping[Any, Evidence], when: str, name: str) -> Check:
         parts = {(name, edit): part for (model, edit), part in evidence.items() if model == when}
