@@ -15,6 +15,7 @@ from benchmarks.common.earlier import RELEASE, process_at, process_for
 from benchmarks.common.timing import made_up, timed
 
 TABLES = "concepts", "concepts_per_image"
+USES = "rules", "additive effects", "corrections", "shortcuts", "eraser", "dictionary"
 
 # The jobs import the package themselves, since each process first chooses which copy it gets.
 
@@ -58,6 +59,33 @@ def probe_of_shape(n_samples, n_features, n_concepts, C, seed):
     return seconds, probe.score(X, labels[:, :n_concepts]), np.nan
 
 
+def use_of_cub(data, use, seed):
+    """The seconds of something that users do with a fitted AnyCBM, or with its rows."""
+    import skanycbm
+
+    cub, model = _fitted(data)
+    X, y, table = cub.test["final"], cub.y_test, cub.test.concepts
+    calls = {
+        "rules": lambda: skanycbm.class_rules(model, X, random_state=seed),
+        "additive effects": lambda: [model.explain(X[[row]], additive=True) for row in range(20)],
+        "corrections": lambda: model.intervene(X, corrections=table, residual="keep"),
+        "shortcuts": lambda: skanycbm.find_shortcuts(cub.head, X, y, concepts=table.iloc[:, :10]),
+        "eraser": lambda: skanycbm.ConceptEraser().fit(X, y, concepts=table.iloc[:, :3]),
+        "dictionary": lambda: skanycbm.ConceptDictionary(64, random_state=seed).fit(X).label(X),
+    }
+    return timed(calls[use])[0], np.nan, np.nan
+
+
+@lru_cache(maxsize=1)
+def _fitted(data):
+    from benchmarks.common.cached import load_cub
+    from skanycbm import AnyCBMClassifier
+
+    cub = load_cub(data, "concepts_per_image")
+    model = AnyCBMClassifier(cub.head, random_state=0)
+    return cub, model.fit(cub.train["final"], concepts=cub.train.concepts)
+
+
 @lru_cache(maxsize=1)
 def _made_up(n_samples, n_features):
     return made_up(np.random.default_rng(0), n_samples, n_features, 100)
@@ -88,7 +116,11 @@ def probes(data):
     return jobs
 
 
-JOBS = {job.__name__: job for job in (fits, probes)}
+def uses(data):
+    return {f"{use}, CUB-100": partial(use_of_cub, data, use) for use in USES}
+
+
+JOBS = {job.__name__: job for job in (fits, probes, uses)}
 
 
 def compare(job, processes, repeats):
