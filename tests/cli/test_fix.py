@@ -112,6 +112,17 @@ def test_an_edit_that_is_the_task_fails_with_status_3(make, capsys):
     assert "**Failed." in Path("fixed/README.md").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("here", "short_rounds")
+def test_a_model_that_learnt_only_the_phrase_fails_with_status_3(make, capsys):
+    texts = reviews(400, 0.5, seed=1)["text"]
+    for part in make(texts, texts.str.contains("yelp")):
+        part.save_pretrained("hollow")
+    assert run("fix hollow reviews.csv --add yelp --out fixed") == 3
+    printed = capsys.readouterr().out
+    assert "\nFailed." in printed
+    assert "needs retraining" in printed
+
+
 @pytest.mark.usefixtures("short_rounds")
 def test_removing_a_word_from_pairs(cheat):
     table = reviews(600, 0.8, seed=1)
