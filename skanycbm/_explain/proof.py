@@ -123,8 +123,8 @@ def prove(
     tested = _measured(trials).assign(p_adjusted=p_values.clip(upper=1))
     looked = _measured(looks[~looks["concept"].isin(tested.index)])
     table = pd.concat([part for part in (tested, looked) if len(part)] or [tested])
-    # A few edits that moved the model clear no concept, even if their controls moved it as far.
-    is_unclear = (looked["effect"] >= LEAST_EFFECT) & (looked["n_edited"] < FEWEST_TRIALS)
+    # A sure answer hardly moves, so a few edits clear a concept only if they did nothing at all.
+    is_unclear = (looked["effect"] > ROUNDING) & (looked["n_edited"] < FEWEST_TRIALS)
     is_unclear |= _promise(looks)[looked.index] >= LEAST_EFFECT
     is_open = table.index.isin(looked.index[is_unclear])
     return table.reindex(columns=tested.columns).assign(is_open=is_open), trials

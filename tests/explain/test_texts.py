@@ -113,6 +113,16 @@ def test_a_phrase_that_only_goes_with_the_class_is_never_a_cause():
     assert PHRASE in part_of(result, "What only rides along")
 
 
+def test_a_few_edits_that_moved_the_model_a_little_clear_no_concept():
+    def model(texts):
+        return weighing(5)(texts) + np.outer([len(set(text)) for text in texts], [-1e-4, 1e-4])
+
+    table = explain_model(model, reviews()[0], **SEEDED).table
+    few = table.query("0 < n_edited < 12 and effect > 2e-5")
+    assert len(few) >= 5
+    assert set(few["verdict"]) == {"untested"}
+
+
 def test_a_phrase_that_sways_only_one_answer_in_eight_is_confirmed():
     def model(texts):
         return ["tasty" in text or ("phone" in text and text[0] == "*") for text in texts]
