@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
     if phrases is not None:
         how = {"max_rows": options.max_rows, "device": options.device, "random_state": options.seed}
         texts = [" ".join(text) if isinstance(text, tuple) else text for text in values]
-        table = label_concepts(texts, phrases, model=options.labeler, verbose=True, **how)
+        table = label_concepts(texts, phrases, model=options.labeler, **how)
     explanation = explain_model(
         model,
         values,
@@ -81,7 +81,6 @@ def run(options: argparse.Namespace) -> None:
         path=out,
         overwrite=options.overwrite,
         random_state=options.seed,
-        verbose=True,
     )
     print(explanation)
     for name, file in list(edit_files(explanation.edits).items())[:1]:
