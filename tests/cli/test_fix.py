@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 from skanycbm import fix_model
 from skanycbm._cli.main import main
+from skanycbm._editing.fixing.cases import WORD
 from skanycbm.edits import Add, Paste, Remove, Swap
 
 PLACES = [f"place{letter}" for letter in "abcdefghij"]
@@ -171,6 +172,10 @@ def test_the_words_of_each_swap_are_trained_outside_their_templates_too(make):
     swaps = [Swap(words, templates="in {}") for words in (PLACES[:2], PLACES[2:4])]
     fix_model((net, tokenizer), texts, swaps, max_flips=0.2, max_rows=40)
     assert outside >= set(PLACES[:4])
+
+
+def test_the_words_that_fill_such_texts_keep_their_marks():
+    assert WORD.findall("खाना अच्छा था, 3 times") == ["खाना", "अच्छा", "था", "times"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")

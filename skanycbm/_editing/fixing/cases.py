@@ -23,6 +23,9 @@ ROOM_FOR_FIVE_FLIPS = 3.5
 
 NO_ROW = -1
 
+WORD = regex.compile(r"(?:\p{L}\p{M}*){1,12}")
+"""A letter keeps its marks, such as Hindi's vowels. A script without spaces is cut in pieces."""
+
 
 class Unedited(Edit):
     """Carries the inputs themselves through whatever runs edits, which takes two versions."""
@@ -188,8 +191,7 @@ def _with_templates(cases: list[Case], inputs: Inputs, rng: np.random.Generator)
         return cases
     texts = " ".join(str(inputs[case.row]) for case in cases if case.edit is UNEDITED)
     listed = {str(word).casefold() for swap in swaps for word in swap.words}
-    words = [word for word in regex.findall(r"\p{L}{1,12}", texts) if word.casefold() not in listed]
-    words = words or ["it"]
+    words = [word for word in WORD.findall(texts) if word.casefold() not in listed] or ["it"]
     others, alone = sorted(set(words)), []
     for swap in swaps:
         for _ in range(math.ceil(sum(case.edit is swap for case in cases) / 2)):
