@@ -21,6 +21,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils import Bunch, gen_batches
 
 from benchmarks.common import command, finetuned, models, planted, report, watermark
+from benchmarks.common.classifier import Classifier
+from benchmarks.common.kept import kept
 from benchmarks.common.publishers.cebab import read_cebab
 from benchmarks.common.token_rows import bird_files
 from skanycbm import ConceptEraser, explain_model, fix_model
@@ -45,31 +47,19 @@ ERASER, HEAD, CLARC, LABELLED = "eraser", "new head (DFR)", "P-ClArC", "tuned wi
 BASELINES = ERASER, HEAD, LABELLED
 
 
-class Network:
-    """A plain loop over a checkpoint, which keeps the rows that its last layer gets."""
+class Network(Classifier):
+    """Keeps the rows that its last layer gets."""
 
-    def __init__(self, source, are_pictures, net=None):
-        kind = "Image" if are_pictures else "Sequence"
-        self.source, self.are_pictures = source, are_pictures
-        self.net = net or models.pretrained(f"AutoModelFor{kind}Classification", source)
-        self.reader = models.pretrained(
-            "AutoImageProcessor" if are_pictures else "AutoTokenizer", source
-        )
+    def __init__(self, source, net=None):
+        super().__init__(source, net)
         self.head = [part for part in self.net.modules() if isinstance(part, torch.nn.Linear)][-1]
         self.rows = cache(self._rows)
-
-    def read(self, values):
-        if self.are_pictures:
-            return self.reader(
-                [Image.open(path).convert("RGB") for path in values], return_tensors="pt"
-            )
-        return self.reader(values, padding=True, truncation=True, return_tensors="pt")
 
     def _rows(self, values):
         order, parts = np.argsort([len(str(value)) for value in values]), []
         hook = self.head.register_forward_pre_hook(lambda _, arguments: parts.append(arguments[0]))
         with torch.no_grad(), hook:
-            for batch in gen_batches(len(values), 8 if self.are_pictures else 32):
+            for batch in gen_batches(len(values), 8 if self.reads_pictures else 32):
                 self.net(**self.read([values[at] for at in order[batch]]))
         return torch.cat(parts).numpy()[np.argsort(order)]
 
@@ -81,9 +71,9 @@ class Network:
 class Task:
     """`case` has a `model`, the `given` inputs and any `y`, and two versions of each in `pairs`."""
 
-    def __init__(self, case, edit, judge, seed, are_pictures=False):
+    def __init__(self, case, edit, judge, seed):
         self.case, self.edit, self.judge, self.seed = case, edit, judge, seed
-        self.network = partial(Network, case.model, are_pictures)
+        self.network = partial(Network, case.model)
         self.versions = (*case.pairs[0], *case.pairs[1])
         self.kinds = np.repeat([0, 1], len(case.pairs[0]))
 
@@ -102,10 +92,10 @@ class Task:
         if method.startswith("fix"):
             return self._fix(self.case.explained() if method == "fix, explained" else self.edit)
         if method == "trained without the mark":
-            return self.judge(Network(self.case.unmarked(), False).logits)
+            return self.judge(Network(self.case.unmarked()).logits)
         if method == LABELLED:
             new, y = self.network(), np.tile(self.case.y, 2)
-            rate = 1e-4 if new.are_pictures else 3e-5
+            rate = 1e-4 if new.reads_pictures else 3e-5
             finetuned.fine_tune(
                 new.net, new.read, Bunch(given=self.versions, y=y), rate, 1, self.seed
             )
@@ -113,7 +103,7 @@ class Task:
         return self.judge(self.old.logits if method == "before" else self._on_rows(method))
 
     def _fix(self, edit):
-        pair, start = (self.old.net, self.old.reader), time.process_time()
+        pair, start = (self.old.net, *self.old.reading.values()), time.process_time()
         fix = fix_model(pair, self.case.given, edit, random_state=self.seed)
         seconds = time.process_time() - start
         print(fix)
@@ -158,7 +148,7 @@ def on_the_mark(test, logits):
     return line
 
 
-def planted_task(case, edit, folder, seed, are_pictures=False, **more):
+def planted_task(case, edit, folder, seed, **more):
     def explained():
         file = folder / f"{case.model.name}-edit" / "edit.json"
         if not file.exists():
@@ -168,9 +158,7 @@ def planted_task(case, edit, folder, seed, are_pictures=False, **more):
 
     inputs = case.inputs
     parts = Bunch(model=case.model, pairs=(inputs.plain, inputs.marked), explained=explained)
-    return Task(
-        Bunch(**parts, **inputs, **more), edit, partial(on_the_mark, case.test), seed, are_pictures
-    )
+    return Task(Bunch(**parts, **inputs, **more), edit, partial(on_the_mark, case.test), seed)
 
 
 def phrase(data, folder, seed, encoder, has_mark=True):
@@ -192,7 +180,7 @@ def _drawn(text, size, **look):
 def birds(data, folder, seed):
     white, black = ((*3 * [level], watermark.OPACITY) for level in (255, 0))
     mark = _drawn(watermark.TEXT, watermark.SIZE, fill=white, stroke_fill=black, stroke_width=1)
-    return planted_task(finetuned.birds(data, folder, seed), Paste(mark), folder, seed, True)
+    return planted_task(finetuned.birds(data, folder, seed), Paste(mark), folder, seed)
 
 
 def imagenet(data, folder, seed):
@@ -207,9 +195,9 @@ def imagenet(data, folder, seed):
     case = Bunch(model=finetuned.RESNET, given=plain[:300], pairs=(plain[:300], marked[:300]))
     test = Bunch(plain=plain[300:], marked=marked[300:])
 
-    task = Task(case, edit, lambda logits: on_the_mark(test, logits) | kept(logits), seed, True)
+    task = Task(case, edit, lambda logits: on_the_mark(test, logits) | unchanged(logits), seed)
 
-    def kept(logits):
+    def unchanged(logits):
         old, new = (run(test.plain).argmax(axis=1) for run in (task.old.logits, logits))
         return {"answers kept": 100 * np.mean(old == new)}
 
@@ -294,9 +282,14 @@ JOBS = {
 }
 
 
+def line_of(job, method, task):
+    scores = {name: float(value) for name, value in task().measure(method).items()}
+    return {"case": job, "method": method} | scores
+
+
 def main(argv=None):
     options = command.parse_with_cache(__doc__, argv, list(JOBS))
-    (kept := options.cache / "fixes").mkdir(exist_ok=True)
+    folder = options.cache / "fixes"
     # The eraser says when it leaves much of an effect, which the table shows too.
     warnings.simplefilter("ignore")
     for job in options.jobs:
@@ -305,15 +298,13 @@ def main(argv=None):
             task = cache(partial(make, options.data, options.cache, seed))
             # The fix from the true edit comes first, since it times the bare pass.
             for method in sorted(methods, key=lambda name: name != "fix"):
-                file = kept / f"{job}-{seed}-{method}.json"
-                if not file.exists() and (method != CLARC or importlib.util.find_spec("detoxai")):
-                    scores = {name: float(value) for name, value in task().measure(method).items()}
-                    file.write_text(json.dumps({"case": job, "method": method} | scores))
+                if method != CLARC or importlib.util.find_spec("detoxai"):
+                    kept(folder, f"{job}-{seed}-{method}", line_of, job, method, task)
     files = (
         file
         for job, (_, methods) in JOBS.items()
         for method in methods
-        for file in kept.glob(f"{job}-*-{method}.json")
+        for file in folder.glob(f"{job}-*-{method}.json")
     )
     lines = pd.DataFrame([json.loads(file.read_text()) for file in files])
     summary = report.summarise(lines, ["case", "method"], lines.columns[2:])

@@ -13,10 +13,10 @@ import pandas as pd
 from torch import nn
 
 from benchmarks.common import command, earlier, finetuned, planted, report, watermark
+from benchmarks.common.classifier import Classifier
+from benchmarks.common.kept import kept
 from benchmarks.explain import rankings
-from benchmarks.explain.classifier import Classifier
 from benchmarks.explain.holding import judge
-from benchmarks.explain.kept import kept
 from skanycbm import check_model, explain_model
 from skanycbm.edits import Add, Custom
 
@@ -33,7 +33,8 @@ TEXT_PASSES, PICTURE_PASSES = 2400, 800
 def load(name, seed, options):
     case = CASES[name](options.data, options.cache, seed)
     case.update(seed=seed, classifier=Classifier(case.model), new_inputs=new_inputs(case, seed))
-    case.keep = lambda step, *call: kept(options.cache, f"{name}, {seed}, {step}", *call)
+    folder = options.cache / "explaining"
+    case.keep = lambda step, *call: kept(folder, f"{name}, {seed}, {step}", *call)
     return case
 
 

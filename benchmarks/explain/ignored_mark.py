@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from benchmarks.common import command, finetuned, models, planted, report, watermark
+from benchmarks.common.kept import kept
 from benchmarks.common.token_rows import bird_files
-from benchmarks.explain.kept import kept
 from skanycbm import explain_model
 
 N_RUNS = {"ignores the mark": 40, "sees the mark": 3}
@@ -114,12 +114,12 @@ def run(task, is_blind, seed, options):
 
 def main(argv=None):
     options = command.parse_with_cache(__doc__, argv)
-    lines = []
+    folder, lines = options.cache / "explaining", []
     for task in reviews, birds:
         for model, n_runs in N_RUNS.items():
             one_run = partial(run, task, model == "ignores the mark")
             runs = pd.DataFrame(
-                kept(options.cache, f"{task.__name__}, {model}, {seed}", one_run, seed, options)
+                kept(folder, f"{task.__name__}, {model}, {seed}", one_run, seed, options)
                 for seed in range(FIRST_SEED, FIRST_SEED + n_runs)
             )
             lines.append(

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from sklearn.feature_extraction.text import CountVectorizer
 
-from benchmarks.explain.classifier import BATCH_SIZE, Classifier
+from benchmarks.common.classifier import BATCH_SIZE, Classifier
 from benchmarks.explain.holding import flattened
 
 N_SHOWN = 10
