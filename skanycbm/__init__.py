@@ -27,7 +27,7 @@ from skanycbm._probing.transfer.study import probe_transfer
 from skanycbm._shortcuts.eraser.estimator import ConceptEraser
 from skanycbm._shortcuts.finding.study import find_shortcuts
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "AnyCBMClassifier",
