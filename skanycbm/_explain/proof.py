@@ -124,9 +124,9 @@ def prove(
     looked = _measured(looks[~looks["concept"].isin(tested.index)])
     table = pd.concat([part for part in (tested, looked) if len(part)] or [tested])
     # A sure answer hardly moves, so a few edits clear a concept only if they did nothing at all.
-    is_unclear = (looked["effect"] > ROUNDING) & (looked["n_edited"] < FEWEST_TRIALS)
-    is_unclear |= _promise(looks)[looked.index] >= LEAST_EFFECT
-    is_open = table.index.isin(looked.index[is_unclear])
+    is_unclear = (table["effect"] > ROUNDING) & (table["n_edited"] < FEWEST_TRIALS)
+    is_promising = _promise(looks)[looked.index] >= LEAST_EFFECT
+    is_open = is_unclear | table.index.isin(looked.index[is_promising])
     return table.reindex(columns=tested.columns).assign(is_open=is_open), trials
 
 

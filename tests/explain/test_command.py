@@ -58,7 +58,7 @@ def test_pairs_classes_and_groups_are_read_and_the_next_steps_run(here, capsys, 
     columns = "--second-text-column reply --y-column mood --groups author --n-concepts 3"
     assert main(["explain", "model", "reviews.csv", *columns.split()]) == 0
     printed = capsys.readouterr()
-    assert "Extracting" in printed.err
+    assert "Extracting" not in printed.err  # A log gets no progress bars.
     assert f"Open {here / 'explanation-2' / 'report.html'}" in printed.out
     tokens, table = LayerStack.open("explanation-2/tokens").tokens, pd.read_csv("reviews.csv")
     spans, joined = tokens.query("sample == 5 and not special"), "\n".join(table.iloc[5, :2])
